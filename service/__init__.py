@@ -1,0 +1,1 @@
+"""The HTTP API, dashboard, command line, client and supervisor."""

@@ -1,0 +1,1 @@
+"""Sweeps: their spec, ledger, search, execution, analysis and MLflow mirror."""

@@ -1,0 +1,1 @@
+"""Networks, data sets and training loops. Needs only torch and numpy."""

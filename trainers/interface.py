@@ -1,0 +1,144 @@
+"""All that a sweep knows about the code it trains.
+
+A `Trainer` describes a family of models and is cheap to import: the service asks it about
+parameters at submission. Its `start` runs on a worker and returns one trial's `Training`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from depthsweep.trainers.data.dataset import DataInfo, Dataset
+
+Params = dict[str, Any]
+"""Parameter names and their JSON values."""
+
+Metrics = dict[str, list[float]]
+"""Metric names and their values, one for each replicate, in the order of the seeds."""
+
+
+class Diverged(Exception):
+    """A loss or a reported value is NaN or infinite. The trial ends as `diverged`."""
+
+
+class Interrupted(Exception):
+    """A long call gave up because `Context.should_stop` asked it to. The trial goes on later."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parameter:
+    """One thing that a spec may set. Bounds are inclusive unless marked open."""
+
+    name: str
+    kind: Literal["int", "float", "bool", "choice"]
+    default: Any = None
+    low: float | None = None
+    high: float | None = None
+    low_open: bool = False
+    high_open: bool = False
+    choices: tuple[Any, ...] = ()
+    nullable: bool = False
+    help: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objection:
+    """Something wrong or doubtful about one parameter of a trial."""
+
+    parameter: str
+    message: str
+    fatal: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What a worker grants one trial."""
+
+    seeds: tuple[int, ...]
+    data: Dataset | None = None
+    validation: float = 0.1
+    """The share of the training set to hold out, when the data has no validation split."""
+    threads: int = 1
+    gpus: float = 0.0
+    """Cards granted: 0, a fraction of one, or several. Only those are visible."""
+    log: Callable[[str], None] = print
+    should_stop: Callable[[], bool] = lambda: False
+    """True once the trial should give way. Only calls that outlast an epoch need to ask."""
+
+
+class Training(ABC):
+    """One trial's replicates, trained side by side.
+
+    A replicate's results must depend on its own seed alone, not on its neighbours.
+    """
+
+    @abstractmethod
+    def train_epoch(self) -> Metrics | None:
+        """Train every replicate for one more epoch; None when there are no more epochs.
+
+        Raises `Diverged` when any replicate does. Must not look at test data.
+        """
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write the whole state into an empty folder."""
+
+    @abstractmethod
+    def restore(self, folder: Path) -> None:
+        """Go on from what `save` wrote, as if there had been no break."""
+
+    def finish(self) -> Metrics:
+        """Measure the final models. These values are laid over the last epoch's."""
+        return {}
+
+    def export(self, folder: Path, replicate: int) -> None:  # noqa: B027
+        """Write one replicate's final model into an empty folder, if there is one to keep."""
+
+    def details(self) -> dict[str, Any]:
+        """Facts to record with the trial, such as `device` and `model_size` (in weights)."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        """Free what the trial holds. The worker lives on and trains others."""
+
+
+class Trainer(ABC):
+    """A family of models: the parameters it takes, the metrics it gives, and how to start one."""
+
+    parameters: Sequence[Parameter] | None = None
+    """None accepts any name and any JSON value."""
+    metrics: Sequence[str] | None = None
+    """The per-epoch metrics that a spec may take as its goal. None accepts any name."""
+    axes: Sequence[str] = ()
+    """Parameters that curves are drawn over by default. Empty means the varied ones."""
+    needs_data: bool = False
+
+    def resolve(self, params: Mapping[str, Any], data: DataInfo | None) -> Params:
+        """Fill in the defaults, and drop the parameters that have no effect in this trial."""
+        return {p.name: p.default for p in self.parameters or ()} | dict(params)
+
+    def objections(self, params: Params, data: DataInfo | None) -> list[Objection]:
+        """Check resolved parameters for what their bounds cannot say.
+
+        A spec is checked at the corners of its space, so a rule that holds at both ends of a
+        range must hold between them.
+        """
+        return []
+
+    def epochs(self, params: Params) -> int | None:
+        """How many epochs the trial will take, when that is known beforehand."""
+        epochs = params.get("epochs")
+        return epochs if isinstance(epochs, int) else None
+
+    def cost(self, params: Params, data: DataInfo | None) -> float:
+        """The trial's relative length, so that a grid can start its longest trials first."""
+        return float(self.epochs(params) or 1)
+
+    @abstractmethod
+    def start(self, params: Params, context: Context) -> Training:
+        """Build a fresh trial."""
