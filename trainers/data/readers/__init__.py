@@ -1,0 +1,1 @@
+"""From users' files to labelled images, one module for each job."""

@@ -1,0 +1,148 @@
+"""The data sets of one home folder.
+
+`datasets/names/NAME.json` points at `datasets/copies/FINGERPRINT.npz`. A copy never changes, so a
+sweep that holds a fingerprint keeps its data whatever happens to the name. Each file appears in
+one step, the copy before its name, so processes share a store without locks.
+"""
+
+import difflib
+import json
+import os
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from depthsweep.trainers.data.canonical import build
+from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
+from depthsweep.trainers.data.download import Progress, download
+from depthsweep.trainers.data.errors import DataError, UnknownDataset, reading
+from depthsweep.trainers.data.named import NAMED, NamedSet
+
+VERSION = 1
+NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
+
+
+class DataStore:
+    def __init__(self, home: Path, data_dir: Path | None = None) -> None:
+        self._root = home / "datasets"
+        self._data_dir = data_dir
+
+    def names(self) -> list[str]:
+        """The built-in names, then the registered ones."""
+        registered = {path.stem for path in (self._root / "names").glob("*.json")}
+        return [*NAMED, *sorted(name for name in registered - set(NAMED) if NAME.fullmatch(name))]
+
+    def all(self) -> list[DataInfo]:
+        return [self.info(name) for name in self.names()]
+
+    def info(self, name: str) -> DataInfo:
+        """The facts as last fetched or added. Reads no images and never downloads."""
+        name = self._known(name)
+        record = self._record(name)
+        return DataInfo(**record["info"]) if record else NAMED[name].info
+
+    def fetch(self, name: str, progress: Progress | None = None) -> DataInfo:
+        """Make the data set loadable: from the data folder, else as kept, else by download."""
+        name = self._known(name)
+        named, record = NAMED.get(name), self._record(name)
+        files = named.files_in(self._data_dir / name) if named and self._data_dir else []
+        source = [[str(f.resolve()), (s := f.stat()).st_size, s.st_mtime_ns] for f in files]
+        unchanged = record and (not files or record["source"] == source)
+        if record and unchanged and self._copy(record["info"]["fingerprint"]).exists():
+            return DataInfo(**record["info"])
+        if named is None:
+            raise DataError(f"the stored copy of '{name}' is gone; add its files again")
+        with self.scratch() as folder:
+            data = build(name, named.read(files or self._download(named, folder, progress)))
+        self._keep(data, source)
+        return data.info
+
+    def load(self, fingerprint: str) -> Dataset:
+        """The data that `fetch` or `add` gave this fingerprint."""
+        path = self._copy(fingerprint)
+        if not re.fullmatch(r"[0-9a-f]+", fingerprint) or not path.exists():
+            raise UnknownDataset(f"no data set in {self._root} has the fingerprint {fingerprint}")
+        with reading(str(path), "a stored data set"), np.load(path) as arrays:
+            info = DataInfo(**_current(json.loads(arrays["record"].item()), path)["info"])
+            splits = {
+                split: Split(images=arrays[f"{split}_images"], labels=arrays[f"{split}_labels"])
+                for split in info.sizes
+            }
+        return Dataset(info=info, train=splits["train"], val=splits.get("val"), test=splits["test"])
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for files on their way in. It is on the store's disk, as /tmp may be memory."""
+        self._root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".incoming-", dir=self._root) as folder:
+            yield Path(folder)
+
+    def _known(self, name: str) -> str:
+        names, wanted = self.names(), name.strip().lower()
+        if wanted in names:
+            return wanted
+        close = difflib.get_close_matches(wanted[:100], names, n=1)
+        hint = f"did you mean '{close[0]}'?" if close else f"there are {', '.join(names[:20])}"
+        raise UnknownDataset(f"no data set is named '{name[:100]}'; {hint}")
+
+    def _copy(self, fingerprint: str | None) -> Path:
+        return self._root / "copies" / f"{fingerprint}.npz"
+
+    def _record(self, name: str) -> dict[str, Any] | None:
+        path = self._root / "names" / f"{name}.json"
+        if not path.exists():
+            return None
+        with reading(str(path), "a data set's record"):
+            return _current(json.loads(path.read_bytes()), path)
+
+    def _download(self, named: NamedSet, folder: Path, progress: Progress | None) -> list[Path]:
+        try:
+            return [download(remote, folder, progress) for remote in named.remotes]
+        except DataError as error:
+            name = named.info.name
+            files = ", ".join(remote.name for remote in named.remotes)
+            files += f" or {named.alternative}" if named.alternative else ""
+            where = f"DIR/{name}/ and set DEPTHSWEEP_DATA_DIR=DIR"
+            raise DataError(
+                f"cannot download {name} ({error}). To work offline, put {files} in "
+                f"{self._data_dir / name if self._data_dir else where}"
+            ) from error
+
+    def _keep(self, data: Dataset, source: object = None) -> None:
+        record = {"version": VERSION, "info": asdict(data.info)}
+        arrays: dict[str, Any] = {"record": json.dumps(record)}
+        for name in data.info.sizes:
+            split = getattr(data, name)
+            arrays |= {f"{name}_images": split.images, f"{name}_labels": split.labels}
+        with _published(self._copy(data.info.fingerprint)) as file:
+            np.savez(file, **arrays)
+        with _published(self._root / "names" / f"{data.info.name}.json") as file:
+            file.write(json.dumps(record | {"source": source}).encode())
+
+
+def _current(record: dict[str, Any], path: Path) -> dict[str, Any]:
+    if record["version"] > VERSION:
+        raise DataError(f"{path} was written by a newer depthsweep; upgrade to read it")
+    return record
+
+
+@contextmanager
+def _published(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears at `path` whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
