@@ -1,0 +1,1 @@
+"""What a sweep's trials show: plain functions over the ledger's records."""

@@ -1,0 +1,220 @@
+"""A metric as a function of one parameter."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.analysis.parameters import (
+    Identity,
+    Setting,
+    describe,
+    flatten,
+    identity,
+    is_number,
+    names_in,
+    pick,
+    signature,
+    values_of,
+    varied,
+)
+from depthsweep.sweeps.analysis.summary import Interval, summarize
+from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.states import TrialState
+
+ALL_TRIALS = "all trials"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    x: Any
+    mean: float
+    ci95: Interval | None
+    n: int
+    trial: int
+    rank: int | None
+    """The trial's place by the sweep's goal, from 1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    label: str
+    setting: Setting
+    """The other varied parameters, which its points share. Empty for a search."""
+    points: list[Point]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    """A trial on which the curve's parameter has no effect: a horizontal line."""
+
+    label: str
+    setting: Setting
+    mean: float
+    ci95: Interval | None
+    n: int
+    trial: int
+    rank: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Missing:
+    """A trial that gives the curve no value, or none yet."""
+
+    label: str
+    """The series or baseline that it would belong to."""
+    x: Any
+    """Null for a baseline."""
+    baseline: bool
+    trial: int
+    state: TrialState
+    reason: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curve:
+    x: str
+    metric: str
+    kind: Literal["grid", "search"]
+    """A grid has a series for each setting of the other varied parameters. A search has two:
+    its complete trials, then the best of them at each x by the sweep's goal."""
+    series: list[Series]
+    baselines: list[Baseline]
+    missing: list[Missing]
+
+
+def curve_axes(sweep: Sweep, trials: Sequence[Trial], preferred: Sequence[str]) -> list[str]:
+    """The preferred parameters that the trials have, varied or not; failing that, the varied."""
+    settings = [flatten(trial.params) for trial in scope.searched(trials)]
+    present = names_in(settings)
+    return [name for name in preferred if name in present] or varied(settings)
+
+
+def curve(sweep: Sweep, trials: Sequence[Trial], x: str, metric: str | None = None) -> Curve:
+    """Raises `BadInput` for a parameter or a metric that the sweep does not have."""
+    trials = scope.searched(trials)
+    scope.check_axis(sweep, trials, "x", x)
+    plot = _Plot(sweep, trials, x, scope.choose_metric(sweep, trials, metric))
+    return plot.grid() if scope.is_grid(sweep) else plot.search()
+
+
+class _Plot:
+    def __init__(self, sweep: Sweep, trials: list[Trial], x: str, metric: str) -> None:
+        self.sweep, self.trials, self.x, self.metric = sweep, trials, x, metric
+        self.settings = {trial.number: flatten(trial.params) for trial in trials}
+        self.ranks = {t.number: i for i, t in enumerate(scope.best_first(sweep, trials), 1)}
+        self.on_axis = [trial for trial in trials if x in self.settings[trial.number]]
+        self.off_axis = [trial for trial in trials if x not in self.settings[trial.number]]
+        self.others = [name for name in varied(list(self.settings.values())) if name != x]
+
+    def grid(self) -> Curve:
+        names = [name for name in self.others if not self.follows_x(name)]
+        series, baselines, missing = [], [], []
+        groups = self.groups(self.on_axis, names)
+        for label, setting, members in groups:
+            label = label or (ALL_TRIALS if len(groups) == 1 else "other trials")
+            series.append(Series(label=label, setting=setting, points=self.points(members)))
+            missing += self.missing(label, members)
+        for label, setting, members in self.groups(self.off_axis, self.others):
+            label = label or f"no {self.x}"
+            baselines += [self.baseline(label, setting, t) for t in self.valued(members)]
+            missing += self.missing(label, members)
+        return self.curve("grid", series, baselines, missing)
+
+    def search(self) -> Curve:
+        goal = scope.objective(self.sweep)[0]
+        points = self.points(self.on_axis)
+        leaders: dict[Identity, Point] = {}
+        for point in sorted((p for p in points if p.rank), key=lambda p: p.rank or 0):
+            leaders.setdefault(identity(point.x), point)
+        best = [leaders[key] for key in sorted(leaders)]
+        series = [
+            Series(label="complete trials", setting={}, points=points),
+            Series(label=f"best by {goal} at each {self.x}", setting={}, points=best),
+        ]
+        baselines, missing = [], self.missing(series[0].label, self.on_axis)
+        switches = [name for name in self.others if self.switches_x_off(name)]
+        for label, setting, members in self.groups(self.off_axis, switches):
+            label = f"best by {goal} with {label or f'no {self.x}'}"
+            leader = scope.best_first(self.sweep, self.valued(members))[:1]
+            baselines += [self.baseline(label, setting, trial) for trial in leader]
+            missing += self.missing(label, members)
+        return self.curve("search", series if points else [], baselines, missing)
+
+    def curve(
+        self,
+        kind: Literal["grid", "search"],
+        series: list[Series],
+        baselines: list[Baseline],
+        missing: list[Missing],
+    ) -> Curve:
+        return Curve(
+            x=self.x,
+            metric=self.metric,
+            kind=kind,
+            series=[one for one in series if one.points],
+            baselines=baselines,
+            missing=missing,
+        )
+
+    def follows_x(self, name: str) -> bool:
+        """Whether this is a default that x decides, which would cut a series into single points."""
+        settings = [self.settings[trial.number] for trial in self.on_axis]
+        pairs = {signature(setting, [self.x, name]) for setting in settings}
+        tied = len(pairs) == len(values_of(settings, self.x)) > 1
+        return tied and len(values_of(settings, name)) > 1 and not scope.in_spec(self.sweep, name)
+
+    def switches_x_off(self, name: str) -> bool:
+        """Whether this is a choice, such as arch, whose value decides if a trial has x."""
+        on, off = (
+            values_of([self.settings[trial.number] for trial in group], name)
+            for group in (self.on_axis, self.off_axis)
+        )
+        overlap = set(map(identity, on)) & set(map(identity, off))
+        return bool(on) and not overlap and not any(map(is_number, off))
+
+    def groups(
+        self, trials: list[Trial], names: list[str]
+    ) -> list[tuple[str, Setting, list[Trial]]]:
+        found = defaultdict(list)
+        for trial in trials:
+            found[signature(self.settings[trial.number], names)].append(trial)
+        members = [found[key] for key in sorted(found)]
+        settings = [pick(self.settings[group[0].number], names) for group in members]
+        labels = [describe(setting) for setting in settings]
+        if len(set(labels)) < len(labels):  # 0.10001 and 0.10002, or 1 and "1"
+            labels = [", ".join(f"{k}={v!r}" for k, v in s.items()) for s in settings]
+        return list(zip(labels, settings, members, strict=True))
+
+    def valued(self, trials: list[Trial]) -> list[Trial]:
+        return [trial for trial in trials if scope.final_values(trial, self.metric)]
+
+    def measure(self, trial: Trial) -> dict[str, Any]:
+        summary = summarize(trial.metrics[self.metric])
+        place = {"trial": trial.number, "rank": self.ranks.get(trial.number)}
+        return {"mean": summary.mean, "ci95": summary.ci95, "n": summary.n} | place
+
+    def points(self, trials: list[Trial]) -> list[Point]:
+        points = [
+            Point(x=self.settings[trial.number][self.x], **self.measure(trial))
+            for trial in self.valued(trials)
+        ]
+        return sorted(points, key=lambda point: (identity(point.x), point.trial))
+
+    def baseline(self, label: str, setting: Setting, trial: Trial) -> Baseline:
+        return Baseline(label=label, setting=setting, **self.measure(trial))
+
+    def missing(self, label: str, trials: list[Trial]) -> list[Missing]:
+        return [
+            Missing(
+                label=label,
+                x=self.settings[trial.number].get(self.x),
+                baseline=self.x not in self.settings[trial.number],
+                trial=trial.number,
+                state=trial.state,
+                reason=scope.why_missing(trial, self.metric),
+            )
+            for trial in trials
+            if not scope.final_values(trial, self.metric)
+        ]

@@ -1,0 +1,82 @@
+"""Trials' parameters as flat, comparable, printable settings."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+Setting = dict[str, Any]
+"""Dotted parameter names and their JSON values."""
+
+Identity = tuple[int, Any]
+
+
+def flatten(params: Mapping[str, Any], prefix: str = "") -> Setting:
+    flat: Setting = {}
+    for name, value in params.items():
+        if isinstance(value, dict) and value:
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def identity(value: Any) -> Identity:
+    """A key that hashes and sorts any JSON value, and tells 0 from False and from "0"."""
+    if is_number(value):
+        return 0, value
+    if isinstance(value, str):
+        return 1, value
+    return 2, json.dumps(value, sort_keys=True)
+
+
+def distinct(values: Iterable[Any]) -> list[Any]:
+    """The different values, in order."""
+    found = {identity(value): value for value in values}
+    return [found[key] for key in sorted(found)]
+
+
+def values_of(settings: Iterable[Setting], name: str) -> list[Any]:
+    return distinct(setting[name] for setting in settings if name in setting)
+
+
+def signature(setting: Setting, names: Iterable[str]) -> tuple[Identity, ...]:
+    """A key for part of a setting. An absent parameter sorts last."""
+    return tuple(identity(setting[name]) if name in setting else (3, "") for name in names)
+
+
+def names_in(settings: Iterable[Setting]) -> list[str]:
+    return list(dict.fromkeys(name for setting in settings for name in setting))
+
+
+def varied(settings: Sequence[Setting]) -> list[str]:
+    """The parameters that tell these settings apart."""
+    everything = names_in(settings)
+    names = [name for name in everything if len(values_of(settings, name)) > 1]
+
+    def count(by: list[str]) -> int:
+        return len({signature(setting, by) for setting in settings})
+
+    # Mere presence usually follows from another parameter, as p_s does from arch. Not always.
+    for name in everything:
+        partial = name not in names and any(name not in setting for setting in settings)
+        if partial and count([*names, name]) > count(names):
+            names.append(name)
+    return [name for name in everything if name in names]
+
+
+def pick(setting: Setting, names: Iterable[str]) -> Setting:
+    return {name: setting[name] for name in names if name in setting}
+
+
+def show(value: Any, digits: int = 4) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def describe(setting: Setting, digits: int = 4) -> str:
+    return ", ".join(f"{name}={show(value, digits)}" for name, value in setting.items())

@@ -1,0 +1,81 @@
+"""What an analysis is about: which trials, which metric, which parameter."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+from depthsweep.sweeps.analysis.parameters import flatten, names_in
+from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.sweeps.records import Sweep, Trial, rank_key
+from depthsweep.sweeps.states import TrialState
+
+TEST_ERROR = "test_error"
+
+
+def objective(sweep: Sweep) -> tuple[str, str]:
+    """The metric that trials are judged on, and `minimize` or `maximize`."""
+    metric = sweep.spec.get("metric") or {}
+    return metric.get("name", "val_error"), metric.get("goal", "minimize")
+
+
+def is_grid(sweep: Sweep) -> bool:
+    return bool(sweep.spec.get("method", "grid") == "grid")
+
+
+def searched(trials: Iterable[Trial]) -> list[Trial]:
+    """The trials of the search itself, without the reruns that confirm its leaders."""
+    return [trial for trial in trials if trial.confirms is None]
+
+
+def final_values(trial: Trial, metric: str) -> list[float]:
+    """Empty unless the trial is complete: a stopped trial's last values are no result."""
+    return trial.metrics.get(metric, []) if trial.state is TrialState.COMPLETE else []
+
+
+def best_first(sweep: Sweep, trials: Iterable[Trial]) -> list[Trial]:
+    """Those of the trials that can be ranked, in order."""
+    metric, goal = objective(sweep)
+    keyed = [(key, trial) for trial in trials if (key := rank_key(trial, metric, goal))]
+    return [trial for _, trial in sorted(keyed, key=lambda pair: pair[0])]
+
+
+def why_missing(trial: Trial, metric: str) -> str | None:
+    return f"it reported no {metric}" if trial.state is TrialState.COMPLETE else trial.reason
+
+
+def choose_metric(sweep: Sweep, trials: Sequence[Trial], metric: str | None) -> str:
+    """Check the metric asked for. The default is test error where there is one, else the goal."""
+    goal = objective(sweep)[0]
+    known = {name for trial in trials for name in trial.metrics}
+    # Until a trial completes, nobody knows what else it will report.
+    settled = any(trial.state is TrialState.COMPLETE for trial in trials)
+    if metric is None:
+        has_test_data = sweep.data is not None and sweep.data.sizes.get("test", 0) > 0
+        expected = not settled and has_test_data and not sweep.spec.get("program")
+        return TEST_ERROR if expected or TEST_ERROR in known else goal
+    if settled and metric not in known | {goal}:
+        raise unknown("metric", "metric", metric, known)
+    return metric
+
+
+def in_spec(sweep: Sweep, name: str) -> bool:
+    """Whether the spec sets this parameter, or the group that it is nested in."""
+    return any(name == key or name.startswith(f"{key}.") for key in _spec_names(sweep))
+
+
+def check_axis(sweep: Sweep, trials: Sequence[Trial], field: str, name: str) -> None:
+    known = names_in(flatten(trial.params) for trial in trials)
+    may_yet_come = not sweep.state.ended and name in _spec_names(sweep)
+    if trials and name not in known and not may_yet_come:
+        raise unknown(field, "parameter", name, known)
+
+
+def unknown(field: str, what: str, name: str, known: Iterable[str]) -> BadInput:
+    choices = sorted(known)
+    close = get_close_matches(name, choices, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
+    message = f"there is no {what} {name!r}" + (f"; {hint}" if choices else "")
+    return BadInput(Mistake(field, message))
+
+
+def _spec_names(sweep: Sweep) -> list[str]:
+    return list(sweep.spec.get("parameters") or {})

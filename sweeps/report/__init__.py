@@ -1,0 +1,1 @@
+"""A sweep's results as figures, tables and one HTML page."""

@@ -1,0 +1,1 @@
+"""The figures. Nothing else imports Matplotlib."""

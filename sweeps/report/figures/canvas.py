@@ -1,0 +1,167 @@
+"""What all figures share: the style, the axes' scales, and turning a drawing into files."""
+
+import io
+import textwrap
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from depthsweep.sweeps.analysis.parameters import distinct, identity, is_number, show
+from depthsweep.sweeps.report.wording import axis_label, plain
+
+Data = TypeVar("Data")
+
+# Okabe and Ito's colours, less the yellow that is lost on white, and three of Paul Tol's.
+COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288".split()  # noqa: SIM905
+MARKERS = "os^DvPX<>p"
+DASHES: list[Any] = ["-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5))]
+GREY, INK = "#B8BCC2", "#444444"
+
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # Names and values are users' text.
+    "text.usetex": False,
+    "font.size": 9,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "legend.handlelength": 2.8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#E8E8E8",
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4.5,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "svg.hashsalt": "depthsweep",
+}
+_UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_LOCK = threading.Lock()  # Matplotlib's settings are global, and it is not thread-safe.
+
+
+def draw(
+    painter: Callable[[Axes, Data], None],
+    data: Data,
+    formats: Iterable[str] = ("png",),
+    title: str = "",
+    dpi: int = 200,
+) -> dict[str, bytes]:
+    """Paint one figure and return its bytes in each format."""
+    with _LOCK, matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(6.8, 4.0))
+        FigureCanvasAgg(figure)
+        axes = figure.add_subplot()
+        painter(axes, data)
+        if title:
+            axes.set_title(plain(title, 70), loc="left", fontsize=10, fontweight="bold")
+        # Laid out once, not again for each format.
+        figure.set_layout_engine("constrained")
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
+        files = {}
+        for kind in formats:
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=kind, dpi=dpi, metadata=_UNDATED.get(kind))
+            files[kind] = buffer.getvalue()
+        return files
+
+
+def say(axes: Axes, message: str) -> None:
+    """Stand in for a figure that has nothing to show."""
+    axes.set(xticks=[], yticks=[])
+    text = textwrap.fill(plain(message, 240), 60)
+    axes.text(0.5, 0.5, text, ha="center", va="center", color=INK, transform=axes.transAxes)
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Artist, str]], note: str = "") -> None:
+    """Put the legend under the axes, where it hides no data, and make room for it."""
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    # A leading underscore would hide the entry.
+    labels = [" " * label.startswith("_") + plain(label, 100) for _, label in entries]
+    columns = max(1, min(len(labels), 4, 112 // (max(map(len, labels), default=0) + 9)))
+    rows = -(-len(labels) // columns)
+    figure.set_figheight(figure.get_figheight() + 0.17 * (rows - 1))
+    figure.legend(
+        [handle for handle, _ in entries],
+        labels,
+        loc="outside lower center",
+        ncols=columns,
+        columnspacing=1.4,
+        title=plain(note, 120) or None,
+        title_fontsize=8,
+    )
+
+
+def style(index: int) -> dict[str, Any]:
+    """Lines differ in marker and dash as well as colour."""
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "marker": MARKERS[index % len(MARKERS)],
+        "linestyle": DASHES[index % len(DASHES)],
+    }
+
+
+def spans_decades(values: Sequence[float], ratio: float) -> bool:
+    return min(values) > 0 and max(values) / min(values) >= ratio
+
+
+def log_ticks(axis: Axis, values: Sequence[float]) -> None:
+    """Plain numbers on a logarithmic axis; Matplotlib's own labels need mathtext."""
+    ratio = max(values) / min(values)
+    subs = (1,) if ratio > 2000 else (1, 2, 5) if ratio > 25 else (1, 1.5, 2, 3, 5, 7)
+    axis.set_major_locator(LogLocator(subs=subs, numticks=12))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_locator(NullLocator())
+
+
+def metric_axis(axes: Axes, metric: str, values: Sequence[float]) -> None:
+    """Logarithmic when a few bad values would flatten all the others."""
+    log = spans_decades(values, 8)
+    if log:
+        axes.set_yscale("log")
+        log_ticks(axes.yaxis, values)
+    axes.set_ylabel(axis_label(metric) + (", log scale" if log else ""))
+    axes.grid(axis="y")
+
+
+class Scale:
+    """Places a parameter's values along an axis: as numbers, their logarithms, or categories."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self.values = distinct(values)
+        self.numeric = all(map(is_number, self.values))
+        middle = self.values[len(self.values) // 2]
+        # Values drawn evenly can span decades too, but their median is not near the low end.
+        self.log = (
+            self.numeric and spans_decades(self.values, 10) and middle <= 0.34 * self.values[-1]
+        )
+        self._slots = {identity(value): slot for slot, value in enumerate(self.values)}
+
+    def __call__(self, value: Any) -> float:
+        return float(value if self.numeric else self._slots[identity(value)])
+
+    def label_x(self, axes: Axes, name: str) -> None:
+        axes.set_xlabel(axis_label(name))
+        if self.log:
+            axes.set_xscale("log")
+            log_ticks(axes.xaxis, self.values)
+        elif self.numeric and all(isinstance(value, int) for value in self.values):
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if not self.numeric:
+            axes.set_xlim(-0.5, len(self.values) - 0.5)
+        elif len(self.values) > 10 or any(len(show(value, 12)) > 6 for value in self.values):
+            return
+        shown = self.values[:: 1 + len(self.values) // 30]
+        labels = [plain(show(value), 24) for value in shown]
+        tilt: dict[str, Any] = {"rotation": 35, "ha": "right"}
+        crowded = max(map(len, labels)) * len(labels) > 75
+        axes.set_xticks([self(value) for value in shown], labels, **(tilt if crowded else {}))

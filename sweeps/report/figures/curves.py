@@ -1,0 +1,224 @@
+"""The figure of a curve: lines with bands for a grid, a cloud and its best for a search."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Baseline, Curve, Point, Series
+from depthsweep.sweeps.analysis.parameters import Setting, identity
+from depthsweep.sweeps.report.figures import canvas
+from depthsweep.sweeps.report.figures.canvas import COLOURS, DASHES, GREY, INK, Scale
+from depthsweep.sweeps.report.wording import axis_label
+
+Entries = list[tuple[Artist, str]]
+
+_MOST_SERIES = 10
+_MOST_BASELINES = 6
+_MOST_STEPS = 16
+_HOLES = {"pruned": "1", "diverged": "x", "failed": "+", "cancelled": "|", "complete": "_"}
+
+
+def draw_curve(axes: Axes, curve: Curve) -> None:
+    points = [point for series in curve.series for point in series.points]
+    values: list[Point | Baseline] = [*points, *curve.baselines]
+    if not values:
+        axes.set(xlabel=axis_label(curve.x), ylabel=axis_label(curve.metric))
+        states = Counter(hole.state for hole in curve.missing)
+        tally = ", ".join(f"{count} {state}" for state, count in states.items())
+        waiting = not states or not all(state.ended for state in states)
+        canvas.say(axes, f"No results{' yet' * waiting}" + (f": {tally}" if tally else ""))
+        return
+    xs = [point.x for point in points] + [hole.x for hole in curve.missing if not hole.baseline]
+    scale = Scale(xs or [""])
+    scale.label_x(axes, curve.x)
+    canvas.metric_axis(axes, curve.metric, [value.mean for value in values])
+    shown = _leading_series(curve.series) if curve.kind == "grid" else []
+    if curve.kind == "grid":
+        entries = _grid(axes, curve, shown, scale)
+    else:
+        entries = _search(axes, curve, scale)
+    entries += _baselines(axes, curve.baselines, shown)
+    entries += _holes(axes, curve, scale)
+    cut = _limit(axes, values, curve)
+    canvas.legend(axes, entries, _note(values, cut))
+
+
+def _note(values: Sequence[Point | Baseline], cut: bool) -> str:
+    least, most = min(value.n for value in values), max(value.n for value in values)
+    if most == 1:
+        return "One seed per point, so no intervals"
+    seeds = str(most) if least == most else f"{least} to {most}"
+    return f"Mean of {seeds} seeds with its 95% t interval" + cut * " (some run off the axes)"
+
+
+def _rank(value: Point | Baseline) -> float:
+    return value.rank or math.inf
+
+
+def _leading_series(series: list[Series]) -> list[Series]:
+    """As many as can be told apart: the best of each kind, such as ResNet, then the next best."""
+    if len(series) <= _MOST_SERIES:
+        return series
+    ordered = sorted(series, key=lambda one: min(map(_rank, one.points)))
+    kinds = {tuple(one.setting): one for one in reversed(ordered)}
+    labels = list(dict.fromkeys(one.label for one in [*kinds.values(), *ordered]))[:6]
+    return [one for one in series if one.label in labels]
+
+
+def _grid(axes: Axes, curve: Curve, shown: list[Series], scale: Scale) -> Entries:
+    entries: Entries = []
+    for index, series in enumerate(shown):
+        holes = [scale(m.x) for m in curve.missing if m.label == series.label and not m.baseline]
+        # Side by side where nothing joins the points, so that their error bars do not overlap.
+        shift = 0.0 if scale.numeric else 0.6 * ((index + 0.5) / len(shown) - 0.5)
+        faint = min(0.18, 0.45 / len(shown))
+        line = _line(axes, series.points, holes, scale, canvas.style(index), faint, shift)
+        entries.append((line, curve.metric if series.label == ALL_TRIALS else series.label))
+    labels = {series.label for series in shown}
+    rest = [[(scale(p.x), p.mean) for p in s.points] for s in curve.series if s.label not in labels]
+    if rest:
+        if scale.numeric:
+            axes.add_collection(LineCollection(rest, colors=GREY, linewidths=0.5, zorder=0.9))
+        x, y = np.concatenate(rest).T
+        (dots,) = axes.plot(x, y, ".", color=GREY, markersize=3, zorder=0.9)
+        entries.append((dots, f"{len(rest)} other settings"))
+    return entries
+
+
+def _line(
+    axes: Axes,
+    points: Sequence[Point],
+    holes: list[float],
+    scale: Scale,
+    style: dict[str, Any],
+    faint: float,
+    shift: float = 0.0,
+) -> Artist:
+    """A line that breaks at each hole, with a band, or with bars where points stand alone."""
+    rows = [(scale(p.x) + shift, p.mean, *(p.ci95 or (math.nan, math.nan))) for p in points]
+    rows += [(x, math.nan, math.nan, math.nan) for x in holes]
+    x, y, low, high = np.array(sorted(rows, key=lambda row: row[0])).T
+    if axes.get_yscale() == "log":
+        low = np.maximum(low, np.nanmin(y) / 1000)
+    alone = ~np.isnan(low)
+    if scale.numeric:
+        axes.fill_between(x, low, high, color=style["color"], alpha=faint, linewidth=0)
+        padded = np.pad(alone, 1)
+        alone &= ~padded[:-2] & ~padded[2:]
+    else:
+        style = style | {"linestyle": "none"}
+    axes.vlines(x[alone], low[alone], high[alone], color=style["color"], linewidth=1, alpha=0.6)
+    return axes.plot(x, y, **style, zorder=3)[0]
+
+
+def _search(axes: Axes, curve: Curve, scale: Scale) -> Entries:
+    if not curve.series:
+        return []
+    cloud = curve.series[0]
+    x, y = [scale(p.x) for p in cloud.points], [p.mean for p in cloud.points]
+    size = 4 if len(x) < 100 else 3
+    (dots,) = axes.plot(x, y, "o", color="#7F8791", alpha=0.5, markersize=size, markeredgewidth=0)
+    entries: Entries = [(dots, f"{cloud.label} ({len(x)})")]
+    for series in curve.series[1:]:
+        points, label = series.points, series.label
+        if scale.numeric and len(points) > _MOST_STEPS:
+            points = _best_in_bins(points, scale)
+            label = label.replace(" at each ", " in each eighth of ", 1)
+        entries.append((_line(axes, points, [], scale, canvas.style(0), 0.15), label))
+    return entries
+
+
+def _best_in_bins(points: list[Point], scale: Scale) -> list[Point]:
+    """On a continuous axis every trial is the best at its own x, which shows nothing."""
+    x = np.array([scale(point.x) for point in points])
+    x = np.log(x) if scale.log else x
+    bins = np.digitize(x, np.linspace(x.min(), x.max(), 9)[1:-1])
+    return [min((points[i] for i in np.flatnonzero(bins == b)), key=_rank) for b in np.unique(bins)]
+
+
+def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> Entries:
+    entries: Entries = []
+    leading = {one.trial for one in sorted(baselines, key=_rank)[:_MOST_BASELINES]}
+    used: Counter[str] = Counter()
+    for one in (one for one in baselines if one.trial in leading):
+        # In the colour of the series that it is the baseline of, when there is just one.
+        shared = [_shared(one.setting, series.setting) for series in shown]
+        twin = shared and max(shared) and shared.count(max(shared)) == 1
+        colour = COLOURS[shared.index(max(shared))] if twin else INK
+        dash = [(0, (10, 3)), *DASHES[2:], (0, (3, 3)), (0, (1, 4)), "-"][used[colour]]
+        used[colour] += 1
+        line = axes.axhline(one.mean, color=colour, linestyle=dash, linewidth=1, zorder=2)
+        if one.ci95 and len(baselines) == 1:
+            axes.axhspan(*one.ci95, color=colour, alpha=0.08, linewidth=0)
+        elif one.ci95:  # Several bands across the whole width would hide the curves.
+            place, transform = 1 + 0.012 * (len(entries) + 1), axes.get_yaxis_transform()
+            (bar,) = axes.plot(
+                [place] * 2, one.ci95, color=colour, linewidth=1, transform=transform
+            )
+            bar.set_gid("margin")
+        entries.append((line, f"baseline: {one.label}"))
+    if rest := [one.mean for one in baselines if one.trial not in leading]:
+        transform = axes.get_yaxis_transform()
+        lines = axes.hlines(rest, 0, 1, GREY, "dashed", linewidth=0.5, transform=transform)
+        lines.set_zorder(0.9)
+        entries.append((lines, f"{len(rest)} other baselines"))
+    return entries
+
+
+def _shared(one: Setting, other: Setting) -> int:
+    return sum(name in other and identity(other[name]) == identity(one[name]) for name in one)
+
+
+def _holes(axes: Axes, curve: Curve, scale: Scale) -> Entries:
+    """Marks along the foot of the axes, a row for each way of ending without a value."""
+    entries: Entries = []
+    for state, marker in _HOLES.items():
+        holes = [hole for hole in curve.missing if hole.state == state]
+        if not holes:
+            continue
+        x = [scale(hole.x) for hole in holes if not hole.baseline]
+        (marks,) = axes.plot(
+            x,
+            [0.025 + 0.03 * len(entries)] * len(x),
+            marker=marker,
+            linestyle="none",
+            color=INK,
+            markersize=6,
+            markeredgewidth=1 if len(x) < 30 else 0.5,
+            transform=axes.get_xaxis_transform(),
+        )
+        name = f"no {curve.metric}" if state == "complete" else state
+        which = f": {holes[0].label}" if len(holes) == 1 and holes[0].label != ALL_TRIALS else ""
+        count = which if which and curve.kind == "grid" else f" ({len(holes)})"
+        entries.append((marks, name + count))
+    return entries
+
+
+def _limit(axes: Axes, values: Sequence[Point | Baseline], curve: Curve) -> bool:
+    """Frame the means. Two seeds give intervals so wide that they may be cut; say if so."""
+    log = axes.get_yscale() == "log"
+    means = np.array([value.mean for value in values])
+    ends = np.array([end for value in values for end in value.ci95 or ()] or means)
+    if log:
+        means, ends = np.log(means), np.log(np.maximum(ends, means.min() / 1000))
+    room = np.ptp(means) * (0.1 if log or curve.kind == "search" else 0.6) or np.ptp(ends)
+    if len(values) <= 3 and not log:
+        room = max(room, np.ptp(ends))
+    low = max(min(ends.min(), means.min()), means.min() - room)
+    high = min(max(ends.max(), means.max()), means.max() + room)
+    if not log and curve.metric.endswith("error") and means.min() >= 0:
+        low = max(low, 0)
+    span = (high - low) or abs(high) * 0.2 or 1
+    rows = len({hole.state for hole in curve.missing} & set(_HOLES))
+    low, high = low - span * (0.05 + 0.04 * rows), high + span * 0.05
+    bottom, top = np.exp([low, high]) if log else (low, high)
+    axes.set_ylim(bottom, top)
+    for bar in (line for line in axes.lines if line.get_gid() == "margin"):
+        bar.set(ydata=np.clip(np.asarray(bar.get_ydata()), bottom, top), clip_on=False)
+    return bool(ends.min() < low or ends.max() > high)

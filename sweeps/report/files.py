@@ -1,0 +1,83 @@
+"""A sweep's curves as files and as stepped metrics, the two forms that MLflow can show."""
+
+import re
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Curve, curve, curve_axes
+from depthsweep.sweeps.analysis.parameters import distinct, is_number
+from depthsweep.sweeps.analysis.scope import TEST_ERROR
+from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.report.tables import curve_table
+
+
+def curve_files(
+    sweep: Sweep, trials: Sequence[Trial], preferred_axes: Sequence[str]
+) -> dict[str, bytes]:
+    """A PNG and a CSV file for each curve, by relative path: `curves/error_vs_depth.png`."""
+    from depthsweep.sweeps.report.figures.canvas import draw
+    from depthsweep.sweeps.report.figures.curves import draw_curve
+
+    files = {}
+    for stem, one in named_curves(sweep, trials, preferred_axes).items():
+        files[f"curves/{stem}.png"] = draw(draw_curve, one, title=sweep.name)["png"]
+        files[f"curves/{stem}.csv"] = curve_table(one).csv()
+    return files
+
+
+def curve_metrics(
+    sweep: Sweep, trials: Sequence[Trial], preferred_axes: Sequence[str]
+) -> list[tuple[str, int, float]]:
+    """The curves as (key, step, value), with a key for each series and baseline.
+
+    The step is x on an axis of integers, else round(1000·x). An axis whose values do not give
+    different steps is left out. A search gives only its best trials, as a step has one value.
+    """
+    metrics = []
+    for stem, one in named_curves(sweep, trials, preferred_axes).items():
+        xs = [point.x for series in one.series for point in series.points]
+        steps = _steps(xs + [hole.x for hole in one.missing if not hole.baseline])
+        if not steps:
+            continue
+        shown = one.series if one.kind == "grid" else one.series[1:]
+        lines = [(s.label, {p.x: p.mean for p in s.points}) for s in shown]
+        lines += [(b.label, dict.fromkeys(steps, b.mean)) for b in one.baselines]
+        taken: set[str] = set()
+        for label, means in lines:
+            # No dot at either end: MLflow treats keys as paths.
+            safe = re.sub(r"[^A-Za-z0-9_.\-]+", " ", label)[:120].strip(" .") or "series"
+            key = stem if label == ALL_TRIALS else f"{stem}/{_unused(safe, taken)}"
+            metrics += [(key, steps[x], mean) for x, mean in means.items()]
+    return metrics
+
+
+def named_curves(
+    sweep: Sweep, trials: Sequence[Trial], preferred_axes: Sequence[str]
+) -> dict[str, Curve]:
+    """The sweep's default curves, under different names that are safe for files."""
+    taken: set[str] = set()
+    curves = [curve(sweep, trials, x) for x in curve_axes(sweep, trials, preferred_axes)]
+    return {_unused(_stem(one), taken): one for one in curves}
+
+
+def _stem(one: Curve) -> str:
+    parts = "error" if one.metric == TEST_ERROR else one.metric, one.x
+    safe = (re.sub(r"[^A-Za-z0-9_.\-]+", "_", part)[:50].strip(".-") for part in parts)
+    return "_vs_".join(safe)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    """Claim the name or a numbered one. Case is ignored, as some file systems ignore it."""
+    options = (name if number == 1 else f"{name}-{number}" for number in count(1))
+    free = next(option for option in options if option.lower() not in taken)
+    taken.add(free.lower())
+    return free
+
+
+def _steps(xs: list[Any]) -> dict[float, int]:
+    if not all(is_number(x) and abs(x) < 2**53 for x in xs):
+        return {}
+    scale = 1 if all(isinstance(x, int) for x in xs) else 1000
+    steps = {x: round(scale * x) for x in distinct(xs)}
+    return steps if len(set(steps.values())) == len(steps) else {}
