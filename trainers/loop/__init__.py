@@ -1,0 +1,1 @@
+"""The training loop for image classifiers, on CPUs and CUDA cards."""

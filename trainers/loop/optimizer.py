@@ -1,0 +1,93 @@
+"""Fused optimiser steps, and the learning rate's schedule."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
+
+from depthsweep.trainers.interface import Params
+
+WARM_UP = 0.3
+"""The share of a one-cycle schedule in which the rate rises, from `FIRST_RATE` of its peak."""
+FIRST_RATE = 1 / 25
+
+
+def learning_rates(params: Params, epoch: int, steps: int) -> Tensor:
+    """The rate at each of one epoch's steps. Epochs count from 0."""
+    done = (epoch * steps + torch.arange(steps, dtype=torch.float64)) / (params["epochs"] * steps)
+    if params["schedule"] == "one_cycle":
+        rising = 1 - (1 - FIRST_RATE) * _fall(done / WARM_UP)
+        share = torch.where(done < WARM_UP, rising, _fall((done - WARM_UP) / (1 - WARM_UP)))
+    elif params["schedule"] == "cosine":
+        share = _fall(done)
+    else:
+        share = torch.ones_like(done)
+    return share.mul(params["lr"]).float()
+
+
+def _fall(done: Tensor) -> Tensor:
+    return (1 + torch.cos(math.pi * done)) / 2
+
+
+class Optimizer:
+    """torch's functional optimisers, over state that exists from the start and never moves.
+
+    A CUDA graph needs those fixed addresses. The `torch.optim` classes make their state lazily,
+    replace it on loading, and import the compiler, which delays a worker's first epoch.
+    """
+
+    def __init__(self, model: nn.Module, params: Params, device: torch.device) -> None:
+        self._params = params
+        self._weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
+        self.lr = torch.zeros((), device=device)
+        self.state: dict[str, Tensor] = {}
+        for name, weight in self._weights.items():
+            self.state[f"mean/{name}"] = torch.zeros_like(weight)
+            if params["optimizer"] != "sgd":
+                self.state[f"square/{name}"] = torch.zeros_like(weight)
+                self.state[f"steps/{name}"] = torch.zeros((), device=device)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Apply the gradients, and drop them."""
+        gradients = {name: w.grad for name, w in self._weights.items() if w.grad is not None}
+        weights: list[Tensor] = [self._weights[name] for name in gradients]
+
+        def state(kind: str) -> list[Tensor]:
+            return [self.state[f"{kind}/{name}"] for name in gradients]
+
+        if self._params["optimizer"] == "sgd":
+            sgd(
+                weights,
+                list(gradients.values()),
+                list(state("mean")) if self._params["momentum"] else [None] * len(weights),
+                fused=True,
+                lr=self.lr,  # type: ignore[arg-type]
+                momentum=self._params["momentum"],
+                weight_decay=self._params["weight_decay"],
+                dampening=0.0,
+                nesterov=False,
+                maximize=False,
+            )
+        else:
+            adam(
+                weights,
+                list(gradients.values()),
+                state("mean"),
+                state("square"),
+                [],
+                state("steps"),
+                fused=True,
+                lr=self.lr,
+                beta1=0.9,
+                beta2=0.999,
+                eps=1e-8,
+                weight_decay=self._params["weight_decay"],
+                decoupled_weight_decay=self._params["optimizer"] == "adamw",
+                amsgrad=False,
+                maximize=False,
+            )
+        for weight in weights:
+            weight.grad = None

@@ -1,0 +1,204 @@
+"""One trial of an image classifier.
+
+Between epochs the replicates rest in host memory. An epoch loads them into lanes, as many at a
+time as there are lanes, and steps the lanes in turn, so that on a card their streams overlap.
+Only a whole epoch replaces the resting states, so one that runs out of memory can be run again.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from depthsweep.trainers.data.dataset import DataInfo
+from depthsweep.trainers.interface import Context, Diverged, Metrics, Params, Training
+from depthsweep.trainers.loop import checkpoint, devices, graph
+from depthsweep.trainers.loop.lane import Lane, State
+from depthsweep.trainers.loop.optimizer import learning_rates
+from depthsweep.trainers.loop.randomness import Purpose, derive_seed, drawing_from
+from depthsweep.trainers.loop.tensors import prepare
+from depthsweep.trainers.model import files
+from depthsweep.trainers.model.preprocessing import Standardised
+
+T = TypeVar("T")
+Group = Sequence[tuple[Lane, int]]
+"""Lanes, each with the number of the replicate that it holds."""
+
+
+class ClassifierTraining(Training):
+    def __init__(
+        self,
+        trainer: str,
+        build: Callable[[Params, DataInfo], nn.Module],
+        params: Params,
+        context: Context,
+    ) -> None:
+        if context.data is None:
+            raise ValueError("an image classifier needs a data set")
+        self._trainer, self._build, self._params = trainer, build, params
+        self._seeds, self._log, self._info = context.seeds, context.log, context.data.info
+        self._devices = devices.granted(context)
+        self._at_once = min(len(self._seeds), devices.lane_limit(self._devices))
+        self._capture = graph.capture_for(self._devices[0])
+        self._execution = "CUDA graph" if self._capture else "eager"
+        self._lanes: list[Lane] = []
+        self._epoch = 0
+        with devices.configure(self._devices, context.threads) as settings:
+            self._data = prepare(context.data, context.validation)
+            self._batch = min(params["batch_size"], max(2, len(self._data.splits["train"])))
+            models = [self._new_model(seed) for seed in self._seeds]
+            self._states = [model.tensors() for model in models]
+            self._size = sum(weight.numel() for weight in models[0].parameters())
+            self._model_names = list(self._states[0])
+            self._settings = settings.pop_all()
+
+    def train_epoch(self) -> Metrics | None:
+        if self._epoch >= self._params["epochs"]:
+            return None
+        states, rows = zip(*self._over_replicates(self._train), strict=True)
+        metrics = self._collect(rows, epoch=self._epoch + 1)
+        del metrics["training loss"]
+        self._states, self._epoch = list(states), self._epoch + 1
+        return metrics
+
+    def finish(self) -> Metrics:
+        rows = self._over_replicates(lambda group: _measure(group, train="train", test="test"))
+        return self._collect(rows, epoch=self._epoch)
+
+    def save(self, folder: Path) -> None:
+        checkpoint.write(folder, self._epoch, self._seeds, self._states)
+
+    def restore(self, folder: Path) -> None:
+        self._epoch, self._states = checkpoint.read(folder, self._seeds, like=self._states[0])
+
+    def export(self, folder: Path, replicate: int) -> None:
+        files.write(
+            folder,
+            {name: self._states[replicate][name] for name in self._model_names},
+            trainer=self._trainer,
+            params=self._params,
+            data=self._info,
+            mean=self._data.mean,
+            std=self._data.std,
+        )
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "device": devices.describe(self._devices),
+            "model_size": self._size,
+            "execution": self._execution,
+            "replicates_at_once": self._at_once,
+        }
+
+    def close(self) -> None:
+        self._settings.close()
+        self._drop_lanes()
+
+    def _train(self, group: Group) -> list[tuple[State, dict[str, float]]]:
+        steps = math.ceil(len(self._data.splits["train"]) / self._batch)
+        rates = learning_rates(self._params, self._epoch, steps)
+        for lane, replicate in group:
+            seed = self._seeds[replicate]
+            lane.begin(self._batches(seed), rates, derive_seed(seed, Purpose.MASKS, self._epoch))
+        for step in range(steps):
+            for lane, _ in group:
+                lane.advance(step)
+        states = [lane.dump() for lane, _ in group]
+        splits = {"val": "val"} if "val" in self._data.splits else {}
+        rows = _measure(group, train="sample", **splits)
+        return [
+            (state, {"training loss": lane.loss_sum.item() / steps} | row)
+            for (lane, _), state, row in zip(group, states, rows, strict=True)
+        ]
+
+    def _batches(self, seed: int) -> Tensor:
+        """This epoch's image indices, a row for each step.
+
+        The last row is filled up from the first: a graph needs one batch size, and batch
+        normalisation more than one image.
+        """
+        count = len(self._data.splits["train"])
+        generator = torch.Generator().manual_seed(derive_seed(seed, Purpose.ORDER, self._epoch))
+        order = torch.randperm(count, generator=generator)
+        return torch.cat([order, order[: -count % self._batch]]).view(-1, self._batch)
+
+    def _over_replicates(self, work: Callable[[Group], list[T]]) -> list[T]:
+        """Do the work for every replicate, with fewer at a time whenever memory runs out."""
+        while True:
+            try:
+                return self._in_groups(work)
+            except RuntimeError as error:
+                if not graph.out_of_memory(error):
+                    raise
+                if self._at_once == 1:
+                    raise MemoryError(
+                        "even one replicate does not fit in the device's memory; lower "
+                        "batch_size or the network's size, or share the card between fewer trials"
+                    ) from error
+            # Not in the handler, whose traceback still holds the lanes.
+            self._drop_lanes()
+            self._at_once = math.ceil(self._at_once / 2)
+            self._log(f"Out of memory: trying again with {self._at_once} replicates at a time")
+
+    def _in_groups(self, work: Callable[[Group], list[T]]) -> list[T]:
+        self._lanes = self._lanes or self._open_lanes()
+        results = []
+        for first in range(0, len(self._seeds), len(self._lanes)):
+            group = list(zip(self._lanes, range(first, len(self._seeds)), strict=False))
+            for lane, replicate in group:
+                lane.load(self._states[replicate])
+            results += work(group)
+        return results
+
+    def _open_lanes(self) -> list[Lane]:
+        placed = [(device, self._data.to(device)) for device in self._devices[: self._at_once]]
+        lanes = []
+        for number, seed in enumerate(self._seeds[: self._at_once]):
+            device, data = placed[number % len(placed)]
+            lane = Lane(self._new_model(seed), self._params, data, device, self._batch)
+            lanes.append(lane)
+            if self._capture and (
+                reason := graph.try_graph(
+                    lane, self._states[number], self._batches(seed), self._capture
+                )
+            ):
+                self._capture, self._execution = None, f"eager, because {reason}"
+                self._log(f"Training without a CUDA graph, because {reason}")
+                for earlier in lanes:
+                    earlier.replay = None
+        return lanes
+
+    def _drop_lanes(self) -> None:
+        devices.wait(self._devices)
+        self._lanes = []
+        devices.release(self._devices)
+
+    def _new_model(self, seed: int) -> Standardised:
+        with drawing_from(torch.Generator().manual_seed(derive_seed(seed, Purpose.WEIGHTS))):
+            network = self._build(self._params, self._info)
+            return Standardised(network, self._data.mean, self._data.std)
+
+    def _collect(self, rows: Sequence[dict[str, float]], epoch: int) -> Metrics:
+        for seed, row in zip(self._seeds, rows, strict=True):
+            for name, value in row.items():
+                if not math.isfinite(value):
+                    raise Diverged(f"the {name} of seed {seed} is {value} in epoch {epoch}")
+        return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def _measure(group: Group, **splits: str) -> list[dict[str, float]]:
+    """Each lane's loss and error on some splits, keyed by the metrics' prefixes."""
+    queued = [{name: lane.evaluate(split) for name, split in splits.items()} for lane, _ in group]
+    for lane, _ in group:
+        lane.wait()
+    return [
+        {
+            f"{name}_{kind}": value
+            for name, pair in results.items()
+            for kind, value in zip(("loss", "error"), pair.tolist(), strict=True)
+        }
+        for results in queued
+    ]

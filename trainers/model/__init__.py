@@ -1,0 +1,1 @@
+"""The model that a trial keeps: its files, and its use."""

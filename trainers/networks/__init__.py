@@ -1,0 +1,1 @@
+"""The networks of the paper: S-ResNet, ResNet and the plain network."""
