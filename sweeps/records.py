@@ -63,6 +63,10 @@ class Sweep:
     data: DataInfo | None = None
     planned: int | None = None
     """Trials that the search will make, when that is known."""
+    searched: int = 0
+    """Trials that the search has made, which leaves out confirmations."""
+    closed: bool = False
+    """Whether the search has stopped short of `planned`, for its target or its time budget."""
     counts: dict[str, int] = field(default_factory=dict)
     best: Trial | None = None
     slots: int = 0
@@ -71,6 +75,8 @@ class Sweep:
     """Time spent running, which is what `time_budget` limits."""
     created_at: float = 0.0
     ended_at: float | None = None
+    endings: int = 0
+    """How often it has ended; more than once if it was extended or retried."""
     revision: int = 0
     """Grows with every change to the sweep, its trials or their epochs."""
     mirrored_revision: int = -1

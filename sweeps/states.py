@@ -41,7 +41,7 @@ class TrialState(StrEnum):
 S, T = SweepState, TrialState
 
 SWEEP_MOVES: dict[str, set[str]] = {
-    S.QUEUED: {S.RUNNING, S.PAUSED, S.FINISHED, S.FAILED, S.CANCELLED},
+    S.QUEUED: {S.RUNNING, S.PAUSED, S.CANCELLED},
     S.RUNNING: {S.QUEUED, S.PAUSING, S.FINISHED, S.FAILED, S.CANCELLED},
     S.PAUSING: {S.PAUSED, S.RUNNING, S.CANCELLED},
     S.PAUSED: {S.QUEUED, S.CANCELLED},
@@ -51,11 +51,11 @@ SWEEP_MOVES: dict[str, set[str]] = {
 }
 
 TRIAL_MOVES: dict[str, set[str]] = {
-    T.PENDING: {T.RUNNING, T.FAILED, T.CANCELLED, T.COMPLETE},
+    T.PENDING: {T.RUNNING, T.FAILED, T.CANCELLED, T.COMPLETE},  # complete: added seeds dropped
     T.RUNNING: {T.PENDING, T.COMPLETE, T.PRUNED, T.DIVERGED, T.FAILED, T.CANCELLED},
     T.COMPLETE: {T.PENDING},  # given more seeds
     T.FAILED: {T.PENDING},  # retried
-    T.CANCELLED: {T.PENDING},  # its sweep ran out of time or failed, and now goes on
+    T.CANCELLED: {T.PENDING},  # its sweep failed, and is retried
     T.PRUNED: set(),
     T.DIVERGED: set(),
 }

@@ -77,6 +77,11 @@ class Training(ABC):
     A replicate's results must depend on its own seed alone, not on its neighbours.
     """
 
+    @property
+    def resumable(self) -> bool:
+        """Whether `save` would keep the work so far. If not, the trial is never displaced."""
+        return True
+
     @abstractmethod
     def train_epoch(self) -> Metrics | None:
         """Train every replicate for one more epoch; None when there are no more epochs.
@@ -110,6 +115,8 @@ class Training(ABC):
 class Trainer(ABC):
     """A family of models: the parameters it takes, the metrics it gives, and how to start one."""
 
+    name: str = ""
+    """What specs call it. Set when the trainer is looked up."""
     parameters: Sequence[Parameter] | None = None
     """None accepts any name and any JSON value."""
     metrics: Sequence[str] | None = None

@@ -1,0 +1,104 @@
+"""Connections, transactions and migrations."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from depthsweep.sweeps.errors import SweepError, Unavailable
+from depthsweep.sweeps.ledger.schema import VERSION_TABLE, VERSIONS
+
+_MIGRATION_LOCK = 0x64737770
+
+
+class Database:
+    """Raises `Unavailable` from any call while the database is down or full."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            backend = sa.make_url(url).get_backend_name()
+        except (sa.exc.ArgumentError, ValueError):
+            backend = None
+        if backend not in ("sqlite", "postgresql"):
+            raise SweepError("the database's URL must start with sqlite:/// or postgresql://")
+        self._sqlite = backend == "sqlite"
+        self._engine = sa.create_engine(
+            url,
+            pool_size=10,
+            max_overflow=40,
+            pool_pre_ping=not self._sqlite,
+            hide_parameters=True,
+            connect_args={"timeout": 60, "isolation_level": None}
+            if self._sqlite
+            else {"connect_timeout": 5},
+        )
+        if self._sqlite:
+            sa.event.listen(self._engine, "connect", _configure_sqlite)
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", None) or error).strip().splitlines()[0]
+            raise Unavailable(f"the ledger's database is unavailable: {cause}") from error
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """One transaction, committed when the block ends."""
+        with self.reading() as connection:
+            if self._sqlite:
+                # A reader that turns writer is refused at once; one that starts as a writer waits.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+    def migrate(self) -> None:
+        """Bring the tables up to date. A ledger from a newer release is refused untouched."""
+        try:
+            with self.reading() as connection:
+                if _version(connection) == VERSIONS[-1]:
+                    return
+                if self._sqlite:
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        except sa.exc.DatabaseError as error:
+            raise SweepError(f"the ledger cannot be read: {error.orig}") from error
+
+        from alembic import command
+        from alembic.config import Config
+
+        config = Config()
+        scripts = Path(__file__).with_name("migrations")
+        config.set_main_option("script_location", str(scripts).replace("%", "%%"))
+        with self.writing() as connection:
+            if not self._sqlite:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+    def ping(self) -> None:
+        with self.reading() as connection:
+            connection.execute(sa.select(1))
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+def _configure_sqlite(connection: Any, _record: object) -> None:
+    connection.execute("PRAGMA foreign_keys=ON")
+    connection.execute("PRAGMA synchronous=FULL")
+
+
+def _version(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table(VERSION_TABLE):
+        return None
+    version: str | None = connection.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    if version is not None and version not in VERSIONS:
+        raise SweepError(
+            f"the ledger has version {version}, written by a newer depthsweep; this one reads up "
+            f"to version {VERSIONS[-1]}. Upgrade depthsweep. Nothing was changed."
+        )
+    return version

@@ -1,0 +1,95 @@
+"""Work that the ledger owes to the outside: MLflow's copy, webhooks, and files to remove."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from depthsweep.sweeps.ledger import schema
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.ledger.reading import TRIALS, S, T, as_trial
+from depthsweep.sweeps.records import Trial
+
+
+@dataclass(frozen=True)
+class Behind:
+    """A trial of which MLflow has less than the ledger."""
+
+    trial: Trial
+    mirrored_seeds: int | None
+    """The replicates that its run was made for. Set before the run is made, as a mark."""
+    mirrored_epochs: int
+
+
+def unmirrored_sweeps(db: Database) -> list[tuple[str, bool]]:
+    """The id of each sweep that MLflow lags on, and whether the sweep is deleted."""
+    query = sa.select(S.id, S.deleted).where(S.deleted | (S.revision != S.mirrored_revision))
+    with db.reading() as connection:
+        return [(row.id, row.deleted) for row in connection.execute(query.order_by(S.position))]
+
+
+def unmirrored_trials(db: Database, sweep_id: str) -> list[Behind]:
+    query = TRIALS.add_columns(T.mirrored_seeds, T.mirrored_epochs).order_by(T.number)
+    query = query.where(T.sweep_id == sweep_id, T.revision != T.mirrored_revision)
+    with db.reading() as connection:
+        return [Behind(as_trial(row), *row[-2:]) for row in connection.execute(query)]
+
+
+def mark_sweep(db: Database, sweep_id: str, **values: Any) -> None:
+    """Store bookkeeping, which makes no new revision."""
+    with db.writing() as connection:
+        connection.execute(schema.sweeps.update().where(S.id == sweep_id), values)
+
+
+def mark_trial(db: Database, sweep_id: str, number: int, **values: Any) -> None:
+    update = schema.trials.update().where(T.sweep_id == sweep_id, T.number == number)
+    with db.writing() as connection:
+        connection.execute(update, values)
+
+
+def start_mirror(db: Database, sweep_id: str, experiment_id: str) -> None:
+    """The sweep has a new experiment, so all of it is to be copied again."""
+    fresh = {"mlflow_run_id": None, "mirrored_revision": -1}
+    with db.writing() as connection:
+        connection.execute(
+            schema.sweeps.update().where(S.id == sweep_id),
+            fresh | {"mlflow_experiment_id": experiment_id},
+        )
+        connection.execute(
+            schema.trials.update().where(T.sweep_id == sweep_id),
+            fresh | {"mirrored_seeds": None, "mirrored_epochs": 0},
+        )
+
+
+def purge(db: Database, sweep_id: str) -> None:
+    with db.writing() as connection:
+        for table in (schema.epochs, schema.trials):
+            connection.execute(table.delete().where(table.c.sweep_id == sweep_id))
+        connection.execute(schema.sweeps.delete().where(S.id == sweep_id))
+
+
+def untidy_sweeps(db: Database, ended_before: float) -> list[str]:
+    with db.reading() as connection:
+        return list(connection.scalars(sa.select(S.id).where(S.untidy, S.ended_at < ended_before)))
+
+
+def due_webhooks(db: Database, only: str | None) -> list[tuple[str, str]]:
+    """Claim the webhooks that are due: each sweep's id and address.
+
+    A claim puts the next try off, by longer as time passes, until `notify_at` is cleared.
+    """
+    now = time.time()
+    query = sa.select(S.id, S.webhook, S.notify_at, S.ended_at).where(S.notify_at <= now)
+    query = query.where(S.ended_at.is_not(None), S.id == only if only else sa.true())
+    with db.reading() as connection:
+        rows = connection.execute(query).all()
+    claimed = []
+    for row in rows:
+        age = now - row.ended_at
+        next_try = now + max(15.0, age) if age < 86_400 else None
+        update = schema.sweeps.update().where(S.id == row.id, S.notify_at == row.notify_at)
+        with db.writing() as connection:
+            if connection.execute(update, {"notify_at": next_try}).rowcount:
+                claimed.append((row.id, row.webhook))
+    return claimed

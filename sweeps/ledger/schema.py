@@ -1,0 +1,113 @@
+"""The ledger's tables. A change here needs a migration, and a new entry in `VERSIONS`."""
+
+import sqlalchemy as sa
+
+VERSIONS = ("1",)
+VERSION_TABLE = "depthsweep_version"
+
+
+class Text(sa.TypeDecorator[str]):
+    """Text from users and their programs, less what PostgreSQL or UTF-8 cannot hold."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+metadata = sa.MetaData()
+
+sweeps = sa.Table(
+    "sweeps",
+    metadata,
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("id", Text, nullable=False, unique=True),
+    sa.Column("name", Text, nullable=False),
+    sa.Column("state", Text, nullable=False),
+    sa.Column("reason", Text),
+    sa.Column("spec", sa.JSON, nullable=False),
+    sa.Column("warnings", sa.JSON, nullable=False),
+    sa.Column("data", sa.JSON),
+    # Of the spec, data and code at submission, to recognise the same sweep again.
+    sa.Column("digest", Text, nullable=False, index=True),
+    sa.Column("idempotency_key", Text, unique=True),
+    sa.Column("planned", sa.Integer),
+    sa.Column("searched", sa.Integer, nullable=False, default=0),
+    sa.Column("closed", sa.Boolean, nullable=False, default=False),
+    # Kept up with every change, so that a list never reads the trials.
+    sa.Column("counts", sa.JSON, nullable=False),
+    sa.Column("best_number", sa.Integer),
+    sa.Column("slots", sa.Integer, nullable=False, default=0),
+    sa.Column("seconds", sa.Double, nullable=False, default=0.0),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("ended_at", sa.Double),
+    sa.Column("endings", sa.Integer, nullable=False, default=0),
+    sa.Column("revision", sa.Integer, nullable=False, default=0),
+    sa.Column("mirrored_revision", sa.Integer, nullable=False, default=-1),
+    sa.Column("mlflow_experiment_id", Text),
+    sa.Column("mlflow_run_id", Text),
+    # Apart from the spec, which is shown to all: such an address is often a secret.
+    sa.Column("webhook", Text),
+    sa.Column("notify_at", sa.Double),
+    sa.Column("untidy", sa.Boolean, nullable=False, default=False),
+    sa.Column("deleted", sa.Boolean, nullable=False, default=False),
+    sa.Index("ix_sweeps_state", "state", "position"),
+)
+
+trials = sa.Table(
+    "trials",
+    metadata,
+    sa.Column("sweep_id", Text, sa.ForeignKey("sweeps.id"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("state", Text, nullable=False),
+    sa.Column("reason", Text),
+    sa.Column("params", sa.JSON, nullable=False),
+    sa.Column("draw", sa.JSON, nullable=False),
+    sa.Column("confirms", sa.Integer),
+    sa.Column("seeds", sa.JSON, nullable=False),
+    sa.Column("seeds_done", sa.Integer, nullable=False, default=0),
+    sa.Column("epochs_done", sa.Integer, nullable=False, default=0),
+    sa.Column("metrics", sa.JSON, nullable=False),
+    # `rank_key`, stored so that the best trials are an index look-up.
+    sa.Column("score", sa.Double),
+    sa.Column("tiebreak", sa.Double),
+    sa.Column("seconds", sa.Double, nullable=False, default=0.0),
+    sa.Column("details", sa.JSON, nullable=False),
+    sa.Column("model", Text),
+    sa.Column("crashes", sa.Integer, nullable=False, default=0),
+    sa.Column("started_at", sa.Double),
+    sa.Column("ended_at", sa.Double),
+    sa.Column("revision", sa.Integer, nullable=False, default=0),
+    sa.Column("mlflow_run_id", Text),
+    sa.Column("mirrored_seeds", sa.Integer),
+    sa.Column("mirrored_epochs", sa.Integer, nullable=False, default=0),
+    sa.Column("mirrored_revision", sa.Integer, nullable=False, default=-1),
+    sa.Index("ix_trials_state", "sweep_id", "state", "number"),
+    sa.Index("ix_trials_score", "sweep_id", "score"),
+    sa.Index("ix_trials_revision", "sweep_id", "revision"),
+)
+
+epochs = sa.Table(
+    "epochs",
+    metadata,
+    sa.Column("sweep_id", Text, sa.ForeignKey("sweeps.id"), primary_key=True),
+    sa.Column("trial", sa.Integer, primary_key=True),
+    # Seeds added later train as a group of their own, which starts at this replicate.
+    sa.Column("first_replicate", sa.Integer, primary_key=True),
+    sa.Column("epoch", sa.Integer, primary_key=True),
+    sa.Column("metrics", sa.JSON, nullable=False),
+    sa.Column("seconds", sa.Double, nullable=False),
+    sa.Column("recorded_at", sa.Double, nullable=False),
+)
+
+leases = sa.Table(
+    "leases",
+    metadata,
+    sa.Column("name", Text, primary_key=True),
+    sa.Column("token", Text, nullable=False),
+    sa.Column("machine", Text, nullable=False),
+    sa.Column("pid", sa.Integer, nullable=False),
+    sa.Column("process_started_at", sa.Double, nullable=False),
+    sa.Column("expires_at", sa.Double, nullable=False),
+)
