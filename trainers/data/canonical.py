@@ -6,6 +6,7 @@ Stored fingerprints rest on every rule here: the scale, the grey levels, the ord
 import hashlib
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,11 +17,11 @@ from numpy.typing import NDArray
 
 from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
 from depthsweep.trainers.data.errors import DataError
+from depthsweep.trainers.data.limits import MAX_CLASSES, MAX_LABEL
 from depthsweep.trainers.data.splits import cut
 
 SPLITS = ("train", "val", "test")
 TEST_SHARE = 0.2
-MAX_CLASSES = 10_000
 # 255 × 16 holds bytes exactly, and no four-digit decimal falls halfway between two levels, so
 # text, float32 and float64 copies of an image round alike.
 LEVELS = 4080
@@ -31,6 +32,7 @@ class Part:
     """Labelled images as a file gave them."""
 
     split: str
+    """Empty until the readers have settled it."""
     pixels: NDArray[Any]
     """N × channels × height × width, on any scale."""
     labels: Sequence[str]
@@ -41,11 +43,13 @@ class Part:
 def label_text(value: object) -> str:
     """A label's one spelling: 6, 6.0000 and "6" are the same class. Empty when it is missing."""
     text = value.decode() if isinstance(value, bytes) else str(value)
-    text = unicodedata.normalize("NFC", text.strip())
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
     number = _number(text)
     if number is None:
         return "" if text.lower() == "nan" else text
-    return str(int(number)) if number.is_integer() and abs(number) < 2**53 else text
+    # Without its sign and point, 1e5 is more likely a code (or a character in hex) than a number.
+    whole = number.is_integer() and abs(number) < 2**53 and not re.fullmatch(r"\d+[eE]\d+", text)
+    return str(int(number)) if whole else text
 
 
 def build(
@@ -100,6 +104,12 @@ def _check_parts(parts: Sequence[Part]) -> None:
             raise DataError(f"{place}: image {bad + 1} has a NaN or infinite pixel")
         if "" in part.labels:
             raise DataError(f"{place}: image {part.labels.index('') + 1} has no label")
+        for label in dict.fromkeys(part.labels):
+            if len(label) > MAX_LABEL or not label.isprintable():
+                raise DataError(
+                    f"{place}: the label of image {part.labels.index(label) + 1}, '{label[:40]}', "
+                    f"is unprintable or past the limit of {MAX_LABEL} characters"
+                )
     if all(part.split != "train" for part in parts):
         raise DataError(f"{first.place}: there is a {first.split} split but no training split")
 

@@ -2,16 +2,17 @@
 
 `datasets/names/NAME.json` points at `datasets/copies/FINGERPRINT.npz`. A copy never changes, so a
 sweep that holds a fingerprint keeps its data whatever happens to the name. Each file appears in
-one step, the copy before its name, so processes share a store without locks.
+one step, the copy before its name, so reading needs no lock.
 """
 
 import difflib
+import fcntl
 import json
 import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -22,8 +23,11 @@ import numpy as np
 from depthsweep.trainers.data.canonical import build
 from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
 from depthsweep.trainers.data.download import Progress, download
-from depthsweep.trainers.data.errors import DataError, UnknownDataset, reading
+from depthsweep.trainers.data.errors import DataError, NameTaken, UnknownDataset, reading
 from depthsweep.trainers.data.named import NAMED, NamedSet
+from depthsweep.trainers.data.options import ReadOptions
+from depthsweep.trainers.data.readers.files import read_files
+from depthsweep.trainers.data.sheet import draw_sheet
 
 VERSION = 1
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
@@ -63,6 +67,53 @@ class DataStore:
             data = build(name, named.read(files or self._download(named, folder, progress)))
         self._keep(data, source)
         return data.info
+
+    def add(
+        self,
+        name: str,
+        paths: Sequence[Path],
+        options: ReadOptions | None = None,
+        *,
+        replace: bool = False,
+        note: Callable[[str], None] = lambda _: None,
+    ) -> DataInfo:
+        """Register files or folders under a name. `note` is told how they were read.
+
+        Raises `NameTaken` if the name stands for other data, unless `replace` is set.
+        A refusal leaves nothing behind.
+        """
+        name, options = name.strip().lower(), options or ReadOptions()
+        if not NAME.fullmatch(name):
+            raise DataError(
+                f"'{name[:100]}' cannot name a data set: use up to 64 of a-z, 0-9, '.', '_' and "
+                "'-', starting with a letter or digit"
+            )
+        if name in NAMED:
+            raise NameTaken(f"'{name}' is a built-in data set; choose another name")
+        with self.scratch() as folder:
+            data = build(name, read_files(paths, options, folder, note), options.pixel_range)
+        with (self._root / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            record = None if replace else self._record(name)
+            if record and record["info"]["fingerprint"] != data.info.fingerprint:
+                raise NameTaken(
+                    f"'{name}' already names other data; choose another name, "
+                    "or set the replace option"
+                )
+            self._keep(data)
+        return data.info
+
+    def contact_sheet(self, name: str) -> Path:
+        """A PNG of some training images of each class. Never downloads."""
+        info = self.info(name)
+        if info.fingerprint is None:
+            raise UnknownDataset(f"fetch it first: depthsweep data fetch {info.name}")
+        path = self._root / "sheets" / f"{info.fingerprint}.png"
+        if not path.exists():
+            data = self.load(info.fingerprint)
+            with _published(path) as file:
+                draw_sheet(data, file)
+        return path
 
     def load(self, fingerprint: str) -> Dataset:
         """The data that `fetch` or `add` gave this fingerprint."""
