@@ -1,0 +1,1 @@
+"""Which trial to try next, which to stop, and which parameters mattered."""

@@ -1,0 +1,155 @@
+"""What a spec's parts must agree on, with each other and with the trainer."""
+
+import math
+import random
+import re
+from collections.abc import Iterator
+from itertools import product
+
+from depthsweep.sweeps.spec.draws import Draws
+from depthsweep.sweeps.spec.findings import Findings, spelling, suggest
+from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS, MAX_TRIALS
+from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
+from depthsweep.sweeps.spec.scalars import show
+from depthsweep.sweeps.spec.space import ABSENT, Point, Space, Values
+from depthsweep.trainers.data.dataset import DataInfo
+from depthsweep.trainers.interface import Trainer
+
+_CORNERS = 1_024
+_HIGHER_IS_BETTER = {"acc", "accuracy", "auc", "f1", "precision", "recall", "reward", "r2"}
+
+
+def check_metric(spec: Spec, trainer: Trainer | None, findings: Findings) -> None:
+    metric, path = spec.metric, ("metric", "name")
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+[12]?|[A-Z]+(?![a-z])", metric.name)]
+    known = trainer.metrics if trainer else None
+    if any(re.fullmatch(r"test(ing|set|data|acc\w*|err\w*|loss|score)?[12]?", w) for w in words):
+        findings.refuse(
+            path,
+            f"{metric.name} would select on test data, which makes the test result too good; "
+            "use a validation metric, such as val_error",
+        )
+    elif findings.failed(*path) or (findings.failed("metric") and not metric.model_fields_set):
+        return
+    elif known is not None:
+        if name := spelling(metric.name, known):
+            spec.metric = metric.model_copy(update={"name": name})
+        else:
+            findings.refuse(path, f"there is no {metric.name}; {suggest(metric.name, known)}")
+    elif "name" not in metric.model_fields_set:
+        findings.warn(path, f"not given, so each trial must report {metric.name}")
+    if metric.goal == "minimize" and _HIGHER_IS_BETTER & set(words):
+        findings.warn(("metric", "goal"), f"{metric.name} is minimized; did you mean maximize?")
+    if metric.goal == "maximize" and {"loss", "error"} & set(words):
+        findings.warn(("metric", "goal"), f"{metric.name} is maximized; did you mean minimize?")
+
+
+def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> None:
+    if spec.early_terminate and spec.method == "grid":
+        findings.warn(("early_terminate",), "pruned trials leave holes in a grid's curves")
+    if spec.warm_start and spec.method not in ADAPTIVE:
+        findings.warn(("warm_start",), f"{spec.method} learns nothing from results; use bayes")
+    if spec.validation == 0 and not spec.is_script and not (data and data.sizes.get("val")):
+        selecting = {
+            f"method: {spec.method}": spec.method != "grid",
+            "early_terminate": spec.early_terminate,
+            "confirm": spec.confirm,
+            "metric.target": spec.metric.target is not None,
+        }
+        if needs := [name for name, used in selecting.items() if used]:
+            message = f"0 leaves nothing to judge trials on, which {' and '.join(needs)} must do"
+            findings.refuse(("validation",), message)
+
+
+def check_size(space: Space, findings: Findings) -> int | None:
+    """The number of trials; None if only time limits it."""
+    spec = space.spec
+    if findings.failed("method"):
+        return None
+    if spec.method == "grid":
+        for name, dimension in space.varied.items():
+            if dimension.size is None:
+                message = "a grid cannot cover a real range; add a step, or use method: random"
+                findings.refuse(_field(space, name), message)
+        if any(dimension.size is None for dimension in space.varied.values()):
+            return None
+        if space.points is None:
+            message = f"more than {MAX_COMBINATIONS:,} combinations; use fewer, or method: random"
+            findings.refuse(("parameters",), message)
+            return None
+    size = math.inf if space.points is None else len(space.points)
+    trials = min(size, spec.run_cap or math.inf)
+    if spec.run_cap and spec.method == "grid" and spec.run_cap < size:
+        findings.warn(("run_cap",), f"only {spec.run_cap} of the grid's {size} trials will run")
+    if spec.run_cap and spec.run_cap > size:
+        findings.warn(("run_cap",), f"the space has only {size} points; the sweep ends after them")
+    if trials <= MAX_TRIALS:
+        return int(trials)
+    if spec.method == "grid":
+        message = f"the grid has {size:,} trials, and a sweep may have {MAX_TRIALS:,}"
+        findings.refuse(("parameters",), message)
+    elif not (spec.time_budget or findings.failed("run_cap") or findings.failed("time_budget")):
+        findings.refuse(("run_cap",), "this search would not end; set run_cap or time_budget")
+    return None
+
+
+def check_trials(space: Space, findings: Findings) -> None:
+    """Ask the trainer about every trial, or about the corners of a space too large for that."""
+    spec, trainer = space.spec, space.trainer
+    points = space.points
+    if points is None or len(points) > MAX_TRIALS:
+        points = [point for values in _corners(space) if (point := space.point(values))]
+    if not points:
+        findings.refuse(("exclude",), "leaves no trial to run")
+        return
+    raised: set[tuple[str, bool]] = set()
+    for point in [*points, *_first_points(space, findings)]:
+        for objection in trainer.objections(point.params, space.data):
+            if (objection.parameter, objection.fatal) not in raised:
+                raised.add((objection.parameter, objection.fatal))
+                report = findings.refuse if objection.fatal else findings.warn
+                report(_field(space, objection.parameter), objection.message)
+    for name in space.axes:
+        if all(space.read(point.params, name) is ABSENT for point in points):
+            findings.warn(_field(space, name), "has no effect in any trial")
+    if spec.early_terminate:
+        lengths = [trainer.epochs(point.params) for point in points]
+        longest = None if None in lengths else max(filter(None, lengths), default=None)
+        if longest and not spec.early_terminate.checks_before(longest):
+            message = f"no trial can be stopped, as its first check is not before epoch {longest}"
+            findings.warn(("early_terminate",), message)
+
+
+def _first_points(space: Space, findings: Findings) -> Iterator[Point]:
+    draws = Draws(space)
+    for index, given in enumerate(space.spec.try_first):
+        if (point := draws.first_point(index)) is None:
+            findings.refuse(("try_first", index), f"{show(given)} is excluded")
+        else:
+            yield point
+
+
+def _corners(space: Space) -> Iterator[Values]:
+    ends = {name: dimension.ends() for name, dimension in space.varied.items()}
+    rng = random.Random(0)
+    # A condition cuts the space, and so makes corners of its own.
+    rules = [item for rule in space.spec.exclude for item in rule.items()]
+    for name, match in rules + [item for axis in space.axes.values() for item in axis.when]:
+        if dimension := space.varied.get(name):
+            for value in match.values or (match.min, match.max):
+                if dimension.position(value) is not None and value not in ends[name]:
+                    ends[name].append(value)
+    if math.prod(map(len, ends.values())) <= _CORNERS:
+        yield from (dict(zip(ends, corner, strict=True)) for corner in product(*ends.values()))
+    else:
+        for index in range(max(map(len, ends.values()))):
+            yield {name: values[index % len(values)] for name, values in ends.items()}
+        for _ in range(_CORNERS):
+            yield {name: rng.choice(values) for name, values in ends.items()}
+    for _ in range(200):
+        yield space.values_at({name: rng.random() for name in space.varied})
+
+
+def _field(space: Space, name: str) -> tuple[str, ...]:
+    path = space.axes[name].path if name in space.axes else (name,)
+    return tuple(step for key in path for step in ("parameters", key))

@@ -1,0 +1,136 @@
+"""Collects a spec's mistakes and warnings, so that the user gets them all at once."""
+
+import difflib
+import re
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+from pydantic import ValidationError
+
+from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.sweeps.spec.document import Document, Path, dotted
+from depthsweep.sweeps.spec.limits import MAX_MISTAKES
+
+# What other tools call our keys and names, where spelling alone would not lead there.
+_SYNONYMS = {
+    "low": "min", "lower": "min", "minimum": "min", "high": "max", "upper": "max",
+    "maximum": "max", "choices": "values", "options": "values", "weights": "probabilities",
+    "mean": "mu", "std": "sigma", "if": "when", "direction": "goal", "mode": "goal",
+    "params": "parameters", "data": "dataset", "trials": "run_cap", "n_trials": "run_cap",
+    "max_trials": "run_cap", "num_samples": "run_cap", "count": "run_cap", "repeats": "seeds",
+    "timeout": "time_budget", "early_stopping": "early_terminate", "tpe": "bayes",
+    "sobol": "qmc", "asha": "hyperband", "loguniform": "log_uniform_values",
+    "log": "log_uniform_values", "learning_rate": "lr", "dropout": "p_h",
+}  # fmt: skip
+
+
+def fold(name: str) -> str:
+    """What is left of a name without its letter case and separators."""
+    return re.sub(r"[-_\s]", "", name).casefold()
+
+
+def spelling(name: str, known: Collection[str]) -> str | None:
+    """The known name that this is a way to write."""
+    if name in known:
+        return name
+    folded = fold(name)
+    matches = [candidate for candidate in known if fold(candidate) == folded]
+    return matches[0] if len(matches) == 1 else None
+
+
+def suggest(name: str, known: Collection[str]) -> str:
+    """The end of a sentence about an unknown name."""
+    name = name[:80].lower()
+    close = [_SYNONYMS[name]] if _SYNONYMS.get(name) in known else []
+    close = close or difflib.get_close_matches(name, list(known), n=1)
+    close = close or [candidate for candidate in known if name and candidate.startswith(name)]
+    if close:
+        return f"did you mean {close[0]}?"
+    return f"choose from {', '.join(known)}" if known else "there is none to choose from"
+
+
+def _loose(path: Path) -> Path:
+    # A bare list stands for `values`, so both ways to write it lead to the same line.
+    steps = (fold(step) if isinstance(step, str) else step for step in path)
+    return tuple(step for step in steps if step not in ("value", "values"))
+
+
+class Findings:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.mistakes = list(document.mistakes)
+        self.warnings: list[str] = []
+        self._failed: set[Path] = set()
+
+    @cached_property
+    def _loose_lines(self) -> dict[Path, int]:
+        return {_loose(path): line for path, line in reversed(self.document.lines.items())}
+
+    def line(self, path: Path) -> int | None:
+        """The line of the field, or of the nearest enclosing one that was written."""
+        loose = _loose(path)
+        if any(loose[: len(top)] == top for top in map(_loose, self.document.overridden)):
+            return None
+        for end in range(len(path), 0, -1):
+            line = self.document.lines.get(path[:end]) or self._loose_lines.get(_loose(path[:end]))
+            if line:
+                return line
+        return None
+
+    def refuse(self, path: Path, message: str, line: int | None = None) -> None:
+        self._failed.update(path[:end] for end in range(1, len(path) + 1))
+        mistake = Mistake(dotted(path)[:200], message[:600], line or self.line(path))
+        if mistake not in self.mistakes:
+            self.mistakes.append(mistake)
+        if len(self.mistakes) >= MAX_MISTAKES:
+            self.stop_if_wrong()
+
+    def refuse_invalid(self, path: Path, error: ValidationError) -> None:
+        for item in error.errors(include_url=False):
+            message = item["msg"].removeprefix("Value error, ")
+            if item["type"] in ("model_type", "dict_type"):
+                message = "should be a mapping of keys to values"
+            elif item["type"] == "missing":
+                message = "is needed"
+            self.refuse((*path, *item["loc"]), message.removeprefix("Input "))
+
+    def failed(self, *path: str) -> bool:
+        """Whether a mistake is known at or under this field."""
+        return path in self._failed
+
+    def warn(self, path: Path, message: str) -> None:
+        warning = f"{dotted(path)}: {message}"
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def respell(
+        self, given: Mapping[str, Any], known: Collection[str], path: Path, noun: str = "key"
+    ) -> dict[str, Any]:
+        """The mapping under its keys' proper spellings. Unknown and repeated keys are refused."""
+        written: dict[str, str] = {}
+        for key in given:
+            name = spelling(key, known)
+            if name is None:
+                self.refuse((*path, key), f"unknown {noun}; {_advice(key, known)}")
+            elif name in written:
+                first, second = self.line((*path, written[name])), self.line((*path, key))
+                self.refuse((*path, name), f"given twice, on lines {first} and {second}", second)
+            else:
+                written[name] = key
+        return {name: given[key] for name, key in written.items()}
+
+    def stop_if_wrong(self) -> None:
+        if self.mistakes:
+            mistakes = sorted(self.mistakes, key=lambda mistake: mistake.line or 0)
+            raise BadInput(*mistakes[:MAX_MISTAKES])
+
+
+def _advice(key: str, known: Collection[str]) -> str:
+    if ":" in key:
+        return "put a space after the colon"
+    if key.isdecimal():
+        return "write decimals with a point, and lists in [brackets]"
+    if key in ("log", "scale") and "distribution" in known:
+        return "for a log scale write distribution: log_uniform_values"
+    return suggest(key, known)

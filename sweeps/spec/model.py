@@ -1,0 +1,231 @@
+"""The spec as understood. Its JSON is what the ledger stores, and is itself a valid spec."""
+
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from depthsweep.sweeps.spec.document import Document
+from depthsweep.sweeps.spec.findings import Findings, fold
+from depthsweep.sweeps.spec.limits import MAX_RULES, MAX_SEEDS, MAX_TRIALS
+from depthsweep.sweeps.spec.parameter import Condition, ParameterSpec, Section
+from depthsweep.sweeps.spec.scalars import AS_REAL, AS_WHOLE, number, one_of, seconds, show
+from depthsweep.trainers.interface import Trainer
+
+VERSION = 1
+
+Method = Literal["grid", "random", "bayes", "gp", "qmc", "cmaes"]
+Goal = Literal["minimize", "maximize"]
+StoppingRule = Literal["hyperband", "median"]
+ADAPTIVE = ("bayes", "gp", "cmaes")
+"""The methods that learn from results."""
+
+
+def _gpus(value: Any) -> Literal["auto"] | float:
+    if isinstance(value, str) and fold(value) == "auto":
+        return "auto"
+    try:
+        gpus = float(number(value))
+    except ValueError:
+        gpus = -1
+    if not (gpus == 0 or 0.01 <= gpus < 1 or (1 <= gpus <= 1024 and gpus.is_integer())):
+        raise ValueError(f"write auto, 0, a fraction from 0.01 or whole cards, not {show(value)}")
+    return gpus
+
+
+def _url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("should be an http:// or https:// address")
+    if "@" in parts.netloc:
+        raise ValueError("cannot hold a user name or password, since a spec is shown to everyone")
+    if not url.isprintable() or " " in url or "\\" in url:
+        raise ValueError("cannot hold spaces, backslashes or control characters")
+    return url
+
+
+def _one_line(text: str) -> str:
+    if not text.strip() or any(c < " " or "\x7f" <= c <= "\x9f" for c in text):
+        raise ValueError("should be one line of text")
+    return text.strip()
+
+
+Line = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
+Count = Annotated[int, Field(ge=1, le=10**9), AS_WHOLE]
+Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS), AS_WHOLE]
+Seeds = Annotated[int, Field(ge=1, le=MAX_SEEDS), AS_WHOLE]
+Duration = Annotated[
+    float,
+    Field(gt=0, le=10**9),
+    BeforeValidator(seconds),
+    WithJsonSchema({"type": ["string", "number"], "examples": ["90m", "2h"]}),
+]
+Gpus = Annotated[
+    Literal["auto"] | float,
+    PlainValidator(_gpus),
+    WithJsonSchema({"anyOf": [{"const": "auto"}, {"type": "number", "minimum": 0}]}),
+]
+
+
+class Metric(Section):
+    """What the search, early stopping and the ranking look at."""
+
+    name: Line = "val_error"
+    goal: Annotated[Goal, one_of(Goal, minimise="minimize", maximise="maximize")] = "minimize"
+    target: Annotated[float, AS_REAL] | None = None
+    """No new trial starts once a complete one has reached this."""
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes lower better."""
+        return -1 if self.goal == "maximize" else 1
+
+
+class Resources(Section):
+    """What each trial is granted."""
+
+    cpus: Annotated[float, Field(ge=0.01, le=1024), AS_REAL] = 1.0
+    gpus: Gpus = "auto"
+
+    @field_validator("cpus")
+    @classmethod
+    def _whole_above_one(cls, cpus: float) -> float:
+        if cpus > 1 and not cpus.is_integer():
+            raise ValueError("should be a fraction below 1, or whole")
+        return cpus
+
+
+class EarlyTerminate(Section):
+    """Stops trials that trail the others."""
+
+    type: Annotated[StoppingRule, one_of(StoppingRule)]
+    min_iter: Count | None = None
+    """The first epoch at which a trial may be stopped."""
+    max_iter: Count | None = None
+    """No trial is stopped from this epoch on."""
+    s: Annotated[int, Field(ge=1, le=100), AS_WHOLE] | None = None
+    """hyperband: the number of checks, counted down from `max_iter`."""
+    eta: Annotated[float, Field(ge=1.1, le=1000), AS_REAL] = 3.0
+    """hyperband: one trial in eta goes on at each check."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.s and (self.min_iter or not self.max_iter or self.type != "hyperband"):
+            raise ValueError("s goes with hyperband and max_iter, in place of min_iter")
+        if self.max_iter and not self.checks_before(self.max_iter):
+            raise ValueError("max_iter leaves no epoch to check at; raise it")
+        return self
+
+    def checks_before(self, end: int) -> bool:
+        """Whether a trial of this many epochs can be stopped at all."""
+        first = self.rungs()[:1] if self.type == "hyperband" else [self.min_iter or 1]
+        return any(epoch < end for epoch in first)
+
+    def rungs(self) -> list[int]:
+        """The epochs at which hyperband compares trials."""
+        if self.max_iter and not self.min_iter:
+            epochs = [self.max_iter / self.eta**k for k in range(1, (self.s or 100) + 1)]
+        else:
+            epochs = [(self.min_iter or 1) * self.eta**k for k in range(100)]
+        return sorted({int(e + 1e-9) for e in epochs if 1 <= e + 1e-9 < (self.max_iter or 10**9)})
+
+
+class Confirm(Section):
+    """Reruns the leaders on fresh seeds when the search ends."""
+
+    top: Annotated[int, Field(ge=1, le=100), AS_WHOLE] = 3
+    seeds: Seeds = 10
+
+
+class Spec(Section):
+    """A depthsweep sweep."""
+
+    version: Annotated[int, Field(ge=1), AS_WHOLE] = VERSION
+    """The version of the spec format."""
+    name: Line | None = None
+    description: str | None = None
+    dataset: Line | None = None
+    """A built-in data set or a registered one."""
+    trainer: Line = "sresnet"
+    """The built-in trainer or a plug-in."""
+    program: Annotated[str, Field(min_length=1)] | None = None
+    """A script to run in place of a trainer."""
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    """How to run the script, with W&B's macros."""
+    method: Annotated[Method, one_of(Method)] = "grid"
+    metric: Metric = Metric()
+    parameters: dict[str, ParameterSpec] = {}
+    exclude: Annotated[list[Condition], Field(max_length=MAX_RULES)] = []
+    """Combinations that are never tried."""
+    try_first: Annotated[list[dict[str, JsonValue]], Field(max_length=MAX_RULES)] = []
+    """Points of the space to start with."""
+    seeds: Seeds = 1
+    """Replicates of each trial."""
+    seed: Annotated[int, Field(ge=0, lt=2**32), AS_WHOLE] = 0
+    """Fixes the sampling and the replicates' seeds."""
+    validation: Annotated[float, Field(ge=0, lt=1), AS_REAL] = 0.1
+    """The share of the training set that is held out."""
+    run_cap: Trials | None = None
+    """The most trials to run."""
+    time_budget: Duration | None = None
+    """The longest that the sweep may run."""
+    trial_timeout: Duration | None = None
+    """The longest that one trial may run."""
+    resources: Resources = Resources()
+    max_concurrent: Trials | None = None
+    """The most trials to run at once."""
+    priority: Annotated[float, Field(gt=0, le=10**6), AS_REAL] = 1.0
+    """The sweep's weight when it shares the cluster."""
+    early_terminate: EarlyTerminate | None = None
+    confirm: Confirm | None = None
+    warm_start: Line | None = None
+    """The id of an earlier sweep on the same data, whose results guide the search."""
+    keep_models: Annotated[int, Field(ge=0, le=MAX_TRIALS), AS_WHOLE] = 3
+    """How many of the best trials keep their model."""
+    webhook: Annotated[str, Field(max_length=2000), AfterValidator(_url)] | None = None
+    """An address to notify when the sweep ends."""
+
+    @field_validator("version")
+    @classmethod
+    def _not_newer(cls, version: int) -> int:
+        if version > VERSION:
+            raise ValueError(f"this release reads specs up to version {VERSION}; upgrade it")
+        return version
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Read what `to_json` wrote; raises `BadInput`. What users write goes to `make_plan`."""
+        try:
+            return cls.model_validate(stored)
+        except ValidationError as error:
+            findings = Findings(Document())
+            findings.refuse_invalid((), error)
+            findings.stop_if_wrong()
+            raise
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"trainer"} if self.is_script else None)
+
+    @property
+    def is_script(self) -> bool:
+        return self.program is not None or self.command is not None
+
+    def make_trainer(self) -> Trainer:
+        """Raises `LookupError` for a trainer that is not installed."""
+        if self.is_script:
+            from depthsweep.trainers.script.trainer import ScriptTrainer
+
+            return ScriptTrainer(program=self.program, command=self.command)
+        from depthsweep.trainers import registry
+
+        return registry.find_trainer(self.trainer)

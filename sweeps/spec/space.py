@@ -1,0 +1,166 @@
+"""A spec's search space: from one value for each parameter to the trial that they make."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import TopologicalSorter
+from itertools import islice
+from typing import Any
+
+from depthsweep.sweeps.spec.dimensions import Dimension, identity, leaves, make_dimension
+from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.parameter import Match
+from depthsweep.trainers.data.dataset import DataInfo
+from depthsweep.trainers.interface import Params, Trainer
+
+Values = dict[str, Any]
+"""A value for each varied parameter, by dotted name, whether or not it has an effect."""
+
+ABSENT: Any = object()
+
+
+@dataclass(frozen=True)
+class Axis:
+    path: tuple[str, ...]
+    dimension: Dimension
+    when: list[tuple[str, Match]]
+
+    def read(self, params: Params) -> Any:
+        """This parameter's value in a trial, or `ABSENT`."""
+        value: Any = params
+        for step in self.path:
+            value = value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
+        return value
+
+
+def make_axes(spec: Spec) -> dict[str, Axis]:
+    return {
+        ".".join(path): Axis(
+            path,
+            make_dimension(chain[-1]),
+            [item for level in chain for item in (level.when or {}).items()],
+        )
+        for path, chain in leaves(spec.parameters)
+    }
+
+
+@dataclass(frozen=True)
+class Point:
+    values: Values
+    params: Params
+    """Resolved by the trainer."""
+    key: bytes
+    """Equal for points that make the same trial."""
+
+
+class Space:
+    """Raises `graphlib.CycleError` when conditions depend on each other."""
+
+    def __init__(self, spec: Spec, trainer: Trainer, data: DataInfo | None) -> None:
+        self.spec, self.trainer, self.data = spec, trainer, data
+        self.axes = make_axes(spec)
+        self.varied = {n: a.dimension for n, a in self.axes.items() if a.dimension.size != 1}
+        self._fixed = {n: a.dimension.at(0) for n, a in self.axes.items() if n not in self.varied}
+        parents = {name: [n for n, _ in axis.when] for name, axis in self.axes.items()}
+        order = [n for n in TopologicalSorter(parents).static_order() if n in self.axes]
+        self._conditional = [name for name in order if parents[name]]
+        defaults = trainer.resolve({}, data) if self._conditional else {}
+        self._defaults = {n: value for n, value in defaults.items() if n not in self.axes}
+        self._nested = any(len(axis.path) > 1 for axis in self.axes.values())
+
+    def active(self, values: Values) -> Values:
+        """The spec's parameters, constants included, less those whose `when` does not hold."""
+        active = self._fixed | values
+        for name in self._conditional:
+            if not self._holds(name, active):
+                active.pop(name, None)
+        return active
+
+    def _holds(self, name: str, active: Values) -> bool:
+        return all(
+            match.accepts(active.get(parent, self._defaults.get(parent, ABSENT)))
+            for parent, match in self.axes[name].when
+        )
+
+    def resolve(self, values: Values) -> Params:
+        given = self.active(values)
+        if self._nested:
+            flat, given = given, {}
+            for name, value in flat.items():
+                *groups, last = self.axes[name].path
+                inner = given
+                for group in groups:
+                    inner = inner.setdefault(group, {})
+                inner[last] = value
+        return self.trainer.resolve(given, self.data)
+
+    def read(self, params: Params, name: str) -> Any:
+        return self.axes[name].read(params) if name in self.axes else params.get(name, ABSENT)
+
+    def point(self, values: Values) -> Point | None:
+        """The trial that the values make; None if the spec excludes it."""
+        params = self.resolve(values)
+        for rule in self.spec.exclude:
+            if all(match.accepts(self.read(params, name)) for name, match in rule.items()):
+                return None
+        return Point(values, params, self.key(params))
+
+    def key(self, params: Params) -> bytes:
+        varying = {n: v for n, v in params.items() if self._fixed.get(n, ABSENT) != v}
+        return hashlib.blake2b(identity(varying).encode(), digest_size=16).digest()
+
+    def values_at(self, unit: Mapping[str, float]) -> Values:
+        return {name: dimension.at(unit[name]) for name, dimension in self.varied.items()}
+
+    @cached_property
+    def wide(self) -> set[str]:
+        """The parameters that have too many values to list."""
+        return {n for n, d in self.varied.items() if d.size is None or d.size > MAX_COMBINATIONS}
+
+    @cached_property
+    def points(self) -> list[Point] | None:
+        """Every distinct trial, in the order written; None when there are too many to list.
+
+        A range that has no effect in any trial does not make the space endless.
+        """
+        tested = {name for rule in self.spec.exclude for name in rule}
+        tested |= {name for axis in self.axes.values() for name, _ in axis.when}
+        if self.wide & tested:
+            return None
+        combinations = list(islice(self._combinations(), MAX_COMBINATIONS + 1))
+        if len(combinations) > MAX_COMBINATIONS:
+            return None
+        points: dict[bytes, Point] = {}
+        for values in combinations:
+            if point := self.point(values):
+                if any(self.read(point.params, name) is not ABSENT for name in self.wide):
+                    return None
+                points.setdefault(point.key, point)
+        return list(points.values())
+
+    def _combinations(self) -> Iterator[Values]:
+        names = [n for n in self.varied if not self.axes[n].when] + self._conditional
+        levels = {
+            name: [axis.dimension.at(0.5)] if name in self.wide else list(axis.dimension.levels())
+            for name, axis in self.axes.items()
+        }
+        values = {name: levels[name][0] for name in self.varied}
+        active = {n: value for n, value in self._fixed.items() if not self.axes[n].when}
+
+        def walk(depth: int) -> Iterator[Values]:
+            while depth < len(names) and not self._holds(names[depth], active):
+                active.pop(names[depth], None)
+                depth += 1
+            if depth == len(names):
+                yield dict(values)
+                return
+            name = names[depth]
+            for value in levels[name]:
+                active[name] = value
+                if name in values:
+                    values[name] = value
+                yield from walk(depth + 1)
+
+        return walk(0)

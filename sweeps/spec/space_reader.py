@@ -1,0 +1,208 @@
+"""Reads `parameters`, `exclude` and `try_first` against a trainer, keeping whatever is right."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic import ValidationError
+
+from depthsweep.sweeps.spec.declared import SWITCHES, check_range, fit_value
+from depthsweep.sweeps.spec.dimensions import (
+    Choice,
+    Continuum,
+    Dimension,
+    identity,
+    make_dimension,
+)
+from depthsweep.sweeps.spec.document import Path
+from depthsweep.sweeps.spec.findings import Findings, spelling
+from depthsweep.sweeps.spec.limits import MAX_PARAMETERS, MAX_RULES
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.parameter import EXPONENTS, Match, ParameterSpec
+from depthsweep.sweeps.spec.scalars import is_number, show
+from depthsweep.trainers.interface import Trainer
+
+
+class SpaceReader:
+    def __init__(self, trainer: Trainer | None, findings: Findings) -> None:
+        self.findings = findings
+        declared = trainer.parameters if trainer else None
+        self.open = declared is None
+        """Whether any name goes."""
+        self.declared = {parameter.name: parameter for parameter in declared or ()}
+        self.dimensions: dict[str, Dimension | None] = {}
+        """By dotted name; None for a parameter with a mistake."""
+        self.conditions: list[tuple[ParameterSpec, Any, Path]] = []
+
+    def read(self, spec: Spec, given: dict[str, Any]) -> None:
+        """Fill in the spec's space."""
+        spec.parameters = self._group(given.get("parameters", {}), ("parameters",), "")
+        for parameter, when, path in self.conditions:
+            parameter.when = self._condition(when, path)
+        rules = (self._condition(*entry) for entry in self._entries(given, "exclude"))
+        spec.exclude = [rule for rule in rules if rule]
+        spec.try_first = [self._point(*entry) for entry in self._entries(given, "try_first")]
+
+    @contextmanager
+    def _at(self, path: Path, line: int | None = None) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError as error:
+            self.findings.refuse_invalid(path, error)
+        except ValueError as error:
+            self.findings.refuse(path, str(error), line)
+
+    def _group(self, given: Any, path: Path, prefix: str) -> dict[str, ParameterSpec]:
+        if not isinstance(given, dict):
+            self.findings.refuse(path, "should be a mapping of names to values, such as lr: 0.01")
+            return {}
+        if not self.open:
+            given = self.findings.respell(given, self.declared, path, "parameter")
+        group = {}
+        for name, entry in given.items():
+            if len(self.dimensions) >= MAX_PARAMETERS:
+                self.findings.refuse(("parameters",), f"more than {MAX_PARAMETERS} parameters")
+                self.findings.stop_if_wrong()
+            with self._at((*path, name)):
+                if parameter := self._parameter(entry, (*path, name), prefix + name):
+                    group[name] = parameter
+        return group
+
+    def _parameter(self, given: Any, path: Path, name: str) -> ParameterSpec | None:
+        if name in self.dimensions:
+            raise ValueError("given twice: once nested, and once as a name with dots")
+        if not str(path[-1]).strip() or not name.isprintable() or len(name) > 200:
+            raise ValueError("a parameter's name should be one line of at most 200 characters")
+        if given is None and self.findings.document.unquoted.get(path) == "":
+            raise ValueError("has no value; check the indentation, or write null if you mean it")
+        self.dimensions[name] = None
+        when = None
+        if isinstance(given, dict):
+            written, given = given, self.findings.respell(given, ParameterSpec.model_fields, path)
+            if len(given) < len(written):
+                return None
+            when = given.pop("when", None)
+        parameter: ParameterSpec | None
+        if isinstance(given, dict) and given.keys() == {"parameters"}:
+            if not self.open:
+                raise ValueError("this trainer takes no nested parameters")
+            del self.dimensions[name]
+            inner = self._group(given["parameters"], (*path, "parameters"), name + ".")
+            parameter = ParameterSpec(parameters=inner)
+        else:
+            parameter = self._leaf(given, path, name)
+        if parameter and when is not None:
+            self.conditions.append((parameter, when, (*path, "when")))
+        return parameter
+
+    def _leaf(self, given: Any, path: Path, name: str) -> ParameterSpec | None:
+        declared = self.declared.get(name)
+        spec = ParameterSpec.model_validate(given, context={"kind": declared and declared.kind})
+        if spec.family == "constant":
+            spec.value = self._value(spec.value, name, path)
+        elif spec.values is not None:
+            known = len(self.findings.mistakes)
+            for index, value in enumerate(spec.values):
+                line = self.findings.line((*path, index)) if declared else None
+                with self._at(path, line):
+                    spec.values[index] = self._value(value, name, (*path, index))
+            if len(self.findings.mistakes) > known:
+                return None
+            if len(set(map(identity, spec.values))) < len(spec.values):
+                self.findings.warn(path, "lists a value twice; no point is trained twice")
+        dimension = make_dimension(spec)
+        if spec.distribution:
+            if declared:
+                check_range(spec, dimension, declared)
+            self._doubt_range(spec, dimension, path)
+        self.dimensions[name] = dimension
+        return spec
+
+    def _value(self, value: Any, name: str, path: Path) -> Any:
+        if name in self.declared:
+            return fit_value(value, self.declared[name])
+        # YAML 1.1, which W&B reads, gives these words another meaning.
+        unquoted = self.findings.document.unquoted
+        places = (path, (*path, "value"), (*path[:-1], "values", path[-1]))
+        bare = isinstance(value, str) and any(place in unquoted for place in places)
+        if bare and value.lower() in SWITCHES:
+            meant = show(SWITCHES[value.lower()])
+            self.findings.warn(("parameters", name), f"{value} is text; for a switch write {meant}")
+        return value
+
+    def _doubt_range(self, spec: ParameterSpec, dimension: Dimension, path: Path) -> None:
+        low, high = dimension.ends()
+        if spec.family in EXPONENTS:
+            self.findings.warn(
+                path,
+                f"{spec.distribution} takes its bounds as exponents of e, so it gives "
+                f"{_rough(low)} to {_rough(high)}; for values from {spec.min:g} to {spec.max:g} "
+                f"write {spec.distribution}_values",
+            )
+        elif spec.step and high != spec.max:
+            self.findings.warn(path, f"steps of {spec.step} end at {high}, short of {spec.max}")
+        elif spec.q and spec.min is not None and spec.max is not None:
+            if low < spec.min or high > spec.max:
+                self.findings.warn(path, f"multiples of {spec.q} reach from {low} to {high}")
+        elif self.open and spec.family == "int_uniform" and (low, high) == (0, 1):
+            self.findings.warn(path, "gives only 0 and 1; for the interval write 0.0 and 1.0")
+
+    def _entries(self, given: dict[str, Any], key: str) -> list[tuple[Any, Path]]:
+        entries = given.get(key, [])
+        if not isinstance(entries, list):
+            return [(entries, (key,))]
+        if len(entries) > MAX_RULES:
+            self.findings.refuse((key,), f"more than {MAX_RULES} entries")
+            return []
+        return [(entry, (key, index)) for index, entry in enumerate(entries)]
+
+    def _named(self, given: Any, path: Path) -> dict[str, Any]:
+        if not isinstance(given, dict) or not given:
+            self.findings.refuse(path, "should map parameters to values, such as {depth: 20}")
+            return {}
+        return self.findings.respell(given, self.declared | self.dimensions, path, "parameter")
+
+    def _condition(self, given: Any, path: Path) -> dict[str, Match] | None:
+        condition = {}
+        for name, wanted in self._named(given, path).items():
+            with self._at((*path, name)):
+                if isinstance(wanted, dict):
+                    keys = ("value", *Match.model_fields)
+                    wanted = self.findings.respell(wanted, keys, (*path, name))
+                match = Match.model_validate(wanted)
+                declared, dimension = self.declared.get(name), self.dimensions.get(name)
+                if declared and match.values:
+                    match.values = [fit_value(value, declared) for value in match.values]
+                if isinstance(dimension, Continuum) and match.values:
+                    raise ValueError("a real range never hits one value; match it by min and max")
+                for value in match.values or ():
+                    if dimension and dimension.position(value) is None:
+                        self.findings.warn((*path, name), f"{name} is never {show(value)}")
+                condition[name] = match
+        return condition if condition and len(condition) == len(given) else None
+
+    def _point(self, given: Any, path: Path) -> dict[str, Any]:
+        point = {}
+        for name, value in self._named(given, path).items():
+            with self._at((*path, name)):
+                if name not in self.dimensions:
+                    raise ValueError("is not under parameters; a first point lies in the space")
+                if (dimension := self.dimensions[name]) is None:
+                    continue
+                if name in self.declared:
+                    value = fit_value(value, self.declared[name])
+                elif isinstance(value, str) and isinstance(dimension, Choice):
+                    names = [level for level in dimension.levels() if isinstance(level, str)]
+                    value = spelling(value, names) or value
+                if (position := dimension.position(value)) is None:
+                    raise ValueError(f"{show(value)} is not among the values of {name}")
+                if isinstance(dimension, Continuum):
+                    value = float(value)
+                elif is_number(value) and dimension.at(position) == value:
+                    value = dimension.at(position)  # 1.0 for 1, if that is how it is listed
+                point[name] = value
+        return point
+
+
+def _rough(value: float) -> str:
+    return str(float(f"{value:.2g}"))
