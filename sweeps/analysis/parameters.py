@@ -24,6 +24,12 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def is_logarithmic(ordered: Sequence[float]) -> bool:
+    """Values drawn evenly can span decades too, but their median is not near the low end."""
+    low, middle, high = ordered[0], ordered[len(ordered) // 2], ordered[-1]
+    return 0 < 10 * low <= high and middle <= 0.34 * high
+
+
 def identity(value: Any) -> Identity:
     """A key that hashes and sorts any JSON value, and tells 0 from False and from "0"."""
     if is_number(value):
@@ -74,7 +80,7 @@ def pick(setting: Setting, names: Iterable[str]) -> Setting:
 
 def show(value: Any, digits: int = 4) -> str:
     if isinstance(value, float):
-        return f"{value:.{digits}g}"
+        return f"{value:.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

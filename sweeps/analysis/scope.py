@@ -17,6 +17,14 @@ def objective(sweep: Sweep) -> tuple[str, str]:
     return metric.get("name", "val_error"), metric.get("goal", "minimize")
 
 
+def direction(sweep: Sweep, metric: str) -> str | None:
+    """Which way is better for any metric; None when neither the spec nor its name says."""
+    name, goal = objective(sweep)
+    if metric == name:
+        return goal
+    return "minimize" if metric.endswith(("error", "loss")) else None
+
+
 def is_grid(sweep: Sweep) -> bool:
     return bool(sweep.spec.get("method", "grid") == "grid")
 

@@ -37,18 +37,21 @@ def curve_metrics(
     metrics = []
     for stem, one in named_curves(sweep, trials, preferred_axes).items():
         xs = [point.x for series in one.series for point in series.points]
-        steps = _steps(xs + [hole.x for hole in one.missing if not hole.baseline])
+        steps = _steps(xs + [hole.x for hole in one.missing if not hole.baseline], one.kind)
         if not steps:
             continue
         shown = one.series if one.kind == "grid" else one.series[1:]
-        lines = [(s.label, {p.x: p.mean for p in s.points}) for s in shown]
-        lines += [(b.label, dict.fromkeys(steps, b.mean)) for b in one.baselines]
+        lines = []
+        for series in shown:
+            best_last = sorted(series.points, key=lambda point: -(point.rank or 0))
+            lines.append((series.label, {steps[point.x]: point.mean for point in best_last}))
+        lines += [(b.label, dict.fromkeys(steps.values(), b.mean)) for b in one.baselines]
         taken: set[str] = set()
         for label, means in lines:
             # No dot at either end: MLflow treats keys as paths.
             safe = re.sub(r"[^A-Za-z0-9_.\-]+", " ", label)[:120].strip(" .") or "series"
             key = stem if label == ALL_TRIALS else f"{stem}/{_unused(safe, taken)}"
-            metrics += [(key, steps[x], mean) for x, mean in means.items()]
+            metrics += [(key, step, means[step]) for step in sorted(means)]
     return metrics
 
 
@@ -58,10 +61,11 @@ def named_curves(
     """The sweep's default curves, under different names that are safe for files."""
     taken: set[str] = set()
     curves = [curve(sweep, trials, x) for x in curve_axes(sweep, trials, preferred_axes)]
-    return {_unused(_stem(one), taken): one for one in curves}
+    return {_unused(curve_stem(one), taken): one for one in curves}
 
 
-def _stem(one: Curve) -> str:
+def curve_stem(one: Curve) -> str:
+    """A name such as `error_vs_depth`, safe for a file and for a metric."""
     parts = "error" if one.metric == TEST_ERROR else one.metric, one.x
     safe = (re.sub(r"[^A-Za-z0-9_.\-]+", "_", part)[:50].strip(".-") for part in parts)
     return "_vs_".join(safe)
@@ -75,9 +79,12 @@ def _unused(name: str, taken: set[str]) -> str:
     return free
 
 
-def _steps(xs: list[Any]) -> dict[float, int]:
+def _steps(xs: list[Any], kind: str) -> dict[float, int]:
     if not all(is_number(x) and abs(x) < 2**53 for x in xs):
         return {}
     scale = 1 if all(isinstance(x, int) for x in xs) else 1000
     steps = {x: round(scale * x) for x in distinct(xs)}
-    return steps if len(set(steps.values())) == len(steps) else {}
+    places = set(steps.values())
+    # A long search is bound to draw two values a hair apart. The better one takes their step.
+    fine = kind == "search" and len(places) > 0.5 * min(len(steps), 1000) and len(places) > 10
+    return steps if fine or len(places) == len(steps) else {}

@@ -8,7 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from depthsweep.sweeps.analysis.curves import Curve
-from depthsweep.sweeps.analysis.parameters import is_number, show
+from depthsweep.sweeps.analysis.front import Front
+from depthsweep.sweeps.analysis.heatmap import HeatMap
+from depthsweep.sweeps.analysis.learning import Learning
+from depthsweep.sweeps.analysis.parameters import is_number, names_in, show
+from depthsweep.sweeps.analysis.ranking import Ranked
+from depthsweep.sweeps.analysis.scope import TEST_ERROR
 from depthsweep.sweeps.analysis.summary import Interval
 
 _TEX = {char: "\\" + char for char in "&%$#_{}"} | {
@@ -82,3 +87,51 @@ def curve_table(curve: Curve) -> Table:
     return Table(
         ["series", curve.x, "mean", "ci95_low", "ci95_high", "n", "trial", "state", "reason"], rows
     )
+
+
+def heatmap_table(heat: HeatMap) -> Table:
+    header = [heat.x, heat.y, "mean", "ci95_low", "ci95_high", "n", "trial", "state", "reason"]
+    rows = [
+        [
+            heat.columns[c.column],
+            heat.rows[c.row],
+            c.mean,
+            *ends(c.ci95),
+            c.n,
+            c.trial,
+            c.state,
+            c.reason,
+        ]
+        for c in heat.cells
+    ]
+    return Table(header, rows)
+
+
+def front_table(front: Front) -> Table:
+    rows = [[p.trial, p.cost, p.mean, *ends(p.ci95), p.n, p.on_front] for p in front.points]
+    return Table(["trial", front.cost, "mean", "ci95_low", "ci95_high", "n", "on_front"], rows)
+
+
+def learning_table(learning: Learning) -> Table:
+    rows = [
+        [one.trial, epoch, mean]
+        for one in learning.trials
+        for epoch, mean in zip(one.epochs, one.means, strict=True)
+    ]
+    return Table(["trial", "epoch", learning.metric], rows)
+
+
+def ranking_table(metric: str, ranked: Sequence[Ranked]) -> Table:
+    names = names_in(one.params for one in ranked)
+    reruns = any(one.confirms is not None for one in ranked)
+    tested = metric != TEST_ERROR and any(one.test_error for one in ranked)
+    header = ["rank", "trial", *["confirms"] * reruns, *names]
+    for name in [metric, *[TEST_ERROR] * tested]:
+        header += [name, f"{name}_low", f"{name}_high"]
+    rows = []
+    for one in ranked:
+        row = [one.rank, one.trial, *[one.confirms] * reruns, *map(one.params.get, names)]
+        for summary in [one.score, *[one.test_error] * tested]:
+            row += [summary.mean, *ends(summary.ci95)] if summary else [None] * 3
+        rows.append([*row, one.score.n, one.tied, one.p_value])
+    return Table([*header, "n", "tied_with_best", "p_value"], rows)

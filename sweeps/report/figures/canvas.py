@@ -11,10 +11,19 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from depthsweep.sweeps.analysis.parameters import distinct, identity, is_number, show
+from depthsweep.sweeps.analysis.parameters import (
+    distinct,
+    identity,
+    is_logarithmic,
+    is_number,
+    show,
+)
 from depthsweep.sweeps.report.wording import axis_label, plain
 
 Data = TypeVar("Data")
@@ -23,8 +32,11 @@ Data = TypeVar("Data")
 COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288".split()  # noqa: SIM905
 MARKERS = "os^DvPX<>p"
 DASHES: list[Any] = ["-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5))]
+ENDINGS = {"pruned": "1", "diverged": "x", "failed": "+", "cancelled": "|", "complete": "_"}
+"""Markers for the states in which a trial can end without a value."""
 GREY, INK = "#B8BCC2", "#444444"
 
+_WIDTH, _HEIGHT = 6.8, 4.0
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # Names and values are users' text.
     "text.usetex": False,
@@ -55,14 +67,13 @@ def draw(
 ) -> dict[str, bytes]:
     """Paint one figure and return its bytes in each format."""
     with _LOCK, matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(6.8, 4.0))
+        figure = Figure(figsize=(_WIDTH, _HEIGHT), layout="constrained")
         FigureCanvasAgg(figure)
         axes = figure.add_subplot()
         painter(axes, data)
         if title:
             axes.set_title(plain(title, 70), loc="left", fontsize=10, fontweight="bold")
         # Laid out once, not again for each format.
-        figure.set_layout_engine("constrained")
         if engine := figure.get_layout_engine():
             engine.execute(figure)
         figure.set_layout_engine(None)
@@ -83,14 +94,12 @@ def say(axes: Axes, message: str) -> None:
 
 def legend(axes: Axes, entries: Sequence[tuple[Artist, str]], note: str = "") -> None:
     """Put the legend under the axes, where it hides no data, and make room for it."""
-    figure = axes.figure
-    assert isinstance(figure, Figure)
     # A leading underscore would hide the entry.
     labels = [" " * label.startswith("_") + plain(label, 100) for _, label in entries]
     columns = max(1, min(len(labels), 4, 112 // (max(map(len, labels), default=0) + 9)))
     rows = -(-len(labels) // columns)
-    figure.set_figheight(figure.get_figheight() + 0.17 * (rows - 1))
-    figure.legend(
+    set_height(axes, _HEIGHT + 0.17 * (rows - 1))
+    axes.figure.legend(
         [handle for handle, _ in entries],
         labels,
         loc="outside lower center",
@@ -99,6 +108,36 @@ def legend(axes: Axes, entries: Sequence[tuple[Artist, str]], note: str = "") ->
         title=plain(note, 120) or None,
         title_fontsize=8,
     )
+
+
+def set_height(axes: Axes, inches: float) -> None:
+    assert isinstance(axes.figure, Figure)
+    axes.figure.set_figheight(inches)
+
+
+def tilt(labels: Sequence[str]) -> dict[str, Any]:
+    """Text properties that keep these labels apart along an x axis."""
+    crowded = (max(map(len, labels)) + 1) * len(labels) > 76
+    return {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+
+
+def cloud(axes: Axes, x: Sequence[float], y: Sequence[float]) -> Artist:
+    size = 4.5 if len(x) < 100 else 3
+    return axes.plot(x, y, "o", color="#6B7480", alpha=0.5, markersize=size, markeredgewidth=0)[0]
+
+
+def shades(values: Sequence[float]) -> ScalarMappable:
+    """Colours that run from dark to light, so that they also work in greyscale."""
+    low, high = min(values), max(values)
+    pad = 0 if low < high else abs(low) / 10 or 1
+    norm = LogNorm if spans_decades(values, 8) else Normalize
+    return ScalarMappable(norm(low - pad, high + pad), "cividis")
+
+
+def label_shades(bar: Colorbar, values: Sequence[float]) -> None:
+    bar.outline.set_visible(False)
+    if spans_decades(values, 8):
+        log_ticks(bar.ax.yaxis, values)
 
 
 def style(index: int) -> dict[str, Any]:
@@ -139,11 +178,7 @@ class Scale:
     def __init__(self, values: Iterable[Any]) -> None:
         self.values = distinct(values)
         self.numeric = all(map(is_number, self.values))
-        middle = self.values[len(self.values) // 2]
-        # Values drawn evenly can span decades too, but their median is not near the low end.
-        self.log = (
-            self.numeric and spans_decades(self.values, 10) and middle <= 0.34 * self.values[-1]
-        )
+        self.log = self.numeric and is_logarithmic(self.values)
         self._slots = {identity(value): slot for slot, value in enumerate(self.values)}
 
     def __call__(self, value: Any) -> float:
@@ -156,12 +191,16 @@ class Scale:
             log_ticks(axes.xaxis, self.values)
         elif self.numeric and all(isinstance(value, int) for value in self.values):
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        if not self.numeric:
-            axes.set_xlim(-0.5, len(self.values) - 0.5)
-        elif len(self.values) > 10 or any(len(show(value, 12)) > 6 for value in self.values):
+        low, high = self(self.values[0]), self(self.values[-1])
+        if self.log:
+            axes.set_xlim(low * (low / high) ** 0.05, high * (high / low) ** 0.05)
+        else:
+            pad = ((high - low) / 20 or abs(low) / 10 or 1) if self.numeric else 0.5
+            axes.set_xlim(low - pad, high + pad)
+        if self.numeric and (
+            len(self.values) > 10 or any(len(show(value, 12)) > 6 for value in self.values)
+        ):
             return
         shown = self.values[:: 1 + len(self.values) // 30]
         labels = [plain(show(value), 24) for value in shown]
-        tilt: dict[str, Any] = {"rotation": 35, "ha": "right"}
-        crowded = max(map(len, labels)) * len(labels) > 75
-        axes.set_xticks([self(value) for value in shown], labels, **(tilt if crowded else {}))
+        axes.set_xticks([self(value) for value in shown], labels, **tilt(labels))

@@ -13,7 +13,7 @@ from matplotlib.collections import LineCollection
 from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Baseline, Curve, Point, Series
 from depthsweep.sweeps.analysis.parameters import Setting, identity
 from depthsweep.sweeps.report.figures import canvas
-from depthsweep.sweeps.report.figures.canvas import COLOURS, DASHES, GREY, INK, Scale
+from depthsweep.sweeps.report.figures.canvas import GREY, INK, Scale
 from depthsweep.sweeps.report.wording import axis_label
 
 Entries = list[tuple[Artist, str]]
@@ -21,7 +21,7 @@ Entries = list[tuple[Artist, str]]
 _MOST_SERIES = 10
 _MOST_BASELINES = 6
 _MOST_STEPS = 16
-_HOLES = {"pruned": "1", "diverged": "x", "failed": "+", "cancelled": "|", "complete": "_"}
+_BASELINE_DASHES = [(0, (10, 3)), (0, (1, 2)), (0, (6, 2, 1, 2)), (0, (3, 3)), (0, (1, 5)), "-"]
 
 
 def draw_curve(axes: Axes, curve: Curve) -> None:
@@ -122,9 +122,7 @@ def _search(axes: Axes, curve: Curve, scale: Scale) -> Entries:
         return []
     cloud = curve.series[0]
     x, y = [scale(p.x) for p in cloud.points], [p.mean for p in cloud.points]
-    size = 4 if len(x) < 100 else 3
-    (dots,) = axes.plot(x, y, "o", color="#7F8791", alpha=0.5, markersize=size, markeredgewidth=0)
-    entries: Entries = [(dots, f"{cloud.label} ({len(x)})")]
+    entries: Entries = [(canvas.cloud(axes, x, y), f"{cloud.label} ({len(x)})")]
     for series in curve.series[1:]:
         points, label = series.points, series.label
         if scale.numeric and len(points) > _MOST_STEPS:
@@ -143,31 +141,27 @@ def _best_in_bins(points: list[Point], scale: Scale) -> list[Point]:
 
 
 def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> Entries:
+    """Horizontal lines. Their intervals stand in the margin, where they hide no curve."""
     entries: Entries = []
     leading = {one.trial for one in sorted(baselines, key=_rank)[:_MOST_BASELINES]}
+    across = axes.get_yaxis_transform()
     used: Counter[str] = Counter()
     for one in (one for one in baselines if one.trial in leading):
-        # In the colour of the series that it is the baseline of, when there is just one.
+        # With the colour and marker of the series that it is the baseline of, if just one.
         shared = [_shared(one.setting, series.setting) for series in shown]
         twin = shared and max(shared) and shared.count(max(shared)) == 1
-        colour = COLOURS[shared.index(max(shared))] if twin else INK
-        dash = [(0, (10, 3)), *DASHES[2:], (0, (3, 3)), (0, (1, 4)), "-"][used[colour]]
-        used[colour] += 1
-        line = axes.axhline(one.mean, color=colour, linestyle=dash, linewidth=1, zorder=2)
-        if one.ci95 and len(baselines) == 1:
-            axes.axhspan(*one.ci95, color=colour, alpha=0.08, linewidth=0)
-        elif one.ci95:  # Several bands across the whole width would hide the curves.
-            place, transform = 1 + 0.012 * (len(entries) + 1), axes.get_yaxis_transform()
-            (bar,) = axes.plot(
-                [place] * 2, one.ci95, color=colour, linewidth=1, transform=transform
-            )
-            bar.set_gid("margin")
+        look = canvas.style(shared.index(max(shared))) if twin else {"color": INK, "marker": "o"}
+        look |= {"linestyle": _BASELINE_DASHES[used[look["color"]]], "markerfacecolor": "white"}
+        used[look["color"]] += 1
+        end = 1 + 0.018 * (len(entries) + 1)
+        common: dict[str, Any] = {"transform": across, "linewidth": 0.9, "clip_on": False}
+        if one.ci95:
+            axes.plot([end] * 2, one.ci95, color=look["color"], gid="margin", **common)
+        (line,) = axes.plot([0, end], [one.mean] * 2, markevery=[1], **look, **common)
         entries.append((line, f"baseline: {one.label}"))
     if rest := [one.mean for one in baselines if one.trial not in leading]:
-        transform = axes.get_yaxis_transform()
-        lines = axes.hlines(rest, 0, 1, GREY, "dashed", linewidth=0.5, transform=transform)
-        lines.set_zorder(0.9)
-        entries.append((lines, f"{len(rest)} other baselines"))
+        ticks = axes.hlines(rest, 0.98, 1, GREY, linewidth=0.6, transform=across)
+        entries.append((ticks, f"{len(rest)} other baselines (right edge)"))
     return entries
 
 
@@ -178,11 +172,12 @@ def _shared(one: Setting, other: Setting) -> int:
 def _holes(axes: Axes, curve: Curve, scale: Scale) -> Entries:
     """Marks along the foot of the axes, a row for each way of ending without a value."""
     entries: Entries = []
-    for state, marker in _HOLES.items():
+    for state, marker in canvas.ENDINGS.items():
         holes = [hole for hole in curve.missing if hole.state == state]
         if not holes:
             continue
-        x = [scale(hole.x) for hole in holes if not hole.baseline]
+        # A baseline has no x: it is marked at the right edge, where baselines end.
+        x = [axes.get_xlim()[1] if hole.baseline else scale(hole.x) for hole in holes]
         (marks,) = axes.plot(
             x,
             [0.025 + 0.03 * len(entries)] * len(x),
@@ -192,6 +187,7 @@ def _holes(axes: Axes, curve: Curve, scale: Scale) -> Entries:
             markersize=6,
             markeredgewidth=1 if len(x) < 30 else 0.5,
             transform=axes.get_xaxis_transform(),
+            clip_on=False,
         )
         name = f"no {curve.metric}" if state == "complete" else state
         which = f": {holes[0].label}" if len(holes) == 1 and holes[0].label != ALL_TRIALS else ""
@@ -215,7 +211,7 @@ def _limit(axes: Axes, values: Sequence[Point | Baseline], curve: Curve) -> bool
     if not log and curve.metric.endswith("error") and means.min() >= 0:
         low = max(low, 0)
     span = (high - low) or abs(high) * 0.2 or 1
-    rows = len({hole.state for hole in curve.missing} & set(_HOLES))
+    rows = len({hole.state for hole in curve.missing} & set(canvas.ENDINGS))
     low, high = low - span * (0.05 + 0.04 * rows), high + span * 0.05
     bottom, top = np.exp([low, high]) if log else (low, high)
     axes.set_ylim(bottom, top)

@@ -1,0 +1,141 @@
+"""Whether the difference between two trials is more than training noise."""
+
+import math
+from dataclasses import dataclass, replace
+
+from depthsweep.sweeps.analysis.scope import unknown
+from depthsweep.sweeps.analysis.summary import Interval, mean, summarize
+from depthsweep.sweeps.errors import BadInput, Conflict, Mistake
+from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.states import TrialState
+
+ALPHA = 0.05
+POWER = 0.8
+CAVEAT = (
+    "Intervals and tests cover training noise, the variation between seeds. They do not cover "
+    "the sampling of the test set: other test data would give other numbers."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    metric: str
+    difference: float
+    """The mean of a minus b."""
+    ci95: Interval | None = None
+    p_value: float | None = None
+    """Two-sided. Null when there are too few seeds to judge."""
+    n: int
+    """Pairs of replicates; when unpaired, the replicates of the trial that has fewer."""
+    paired: bool
+    """False when the trials share too few seeds. The test is then Welch's."""
+    verdict: str = ""
+    detect: float | None = None
+    """The size of difference that `seeds_needed` is for: as asked, else as observed."""
+    seeds_needed: int | None = None
+    """Seeds per trial for an 80% chance of detecting it, if the noise is as seen so far."""
+    caveat: str = CAVEAT
+
+
+def compare(
+    a: Trial, b: Trial, metric: str, goal: str | None, detect: float | None = None
+) -> Comparison:
+    """Test a against b, pairing their replicates by seed. They may be from different sweeps.
+
+    `goal` says which way is better for this metric, if either (see `scope.direction`).
+    Raises `Conflict` unless both are complete, and `BadInput` for a bad metric or `detect`.
+    """
+    if detect is not None and not 0 < detect < math.inf:
+        raise BadInput(Mistake("detect", "must be a positive number, in the metric's units"))
+    for trial in a, b:
+        if trial.state is not TrialState.COMPLETE:
+            raise Conflict(f"trial {trial.number} has no result to compare: it is {trial.state}")
+        if not trial.metrics.get(metric):
+            raise unknown("metric", "metric", metric, (k for k, v in trial.metrics.items() if v))
+    first, second = a.metrics[metric], b.metrics[metric]
+    if not math.isfinite(1e3 * max(map(abs, first + second))):
+        raise BadInput(Mistake("metric", f"the values of {metric} are too large to compare"))
+
+    gaps = differences(a, b, metric)
+    paired = len(gaps) >= min(2, len(first), len(second))
+    groups = [summarize(gaps)] if paired else [summarize(first), summarize(second)]
+    difference = groups[0].mean if paired else groups[0].mean - groups[1].mean
+    n = min(group.n for group in groups)
+    result = Comparison(metric=metric, difference=difference, n=n, paired=paired, detect=detect)
+    seen = f"a minus b is {difference:.3g} in {metric}"
+    if n < 2:
+        verdict = f"cannot judge from one seed: {seen}, but its noise is unknown; add seeds"
+        return replace(result, verdict=verdict)
+
+    errors = [(group.sd or 0.0) / math.sqrt(group.n) for group in groups]
+    error = math.hypot(*errors)
+    if error <= rounding(first + second):
+        if abs(difference) <= rounding(first + second):
+            verdict = f"cannot tell apart: {metric} is identical on all {n} seeds"
+            return replace(result, difference=0.0, ci95=(0.0, 0.0), p_value=1.0, verdict=verdict)
+        p = sign_test(n)
+        evidence = f"on all {n} seeds, so there is no spread for a t test (sign test, p = {p:.2g})"
+        return replace(result, p_value=p, verdict=f"{_call(result, p, goal)}: {seen} {evidence}")
+
+    from scipy.special import stdtr, stdtrit  # Slow to import.
+
+    # Welch and Satterthwaite's degrees of freedom, which are n - 1 for one group.
+    df = 1 / sum((e / error) ** 4 / (g.n - 1) for e, g in zip(errors, groups, strict=True))
+    p = float(2 * stdtr(df, -abs(difference) / error))
+    half = float(stdtrit(df, 1 - ALPHA / 2)) * error
+    low, high = difference - half, difference + half
+    if detect is None and abs(difference) > rounding(first + second):
+        detect = abs(difference)
+    noise = math.hypot(*(group.sd or 0.0 for group in groups))
+    needed = seeds_needed(detect / noise) if detect else None
+    verdict = (
+        f"{_call(result, p, goal)}: {seen} (95% interval {low:.3g} to {high:.3g}, p = {p:.2g}, "
+        f"{n} {'paired' if paired else 'unpaired'} seeds)"
+    )
+    if needed and p >= ALPHA:
+        verdict += f"; detecting a difference of {detect:.3g} takes about {needed} seeds"
+    return replace(
+        result, ci95=(low, high), p_value=p, verdict=verdict, detect=detect, seeds_needed=needed
+    )
+
+
+def _call(result: Comparison, p: float, goal: str | None) -> str:
+    if p >= ALPHA:
+        return "cannot tell apart"
+    if goal is None:
+        return f"a is {'lower' if result.difference < 0 else 'higher'}"
+    return f"{'a' if (result.difference < 0) == (goal == 'minimize') else 'b'} is better"
+
+
+def differences(a: Trial, b: Trial, metric: str) -> list[float]:
+    """a minus b, for each seed that both have a value for."""
+    theirs = dict(zip(b.seeds, b.metrics[metric], strict=False))
+    mine = zip(a.seeds, a.metrics[metric], strict=False)
+    return [value - theirs[seed] for seed, value in mine if seed in theirs]
+
+
+def rounding(values: list[float]) -> float:
+    """The size below which a difference between such values is floating-point error."""
+    return 1e-12 * mean([abs(value) for value in values])
+
+
+def sign_test(n: int) -> float:
+    """The p-value of n differences with one sign.
+
+    Error counts are whole numbers, so a few seeds often differ by the very same amount. A t test
+    would take that for certainty.
+    """
+    return 0.5 ** (n - 1)
+
+
+def seeds_needed(effect: float) -> int | None:
+    """Pairs for a paired t test to detect `effect` standard deviations; None beyond a million."""
+    from scipy.special import nctdtr, ndtri, stdtrit
+
+    z = float(ndtri(1 - ALPHA / 2) + ndtri(POWER))
+    if effect < z / 1000:
+        return None
+    n = max(2, int((z / effect) ** 2))  # The normal approximation is a little short.
+    while nctdtr(n - 1, min(effect, 100) * math.sqrt(n), stdtrit(n - 1, 1 - ALPHA / 2)) > 1 - POWER:
+        n += 1
+    return n

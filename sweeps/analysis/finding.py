@@ -1,0 +1,67 @@
+"""What a sweep found, in words."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.analysis.parameters import describe, flatten, pick, varied
+from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
+from depthsweep.sweeps.analysis.summary import summarize
+from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.states import TrialState
+
+
+def finding(sweep: Sweep, trials: Sequence[Trial]) -> str:
+    """The winner, its result, and whether its lead is more than noise."""
+    metric = scope.objective(sweep)[0]
+    search = scope.searched(trials)
+    confirmed = sweep.best is not None and sweep.best.confirms is not None
+    ranked = (confirmation if confirmed else ranking)(sweep, trials)
+    if not ranked:
+        return _unranked(sweep, search, metric)
+    best = next(trial for trial in trials if trial.number == ranked[0].trial)
+    setting = describe(pick(flatten(best.params), varied([flatten(t.params) for t in search])))
+    name = f"Trial {best.number if best.confirms is None else best.confirms}"
+    name += f" ({setting})" if setting else ""
+    so_far = "" if sweep.state.ended else " so far"
+    result = _result(best, metric, "fresh seed" if confirmed else "seed")
+    if len(ranked) == 1:
+        role = "the only one rerun" if confirmed else f"the only complete trial{so_far}"
+        return f"{name}, {role}, has {result}."
+    field = f"the {len(ranked)} leaders that were rerun" if confirmed else str(len(ranked))
+    return f"{name} is the best of {field}{so_far} by {metric}, with {result}. {_lead(ranked)}"
+
+
+def _result(trial: Trial, metric: str, seed: str = "seed") -> str:
+    name = scope.TEST_ERROR if trial.metrics.get(scope.TEST_ERROR) else metric
+    summary = summarize(trial.metrics[name])
+    if summary.ci95 is None:
+        return f"{name} {summary.mean:.4g}"
+    low, high = summary.ci95
+    return f"{name} {summary.mean:.4g} ± {(high - low) / 2:.2g} (95% interval, {summary.n} {seed}s)"
+
+
+def _lead(ranked: list[Ranked]) -> str:
+    others = ranked[1:]
+    open_cases = sum(one.tied is not False for one in others)
+    if all(one.tied is None for one in others):
+        return "With one seed, there is no telling whether its lead is real."
+    if len(others) == 1:
+        return "The other cannot be told from it." if open_cases else "Its lead is more than noise."
+    if not open_cases:
+        return "Its lead over every other is more than noise."
+    if open_cases == len(others):
+        return "None of the others can be told from it, so its lead may be noise."
+    return f"{open_cases} of the other {len(others)} cannot be told from it."
+
+
+def _unranked(sweep: Sweep, trials: list[Trial], metric: str) -> str:
+    complete = [trial for trial in trials if trial.state is TrialState.COMPLETE]
+    if len(trials) == 1 and scope.final_values(trials[0], scope.TEST_ERROR):
+        return f"Trial {trials[0].number}, the only one, has {_result(trials[0], metric)}."
+    if complete:
+        return f"No trial measured {metric}, so none is ranked; test data never picks a winner."
+    states = Counter(trial.state for trial in trials)
+    tally = ", ".join(f"{count} {state}" for state, count in states.items())
+    opening = "No trial completed" if sweep.state.ended else "No trial has completed yet"
+    return f"{opening} ({tally})." if tally else f"{opening}."

@@ -1,0 +1,127 @@
+"""The trials in order, and which of them cannot be told from the best."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.analysis.compare import ALPHA, differences, rounding, sign_test
+from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick, varied
+from depthsweep.sweeps.analysis.summary import Summary, summarize
+from depthsweep.sweeps.records import Sweep, Trial
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranked:
+    rank: int
+    """From 1."""
+    trial: int
+    confirms: int | None
+    params: Setting
+    """Only those that vary in the sweep."""
+    score: Summary
+    """The sweep's goal metric."""
+    test_error: Summary | None
+    """Shown, never ranked on."""
+    tied: bool | None
+    """Whether it cannot be told from the best. True for the best; null with one seed."""
+    p_value: float | None
+    """Against the best, corrected for every pair of ranked trials."""
+
+
+def ranking(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
+    """The search's complete trials, best first.
+
+    The best was picked after the fact, so any pair could have been the one tested: p-values are
+    corrected (Bonferroni) for all pairs, not just for those that include the best. If all trials
+    are in truth equal, the chance that any is marked as worse is then at most about 5%.
+    """
+    return _rank(sweep, trials, scope.searched(trials))
+
+
+def confirmation(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
+    """The same among the complete reruns of the leaders on fresh seeds."""
+    return _rank(sweep, trials, [trial for trial in trials if trial.confirms is not None])
+
+
+def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> list[Ranked]:
+    metric = scope.objective(sweep)[0]
+    names = varied([flatten(trial.params) for trial in scope.searched(everyone)])
+    order = scope.best_first(sweep, entrants)
+    pairs = math.comb(len(order), 2)
+    typical = _typical_noise([differences(a, b, metric) for a, b in pairwise(order)])
+    ranked = []
+    for rank, trial in enumerate(order, 1):
+        score = summarize(trial.metrics[metric])
+        test = trial.metrics.get(scope.TEST_ERROR)
+        if rank == 1:
+            p, tied = None, True if score.n > 1 else None
+        else:
+            p = _p_value(differences(trial, order[0], metric), rounding(score.values), *typical)
+            p = None if p is None else min(1.0, p * pairs)
+            tied = None if p is None else p >= ALPHA
+        ranked.append(
+            Ranked(
+                rank=rank,
+                trial=trial.number,
+                confirms=trial.confirms,
+                params=pick(flatten(trial.params), names),
+                score=score,
+                test_error=summarize(test) if test else None,
+                tied=tied,
+                p_value=p,
+            )
+        )
+    return ranked
+
+
+def _p_value(gaps: list[float], floor: float, typical_sd: float, typical_df: float) -> float | None:
+    """A paired t test whose variance is the pair's own, blended with the sweep's typical one."""
+    from scipy.special import stdtr  # Slow to import.
+
+    if not _testable(gaps):
+        return None
+    own = summarize(gaps)
+    df = own.n - 1 + typical_df
+    sd = math.hypot(
+        (own.sd or 0.0) * math.sqrt((own.n - 1) / df), typical_sd * math.sqrt(typical_df / df)
+    )
+    if sd <= floor:
+        return 1.0 if abs(own.mean) <= floor else sign_test(own.n)
+    return float(2 * stdtr(df, -abs(own.mean) * math.sqrt(own.n) / sd))
+
+
+def _testable(gaps: list[float]) -> bool:
+    return len(gaps) > 1 and math.isfinite(1e3 * max(map(abs, gaps)))
+
+
+def _typical_noise(gaps: list[list[float]]) -> tuple[float, float]:
+    """The typical spread of a pair's differences, and how many degrees of freedom it is worth.
+
+    Three seeds say so little about a pair's noise that, once corrected, a plain t test tells
+    nothing apart. Pooling all trials would be wrong when some are far noisier than others. So the
+    pairs' variances are taken as draws from a scaled inverse chi-squared distribution, fitted by
+    maximum likelihood: the more alike they are, the more they lend each other (a moderated t test).
+    """
+    from scipy.special import gammaln
+
+    summaries = [summarize(one) for one in gaps if _testable(one)]
+    sd = np.array([summary.sd or 0.0 for summary in summaries])
+    if len(sd) < 2 or np.median(sd) <= 1e-9 * sd.max():
+        return 0.0, 0.0
+    unit = float(np.median(sd))
+    df = np.array([summary.n - 1 for summary in summaries])
+    # Never worth more than the other pairs that it was estimated from.
+    worth = np.geomspace(0.5, min(df.sum() - df.max(), 100), 16)[:, None, None]
+    variance = np.geomspace(1 / 16, 16, 57)[None, :, None]
+    likelihood = (
+        gammaln((worth + df) / 2)
+        - gammaln(worth / 2)
+        + worth / 2 * np.log(worth * variance)
+        - (worth + df) / 2 * np.log(worth * variance + df * (sd / unit) ** 2)
+    ).sum(axis=2)
+    i, j = np.unravel_index(likelihood.argmax(), likelihood.shape)
+    return unit * math.sqrt(variance[0, j, 0]), float(worth[i, 0, 0])

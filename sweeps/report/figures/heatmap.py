@@ -1,0 +1,57 @@
+"""The figure of a heat map, with each value written in its cell."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from depthsweep.sweeps.analysis.heatmap import HeatMap
+from depthsweep.sweeps.report.figures import canvas
+from depthsweep.sweeps.report.wording import axis_label, plain, rounded
+
+
+def draw_heatmap(axes: Axes, heat: HeatMap) -> None:
+    means = [cell.mean for cell in heat.cells if cell.mean is not None]
+    if not means:
+        canvas.say(axes, "No results yet")
+        return
+    grid = np.full((len(heat.rows), len(heat.columns)), np.nan)
+    for cell in heat.cells:
+        grid[cell.row, cell.column] = np.nan if cell.mean is None else cell.mean
+    shades = canvas.shades(means)
+    mesh = axes.pcolormesh(grid, cmap=shades.cmap, norm=shades.norm, edgecolors="w", linewidth=0.5)
+    bar = axes.figure.colorbar(mesh, ax=axes, label=axis_label(heat.metric))
+    canvas.label_shades(bar, means)
+
+    size = 8.5 if len(heat.columns) <= 8 else 6.5
+    for cell in heat.cells if max(grid.shape) <= 14 else []:
+        dark = cell.mean is not None and shades.norm(cell.mean) < 0.55
+        axes.text(
+            cell.column + 0.5,
+            cell.row + 0.5,
+            rounded(cell.mean, means) if cell.mean is not None else _gap(cell.state),
+            ha="center",
+            va="center",
+            color="white" if dark else "black",
+            fontsize=size - (cell.mean is None),
+            fontweight="bold" if cell.best else "normal",
+            in_layout=False,
+        )
+    across = [plain(label, 22) for label in heat.columns]
+    axes.set_xticks(np.arange(len(across)) + 0.5, across, **canvas.tilt(across))
+    axes.set_yticks(np.arange(len(heat.rows)) + 0.5, [plain(label, 22) for label in heat.rows])
+    axes.set(xlabel=axis_label(heat.x), ylabel=axis_label(heat.y))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+    shared = any(cell.trials > 1 for cell in heat.cells)
+    note = f"Each cell shows its best trial by {heat.ranked_by}" * shared
+    for cell in heat.cells:
+        if cell.best:
+            corner = cell.column + 0.02, cell.row + 0.03
+            frame = Rectangle(corner, 0.96, 0.94, fill=False, color=canvas.COLOURS[1], linewidth=2)
+            axes.add_patch(frame)
+            canvas.legend(axes, [(frame, f"best by {heat.ranked_by}: trial {cell.trial}")], note)
+
+
+def _gap(state: str) -> str:
+    return "no value" if state == "complete" else state

@@ -1,0 +1,166 @@
+"""The report: one HTML file that needs no script, server or network."""
+
+import base64
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
+
+from depthsweep import __version__
+from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.analysis.compare import CAVEAT
+from depthsweep.sweeps.analysis.curves import curve_axes
+from depthsweep.sweeps.analysis.finding import finding
+from depthsweep.sweeps.analysis.front import COSTS
+from depthsweep.sweeps.analysis.parameters import (
+    describe,
+    flatten,
+    names_in,
+    pick,
+    show,
+    values_of,
+    varied,
+)
+from depthsweep.sweeps.analysis.ranking import confirmation, ranking
+from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.report.exports import MEDIA_TYPES, VIEWS, Results, View, candidate_axes
+from depthsweep.sweeps.report.files import curve_stem
+from depthsweep.sweeps.report.tables import Table
+from depthsweep.sweeps.report.wording import rounded
+from depthsweep.sweeps.states import TrialState
+
+_MOST_CURVES = 6
+_MOST_TABLE_BYTES = 200_000
+
+
+@dataclass(frozen=True)
+class _Exhibit:
+    title: str
+    caption: str
+    stem: str
+    files: dict[str, str]
+    """Data URIs by format."""
+
+
+def render(results: Results) -> str:
+    """The report of a sweep in any state, with whatever results it has so far."""
+    sweep, trials = results.sweep, results.trials
+    settings = [flatten(trial.params) for trial in scope.searched(trials)]
+    names = varied(settings)
+    unfinished = [t for t in trials if t.state.ended and t.state is not TrialState.COMPLETE]
+    page = _template().render(
+        sweep=sweep,
+        version=__version__,
+        finding=finding(sweep, trials),
+        caveat=CAVEAT,
+        metric=scope.objective(sweep)[0],
+        goal=scope.objective(sweep)[1],
+        counts=Counter(trial.state for trial in trials),
+        took=timedelta(seconds=round(sweep.seconds)),
+        created=datetime.fromtimestamp(sweep.created_at, UTC),
+        names=names,
+        ranking=ranking(sweep, trials),
+        confirmation=confirmation(sweep, trials),
+        tables={
+            name: _table_files(VIEWS[name](results, None, None, None).table)
+            for name in ("ranking", "confirmation")
+        },
+        exhibits=_exhibits(results, names),
+        stopped=[(trial, describe(pick(flatten(trial.params), names))) for trial in unfinished],
+        spec=(spec := json.dumps(sweep.spec, indent=2, ensure_ascii=False)),
+        spec_file=_uri("application/json", spec.encode(errors="replace")),
+        fixed=describe(
+            {n: values_of(settings, n)[0] for n in names_in(settings) if n not in names}, 12
+        ),
+        seeds=list(dict.fromkeys(seed for trial in scope.searched(trials) for seed in trial.seeds)),
+        fresh=list(dict.fromkeys(s for t in trials if t.confirms is not None for s in t.seeds)),
+        platform=_platform(trials),
+    )
+    return page.encode(errors="replace").decode()  # Half a surrogate pair is valid JSON.
+
+
+def _exhibits(results: Results, changing: list[str]) -> list[_Exhibit]:
+    """The figures that have something to show."""
+    found = []
+
+    def add(view: View, title: str, stem: str, caption: str) -> None:
+        figures = view.figures(["svg", "pdf", "png"], dpi=150)
+        files = {kind: _uri(MEDIA_TYPES[kind], content) for kind, content in figures.items()}
+        found.append(_Exhibit(title, caption, stem, files | _table_files(view.table)))
+
+    def make(name: str, x: str | None = None) -> View:
+        return VIEWS[name](results, x, None, None)
+
+    metric = scope.objective(results.sweep)[0]
+    complete = [t for t in scope.searched(results.trials) if t.state is TrialState.COMPLETE]
+    axes = [name for name in candidate_axes(results) if name in changing]
+    for x in axes[:_MOST_CURVES] or curve_axes(results.sweep, results.trials, results.axes)[:1]:
+        view = make("curves", x)
+        caption = (
+            "One series for each setting of the other varied parameters."
+            if view.data.kind == "grid"
+            else f"The search was not a grid: the other parameters differ from point to point, "
+            f"and the line joins the best by {metric}."
+        )
+        caption += f" A baseline has no {x}." * bool(view.data.baselines)
+        add(view, f"{view.data.metric} against {x}", curve_stem(view.data), caption)
+    if len(complete) > 1 and len(axes) > 1:
+        view = make("heatmap")
+        title = f"{view.data.metric} over {view.data.x} and {view.data.y}"
+        add(view, title, "heatmap", "Means over seeds.")
+    if results.epochs:
+        add(make("learning"), "Learning curves", "learning", "Means over seeds, leaders first.")
+    if len(scope.best_first(results.sweep, complete)) > 1:
+        add(
+            make("parallel"),
+            "Parallel coordinates",
+            "parallel",
+            "An axis for each varied parameter.",
+        )
+    for cost, what in zip(COSTS, ["training time", "model size"], strict=True):
+        view = make("front", cost)
+        if len({point.cost for point in view.data.points}) > 1:
+            caption = "A trial is on the front when no other is both as cheap and better."
+            add(view, f"{view.data.metric} against {what}", f"front_{cost}", caption)
+    if len(results.importance) > 1:
+        caption = f"How much each parameter bears on {metric}, within the ranges searched."
+        add(make("importance"), "Parameter importance", "importance", caption)
+    return found
+
+
+def _table_files(table: Table) -> dict[str, str]:
+    """Large tables are left to the API, to keep the page small."""
+    if len(csv := table.csv()) > _MOST_TABLE_BYTES:
+        return {}
+    return {"csv": _uri("text/csv", csv), "tex": _uri(MEDIA_TYPES["tex"], table.tex())}
+
+
+def _uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def _platform(trials: Sequence[Trial]) -> dict[str, str]:
+    """Every device and library version that the trials ran on."""
+    facts = [flatten(pick(trial.details, ["device", "versions"])) for trial in trials]
+    return {
+        name.removeprefix("versions."): ", ".join(map(show, values_of(facts, name)))
+        for name in names_in(facts)
+    }
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"show": show, "rounded": rounded}
+    return environment.get_template("page.html")
