@@ -12,10 +12,10 @@ from depthsweep.sweeps.analysis.parameters import (
     describe,
     flatten,
     identity,
-    is_number,
     names_in,
     pick,
     signature,
+    switches,
     values_of,
     varied,
 )
@@ -134,8 +134,8 @@ class _Plot:
             Series(label=f"best by {goal} at each {self.x}", setting={}, points=best),
         ]
         baselines, missing = [], self.missing(series[0].label, self.on_axis)
-        switches = [name for name in self.others if self.switches_x_off(name)]
-        for label, setting, members in self.groups(self.off_axis, switches):
+        kinds = switches(list(self.settings.values()), self.x)
+        for label, setting, members in self.groups(self.off_axis, kinds):
             label = f"best by {goal} with {label or f'no {self.x}'}"
             leader = scope.best_first(self.sweep, self.valued(members))[:1]
             baselines += [self.baseline(label, setting, trial) for trial in leader]
@@ -164,15 +164,6 @@ class _Plot:
         pairs = {signature(setting, [self.x, name]) for setting in settings}
         tied = len(pairs) == len(values_of(settings, self.x)) > 1
         return tied and len(values_of(settings, name)) > 1 and not scope.in_spec(self.sweep, name)
-
-    def switches_x_off(self, name: str) -> bool:
-        """Whether this is a choice, such as arch, whose value decides if a trial has x."""
-        on, off = (
-            values_of([self.settings[trial.number] for trial in group], name)
-            for group in (self.on_axis, self.off_axis)
-        )
-        overlap = set(map(identity, on)) & set(map(identity, off))
-        return bool(on) and not overlap and not any(map(is_number, off))
 
     def groups(
         self, trials: list[Trial], names: list[str]

@@ -1,5 +1,6 @@
 """What a sweep found, in words."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -28,8 +29,8 @@ def finding(sweep: Sweep, trials: Sequence[Trial]) -> str:
     if len(ranked) == 1:
         role = "the only one rerun" if confirmed else f"the only complete trial{so_far}"
         return f"{name}, {role}, has {result}."
-    field = f"the {len(ranked)} leaders that were rerun" if confirmed else str(len(ranked))
-    return f"{name} is the best of {field}{so_far} by {metric}, with {result}. {_lead(ranked)}"
+    field = f"{len(ranked)} {'rerun leaders' if confirmed else 'complete trials'}{so_far}"
+    return f"{name} is the best by {metric} of {field}, with {result}. {_lead(ranked)}"
 
 
 def _result(trial: Trial, metric: str, seed: str = "seed") -> str:
@@ -38,7 +39,12 @@ def _result(trial: Trial, metric: str, seed: str = "seed") -> str:
     if summary.ci95 is None:
         return f"{name} {summary.mean:.4g}"
     low, high = summary.ci95
-    return f"{name} {summary.mean:.4g} ± {(high - low) / 2:.2g} (95% interval, {summary.n} {seed}s)"
+    half = (high - low) / 2
+    value = f"{summary.mean:.4g} ± {half:.2g}"
+    if 1e-5 < half < 1e5:  # Both to the interval's second digit.
+        decimals = max(0, 1 - math.floor(math.log10(half)))
+        value = f"{summary.mean:.{decimals}f} ± {half:.{decimals}f}"
+    return f"{name} {value} (95% interval, {summary.n} {seed}s)"
 
 
 def _lead(ranked: list[Ranked]) -> str:

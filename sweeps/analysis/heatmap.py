@@ -9,11 +9,14 @@ import numpy as np
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import (
     Setting,
+    describe,
+    fits_axis,
     flatten,
     identity,
     is_logarithmic,
-    is_number,
+    pick,
     show,
+    switches,
     values_of,
 )
 from depthsweep.sweeps.analysis.summary import Interval, summarize
@@ -97,7 +100,7 @@ def heatmap(
 def _slots(settings: list[Setting], name: str) -> tuple[list[str], list[int]]:
     """An axis's labels, and where on it each setting falls."""
     values = values_of(settings, name)
-    if len(values) > _MOST_VALUES and all(map(is_number, values)):
+    if len(values) > _MOST_VALUES and all(map(fits_axis, values)):
         space = np.geomspace if is_logarithmic(values) else np.linspace
         edges = space(float(values[0]), float(values[-1]), _BINS + 1)
         labels = [f"{edges[i]:.3g} to {edges[i + 1]:.3g}" for i in range(_BINS)]
@@ -106,4 +109,8 @@ def _slots(settings: list[Setting], name: str) -> tuple[list[str], list[int]]:
         labels = [show(value) for value in values]
         slots = {identity(value): slot for slot, value in enumerate(values)}
     places = [slots[identity(s[name])] if name in s else len(labels) for s in settings]
-    return labels + [f"no {name}"] * (len(labels) in places), places
+    kinds = switches(settings, name)
+    lacking = {describe(pick(setting, kinds)) for setting in settings if name not in setting}
+    if lacking:
+        labels.append((len(lacking) == 1 and lacking.pop()) or f"no {name}")
+    return labels, places

@@ -24,10 +24,15 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def fits_axis(value: Any) -> bool:
+    """Whether this is a number that an axis's arithmetic can take without overflow."""
+    return is_number(value) and abs(value) < 1e100
+
+
 def is_logarithmic(ordered: Sequence[float]) -> bool:
     """Values drawn evenly can span decades too, but their median is not near the low end."""
     low, middle, high = ordered[0], ordered[len(ordered) // 2], ordered[-1]
-    return 0 < 10 * low <= high and middle <= 0.34 * high
+    return 1e-100 < 10 * low <= high and middle <= 0.34 * high
 
 
 def identity(value: Any) -> Identity:
@@ -72,6 +77,18 @@ def varied(settings: Sequence[Setting]) -> list[str]:
         if partial and count([*names, name]) > count(names):
             names.append(name)
     return [name for name in everything if name in names]
+
+
+def switches(settings: Sequence[Setting], name: str) -> list[str]:
+    """The choices whose value decides whether a setting has `name`, as arch does for p_s."""
+    having = [setting for setting in settings if name in setting]
+    lacking = [setting for setting in settings if name not in setting]
+    found = []
+    for other in names_in(lacking):
+        on, off = values_of(having, other), values_of(lacking, other)
+        if on and len(distinct(on + off)) == len(on + off) and not any(map(is_number, off)):
+            found.append(other)
+    return found
 
 
 def pick(setting: Setting, names: Iterable[str]) -> Setting:

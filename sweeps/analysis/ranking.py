@@ -89,6 +89,7 @@ def _p_value(gaps: list[float], floor: float, typical_sd: float, typical_df: flo
     sd = math.hypot(
         (own.sd or 0.0) * math.sqrt((own.n - 1) / df), typical_sd * math.sqrt(typical_df / df)
     )
+    sd = max(sd, own.sd or 0.0)  # A pair that looks noisy is never taken for a quiet one.
     if sd <= floor:
         return 1.0 if abs(own.mean) <= floor else sign_test(own.n)
     return float(2 * stdtr(df, -abs(own.mean) * math.sqrt(own.n) / sd))
@@ -116,7 +117,8 @@ def _typical_noise(gaps: list[list[float]]) -> tuple[float, float]:
     df = np.array([summary.n - 1 for summary in summaries])
     # Never worth more than the other pairs that it was estimated from.
     worth = np.geomspace(0.5, min(df.sum() - df.max(), 100), 16)[:, None, None]
-    variance = np.geomspace(1 / 16, 16, 57)[None, :, None]
+    # Not far below the median, where pairs that tie exactly would drag it.
+    variance = np.geomspace(1 / 2, 16, 41)[None, :, None]
     likelihood = (
         gammaln((worth + df) / 2)
         - gammaln(worth / 2)

@@ -58,7 +58,8 @@ def choose_metric(sweep: Sweep, trials: Sequence[Trial], metric: str | None) -> 
     settled = any(trial.state is TrialState.COMPLETE for trial in trials)
     if metric is None:
         has_test_data = sweep.data is not None and sweep.data.sizes.get("test", 0) > 0
-        expected = not settled and has_test_data and not sweep.spec.get("program")
+        script = sweep.spec.get("program") or sweep.spec.get("command")
+        expected = not settled and has_test_data and not script
         return TEST_ERROR if expected or TEST_ERROR in known else goal
     if settled and metric not in known | {goal}:
         raise unknown("metric", "metric", metric, known)

@@ -14,7 +14,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from depthsweep import __version__
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import CAVEAT
-from depthsweep.sweeps.analysis.curves import curve_axes
 from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.front import COSTS
 from depthsweep.sweeps.analysis.parameters import (
@@ -34,7 +33,7 @@ from depthsweep.sweeps.report.tables import Table
 from depthsweep.sweeps.report.wording import rounded
 from depthsweep.sweeps.states import TrialState
 
-_MOST_CURVES = 6
+_MOST_CURVES = 4
 _MOST_TABLE_BYTES = 200_000
 
 
@@ -99,8 +98,11 @@ def _exhibits(results: Results, changing: list[str]) -> list[_Exhibit]:
     metric = scope.objective(results.sweep)[0]
     complete = [t for t in scope.searched(results.trials) if t.state is TrialState.COMPLETE]
     axes = [name for name in candidate_axes(results) if name in changing]
-    for x in axes[:_MOST_CURVES] or curve_axes(results.sweep, results.trials, results.axes)[:1]:
-        view = make("curves", x)
+    curves = [make("curves", x) for x in axes or candidate_axes(results)[:1]]
+    # Over arch, say, each series may be a lone point, and the other curves show the same.
+    lines = [view for view in curves if any(len(one.points) > 1 for one in view.data.series)]
+    for view in lines[:_MOST_CURVES] or curves[:1]:
+        x = view.data.x
         caption = (
             "One series for each setting of the other varied parameters."
             if view.data.kind == "grid"
@@ -113,8 +115,13 @@ def _exhibits(results: Results, changing: list[str]) -> list[_Exhibit]:
         view = make("heatmap")
         title = f"{view.data.metric} over {view.data.x} and {view.data.y}"
         add(view, title, "heatmap", "Means over seeds.")
-    if results.epochs:
-        add(make("learning"), "Learning curves", "learning", "Means over seeds, leaders first.")
+    if any(epoch.epoch > 1 for epoch in results.epochs):
+        add(
+            make("learning"),
+            "Learning curves",
+            "learning",
+            "Means over seeds. The leaders are in colour.",
+        )
     if len(scope.best_first(results.sweep, complete)) > 1:
         add(
             make("parallel"),

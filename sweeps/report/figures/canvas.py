@@ -11,7 +11,6 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
@@ -19,9 +18,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from depthsweep.sweeps.analysis.parameters import (
     distinct,
+    fits_axis,
     identity,
     is_logarithmic,
-    is_number,
     show,
 )
 from depthsweep.sweeps.report.wording import axis_label, plain
@@ -34,6 +33,7 @@ MARKERS = "os^DvPX<>p"
 DASHES: list[Any] = ["-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5))]
 ENDINGS = {"pruned": "1", "diverged": "x", "failed": "+", "cancelled": "|", "complete": "_"}
 """Markers for the states in which a trial can end without a value."""
+SHADES = matplotlib.colormaps["cividis"]  # Dark to light, so it also works in greyscale.
 GREY, INK = "#B8BCC2", "#444444"
 
 _WIDTH, _HEIGHT = 6.8, 4.0
@@ -52,10 +52,15 @@ _STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.4,
     "lines.markersize": 4.5,
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "svg.fonttype": "none",  # Text stays text: editable, and shown in any script.
     "svg.hashsalt": "depthsweep",
 }
 _UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _LOCK = threading.Lock()  # Matplotlib's settings are global, and it is not thread-safe.
+
+
+class _OutOfRange(Exception):
+    """A finite value, such as an exploding loss, that Matplotlib would overflow on."""
 
 
 def draw(
@@ -70,7 +75,11 @@ def draw(
         figure = Figure(figsize=(_WIDTH, _HEIGHT), layout="constrained")
         FigureCanvasAgg(figure)
         axes = figure.add_subplot()
-        painter(axes, data)
+        try:
+            painter(axes, data)
+        except _OutOfRange:
+            axes.clear()
+            say(axes, "Some values are too large to draw; the table has them")
         if title:
             axes.set_title(plain(title, 70), loc="left", fontsize=10, fontweight="bold")
         # Laid out once, not again for each format.
@@ -126,12 +135,12 @@ def cloud(axes: Axes, x: Sequence[float], y: Sequence[float]) -> Artist:
     return axes.plot(x, y, "o", color="#6B7480", alpha=0.5, markersize=size, markeredgewidth=0)[0]
 
 
-def shades(values: Sequence[float]) -> ScalarMappable:
-    """Colours that run from dark to light, so that they also work in greyscale."""
+def shades(values: Sequence[float]) -> Normalize:
+    """Places values on the `SHADES` colour map."""
     low, high = min(values), max(values)
     pad = 0 if low < high else abs(low) / 10 or 1
     norm = LogNorm if spans_decades(values, 8) else Normalize
-    return ScalarMappable(norm(low - pad, high + pad), "cividis")
+    return norm(low - pad, high + pad)
 
 
 def label_shades(bar: Colorbar, values: Sequence[float]) -> None:
@@ -150,7 +159,9 @@ def style(index: int) -> dict[str, Any]:
 
 
 def spans_decades(values: Sequence[float], ratio: float) -> bool:
-    return min(values) > 0 and max(values) / min(values) >= ratio
+    if not all(map(fits_axis, values)):
+        raise _OutOfRange
+    return min(values) > 1e-100 and max(values) / min(values) >= ratio
 
 
 def log_ticks(axis: Axis, values: Sequence[float]) -> None:
@@ -177,7 +188,7 @@ class Scale:
 
     def __init__(self, values: Iterable[Any]) -> None:
         self.values = distinct(values)
-        self.numeric = all(map(is_number, self.values))
+        self.numeric = all(map(fits_axis, self.values))
         self.log = self.numeric and is_logarithmic(self.values)
         self._slots = {identity(value): slot for slot, value in enumerate(self.values)}
 

@@ -149,8 +149,10 @@ def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> En
     for one in (one for one in baselines if one.trial in leading):
         # With the colour and marker of the series that it is the baseline of, if just one.
         shared = [_shared(one.setting, series.setting) for series in shown]
-        twin = shared and max(shared) and shared.count(max(shared)) == 1
-        look = canvas.style(shared.index(max(shared))) if twin else {"color": INK, "marker": "o"}
+        most = max(shared, default=0)
+        twin = most > 0 and shared.count(most) == 1
+        look: dict[str, Any]
+        look = canvas.style(shared.index(most)) if twin else {"color": INK, "marker": "o"}
         look |= {"linestyle": _BASELINE_DASHES[used[look["color"]]], "markerfacecolor": "white"}
         used[look["color"]] += 1
         end = 1 + 0.018 * (len(entries) + 1)

@@ -18,13 +18,13 @@ def draw_heatmap(axes: Axes, heat: HeatMap) -> None:
     for cell in heat.cells:
         grid[cell.row, cell.column] = np.nan if cell.mean is None else cell.mean
     shades = canvas.shades(means)
-    mesh = axes.pcolormesh(grid, cmap=shades.cmap, norm=shades.norm, edgecolors="w", linewidth=0.5)
+    mesh = axes.pcolormesh(grid, cmap=canvas.SHADES, norm=shades, edgecolors="w", linewidth=0.5)
     bar = axes.figure.colorbar(mesh, ax=axes, label=axis_label(heat.metric))
     canvas.label_shades(bar, means)
 
     size = 8.5 if len(heat.columns) <= 8 else 6.5
     for cell in heat.cells if max(grid.shape) <= 14 else []:
-        dark = cell.mean is not None and shades.norm(cell.mean) < 0.55
+        dark = cell.mean is not None and shades(cell.mean) < 0.55
         axes.text(
             cell.column + 0.5,
             cell.row + 0.5,

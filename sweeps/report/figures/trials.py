@@ -72,12 +72,13 @@ def draw_parallel(axes: Axes, data: tuple[str, list[Ranked]]) -> None:
     columns.append(list(map(_upright(axes, len(names), scale, measured=True), scores)))
 
     lines = [list(enumerate(heights)) for heights in zip(*columns, strict=True)]
-    shades = canvas.shades(scores)
+    shades = canvas.shades(scores)(np.array(scores))
+    darkest_best = shades if scores[0] <= scores[-1] else 1 - shades
     crowded = len(lines) > 60
     # The best are drawn last, on top.
     bundle = LineCollection(
         lines[::-1],
-        colors=shades.to_rgba(np.array(scores[::-1])),
+        colors=canvas.SHADES(darkest_best[::-1]),
         linewidths=0.6 if crowded else 1.2,
         alpha=0.45 if crowded else 0.8,
     )
@@ -89,7 +90,7 @@ def draw_parallel(axes: Axes, data: tuple[str, list[Ranked]]) -> None:
     axes.set_ylim(min(map(min, columns)) - 0.06 if _ABSENT in np.array(columns) else -0.06, 1.06)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    note = f"Lines are complete trials, shaded by {metric}"
+    note = f"Lines are complete trials, darker for a better {metric}"
     note += f"; {left_out} more parameters are not shown" * bool(left_out)
     canvas.legend(axes, [(best, f"best: trial {ranked[0].trial}")], note)
 

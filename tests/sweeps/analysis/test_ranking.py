@@ -1,0 +1,79 @@
+import pytest
+from scipy import stats
+
+from depthsweep.sweeps.analysis.finding import finding
+from depthsweep.sweeps.analysis.ranking import confirmation, ranking
+from tests.sweeps.analysis.made_up import sweep, trial
+
+TRIALS = [
+    trial(0, {"x": 0, "fixed": 1}, [9.0, 9.2, 9.1], [1.0, 1.0, 1.0]),
+    trial(1, {"x": 1, "fixed": 1}, [2.0, 2.2, 2.1], [3.0, 3.1, 3.2]),
+    trial(2, {"x": 2, "fixed": 1}, [2.2, 2.1, 2.15], [2.0, 2.0, 2.0]),
+    trial(3, {"x": 3, "fixed": 1}, [0.0, 0.0, 0.0], state="pruned", reason="slow"),
+]
+RERUNS = [
+    trial(4, TRIALS[1].params, [2.5, 2.6, 2.4], [1.0, 1.0, 1.1], confirms=1, seeds=[7, 8, 9]),
+    trial(5, TRIALS[2].params, [1.5, 1.7, 1.4], [4.0, 4.1, 4.2], confirms=2, seeds=[7, 8, 9]),
+]
+
+
+def test_complete_trials_are_ranked_on_validation_and_ties_are_marked():
+    ranked = ranking(sweep(), TRIALS + RERUNS)
+    assert [(r.rank, r.trial, r.params, r.tied) for r in ranked] == [
+        (1, 1, {"x": 1}, True),
+        (2, 2, {"x": 2}, True),
+        (3, 0, {"x": 0}, False),
+    ]
+
+
+def test_a_goal_to_maximize_reverses_the_order():
+    ranked = ranking(sweep(metric={"name": "val_error", "goal": "maximize"}), TRIALS)
+    assert [(r.trial, r.tied) for r in ranked] == [(0, True), (2, False), (1, False)]
+
+
+def test_two_trials_get_the_plain_paired_test():
+    best, other = confirmation(sweep(), TRIALS + RERUNS)
+    assert (best.confirms, other.confirms) == (2, 1)
+    expected = stats.ttest_rel(*(one.metrics["val_error"] for one in RERUNS))
+    assert other.p_value == pytest.approx(expected.pvalue)
+
+
+def test_one_wild_trial_does_not_blur_the_others():
+    wild = trial(9, {"x": 9}, [20.0, 80.0, 50.0])
+    tied = {r.trial: r.tied for r in ranking(sweep(), [*TRIALS, wild])}
+    assert (tied[2], tied[0]) == (True, False)
+
+
+def test_identical_trials_are_tied():
+    ranked = ranking(sweep(), [trial(i, {"x": i}, [1.0, 2.0]) for i in range(4)])
+    assert [r.tied for r in ranked] == [True] * 4
+
+
+def test_the_finding_names_the_winner_and_its_rivals():
+    assert finding(sweep(TRIALS), TRIALS) == (
+        "Trial 1 (x=1) is the best by val_error of 3 complete trials, with test_error "
+        "3.10 ± 0.25 (95% interval, 3 seeds). 1 of the other 2 cannot be told from it."
+    )
+
+
+def test_the_finding_reports_the_confirmed_winner_once_the_reruns_are_done():
+    assert finding(sweep(TRIALS + RERUNS), TRIALS + RERUNS) == (
+        "Trial 2 (x=2) is the best by val_error of 2 rerun leaders, with test_error "
+        "4.10 ± 0.25 (95% interval, 3 fresh seeds). Its lead is more than noise."
+    )
+    midway = [*TRIALS, RERUNS[1], trial(4, confirms=1, state="running")]
+    assert "of 3 complete trials so far" in finding(sweep(midway, state="running"), midway)
+
+
+@pytest.mark.parametrize(
+    ("trials", "words"),
+    [
+        ([], "No trial completed."),
+        ([trial(0, state="diverged")], "No trial completed (1 diverged)."),
+        ([trial(0, {"x": 1}, [1]), trial(1, {"x": 2}, [2])], "With one seed, there is no telling"),
+        ([trial(0, test=[2.5])], "Trial 0, the only one, has test_error 2.5."),
+        ([trial(0, test=[1]), trial(1, test=[2])], "No trial measured val_error"),
+    ],
+)
+def test_the_finding_claims_no_more_than_is_known(trials, words):
+    assert words in finding(sweep(trials), trials)
