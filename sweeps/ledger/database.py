@@ -1,5 +1,6 @@
 """Connections, transactions and migrations."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,9 +15,14 @@ _MIGRATION_LOCK = 0x64737770
 
 
 class Database:
-    """Raises `Unavailable` from any call while the database is down or full."""
+    """Raises `Unavailable` from any call while the database is down or full.
 
-    def __init__(self, url: str) -> None:
+    `patience` is how many seconds to keep trying to connect. A transaction that has begun is
+    never tried again, since its commit may have got through.
+    """
+
+    def __init__(self, url: str, patience: float = 0.0) -> None:
+        self._patience = patience
         try:
             backend = sa.make_url(url).get_backend_name()
         except (sa.exc.ArgumentError, ValueError):
@@ -37,10 +43,20 @@ class Database:
         if self._sqlite:
             sa.event.listen(self._engine, "connect", _configure_sqlite)
 
+    def _connect(self) -> sa.Connection:
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                return self._engine.connect()
+            except sa.exc.OperationalError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.5)
+
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         try:
-            with self._engine.connect() as connection:
+            with self._connect() as connection:
                 yield connection
         except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", None) or error).strip().splitlines()[0]

@@ -48,17 +48,16 @@ def mark_trial(db: Database, sweep_id: str, number: int, **values: Any) -> None:
         connection.execute(update, values)
 
 
-def start_mirror(db: Database, sweep_id: str, experiment_id: str) -> None:
-    """The sweep has a new experiment, so all of it is to be copied again."""
-    fresh = {"mlflow_run_id": None, "mirrored_revision": -1}
+def start_mirror(db: Database, sweep_id: str, experiment_id: str, run_id: str) -> None:
+    """The sweep has a new summary run, so all of it is to be copied again."""
     with db.writing() as connection:
         connection.execute(
             schema.sweeps.update().where(S.id == sweep_id),
-            fresh | {"mlflow_experiment_id": experiment_id},
+            {"mlflow_experiment_id": experiment_id, "mlflow_run_id": run_id},
         )
         connection.execute(
             schema.trials.update().where(T.sweep_id == sweep_id),
-            fresh | {"mirrored_seeds": None, "mirrored_epochs": 0},
+            {"mlflow_run_id": None, "mirrored_epochs": 0, "mirrored_revision": -1},
         )
 
 

@@ -106,6 +106,7 @@ def state_counts(db: Database) -> tuple[dict[str, int], dict[str, int]]:
 
 
 def trial(db: Database, sweep_id: str, number: int) -> Trial:
+    sweep(db, sweep_id)  # A deleted sweep's trials linger until its mirror is gone.
     for found in _trials(db, sweep_id, TRIALS.where(T.number == number)):
         return found
     raise NotFound(f"sweep {sweep_id} has no trial {number}")

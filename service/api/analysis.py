@@ -1,0 +1,116 @@
+"""What a sweep's results say: curves, comparisons, rankings, figures and the report."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel
+
+from depthsweep.service.api.deps import LARGEST, Service, TheService
+from depthsweep.service.views import Standings
+from depthsweep.sweeps import results
+from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.analysis.compare import Comparison, compare
+from depthsweep.sweeps.analysis.curves import Curve, curve
+from depthsweep.sweeps.errors import BadInput, Conflict, Mistake
+from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.report import exports, page
+
+router = APIRouter(prefix="/sweeps/{id}", tags=["analysis"])
+
+FileFormat = Literal["png", "svg", "pdf", "csv", "tex"]
+Number = Annotated[int, Query(ge=0, le=LARGEST)]
+_FILES: dict[int | str, dict[str, Any]] = {
+    200: {"content": {kind: {} for kind in exports.MEDIA_TYPES.values()}}
+}
+
+
+class Importance(BaseModel):
+    metric: str
+    importance: dict[str, float]
+
+
+def _results(service: Service, sweep_id: str, view: str) -> exports.Results:
+    return results.gather(
+        service.db,
+        reading.sweep(service.db, sweep_id),
+        with_epochs=view in ("learning", "report"),
+        with_importance=view in ("importance", "report"),
+    )
+
+
+@router.get("/curves", response_model=Curve, responses=_FILES)
+def curves(
+    service: TheService,
+    id: str,
+    x: str | None = None,
+    metric: str | None = None,
+    format: Literal["json"] | FileFormat = "json",
+) -> Curve | Response:
+    """A metric against one parameter; by default, test error against depth."""
+    if format != "json":
+        return export(service, id, "curves", format, x=x, metric=metric)
+    found = _results(service, id, "curves")
+    x = x or next(iter(exports.candidate_axes(found)), None)
+    if x is None:
+        raise BadInput(Mistake("x", "name a parameter"))
+    return curve(found.sweep, found.trials, x, metric)
+
+
+@router.get("/compare")
+def compare_trials(
+    service: TheService,
+    id: str,
+    a: Number,
+    b: Number,
+    metric: str | None = None,
+    b_sweep: Annotated[str | None, Query(description="The sweep of trial b, if another.")] = None,
+    detect: Annotated[float | None, Query(description="A difference to plan seeds for.")] = None,
+) -> Comparison:
+    """Trial a minus trial b, paired by seed."""
+    sweep, other = reading.sweep(service.db, id), reading.sweep(service.db, b_sweep or id)
+    if (sweep.data and sweep.data.fingerprint) != (other.data and other.data.fingerprint):
+        raise Conflict(f"sweeps {sweep.id} and {other.id} were trained on different data")
+    first, second = reading.trial(service.db, id, a), reading.trial(service.db, other.id, b)
+    tested = scope.TEST_ERROR in first.metrics
+    metric = metric or (scope.TEST_ERROR if tested else scope.objective(sweep)[0])
+    return compare(first, second, metric, scope.direction(sweep, metric), detect)
+
+
+@router.get("/ranking")
+def standings(service: TheService, id: str) -> Standings:
+    """Complete trials, best first, with those marked that cannot be told from the best."""
+    return Standings.of(reading.sweep(service.db, id), reading.trials(service.db, id))
+
+
+@router.get("/importance")
+def importance(service: TheService, id: str) -> Importance:
+    """Each varied parameter's share; empty while there are too few results to tell."""
+    found = _results(service, id, "importance")
+    return Importance(metric=scope.objective(found.sweep)[0], importance=found.importance)
+
+
+@router.get("/export/{view}", response_class=Response, responses=_FILES)
+def export(
+    service: TheService,
+    id: str,
+    view: str,
+    format: FileFormat = "png",
+    x: str | None = None,
+    y: str | None = None,
+    metric: str | None = None,
+) -> Response:
+    """A figure or its table.
+
+    The views are curves, heatmap, front, ranking, confirmation, learning, parallel and importance.
+    """
+    found = _results(service, id, view)
+    content, media_type = exports.export(view, format, found, x=x, y=y, metric=metric)
+    headers = {"Content-Disposition": f'inline; filename="{found.sweep.id}-{view}.{format}"'}
+    return Response(content, headers=headers, media_type=media_type)
+
+
+@router.get("/report", response_class=HTMLResponse)
+def report(service: TheService, id: str) -> HTMLResponse:
+    """One HTML file that opens offline."""
+    return HTMLResponse(page.render(_results(service, id, "report")))

@@ -1,0 +1,80 @@
+"""For the operator: probes, the cluster's use, and Prometheus metrics."""
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+
+from depthsweep.service import views
+from depthsweep.service.api.deps import TheService
+from depthsweep.sweeps.errors import Unavailable
+from depthsweep.sweeps.ledger import outbox, reading
+from depthsweep.sweeps.states import TrialState
+
+router = APIRouter(tags=["operation"])
+
+
+@router.get("/healthz")
+async def healthz() -> dict[str, str]:
+    """The process answers."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+def readyz(service: TheService) -> dict[str, str]:
+    """The ledger and Ray are up, and MLflow has started; 503 otherwise.
+
+    MLflow going down later does not count, since training goes on without it.
+    """
+    # Anyone may ask this, so it names the part and no more.
+    try:
+        service.db.ping()
+    except Unavailable:
+        raise Unavailable("the ledger's database is down") from None
+    if service.supervisor.nodes() is None:
+        raise Unavailable("Ray is not up")
+    if not service.supervisor.mlflow_has_started:
+        raise Unavailable("MLflow is starting")
+    return {"status": "ready"}
+
+
+@router.get("/cluster")
+def cluster(service: TheService) -> views.Cluster:
+    """The nodes, their use, and each active sweep's share."""
+    nodes = service.supervisor.nodes()
+    shares = [
+        views.Share(
+            sweep_id=sweep.id,
+            name=sweep.name,
+            state=sweep.state,
+            priority=sweep.spec["priority"],
+            slots=sweep.slots,
+            running=sweep.counts[TrialState.RUNNING],
+        )
+        for sweep in reading.active_sweeps(service.db)
+    ]
+    return views.Cluster(
+        ready=nodes is not None,
+        reason=service.supervisor.cluster_trouble(),
+        mirror_error=service.supervisor.mirror_trouble(),
+        nodes=nodes or [],
+        sweeps=shares,
+    )
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(service: TheService) -> Response:
+    registry = CollectorRegistry()
+
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(name, meaning, labels, namespace="depthsweep", registry=registry)
+
+    for name, counts in zip(("sweeps", "trials"), reading.state_counts(service.db), strict=True):
+        by_state = gauge(name, f"The {name} in each state", "state")
+        for state, count in counts.items():
+            by_state.labels(state).set(count)
+    nodes = service.supervisor.nodes() or []
+    gauge("nodes", "Nodes in the cluster; 0 while Ray is down").set(len(nodes))
+    for name in ("cpus", "cpus_used", "gpus", "gpus_used"):
+        gauge(name, "Summed over the nodes").set(sum(getattr(node, name) for node in nodes))
+    behind = len(outbox.unmirrored_sweeps(service.db))
+    gauge("unmirrored_sweeps", "Sweeps of which MLflow has less than the ledger").set(behind)
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,144 @@
+"""Submitting, listing and controlling sweeps."""
+
+import json
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Response
+from pydantic import ValidationError
+
+from depthsweep.service import submission, views
+from depthsweep.service.api.bodies import RawBody
+from depthsweep.service.api.deps import Cursor, Limit, TheService
+from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.sweeps.ledger import control, reading
+from depthsweep.sweeps.spec.schema import json_schema
+from depthsweep.sweeps.states import SweepState
+from depthsweep.sweeps.storage import Storage
+
+router = APIRouter(tags=["sweeps"])
+
+EXAMPLE = {
+    "name": "first-sweep",
+    "dataset": "digits",
+    "method": "grid",
+    "parameters": {"depth": [8, 12], "p_s": [0.5, 1.0], "epochs": 5},
+    "seeds": 2,
+}
+_EXAMPLE_YAML = "".join(f"{key}: {json.dumps(value)}\n" for key, value in EXAMPLE.items())
+_SPEC_BODY = {
+    "application/json": {"schema": {"type": "object"}, "example": EXAMPLE},
+    "application/yaml": {"schema": {"type": "string"}, "example": _EXAMPLE_YAML},
+}
+_CHANGE_BODY = {
+    "application/json": {"schema": views.Change.model_json_schema(), "example": {"run_cap": 60}}
+}
+
+
+@router.post(
+    "/sweeps",
+    status_code=201,
+    responses={201: {"model": views.Sweep}, 200: {"model": views.Plan, "description": "The plan"}},
+    response_model=None,
+    openapi_extra={"requestBody": {"required": True, "content": _SPEC_BODY}},
+)
+def submit(
+    service: TheService,
+    body: RawBody,
+    response: Response,
+    dry_run: bool = False,
+    overrides: Annotated[list[str], Query(alias="set", description="KEY=VALUE")] = [],  # noqa: B006
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> views.Sweep | views.Plan:
+    """Queue a sweep. The body is its spec, in YAML or JSON; `GET /spec.schema.json` describes it.
+
+    With `dry_run` the spec is only checked. Sent again with the same `Idempotency-Key`, it gives
+    the sweep that it made the first time.
+    """
+    plan = submission.plan(service.settings, body, overrides)
+    if (nodes := service.supervisor.fixed_nodes()) is not None:
+        submission.check_resources(plan.spec, nodes)
+    if dry_run:
+        response.status_code = 200
+        return submission.plan_view(plan)
+    plan = submission.with_data(service.settings, plan)
+    sweep_id = submission.submit(service.db, plan, idempotency_key)
+    response.headers["Location"] = f"/sweeps/{sweep_id}"
+    return service.show(sweep_id)
+
+
+@router.get("/spec.schema.json")
+def spec_schema() -> dict[str, Any]:
+    """The JSON Schema of a spec, for editors."""
+    return json_schema()
+
+
+@router.get("/sweeps")
+def list_sweeps(
+    service: TheService,
+    state: Annotated[list[SweepState], Query()] = [],  # noqa: B006
+    name: Annotated[str | None, Query(max_length=200, description="A part of it.")] = None,
+    limit: Limit = 20,
+    cursor: Cursor = None,
+) -> views.Page[views.Sweep]:
+    """Newest first."""
+    before = int(cursor) if cursor else None
+    found, more = reading.sweeps(service.db, states=state, name=name, before=before, limit=limit)
+    items = [views.Sweep.of(sweep, service.supervisor.mlflow_url) for sweep in found]
+    return views.Page[views.Sweep](items=items, next=None if more is None else str(more))
+
+
+@router.get("/sweeps/{id}")
+def get_sweep(service: TheService, id: str) -> views.Sweep:
+    return service.show(id)
+
+
+@router.post("/sweeps/{id}/pause")
+def pause(service: TheService, id: str) -> views.Sweep:
+    """Trials save at the end of their epoch and free their resources."""
+    control.pause(service.db, id)
+    return service.show(id)
+
+
+@router.post("/sweeps/{id}/resume")
+def resume(service: TheService, id: str) -> views.Sweep:
+    control.resume(service.db, id)
+    return service.show(id)
+
+
+@router.post("/sweeps/{id}/cancel")
+def cancel(service: TheService, id: str) -> views.Sweep:
+    """Stop for good. Trials that have ended keep their results."""
+    control.cancel(service.db, id)
+    return service.show(id)
+
+
+@router.post("/sweeps/{id}/retry")
+def retry(service: TheService, id: str) -> views.Sweep:
+    """Run the failed trials again."""
+    control.retry(service.db, id)
+    return service.show(id)
+
+
+@router.patch(
+    "/sweeps/{id}", openapi_extra={"requestBody": {"required": True, "content": _CHANGE_BODY}}
+)
+def change(service: TheService, id: str, body: RawBody) -> views.Sweep:
+    """Change the budget, concurrency or priority, or add seeds to a finished sweep."""
+    try:
+        wanted = views.Change.model_validate_json(body, strict=True)
+    except ValidationError as error:
+        known = f"; only {', '.join(views.Change.model_fields)} can be changed"
+        mistakes = (
+            Mistake(str(*e["loc"][:1]), e["msg"] + known * (e["type"] == "extra_forbidden"))
+            for e in error.errors()
+        )
+        raise BadInput(*mistakes) from None
+    submission.change(service.db, id, wanted)
+    return service.show(id)
+
+
+@router.delete("/sweeps/{id}", status_code=204)
+def delete(service: TheService, id: str) -> None:
+    """Remove a sweep that is not running, with its files and its MLflow runs."""
+    control.delete(service.db, id)
+    Storage(service.settings.storage_url, id).remove()

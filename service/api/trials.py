@@ -1,0 +1,59 @@
+"""A sweep's trials, and what each leaves behind."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.responses import PlainTextResponse
+
+from depthsweep.service import views
+from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
+from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.states import TrialState
+from depthsweep.sweeps.storage import Storage, log_name
+
+router = APIRouter(prefix="/sweeps/{id}/trials", tags=["trials"])
+
+
+@router.get("")
+def list_trials(
+    service: TheService,
+    id: str,
+    state: Annotated[list[TrialState], Query()] = [],  # noqa: B006
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> views.Page[views.Trial]:
+    """In order of their numbers."""
+    reading.sweep(service.db, id)
+    after = int(cursor) if cursor else None
+    found = reading.trials(service.db, id, states=state, after=after, limit=limit + 1)
+    items = [views.Trial.of(trial) for trial in found[:limit]]
+    more = str(items[-1].number) if len(found) > limit else None
+    return views.Page[views.Trial](items=items, next=more)
+
+
+@router.get("/{number}")
+def get_trial(service: TheService, id: str, number: TrialNumber) -> views.Trial:
+    return views.Trial.of(reading.trial(service.db, id, number))
+
+
+@router.get("/{number}/history")
+def history(
+    service: TheService, id: str, number: TrialNumber, limit: Limit = 1000, cursor: Cursor = None
+) -> views.Page[views.Epoch]:
+    """Each epoch's metrics."""
+    reading.trial(service.db, id, number)
+    found = reading.epochs(service.db, id, number=number, after=int(cursor or 0))
+    items = [views.Epoch.of(epoch) for epoch in found[:limit]]
+    more = str(items[-1].epoch) if len(found) > limit else None
+    return views.Page[views.Epoch](items=items, next=more)
+
+
+@router.get("/{number}/logs", response_class=PlainTextResponse)
+def logs(service: TheService, id: str, number: TrialNumber) -> PlainTextResponse:
+    """The trial's log, with its traceback if it raised."""
+    trial = reading.trial(service.db, id, number)
+    text = Storage(service.settings.storage_url, id).read(log_name(number)) or b""
+    # A worker that was killed could not write why its trial ended.
+    if trial.reason and trial.reason.encode() not in text:
+        text += f"{trial.state}: {trial.reason}\n".encode()
+    return PlainTextResponse(text, headers={"X-Content-Type-Options": "nosniff"})

@@ -1,0 +1,167 @@
+"""The commands that work on this machine: run, serve, validate and presets."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from depthsweep.service.cli.common import (
+    FAILED,
+    AsJson,
+    Home,
+    Overrides,
+    SpecName,
+    download_bar,
+    err,
+    out,
+    print_json,
+    reporting,
+)
+
+if TYPE_CHECKING:
+    from depthsweep.service.embedded import Embedded
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    spec: SpecName,
+    overrides: Overrides = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Never continue an earlier run.")] = False,
+    home: Home = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a sweep to its end, with no server. Run it again to continue after an interruption."""
+    from depthsweep.service import submission
+    from depthsweep.service.cli import display
+    from depthsweep.service.embedded import Embedded
+    from depthsweep.service.settings import load_settings
+    from depthsweep.service.spec_files import read_spec
+
+    with reporting(as_json):
+        settings = load_settings(home=home)
+        plan = submission.plan(settings, read_spec(spec), overrides or ())
+        display.print_warnings(plan.warnings)
+        with Embedded(settings) as embedded:
+            with download_bar() as progress:
+                plan = submission.with_data(settings, plan, progress)
+            sweep_id, continued = embedded.take_on(plan, fresh=fresh)
+            if continued:
+                err.print(f"Continuing sweep {sweep_id}; --fresh would start another.")
+            display.follow(embedded.show(sweep_id), embedded.events(sweep_id))
+            if embedded.interrupted.is_set():
+                err.print("Stopping: running trials save first. Ctrl-C again stops at once.")
+                embedded.pause(sweep_id)
+            elif trouble := embedded.wait_for_mirror(sweep_id):
+                display.print_warnings([f"MLflow does not have all of the sweep yet: {trouble}"])
+        _conclude(embedded, sweep_id, as_json)
+
+
+def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
+    from depthsweep.service import views
+    from depthsweep.service.cli import display
+    from depthsweep.sweeps.ledger import reading
+
+    sweep, db, home = embedded.show(sweep_id), embedded.db, embedded.settings.home
+    (err if as_json else out).print(display.status_text(sweep), style="bold")
+    if not sweep.state.ended:
+        err.print("Run the same command again to continue it.")
+    if as_json:
+        print_json(sweep)
+    elif sweep.state.ended:
+        standings = views.Standings.of(reading.sweep(db, sweep_id), reading.trials(db, sweep_id))
+        display.print_standings(sweep, standings)
+        folder = home / "results" / sweep_id
+        out.print()
+        for label, pattern in (("Plot", "curves/*.png"), ("Report", "*.html")):
+            for path in sorted(folder.glob(pattern)):
+                out.print(f"{label}: {path}")
+        if sweep.mlflow_url:
+            start = f"run `depthsweep serve --home {shlex.quote(str(home))}`, then open "
+            own = embedded.settings.mlflow_tracking_uri is None
+            out.print(f"MLflow: {start if own else ''}{sweep.mlflow_url}")
+    if sweep.state != "finished":
+        raise typer.Exit(FAILED)
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    mlflow_port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    home: Home = None,
+) -> None:
+    """Start the API, the dashboard, the MLflow UI and Ray."""
+    from depthsweep.service import server
+    from depthsweep.service.settings import load_settings
+
+    with reporting(as_json=False):
+        server.serve(load_settings(home=home), host, port, mlflow_port, out.print)
+
+
+@app.command()
+def validate(
+    spec: SpecName,
+    overrides: Overrides = None,
+    sample: Annotated[int, typer.Option(min=0, max=100_000, help="Trials to show.")] = 5,
+    home: Home = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a spec, and show what it would run."""
+    from depthsweep.service import submission
+    from depthsweep.service.settings import load_settings
+    from depthsweep.service.spec_files import read_spec
+
+    with reporting(as_json):
+        settings = load_settings(home=home)
+        plan = submission.plan(settings, read_spec(spec), overrides or (), sample)
+    view = submission.plan_view(plan)
+    if as_json:
+        print_json(view)
+        return
+
+    import json
+
+    from depthsweep.service.cli import display
+
+    out.print("The spec as understood", style="bold")
+    for key, value in view.spec.items():
+        if key == "parameters":
+            out.print("parameters:")
+            for name, parameter in value.items():
+                out.print(f"  {name}: {json.dumps(parameter, ensure_ascii=False)}")
+        elif value not in (None, []):
+            out.print(f"{key}: {json.dumps(value, ensure_ascii=False)}")
+    count = "as many as the time budget allows" if plan.trials is None else plan.trials
+    out.print(f"\nTrials: {count}. Seeds in each: {plan.spec.seeds}.", style="bold")
+    for params in plan.samples:
+        out.print(f"  {display.params_text(params)}")
+    display.print_warnings(plan.warnings)
+
+
+@app.command()
+def presets(
+    name: Annotated[str | None, typer.Argument(help="Print this preset's spec.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the specs that come with depthsweep, or print one to start from."""
+    from ruamel.yaml import YAML
+
+    from depthsweep.service import spec_files
+    from depthsweep.sweeps.errors import NotFound
+
+    texts, read = spec_files.presets(), YAML(typ="safe").load
+    with reporting(as_json):
+        if name is not None and name not in texts:
+            raise NotFound(f"no preset is named {name!r}; there are {', '.join(texts)}")
+    items = [{"name": key, "description": read(texts[key])["description"]} for key in texts]
+    if as_json:
+        print_json(read(texts[name]) if name else {"items": items, "next": None})
+    elif name:
+        out.print(texts[name], end="")
+    else:
+        for item in items:
+            out.print(f"{item['name']:<20}{item['description']}")

@@ -1,0 +1,32 @@
+"""The `depthsweep` command."""
+
+from typing import Annotated
+
+import typer
+
+from depthsweep import __version__
+from depthsweep.service.cli import data, local, remote
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for commands in (local, remote):
+    app.add_typer(commands.app)
+app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"depthsweep {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Hyperparameter sweeps that say whether a difference is real."""
+
+
+def main() -> None:
+    app(prog_name="depthsweep")

@@ -1,0 +1,97 @@
+"""One sweep run to its end with no server: the same supervisor, limited to that sweep."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from types import FrameType
+from typing import Self
+
+from depthsweep.service import submission, views
+from depthsweep.service.home import open_ledger
+from depthsweep.service.logs import send_logs_to
+from depthsweep.service.settings import Settings
+from depthsweep.service.supervisor.supervisor import Supervisor
+from depthsweep.sweeps.errors import Conflict
+from depthsweep.sweeps.ledger import control, reading
+from depthsweep.sweeps.spec.plan import Plan
+from depthsweep.sweeps.states import SweepState
+
+_POLL_SECONDS = 0.2
+_MIRROR_PATIENCE_SECONDS = 15.0
+
+
+class Embedded:
+    """Ray runs inside the `with` block. A signal pauses the sweep; a second one stops at once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.db = open_ledger(settings)
+        self.supervisor = Supervisor(settings, self.db)
+        self.interrupted = threading.Event()
+        self._sweep_id: str | None = None
+
+    def __enter__(self) -> Self:
+        (self.settings.home / "logs").mkdir(exist_ok=True)
+        send_logs_to(logging.FileHandler(self.settings.home / "logs" / "run.log"))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+        self.supervisor.start_cluster()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.supervisor.stop()
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        first = not self.interrupted.is_set()
+        self.interrupted.set()
+        if not first:
+            self.supervisor.hurry.set()
+        elif self._sweep_id is None:
+            raise KeyboardInterrupt
+
+    def take_on(self, plan: Plan, *, fresh: bool) -> tuple[str, bool]:
+        """Start the plan's sweep. Returns its id, and whether it is an unfinished one continued."""
+        if (nodes := self.supervisor.fixed_nodes()) is not None:
+            submission.check_resources(plan.spec, nodes)
+        twin = None if fresh else reading.unfinished_twin(self.db, submission.digest(plan))
+        if twin and twin.state in (SweepState.PAUSED, SweepState.PAUSING):
+            control.resume(self.db, twin.id)
+        self._sweep_id = twin.id if twin else submission.submit(self.db, plan)
+        self.supervisor.start_sweeps(only=self._sweep_id)
+        return self._sweep_id, twin is not None
+
+    def show(self, sweep_id: str) -> views.Sweep:
+        return views.Sweep.of(reading.sweep(self.db, sweep_id), self.supervisor.mlflow_url)
+
+    def events(self, sweep_id: str) -> Iterator[views.Sweep | views.Trial]:
+        """Each change, until a signal comes."""
+        seen = None
+        while not self.interrupted.is_set():
+            sweep = reading.sweep(self.db, sweep_id)
+            if sweep.revision != seen:
+                yield from map(
+                    views.Trial.of, reading.trials(self.db, sweep_id, changed_since=seen)
+                )
+                yield views.Sweep.of(sweep, self.supervisor.mlflow_url)
+                seen = sweep.revision
+            time.sleep(_POLL_SECONDS)
+
+    def pause(self, sweep_id: str) -> None:
+        with suppress(Conflict):
+            control.pause(self.db, sweep_id, "interrupted")
+
+    def wait_for_mirror(self, sweep_id: str) -> str | None:
+        """Until MLflow has everything. Returns the cause if it cannot be written to."""
+        fine_at = time.monotonic()
+        while not self.show(sweep_id).mirrored and not self.interrupted.is_set():
+            trouble = self.supervisor.mirror_trouble()
+            if not trouble:
+                fine_at = time.monotonic()
+            elif time.monotonic() - fine_at > _MIRROR_PATIENCE_SECONDS:
+                return trouble
+            time.sleep(_POLL_SECONDS)
+        self.supervisor.call_webhooks()
+        return None

@@ -1,0 +1,1 @@
+"""Keeps the helper processes alive, and gives each sweep its driver and its share."""

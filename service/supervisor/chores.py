@@ -1,0 +1,59 @@
+"""What follows a sweep's end, and the watch on the disk."""
+
+import logging
+import shutil
+import time
+from contextlib import suppress
+
+import httpx
+
+from depthsweep.service import views
+from depthsweep.service.settings import Settings
+from depthsweep.service.submission import webhook_allowed
+from depthsweep.sweeps.driver import checkpoints
+from depthsweep.sweeps.errors import Conflict, NotFound
+from depthsweep.sweeps.ledger import control, outbox, reading
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.storage import Storage
+
+RESERVE_BYTES = 32 * 2**20
+_LAST_WRITES_SECONDS = 3.0
+log = logging.getLogger(__name__)
+
+
+def remove_checkpoints(settings: Settings, db: Database) -> None:
+    """Of sweeps that ended a moment ago: a cancelled trial's worker may still have been saving."""
+    for sweep_id in outbox.untidy_sweeps(db, time.time() - _LAST_WRITES_SECONDS):
+        Storage(settings.storage_url, sweep_id).remove(checkpoints.FOLDER)
+        outbox.mark_sweep(db, sweep_id, untidy=False)
+
+
+def pause_if_disk_is_full(settings: Settings, db: Database, only: str | None) -> None:
+    """While there is still room for the ledger to record why."""
+    free = shutil.disk_usage(settings.home).free
+    if free >= RESERVE_BYTES:
+        return
+    reason = f"the disk is full: {free // 2**20} MiB are left in {settings.home}; free some space"
+    for sweep in reading.active_sweeps(db):
+        if only in (None, sweep.id):
+            with suppress(Conflict, NotFound):
+                control.pause(db, sweep.id, reason)
+
+
+def call_webhooks(settings: Settings, db: Database, only: str | None, mlflow_url: str) -> None:
+    for sweep_id, url in outbox.due_webhooks(db, only):
+        if not webhook_allowed(settings, url):
+            log.warning("a webhook's host is no longer allowed", extra={"sweep": sweep_id})
+            continue
+        sweep = views.Sweep.of(reading.sweep(db, sweep_id), mlflow_url)
+        try:
+            # Streamed and with no redirects: only the allowed host is called, and only its status read.
+            body = sweep.model_dump(mode="json")
+            with httpx.stream("POST", url, json=body, timeout=10) as response:
+                trouble = None if response.is_success else f"status {response.status_code}"
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            trouble = type(error).__name__  # Its text may hold the address.
+        if trouble:
+            log.warning("a webhook failed", extra={"sweep": sweep_id, "cause": trouble})
+        else:
+            outbox.mark_sweep(db, sweep_id, notify_at=None)

@@ -1,0 +1,156 @@
+"""Gives each active sweep its share of the cluster, and a driver while it has one."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+from depthsweep.service.settings import Settings
+from depthsweep.service.supervisor.child import Child
+from depthsweep.sweeps import sharing
+from depthsweep.sweeps.driver.policy import demand
+from depthsweep.sweeps.errors import Conflict, NotFound
+from depthsweep.sweeps.ledger import control, leases, reading
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.records import Sweep
+from depthsweep.sweeps.sharing import Claim, Need, Node
+from depthsweep.sweeps.states import SweepState
+
+_FAILURES_TO_PAUSE = 3
+_HEALTHY_SECONDS = 120.0
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Driver:
+    child: Child
+    need: Need
+    cards: float
+    """The cluster's GPUs when `need` was settled."""
+    started_at: float
+
+
+class Drivers:
+    def __init__(self, settings: Settings, db: Database, start: Callable[[], Child]) -> None:
+        self._settings = settings
+        self._db = db
+        self._start = start
+        self._running: dict[str, _Driver] = {}
+        self._failures: Counter[str] = Counter()
+        # A driver's imports take seconds, so one is kept ready.
+        self._spare: Child | None = start()
+
+    def tick(
+        self, address: str | None, nodes: Sequence[Node], trouble: str | None, only: str | None
+    ) -> None:
+        """`address` is None while the cluster is down, and `trouble` then says why."""
+        self._reap(cluster_up=address is not None)
+        held = leases.held(self._db)
+        sweeps = [s for s in reading.active_sweeps(self._db) if only in (None, s.id)]
+        elsewhere = {s.id for s in sweeps if leases.driver(s.id) in held} - set(self._running)
+        # Another service's sweeps count only on a cluster that the two may share.
+        counted = [s for s in sweeps if self._settings.ray_address or s.id not in elsewhere]
+        claims = {s.id: self._claim(s, nodes) for s in counted}
+        wanting = [claims[s.id] for s in counted if s.state is not SweepState.PAUSING]
+        slots = sharing.allocate(wanting, nodes)
+        for sweep in sweeps:
+            if sweep.id in elsewhere:
+                continue
+            granted, need = slots.get(sweep.id, 0), claims[sweep.id].need
+            with suppress(NotFound):
+                if sweep.id in self._running:
+                    if granted != sweep.slots:
+                        control.grant(self._db, sweep.id, granted)
+                elif granted and address:
+                    self._launch(sweep, granted, need, address, nodes)
+                else:
+                    reason = trouble or _waiting_for(need, nodes)
+                    if sweep.state is not SweepState.QUEUED or sweep.reason != reason:
+                        control.park(self._db, sweep.id, reason)
+        if only is None:
+            self._keep_spare()
+
+    def _claim(self, sweep: Sweep, nodes: Sequence[Node]) -> Claim:
+        asked, wanted = sweep.spec["resources"], demand(sweep)
+        need = sharing.settle_need(asked["cpus"], asked["gpus"], wanted, nodes)
+        if driver := self._running.get(sweep.id):
+            if need != driver.need and _cards(nodes) != driver.cards:
+                driver.child.ask_to_leave()  # Its successor uses the cards that there are now.
+            need = driver.need
+        return Claim(sweep_id=sweep.id, need=need, priority=sweep.spec["priority"], demand=wanted)
+
+    def _launch(
+        self, sweep: Sweep, slots: int, need: Need, address: str, nodes: Sequence[Node]
+    ) -> None:
+        if self._spare is None or self._spare.status is not None:
+            self._spare = self._start()
+        lease = leases.acquire(self._db, leases.driver(sweep.id), self._spare.pid)
+        if lease is None:
+            return
+        control.grant(self._db, sweep.id, slots)
+        child, self._spare = self._spare, None
+        child.order(
+            sweep_id=sweep.id,
+            lease=asdict(lease),
+            need=asdict(need),
+            ray_address=address,
+            home=str(self._settings.home),
+            database_url=self._settings.ledger_url,
+            storage=self._settings.storage_url,
+            checkpoint_seconds=self._settings.checkpoint_seconds,
+        )
+        self._running[sweep.id] = _Driver(child, need, _cards(nodes), time.monotonic())
+        log.info("a driver started", extra={"sweep": sweep.id, "pid": child.pid, "slots": slots})
+
+    def _keep_spare(self) -> None:
+        # Not while a sweep starts up, when its workers need the cores for their own imports.
+        calm = all(time.monotonic() - d.started_at > 10 for d in self._running.values())
+        if self._spare is None and calm:
+            self._spare = self._start()
+
+    def _reap(self, cluster_up: bool) -> None:
+        for sweep_id, driver in list(self._running.items()):
+            child = driver.child
+            if child.status is None and cluster_up:
+                continue
+            child.kill()
+            del self._running[sweep_id]
+            log.info("a driver ended", extra={"sweep": sweep_id, "status": child.status})
+            error = child.message.get("error") if cluster_up else None
+            if not error or time.monotonic() - driver.started_at > _HEALTHY_SECONDS:
+                del self._failures[sweep_id]
+            if error:
+                self._count_failure(sweep_id, error)
+
+    def _count_failure(self, sweep_id: str, error: str) -> None:
+        log.error("a driver failed", extra={"sweep": sweep_id, "cause": error})
+        self._failures[sweep_id] += 1
+        if self._failures[sweep_id] >= _FAILURES_TO_PAUSE:
+            del self._failures[sweep_id]
+            with suppress(Conflict, NotFound):
+                control.pause(self._db, sweep_id, f"its driver keeps failing: {error}")
+
+    def stop(self, hurry: threading.Event) -> None:
+        """Have every trial save and stop. The sweeps go on when a service next starts."""
+        if self._spare:
+            self._spare.kill()
+        for driver in self._running.values():
+            driver.child.ask_to_leave()
+        for driver in self._running.values():
+            driver.child.stop(hurry)
+        for sweep_id in self._running:
+            with suppress(NotFound):
+                control.park(self._db, sweep_id, "the service was stopped")
+
+
+def _cards(nodes: Sequence[Node]) -> float:
+    return sum(node.gpus for node in nodes)
+
+
+def _waiting_for(need: Need, nodes: Sequence[Node]) -> str:
+    if why := sharing.misfit(need, nodes):
+        return f"waiting for a node to join: {why}"
+    return "waiting for a share of the cluster, which other sweeps fill"

@@ -1,0 +1,207 @@
+"""Starts Ray, MLflow and the mirror, keeps them alive, and stops them all."""
+
+import logging
+import secrets
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+from filelock import FileLock
+
+from depthsweep.service.settings import Settings
+from depthsweep.service.supervisor import chores
+from depthsweep.service.supervisor.child import Child, Helper
+from depthsweep.service.supervisor.drivers import Drivers
+from depthsweep.sweeps.errors import Unavailable
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
+from depthsweep.sweeps.sharing import Node
+from depthsweep.sweeps.storage import StorageError
+from depthsweep.sweeps.tune.environment import ray_environment
+
+DEFAULT_MLFLOW_PORT = 5000
+_TICK_SECONDS = 0.25
+_CHORE_SECONDS = 1.0
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    """With no `mlflow_port` and no outside server, the mirror writes to MLflow's store itself."""
+
+    def __init__(self, settings: Settings, db: Database, *, mlflow_port: int | None = None) -> None:
+        self._settings = settings
+        self._db = db
+        self._port = None if settings.mlflow_tracking_uri else mlflow_port
+        self._local_mlflow = f"http://127.0.0.1:{mlflow_port or DEFAULT_MLFLOW_PORT}"
+        self._only: str | None = None
+        self._cluster = Helper("ray", self._start_cluster)
+        self._mlflow = Helper("mlflow", self._start_mlflow)
+        self._mirror = Helper("mirror", self._start_mirror)
+        self.mlflow_has_started = False
+        self._drivers: Drivers | None = None
+        self._threads: list[threading.Thread] = []
+        self._stopping = threading.Event()
+        self.hurry = threading.Event()
+        """Set to have `stop` kill what it would wait for."""
+
+    @property
+    def mlflow_url(self) -> str:
+        """Where a user's browser finds MLflow."""
+        url, uri = self._settings.mlflow_url, self._settings.mlflow_tracking_uri
+        if url is None and uri and uri.get_secret_value().startswith("http"):
+            url = str(httpx.URL(uri.get_secret_value()).copy_with(userinfo=b""))
+        return (url or self._local_mlflow).rstrip("/")
+
+    def nodes(self) -> list[Node] | None:
+        """None while the cluster is down."""
+        found = self._cluster.message.get("nodes")
+        return None if found is None else [Node(**node) for node in found]
+
+    def fixed_nodes(self, patience: float = 90.0) -> list[Node] | None:
+        """The nodes of our own cluster, which no other can join; None for an outside cluster."""
+        if self._settings.ray_address:
+            return None
+        deadline = time.monotonic() + patience
+        while (nodes := self.nodes()) is None:
+            if (
+                time.monotonic() > deadline
+                or self._cluster.failures > 2
+                or self._stopping.wait(0.1)
+            ):
+                raise Unavailable(self.cluster_trouble())
+        return nodes
+
+    def cluster_trouble(self) -> str | None:
+        if self.nodes() is not None:
+            return None
+        cause = self._cluster.error
+        return f"Ray is down: {cause}; see {self._log_file('ray')}" if cause else "Ray is starting"
+
+    def mirror_trouble(self) -> str | None:
+        if self._mirror.message:
+            return self._mirror.message.get("error")
+        cause = self._mirror.error
+        return cause and f"{cause}; see {self._log_file('mirror')}"
+
+    def mlflow_is_up(self) -> bool:
+        """Of the server that we start, if we start one."""
+        if self._port is None:
+            return True
+        with suppress(httpx.HTTPError):
+            return httpx.get(f"{self._local_mlflow}/health", timeout=2, trust_env=False).is_success
+        return False
+
+    def start_cluster(self) -> None:
+        """Start Ray, which takes seconds, without taking on any sweep yet."""
+        self._drivers = Drivers(self._settings, self._db, self._start_driver)
+        self._every(_TICK_SECONDS, self._cluster.keep_alive)
+
+    def start_sweeps(self, only: str | None = None) -> None:
+        """Take on all of the ledger's sweeps, or `only` one."""
+        self._only = only
+        self._every(_TICK_SECONDS, self._drive)
+        self._every(_TICK_SECONDS, self._keep_mirror)
+        settings, db = self._settings, self._db
+        self._every(_CHORE_SECONDS, lambda: chores.pause_if_disk_is_full(settings, db, only))
+        self._every(_CHORE_SECONDS, lambda: chores.remove_checkpoints(settings, db))
+        self._every(_CHORE_SECONDS, self.call_webhooks)
+
+    def call_webhooks(self) -> None:
+        chores.call_webhooks(self._settings, self._db, self._only, self.mlflow_url)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
+        if self._drivers:
+            with suppress(Unavailable):
+                self._drivers.stop(self.hurry)
+        for helper in (self._cluster, self._mirror, self._mlflow):
+            if helper.child:
+                helper.child.stop(self.hurry)
+
+    def _every(self, seconds: float, duty: Callable[[], None]) -> None:
+        def repeat() -> None:
+            wait = 0.0
+            while not self._stopping.wait(wait):
+                wait = seconds
+                try:
+                    duty()
+                except Exception as error:
+                    expected = isinstance(error, Unavailable | StorageError | OSError)
+                    log.warning("supervision is held up: %s", error, exc_info=not expected)
+                    wait = 2.0
+
+        self._threads.append(threading.Thread(target=repeat, daemon=True))
+        self._threads[-1].start()
+
+    def _drive(self) -> None:
+        assert self._drivers is not None
+        address = self._cluster.message.get("address")
+        self._drivers.tick(address, self.nodes() or [], self.cluster_trouble(), self._only)
+
+    def _keep_mirror(self) -> None:
+        if self._port is not None:
+            self._mlflow.keep_alive()
+        self.mlflow_has_started = self.mlflow_has_started or self.mlflow_is_up()
+        if self.mlflow_has_started:
+            self._mirror.keep_alive()
+
+    def _log_file(self, name: str) -> Path:
+        return self._settings.home / "logs" / f"{name}.log"
+
+    def _ray_variables(self) -> dict[str, str]:
+        if self._settings.ray_address:  # Its token comes by Ray's own variables.
+            return ray_environment(None, single_node=False)
+        token = self._settings.home / "ray-token"
+        with FileLock(token.with_suffix(".lock")):
+            if not token.exists() or not token.stat().st_size:
+                token.touch(mode=0o600)
+                token.write_text(secrets.token_hex(32))
+        return ray_environment(token, single_node=True)
+
+    def _start_cluster(self) -> Child:
+        child = Child(
+            "depthsweep.sweeps.tune.cluster", self._ray_variables(), self._log_file("ray")
+        )
+        settings = self._settings
+        child.order(address=settings.ray_address, cpus=settings.cpus, gpus=settings.gpus)
+        return child
+
+    def _start_driver(self) -> Child:
+        variables = self._ray_variables() | {"OMP_NUM_THREADS": "1"}
+        return Child("depthsweep.sweeps.tune.driver", variables, self._log_file("driver"))
+
+    def _start_mlflow(self) -> Child:
+        child = Child("depthsweep.sweeps.lifeline", MLFLOW_ENVIRONMENT, self._log_file("mlflow"))
+        options = {
+            "backend-store-uri": self._settings.own_mlflow_store,
+            "artifacts-destination": self._settings.home / "mlartifacts",
+            "host": "127.0.0.1",
+            "port": self._port,
+            "workers": 1,
+            "allowed-hosts": "127.0.0.1:*,localhost:*",
+        }
+        command = [sys.executable, "-P", "-m", "mlflow", "server"]
+        child.order(command=command + [f"--{name}={value}" for name, value in options.items()])
+        return child
+
+    def _start_mirror(self) -> Child:
+        settings = self._settings
+        variables = MLFLOW_ENVIRONMENT | {"OMP_NUM_THREADS": "1"}
+        child = Child("depthsweep.sweeps.mirror.process", variables, self._log_file("mirror"))
+        own = self._local_mlflow if self._port else settings.own_mlflow_store
+        outside = settings.mlflow_tracking_uri
+        child.order(
+            home=str(settings.home),
+            database_url=settings.ledger_url,
+            storage=settings.storage_url,
+            tracking_uri=outside.get_secret_value() if outside else own,
+            own_store=outside is None,
+            only=self._only,
+        )
+        return child

@@ -1,0 +1,3 @@
+from depthsweep.service.cli.main import main
+
+main()

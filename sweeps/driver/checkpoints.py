@@ -1,0 +1,70 @@
+"""A trial's resume checkpoints: the newest, and the one before in case that is damaged."""
+
+import json
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from depthsweep.sweeps.storage import Storage, StorageError
+from depthsweep.trainers.interface import Metrics, Training
+
+FORMAT = 1
+FOLDER = "checkpoints"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Position:
+    """How far a trial has come."""
+
+    epoch: int = 0
+    seconds: float = 0.0
+    metrics: Metrics = field(default_factory=dict)
+    """Of that epoch, in case the driver died before it could record them."""
+
+
+def folder_of(number: int) -> str:
+    return f"{FOLDER}/{number}"
+
+
+class Checkpoints:
+    def __init__(self, storage: Storage, number: int, first_replicate: int, scratch: Path) -> None:
+        self._storage = storage
+        self._folder = f"{folder_of(number)}/{first_replicate}"
+        self._scratch = scratch
+        self._newest: str | None = None
+
+    def save(self, training: Training, position: Position) -> None:
+        name = f"{self._folder}/{position.epoch:08}.zip"
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        try:
+            (self._scratch / "state").mkdir(parents=True)
+            training.save(self._scratch / "state")
+            manifest = {"format": FORMAT} | asdict(position)
+            (self._scratch / "manifest.json").write_text(json.dumps(manifest))
+        except Exception as error:
+            # Libraries report a full disk in their own ways, so ask the disk.
+            if shutil.disk_usage(self._scratch.parent).free < 2**20:
+                raise StorageError(f"no space is left in {self._scratch.parent.parent}") from error
+            raise
+        self._storage.write_folder(name, self._scratch)
+        for other in self._storage.names(self._folder):
+            if other not in (name, self._newest):
+                self._storage.remove(other)
+        self._newest = name
+
+    def restore(self, training: Training) -> tuple[Position, list[str]]:
+        """Load the newest whole checkpoint, if any. Also returns the damaged ones passed over."""
+        damaged = []
+        for name in reversed(self._storage.names(self._folder)):
+            if not name.endswith(".zip"):
+                continue
+            if not self._storage.read_folder(name, self._scratch):
+                damaged.append(name)
+                continue
+            manifest = json.loads((self._scratch / "manifest.json").read_text())
+            if manifest.pop("format") > FORMAT:
+                raise StorageError(f"{name} was written by a newer depthsweep; upgrade this one")
+            training.restore(self._scratch / "state")
+            self._newest = name
+            return Position(**manifest), damaged
+        return Position(), damaged

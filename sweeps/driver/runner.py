@@ -1,0 +1,230 @@
+"""The life of one trial on a worker: start or restore, train an epoch a step, save, finish."""
+
+import math
+import shutil
+import socket
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from depthsweep.sweeps.driver.checkpoints import Checkpoints, Position
+from depthsweep.sweeps.driver.messages import MARKER, Job, Report, Signal, versions
+from depthsweep.sweeps.driver.trial_log import TrialLog
+from depthsweep.sweeps.states import TrialState
+from depthsweep.sweeps.storage import Storage, StorageError
+from depthsweep.trainers.data.dataset import Dataset
+from depthsweep.trainers.interface import Context, Diverged, Interrupted, Metrics, Training
+
+
+class _WrongNode(Exception):
+    """This node cannot train the sweep as the others do."""
+
+
+class _Failed(Exception):
+    """The trial failed in a way that needs no traceback."""
+
+
+class TrialRunner:
+    """`signal` tells what the driver wants of this trial just now."""
+
+    def __init__(
+        self, job: Job, data: Dataset | None, signal: Callable[[], Signal | None], node: str = ""
+    ) -> None:
+        self._job = job
+        self._data = data
+        self._signal = signal
+        self._node = node or socket.gethostname()
+        self._training: Training | None = None
+        self._log: TrialLog | None = None
+        self._scratch: Path | None = None
+        self._position = Position()
+        self._saved_at = self._step_began = time.monotonic()
+
+    @property
+    def seconds_left(self) -> float:
+        spent = self._position.seconds + time.monotonic() - self._step_began
+        return (self._job.timeout or math.inf) - spent
+
+    def step(self) -> Report:
+        """Never raises: whatever happens to the trial is in the report."""
+        self._step_began = time.monotonic()
+        try:
+            report = self._step()
+        except (StorageError, _WrongNode) as error:
+            report = Report(state=TrialState.PENDING, fault=f"node {self._node}: {error}")
+        except Diverged as error:
+            report = Report(state=TrialState.DIVERGED, reason=str(error) or "the loss diverged")
+        except _Failed as error:
+            report = Report(state=TrialState.FAILED, reason=str(error))
+        except (Exception, SystemExit) as error:
+            self._say(traceback.format_exc())
+            report = Report(state=TrialState.FAILED, reason=_describe(error))
+        if report.state is not TrialState.RUNNING:
+            why = report.reason or report.fault
+            word = "stopped, to go on later" if report.state is TrialState.PENDING else report.state
+            self._say(f"{word}: {why}" if why else word)
+            self.close()
+        return report
+
+    def close(self) -> None:
+        training, self._training = self._training, None
+        try:
+            if training is not None:
+                training.close()
+        except Exception:
+            self._say(traceback.format_exc())
+        if self._log is not None:
+            self._log.flush()
+        if self._scratch is not None:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _step(self) -> Report:
+        job = self._job
+        if self._training is None:
+            training = self._start()
+            if self._position.epoch > job.epochs_recorded:
+                return self._report(training, self._position.epoch)
+        else:
+            training = self._training
+        try:
+            if self._should_stop():
+                raise Interrupted
+            metrics = training.train_epoch()
+            if metrics is None:
+                return self._finish(training, last_epoch=None)
+            metrics = _checked(metrics)
+            epoch = self._position.epoch + 1
+            self._say(f"epoch {epoch}: {_means(metrics)}")
+            if epoch == job.trainer.epochs(job.params):
+                return self._finish(training, last_epoch=metrics)
+        except Interrupted:
+            if self.seconds_left <= 0:
+                raise _Failed(timed_out(job)) from None
+            self._save(training)
+            return Report(state=TrialState.PENDING)
+        seconds = time.monotonic() - self._step_began
+        total = self._position.seconds + seconds
+        self._position = Position(epoch=epoch, seconds=total, metrics=metrics)
+        # Counting the next epoch in, so that no crash costs more than one epoch or this long.
+        if time.monotonic() - self._saved_at + seconds >= job.checkpoint_seconds:
+            self._save(training)
+        return self._report(training, epoch, seconds)
+
+    def _start(self) -> Training:
+        job = self._job
+        self._storage = Storage(job.storage_url, job.sweep_id)
+        self._check_node()
+        self._log = TrialLog(self._storage, job.number)
+        try:
+            self._scratch = Path(tempfile.mkdtemp(prefix="depthsweep-trial-"))
+        except OSError as error:
+            raise StorageError(f"cannot make a temporary folder: {error}") from error
+        self._say(f"starting on {self._node} with the seeds {list(job.seeds)}")
+        context = Context(
+            seeds=job.seeds,
+            data=self._data,
+            validation=job.validation,
+            threads=max(1, int(job.cpus)),
+            gpus=job.gpus,
+            log=self._say,
+            should_stop=self._should_stop,
+        )
+        self._training = training = job.trainer.start(job.params, context)
+        self._checkpoints = Checkpoints(
+            self._storage, job.number, job.first_replicate, self._scratch / "checkpoint"
+        )
+        self._position, damaged = self._checkpoints.restore(training)
+        for name in damaged:
+            self._say(f"passing over the damaged checkpoint {name}")
+        if self._position.epoch:
+            self._say(f"going on from the checkpoint of epoch {self._position.epoch}")
+        self._saved_at = self._step_began = time.monotonic()
+        return training
+
+    def _check_node(self) -> None:
+        for name in ("depthsweep", "torch"):
+            here, there = versions()[name], self._job.versions[name]
+            if here.partition("+")[0] != there.partition("+")[0]:  # CPU and CUDA builds may mix
+                raise _WrongNode(f"it runs {name} {here}, but the service runs {there}")
+        if self._storage.read(MARKER) is None:
+            raise _WrongNode(
+                "it cannot see the sweep's files; DEPTHSWEEP_STORAGE must be a folder that all "
+                "nodes mount at the same path, or an s3:// address"
+            )
+
+    def _should_stop(self) -> bool:
+        signal = self._signal()
+        gives_way = signal is Signal.YIELD and bool(self._training and self._training.resumable)
+        return gives_way or signal is Signal.STOP or self.seconds_left <= 0
+
+    def _save(self, training: Training) -> None:
+        if training.resumable:
+            self._checkpoints.save(training, self._position)
+            self._saved_at = time.monotonic()
+
+    def _report(self, training: Training, epoch: int | None, seconds: float = 0.0) -> Report:
+        return Report(
+            epoch=epoch,
+            metrics=self._position.metrics,
+            seconds=seconds,
+            details={"node": self._node, "versions": versions()} | training.details(),
+            resumable=training.resumable,
+        )
+
+    def _finish(self, training: Training, last_epoch: Metrics | None) -> Report:
+        job = self._job
+        final = (last_epoch or self._position.metrics) | _checked(training.finish())
+        if job.metric and job.metric not in final:
+            others = f"; it reported {', '.join(final)}" if final else ""
+            raise _Failed(f"the trial never reported the metric {job.metric!r}{others}")
+        self._say(f"final: {_means(final)}")
+        epoch = None if last_epoch is None else self._position.epoch + 1
+        report = self._report(training, epoch, time.monotonic() - self._step_began)
+        report = replace(report, state=TrialState.COMPLETE, metrics=final, final=final)
+        return self._keep_model(training, report) if job.keep_model else report
+
+    def _keep_model(self, training: Training, report: Report) -> Report:
+        job = self._job
+        values = report.final[job.metric] if job.metric else [0.0]
+        replicate = values.index(max(values) if job.goal == "maximize" else min(values))
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            training.export(Path(folder), replicate)
+            if not any(Path(folder).iterdir()):
+                return report
+            name = f"models/{job.number}.zip"
+            self._storage.write_folder(name, Path(folder))
+        details = report.details | {"model_replicate": job.first_replicate + replicate}
+        return replace(report, model=name, details=details)
+
+    def _say(self, line: str) -> None:
+        if self._log is not None:
+            self._log.write(line)
+
+
+def timed_out(job: Job) -> str:
+    return f"the trial outlived its trial_timeout of {job.timeout:g} s"
+
+
+def _checked(metrics: Metrics) -> Metrics:
+    plain = {str(name): [float(value) for value in values] for name, values in metrics.items()}
+    for name, values in plain.items():
+        for replicate, value in enumerate(values):
+            if not math.isfinite(value):
+                raise Diverged(f"{name} is {value} in replicate {replicate}")
+    return {name: values for name, values in plain.items() if values}
+
+
+def _means(metrics: Metrics) -> str:
+    return "  ".join(f"{name} {fmean(values):.4g}" for name, values in metrics.items())
+
+
+def _describe(error: BaseException) -> str:
+    text = str(error).strip().partition("\n")[0][:500]
+    starved = isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
+    if starved or "can't allocate memory" in text:
+        return f"out of memory: {text}" if text else "out of memory"
+    return f"{type(error).__name__}: {text}"

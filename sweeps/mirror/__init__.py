@@ -1,0 +1,1 @@
+"""Copies the ledger into MLflow, outside the training loop."""

@@ -1,0 +1,67 @@
+"""The mirror's helper process. It is apart from the service, whose answers it would slow."""
+
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from depthsweep.sweeps import lifeline
+from depthsweep.sweeps.errors import NotFound, Unavailable
+from depthsweep.sweeps.ledger import leases, outbox
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.mirror.sync import Mirror
+from depthsweep.sweeps.mirror.tracking import Tracking
+
+_ROUND_SECONDS = 1.0
+_RETRY_SECONDS = 5.0
+
+
+def mirror_sweep(db: Database, mirror: Mirror, sweep_id: str, deleted: bool) -> None:
+    if deleted and leases.driver(sweep_id) in leases.held(db):
+        return
+    lease = leases.acquire(db, f"mirror/{sweep_id}", os.getpid())
+    if lease is not None:
+        with leases.kept_alive(db, lease, on_loss=lifeline.end_group), suppress(NotFound):
+            (mirror.remove if deleted else mirror.sync)(sweep_id)
+
+
+def keep_level(orders: dict[str, Any], leaving: threading.Event) -> None:
+    home = Path(orders["home"])
+    db = Database(orders["database_url"])
+    artifacts = home / "mlartifacts" if orders["own_store"] else None
+    # Opening a new SQLite store makes its tables, which two processes must not do at once.
+    with FileLock(home / "mlflow.lock"):
+        tracking = Tracking(orders["tracking_uri"], artifacts)
+    mirror = Mirror(db, tracking, orders["storage"], home / "results")
+    lifeline.tell(ready=True)
+    retry_at: dict[str, float] = {}
+    last_round = False
+    while not last_round:
+        last_round = leaving.wait(_ROUND_SECONDS)
+        for sweep_id, deleted in _behind(db, orders["only"]):
+            if time.monotonic() < retry_at.get(sweep_id, 0):
+                continue
+            try:
+                mirror_sweep(db, mirror, sweep_id, deleted)
+                if retry_at.pop(sweep_id, None):
+                    lifeline.tell(ready=True)
+            except Exception as error:
+                cause = str(error).strip().partition("\n")[0][:300]
+                logging.warning("sweep %s is not mirrored yet: %s", sweep_id, cause)
+                lifeline.tell(ready=True, error=cause)
+                retry_at[sweep_id] = time.monotonic() + _RETRY_SECONDS
+
+
+def _behind(db: Database, only: str | None) -> list[tuple[str, bool]]:
+    with suppress(Unavailable):
+        return [row for row in outbox.unmirrored_sweeps(db) if only in (None, row[0])]
+    return []
+
+
+if __name__ == "__main__":
+    keep_level(*lifeline.attach(grace=10))

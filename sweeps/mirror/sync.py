@@ -1,0 +1,159 @@
+"""Brings MLflow level with the ledger for one sweep.
+
+A cursor moves only after MLflow has accepted what it stands for, and every step can be repeated.
+So whenever either side fails, MLflow ends up with each run and each point exactly once.
+"""
+
+import json
+import logging
+import shutil
+import time
+from pathlib import Path
+
+from depthsweep.sweeps import results
+from depthsweep.sweeps.errors import SweepError
+from depthsweep.sweeps.ledger import outbox, reading
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.mirror import entries
+from depthsweep.sweeps.mirror.tracking import Tracking
+from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.report import page
+from depthsweep.sweeps.report.files import curve_files, curve_metrics
+from depthsweep.sweeps.states import TrialState
+from depthsweep.sweeps.storage import Storage
+
+REDRAW_SECONDS = 20.0
+
+
+class Mirror:
+    """`results_root` gets each sweep's figures and report, which are then copied to MLflow."""
+
+    def __init__(self, db: Database, tracking: Tracking, storage: str, results_root: Path) -> None:
+        self._db = db
+        self._tracking = tracking
+        self._storage = storage
+        self._results_root = results_root
+        self._drawn: dict[str, tuple[float, dict[str, int]]] = {}
+
+    def remove(self, sweep_id: str) -> None:
+        """Finish the deletion of a sweep."""
+        Storage(self._storage, sweep_id).remove()
+        shutil.rmtree(self._results_root / sweep_id, ignore_errors=True)
+        self._tracking.delete_experiment(sweep_id)
+        outbox.purge(self._db, sweep_id)
+
+    def sync(self, sweep_id: str) -> None:
+        sweep = reading.sweep(self._db, sweep_id)
+        experiment = self._tracking.experiment(sweep.id, sweep.name)
+        known = sweep.mlflow_run_id if experiment == sweep.mlflow_experiment_id else None
+        summary = known if known and self._tracking.revive_run(known) else None
+        if summary is None:
+            summary = self._tracking.find_run(experiment, entries.SUMMARY)
+            summary = summary or self._tracking.create_run(
+                experiment, entries.SUMMARY, "summary", entries.milliseconds(sweep.created_at)
+            )
+            outbox.start_mirror(self._db, sweep.id, experiment, summary)
+        for behind in outbox.unmirrored_trials(self._db, sweep.id):
+            self._sync_trial(sweep, experiment, summary, behind)
+        self._tracking.log(summary, tags=entries.summary_tags(sweep))
+        level = self._publish(sweep, summary)
+        status = entries.STATUS[sweep.state]
+        self._tracking.set_status(summary, status, entries.milliseconds(sweep.ended_at))
+        if level:
+            outbox.mark_sweep(self._db, sweep.id, mirrored_revision=sweep.revision)
+
+    def _sync_trial(
+        self, sweep: Sweep, experiment: str, summary: str, behind: outbox.Behind
+    ) -> None:
+        trial = behind.trial
+        # Nothing to show yet; or seeds are being added, and the old run stands until they are done.
+        if (trial.started_at is None or trial.seeds_done) and not trial.state.ended:
+            return
+        run, cursor = self._run_for(sweep.id, experiment, summary, behind)
+        # One epoch back, since the final values are set against the last one.
+        epochs = reading.epochs(self._db, sweep.id, number=trial.number, after=cursor - 1)
+        points = entries.epoch_points([epoch for epoch in epochs if epoch.epoch > cursor])
+        if trial.state is TrialState.COMPLETE:
+            points += entries.final_points(trial, epochs[-1] if epochs else None)
+        params = None if cursor else entries.as_text(trial.params)
+        self._tracking.log(run, points=points, params=params, tags=entries.trial_tags(sweep, trial))
+        status = entries.STATUS[trial.state]
+        self._tracking.set_status(run, status, entries.milliseconds(trial.ended_at))
+        outbox.mark_trial(
+            self._db,
+            sweep.id,
+            trial.number,
+            mlflow_run_id=run,
+            mirrored_epochs=epochs[-1].epoch if epochs else cursor,
+            mirrored_revision=trial.revision,
+        )
+
+    def _run_for(
+        self, sweep_id: str, experiment: str, summary: str, behind: outbox.Behind
+    ) -> tuple[str, int]:
+        """The trial's run, and how many epochs it has."""
+        trial, run = behind.trial, behind.trial.mlflow_run_id
+        tried = behind.mirrored_seeds == len(trial.seeds)
+        if run and tried and self._tracking.revive_run(run):
+            return run, behind.mirrored_epochs
+        if run and not tried:  # More seeds give other means, and points cannot be rewritten.
+            self._tracking.delete_run(run)
+        fresh = {"mlflow_run_id": None, "mirrored_seeds": len(trial.seeds), "mirrored_epochs": 0}
+        outbox.mark_trial(self._db, sweep_id, trial.number, **fresh)
+        key = f"trial-{trial.number}-of-{len(trial.seeds)}-seeds"
+        # An earlier try may have made the run, though its answer was lost.
+        run = self._tracking.find_run(experiment, key) if tried else None
+        started_at = entries.milliseconds(trial.started_at or trial.ended_at)
+        run = run or self._tracking.create_run(experiment, key, _name(trial), started_at, summary)
+        return run, 0
+
+    def _publish(self, sweep: Sweep, summary: str) -> bool:
+        """Draw the curves, and at the end the rest. False if a redraw was put off until later."""
+        ended = {state: n for state, n in sweep.counts.items() if TrialState(state).ended and n}
+        drawn_at, drawn = self._drawn.setdefault(sweep.id, (time.monotonic(), {}))
+        if not sweep.state.ended and ended == drawn:
+            return True
+        if sweep.state.active and time.monotonic() - drawn_at < REDRAW_SECONDS:
+            return False
+        folder = self._results_root / sweep.id
+        folder.mkdir(parents=True, exist_ok=True)
+        points: list[entries.Point] = []
+        try:
+            points = self._draw(sweep, folder)
+        except (OSError, SweepError):
+            raise
+        except Exception as error:
+            # Trying again would fail again, and hold up the runs, which matter more.
+            logging.exception("cannot draw the results of sweep %s", sweep.id)
+            self._tracking.log(summary, tags=entries.as_text({"results_error": repr(error)}))
+        self._tracking.upload(summary, folder)
+        self._tracking.log(summary, points=points)
+        self._drawn[sweep.id] = time.monotonic(), ended
+        if sweep.state.ended:
+            del self._drawn[sweep.id]
+        return True
+
+    def _draw(self, sweep: Sweep, folder: Path) -> list[entries.Point]:
+        """Write the result files. An ended sweep's curves are also returned, as metrics."""
+        final = sweep.state.ended
+        found = results.gather(self._db, sweep, with_epochs=final, with_importance=final)
+        files = curve_files(sweep, found.trials, found.axes)
+        files["spec.json"] = json.dumps(sweep.spec, indent=2).encode()
+        for name, content in files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(content)
+        if not final:
+            return []
+        (folder / "report.html").write_text(page.render(found), encoding="utf-8")
+        # Points cannot be rewritten, so each later ending has keys of its own.
+        prefix = f"round_{sweep.endings}/" if sweep.endings > 1 else ""
+        time_ms = entries.milliseconds(sweep.ended_at)
+        return [
+            entries.Point(prefix + key, value, time_ms, step)
+            for key, step, value in curve_metrics(sweep, found.trials, found.axes)
+        ]
+
+
+def _name(trial: Trial) -> str:
+    suffix = "" if trial.confirms is None else f" (confirms {trial.confirms})"
+    return f"trial {trial.number}{suffix}"

@@ -1,0 +1,97 @@
+"""The few things that we ask of MLflow, each safe to do again after a failure."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunStatus, RunTag, ViewType
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from depthsweep.sweeps.mirror.entries import RUN_TAG, SWEEP_TAG, Point
+
+_POINTS_PER_BATCH = 800  # A batch holds 1,000 entries in all, and 100 params and 100 tags.
+
+
+class Tracking:
+    """`artifact_root` is for a store of our own; a server that we are given picks the place."""
+
+    def __init__(self, uri: str, artifact_root: Path | None) -> None:
+        self.uri = uri
+        self._client = MlflowClient(uri)
+        self._artifact_root = artifact_root
+
+    def find_experiment(self, sweep_id: str) -> tuple[str, bool] | None:
+        """The id of the sweep's experiment, and whether it is in MLflow's bin."""
+        query = f"tags.`{SWEEP_TAG}` = '{sweep_id}'"
+        for found in self._client.search_experiments(ViewType.ALL, filter_string=query):
+            return found.experiment_id, found.lifecycle_stage == "deleted"
+        return None
+
+    def experiment(self, sweep_id: str, name: str) -> str:
+        """The sweep's experiment: found, taken back out of the bin, or made."""
+        if found := self.find_experiment(sweep_id):
+            if found[1]:
+                self._client.restore_experiment(found[0])
+            return found[0]
+        place = self._artifact_root and (self._artifact_root / sweep_id).as_uri()
+        tags = {SWEEP_TAG: sweep_id, "mlflow.experimentKind": "custom_model_development"}
+        return str(self._client.create_experiment(f"{name[:200]} ({sweep_id})", place, tags))
+
+    def delete_experiment(self, sweep_id: str) -> None:
+        if found := self.find_experiment(sweep_id):
+            place = self._client.get_experiment(found[0]).artifact_location
+            get_artifact_repository(place, tracking_uri=self.uri).delete_artifacts()
+            if not found[1]:
+                self._client.delete_experiment(found[0])
+
+    def find_run(self, experiment_id: str, key: str) -> str | None:
+        query = f"tags.`{RUN_TAG}` = '{key}'"
+        for run in self._client.search_runs([experiment_id], query, max_results=1):
+            return str(run.info.run_id)
+        return None
+
+    def create_run(
+        self, experiment_id: str, key: str, name: str, started_at: int, parent: str | None = None
+    ) -> str:
+        tags = {RUN_TAG: key} | ({"mlflow.parentRunId": parent} if parent else {})
+        return str(self._client.create_run(experiment_id, started_at, tags, name).info.run_id)
+
+    def revive_run(self, run_id: str) -> bool:
+        """Take the run back out of the bin if it is there. False if it is gone for good."""
+        try:
+            if self._client.get_run(run_id).info.lifecycle_stage == "deleted":
+                self._client.restore_run(run_id)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
+        return True
+
+    def delete_run(self, run_id: str) -> None:
+        if self.revive_run(run_id):
+            self._client.delete_run(run_id)
+
+    def log(
+        self,
+        run_id: str,
+        *,
+        points: Sequence[Point] = (),
+        params: Mapping[str, str] | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> None:
+        metrics = [Metric(*point) for point in points]
+        all_params = [Param(*item) for item in (params or {}).items()]
+        all_tags = [RunTag(*item) for item in (tags or {}).items()]
+        while metrics or all_params or all_tags:
+            batch = metrics[:_POINTS_PER_BATCH], all_params[:100], all_tags[:100]
+            self._client.log_batch(run_id, *batch, synchronous=True)
+            del metrics[:_POINTS_PER_BATCH], all_params[:100], all_tags[:100]
+
+    def set_status(self, run_id: str, status: str, ended_at: int) -> None:
+        # Not `set_terminated`, which also looks the run up to print its address.
+        store = self._client._tracking_client.store
+        store.update_run_info(run_id, RunStatus.from_string(status), ended_at or None, None)
+
+    def upload(self, run_id: str, folder: Path) -> None:
+        self._client.log_artifacts(run_id, str(folder))

@@ -1,0 +1,10 @@
+name: quickstart
+description: Depth against p_s on 8×8 digits, with ResNet as the baseline. Needs no download.
+dataset: digits
+method: grid
+parameters:
+  arch: [sresnet, resnet]
+  depth: [8, 12, 16]
+  p_s: [0.2, 0.6, 1.0]
+  epochs: 6
+seeds: 3

@@ -1,0 +1,103 @@
+"""Where checkpoints, models, logs and code are kept: a folder that all nodes see, or S3."""
+
+import secrets
+import shutil
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from pyarrow import fs
+
+
+class StorageError(Exception):
+    """The storage is full or out of reach. That is no fault of a trial."""
+
+
+class Storage:
+    """One sweep's files. Names are relative to the sweep's folder."""
+
+    def __init__(self, url: str, sweep_id: str) -> None:
+        self._where = url.partition("?")[0].rpartition("@")[2]  # without credentials
+        with self._errors("open"):
+            self._fs, root = fs.FileSystem.from_uri(url) if "://" in url else _local(url)
+        self._root = f"{root.rstrip('/')}/sweeps/{sweep_id}"
+        self._has_folders = self._fs.type_name == "local"
+
+    @contextmanager
+    def _errors(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            raise StorageError(f"cannot {action} the storage at {self._where}: {error}") from error
+
+    def write(self, name: str, content: bytes) -> None:
+        """Readers see all of the new content or none of it."""
+        path = f"{self._root}/{name}"
+        # An object appears only when its upload is complete; a file has to be renamed into place.
+        draft = f"{path}.{secrets.token_hex(4)}.part" if self._has_folders else path
+        with self._errors("write to"):
+            try:
+                if self._has_folders:
+                    self._fs.create_dir(path.rpartition("/")[0])
+                with self._fs.open_output_stream(draft, compression=None) as stream:
+                    stream.write(content)
+                if self._has_folders:
+                    self._fs.move(draft, path)
+            except OSError:
+                if self._has_folders:
+                    Path(draft).unlink(missing_ok=True)
+                raise
+
+    def read(self, name: str) -> bytes | None:
+        with self._errors("read"), suppress(FileNotFoundError):
+            with self._fs.open_input_stream(f"{self._root}/{name}", compression=None) as stream:
+                return bytes(stream.read())
+        return None
+
+    def names(self, folder: str) -> list[str]:
+        selector = fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True)
+        with self._errors("read"):
+            return sorted(f"{folder}/{info.base_name}" for info in self._fs.get_file_info(selector))
+
+    def remove(self, name: str = "") -> None:
+        """Remove a file or a folder if it is there; by default, all that the sweep has."""
+        path = f"{self._root}/{name}".rstrip("/")
+        with self._errors("write to"), suppress(FileNotFoundError):
+            kind = self._fs.get_file_info(path).type
+            if kind != fs.FileType.NotFound:
+                (self._fs.delete_file if kind == fs.FileType.File else self._fs.delete_dir)(path)
+
+    def write_folder(self, name: str, folder: Path) -> None:
+        self.write(name, pack(folder))
+
+    def read_folder(self, name: str, folder: Path) -> bool:
+        """Unpack into `folder`, which is emptied first. False if missing or damaged."""
+        content = self.read(name)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        try:
+            with zipfile.ZipFile(BytesIO(content or b"")) as archive:
+                archive.extractall(folder)
+        except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
+            return False
+        return True
+
+
+def pack(folder: Path) -> bytes:
+    """A zip archive, whose checksums show a half-written file for what it is."""
+    buffer = BytesIO()
+    with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
+        for path in sorted(folder.rglob("*")):
+            archive.write(path, path.relative_to(folder))
+    return buffer.getvalue()
+
+
+def log_name(number: int) -> str:
+    return f"logs/{number}.txt"
+
+
+def _local(folder: str) -> tuple[Any, str]:
+    return fs.LocalFileSystem(), str(Path(folder).absolute())

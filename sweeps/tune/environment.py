@@ -1,0 +1,37 @@
+"""The settings under which Ray contacts nothing but its own nodes. Imports no Ray."""
+
+import os
+import site
+from pathlib import Path
+
+USER_HOME = "DEPTHSWEEP_USER_HOME"
+
+
+def ray_environment(token_file: Path | None, *, single_node: bool) -> dict[str, str]:
+    """Variables for every process that imports Ray. They must be set before the import."""
+    variables = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+        # Despite its name, this is what gives a lone node the address 127.0.0.1.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if single_node else "1",
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
+    }
+    if token_file is not None:
+        variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token_file)}
+    return variables
+
+
+def head_environment(folder: Path) -> dict[str, str]:
+    """Further variables for a head node.
+
+    It asks cloud metadata addresses where it runs, unless a file in its home folder says so. It
+    gets a home of its own for that, and trials get the user's back.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return {"HOME": str(folder), USER_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+
+
+def restore_home() -> None:
+    if home := os.environ.get(USER_HOME):
+        os.environ["HOME"] = home

@@ -1,0 +1,65 @@
+"""The Ray actor that Tune runs trials in, one after another."""
+
+import json
+import math
+import os
+import threading
+from typing import Any
+
+import ray
+from ray import tune
+from ray.experimental import internal_kv
+
+from depthsweep.sweeps.driver.messages import Job, Signal
+from depthsweep.sweeps.driver.runner import TrialRunner
+from depthsweep.sweeps.tune.environment import restore_home
+from depthsweep.trainers.data.dataset import Dataset
+
+_HUNG_SECONDS = 10.0
+
+
+def _signals_key() -> str:
+    return f"depthsweep/signals/{ray.get_runtime_context().get_job_id()}"
+
+
+def send_signals(signals: dict[int, Signal]) -> None:
+    """Tune has no way to tell a trial anything between steps, so this goes through Ray's store."""
+    if signals:
+        internal_kv._internal_kv_put(_signals_key(), json.dumps(signals), overwrite=True)
+    else:
+        internal_kv._internal_kv_del(_signals_key())
+
+
+class Worker(tune.Trainable):  # type: ignore[misc]
+    def setup(self, config: dict[str, Any], data: Dataset | None = None) -> None:
+        restore_home()
+        self._data = data
+        self._key = _signals_key()
+        self._begin(config["job"])
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._runner.close()
+        self._begin(new_config["job"])
+        return True
+
+    def _begin(self, job: Job) -> None:
+        def signal() -> Signal | None:
+            word = json.loads(internal_kv._internal_kv_get(self._key) or "{}").get(str(job.number))
+            return Signal(word) if word else None
+
+        self._runner = TrialRunner(job, self._data, signal)
+
+    def step(self) -> dict[str, Any]:
+        left = self._runner.seconds_left
+        if math.isinf(left):
+            return {"report": self._runner.step()}
+        # Code that hangs past its timeout can only be stopped with its process.
+        watchdog = threading.Timer(max(left, 0) + _HUNG_SECONDS, os._exit, [1])
+        watchdog.start()
+        try:
+            return {"report": self._runner.step()}
+        finally:
+            watchdog.cancel()
+
+    def cleanup(self) -> None:
+        self._runner.close()
