@@ -11,6 +11,7 @@ from depthsweep.sweeps.errors import Conflict
 from depthsweep.sweeps.records import Trial
 from depthsweep.sweeps.search.evidence import Evidence, Unit, locate, standing, weigh
 from depthsweep.sweeps.spec.draws import Draws
+from depthsweep.sweeps.spec.limits import MAX_TRIALS
 from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
 from depthsweep.sweeps.spec.space import ABSENT, Point, Space
 from depthsweep.sweeps.states import TrialState
@@ -58,7 +59,9 @@ class Search:
             self._admit(trial)
 
     def propose(self) -> Proposal | None:
-        """The next trial; None when the space is used up."""
+        """The next trial; None when the space is used up, or the sweep has `MAX_TRIALS`."""
+        if len(self._trials) >= MAX_TRIALS:
+            return None
         point, draw = self._choose()
         if point is None:
             return None

@@ -1,6 +1,5 @@
 """Optuna studies built from evidence. Importing this module imports Optuna."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 import optuna
@@ -85,8 +84,7 @@ def variance_shares(
     dimensions: Mapping[str, Dimension], evidence: Sequence[Evidence], seed: int
 ) -> dict[str, float]:
     """Each parameter's share of the main effects on the score, by functional ANOVA."""
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=24, max_depth=7, seed=seed)
+    evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=24, max_depth=7, seed=seed)
     study = Study(dimensions, evidence).study
     shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
     return {name: float(share) for name, share in shares.items()}

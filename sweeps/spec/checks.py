@@ -81,7 +81,7 @@ def check_size(space: Space, findings: Findings) -> int | None:
     trials = min(size, spec.run_cap or math.inf)
     if spec.run_cap and spec.method == "grid" and spec.run_cap < size:
         findings.warn(("run_cap",), f"only {spec.run_cap} of the grid's {size} trials will run")
-    if spec.run_cap and spec.run_cap > size:
+    if spec.run_cap and spec.method != "grid" and spec.run_cap > size:
         findings.warn(("run_cap",), f"the space has only {size} points; the sweep ends after them")
     if trials <= MAX_TRIALS:
         return int(trials)
@@ -100,7 +100,8 @@ def check_trials(space: Space, findings: Findings) -> None:
     if points is None or len(points) > MAX_TRIALS:
         points = [point for values in _corners(space) if (point := space.point(values))]
     if not points:
-        findings.refuse(("exclude",), "leaves no trial to run")
+        if not findings.failed("parameters"):
+            findings.refuse(("exclude",), "leaves no trial to run")
         return
     raised: set[tuple[str, bool]] = set()
     for point in [*points, *_first_points(space, findings)]:
@@ -109,6 +110,8 @@ def check_trials(space: Space, findings: Findings) -> None:
                 raised.add((objection.parameter, objection.fatal))
                 report = findings.refuse if objection.fatal else findings.warn
                 report(_field(space, objection.parameter), objection.message)
+    if findings.mistakes:
+        return
     for name in space.axes:
         if all(space.read(point.params, name) is ABSENT for point in points):
             findings.warn(_field(space, name), "has no effect in any trial")

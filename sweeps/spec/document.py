@@ -7,7 +7,6 @@ limits hold while reading and no tag can construct an object.
 import json
 import math
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -24,6 +23,7 @@ Path = tuple[str | int, ...]
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _DIGITS = r"[0-9]+(?:_[0-9]{3})*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
+_PREFIXED = re.compile(r"0x[0-9a-fA-F]{1,64}|0o[0-7]{1,64}")
 _REAL = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)|NaN|-?Infinity|\.Inf|\.NaN")
 _TAG = "tag:yaml.org,2002:"
@@ -60,8 +60,7 @@ def decode(raw: bytes) -> str:
 def parse(text: str) -> Document:
     """Read one YAML or JSON document. Raises `BadInput` when it cannot be read to its end."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return _Builder(YAML(typ="safe", pure=True).parse(text)).read()
+        return _Builder(YAML(typ="safe", pure=True).parse(text)).read()
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         message = f"not valid YAML or JSON: {error.problem}"
@@ -179,6 +178,8 @@ class _Builder:
             return _WORDS[text.lower()]
         if _INTEGER.fullmatch(text) and len(text) < 100 and event.tag != _TAG + "float":
             return int(text)
+        if _PREFIXED.fullmatch(text):
+            return int(text, 0)
         if _REAL.fullmatch(text) and math.isfinite(float(text)):
             return float(text)
         if _NOT_FINITE.fullmatch(text):

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -25,6 +25,7 @@ _SYNONYMS = {
 }  # fmt: skip
 
 
+@lru_cache(maxsize=512)
 def fold(name: str) -> str:
     """What is left of a name without its letter case and separators."""
     return re.sub(r"[-_\s]", "", name).casefold()
@@ -39,13 +40,16 @@ def spelling(name: str, known: Collection[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def suggest(name: str, known: Collection[str]) -> str:
-    """The end of a sentence about an unknown name."""
+def _closest(name: str, known: Collection[str]) -> list[str]:
     name = name[:80].lower()
     close = [_SYNONYMS[name]] if _SYNONYMS.get(name) in known else []
     close = close or difflib.get_close_matches(name, list(known), n=1)
-    close = close or [candidate for candidate in known if name and candidate.startswith(name)]
-    if close:
+    return close or [candidate for candidate in known if name and candidate.startswith(name)]
+
+
+def suggest(name: str, known: Collection[str]) -> str:
+    """The end of a sentence about an unknown name."""
+    if close := _closest(name, known):
         return f"did you mean {close[0]}?"
     return f"choose from {', '.join(known)}" if known else "there is none to choose from"
 
@@ -66,6 +70,14 @@ class Findings:
     @cached_property
     def _loose_lines(self) -> dict[Path, int]:
         return {_loose(path): line for path, line in reversed(self.document.lines.items())}
+
+    @cached_property
+    def _loose_texts(self) -> dict[Path, str]:
+        return {_loose(path): text for path, text in self.document.unquoted.items()}
+
+    def unquoted(self, path: Path) -> str | None:
+        """The field's text as it was typed, if it is a bare scalar."""
+        return self.document.unquoted.get(path, self._loose_texts.get(_loose(path)))
 
     def line(self, path: Path) -> int | None:
         """The line of the field, or of the nearest enclosing one that was written."""
@@ -133,4 +145,6 @@ def _advice(key: str, known: Collection[str]) -> str:
         return "write decimals with a point, and lists in [brackets]"
     if key in ("log", "scale") and "distribution" in known:
         return "for a log scale write distribution: log_uniform_values"
+    if "run_cap" in known and not _closest(key, known):
+        return f"if it is a parameter, it belongs at parameters.{key}"
     return suggest(key, known)

@@ -164,10 +164,10 @@ class Spec(Section):
     """How to run the script, with W&B's macros."""
     method: Annotated[Method, one_of(Method)] = "grid"
     metric: Metric = Metric()
-    parameters: dict[str, ParameterSpec] = {}
-    exclude: Annotated[list[Condition], Field(max_length=MAX_RULES)] = []
+    parameters: dict[str, ParameterSpec] = Field(default_factory=dict)
+    exclude: list[Condition] = Field(default_factory=list, max_length=MAX_RULES)
     """Combinations that are never tried."""
-    try_first: Annotated[list[dict[str, JsonValue]], Field(max_length=MAX_RULES)] = []
+    try_first: list[dict[str, JsonValue]] = Field(default_factory=list, max_length=MAX_RULES)
     """Points of the space to start with."""
     seeds: Seeds = 1
     """Replicates of each trial."""

@@ -31,19 +31,17 @@ _TEXTS = ("name", "description", "dataset", "trainer", "program", "warm_start")
 
 def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
     """The spec with defaults in place of its mistakes, and the keys of its space as given."""
-    document = findings.document
-    given = _section(document.value, Spec, (), findings)
+    given = _section(findings.document.value, Spec, (), findings)
     space = {key: given.pop(key) for key in SPACE_KEYS if key in given}
-    written = {spelling(key, Spec.model_fields): key for key in document.value}
 
     def as_typed(value: Any, path: Path) -> Any:
-        return document.unquoted.get(path, str(value) if is_number(value) else value)
+        return findings.unquoted(path) or (str(value) if is_number(value) else value)
 
     for key in given.keys() & _TEXTS:
-        given[key] = as_typed(given[key], (written[key],))
+        given[key] = as_typed(given[key], (key,))
     if isinstance(given.get("command"), list):
         command = enumerate(given["command"])
-        given["command"] = [as_typed(word, (written["command"], i)) for i, word in command]
+        given["command"] = [as_typed(word, ("command", i)) for i, word in command]
     for key, model in _SECTIONS.items():
         if key in SHORTHAND and isinstance(given.get(key), str):
             given[key] = {SHORTHAND[key]: given[key]}

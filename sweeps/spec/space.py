@@ -1,6 +1,7 @@
 """A spec's search space: from one value for each parameter to the trial that they make."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -127,26 +128,23 @@ class Space:
         """
         tested = {name for rule in self.spec.exclude for name in rule}
         tested |= {name for axis in self.axes.values() for name, _ in axis.when}
-        if self.wide & tested:
+        always = [a.dimension for n, a in self.axes.items() if not a.when and n not in self.wide]
+        if self.wide & tested or math.prod(d.size or 1 for d in always) > MAX_COMBINATIONS:
             return None
-        combinations = list(islice(self._combinations(), MAX_COMBINATIONS + 1))
-        if len(combinations) > MAX_COMBINATIONS:
+        if self._conditional and any(True for _ in islice(self._walk(), MAX_COMBINATIONS, None)):
             return None
         points: dict[bytes, Point] = {}
-        for values in combinations:
-            if point := self.point(values):
+        for values in self._walk():
+            if point := self.point(dict(values)):
                 if any(self.read(point.params, name) is not ABSENT for name in self.wide):
                     return None
                 points.setdefault(point.key, point)
         return list(points.values())
 
-    def _combinations(self) -> Iterator[Values]:
+    def _walk(self) -> Iterator[Values]:
+        """Each combination that `when` allows, in one mapping that changes as it goes."""
         names = [n for n in self.varied if not self.axes[n].when] + self._conditional
-        levels = {
-            name: [axis.dimension.at(0.5)] if name in self.wide else list(axis.dimension.levels())
-            for name, axis in self.axes.items()
-        }
-        values = {name: levels[name][0] for name in self.varied}
+        values = {name: dimension.at(0.5) for name, dimension in self.varied.items()}
         active = {n: value for n, value in self._fixed.items() if not self.axes[n].when}
 
         def walk(depth: int) -> Iterator[Values]:
@@ -154,10 +152,11 @@ class Space:
                 active.pop(names[depth], None)
                 depth += 1
             if depth == len(names):
-                yield dict(values)
+                yield values
                 return
             name = names[depth]
-            for value in levels[name]:
+            levels = [values[name]] if name in self.wide else self.axes[name].dimension.levels()
+            for value in levels:
                 active[name] = value
                 if name in values:
                     values[name] = value

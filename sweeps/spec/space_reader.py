@@ -1,5 +1,6 @@
 """Reads `parameters`, `exclude` and `try_first` against a trainer, keeping whatever is right."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -73,7 +74,7 @@ class SpaceReader:
             raise ValueError("given twice: once nested, and once as a name with dots")
         if not str(path[-1]).strip() or not name.isprintable() or len(name) > 200:
             raise ValueError("a parameter's name should be one line of at most 200 characters")
-        if given is None and self.findings.document.unquoted.get(path) == "":
+        if given is None and self.findings.unquoted(path) == "":
             raise ValueError("has no value; check the indentation, or write null if you mean it")
         self.dimensions[name] = None
         when = None
@@ -103,7 +104,7 @@ class SpaceReader:
         elif spec.values is not None:
             known = len(self.findings.mistakes)
             for index, value in enumerate(spec.values):
-                line = self.findings.line((*path, index)) if declared else None
+                line = self.findings.line((*path, index))
                 with self._at(path, line):
                     spec.values[index] = self._value(value, name, (*path, index))
             if len(self.findings.mistakes) > known:
@@ -119,15 +120,20 @@ class SpaceReader:
         return spec
 
     def _value(self, value: Any, name: str, path: Path) -> Any:
+        typed = self.findings.unquoted(path) or ""
+        if re.fullmatch(r"[-+]?0[0-9]+", typed):  # [0,001] is 0 and 1, and 010 is 8 to W&B
+            raise ValueError(
+                f"{typed} has a leading zero; write decimals with a point, thousands without a "
+                "separator, and text in quotes"
+            )
         if name in self.declared:
             return fit_value(value, self.declared[name])
-        # YAML 1.1, which W&B reads, gives these words another meaning.
-        unquoted = self.findings.document.unquoted
-        places = (path, (*path, "value"), (*path[:-1], "values", path[-1]))
-        bare = isinstance(value, str) and any(place in unquoted for place in places)
-        if bare and value.lower() in SWITCHES:
-            meant = show(SWITCHES[value.lower()])
+        if isinstance(value, str) and typed.lower() in SWITCHES:  # W&B reads YAML 1.1
+            meant = show(SWITCHES[typed.lower()])
             self.findings.warn(("parameters", name), f"{value} is text; for a switch write {meant}")
+        elif re.fullmatch(r"[-+]?[0-9.]+(, ?[0-9.]+)+", typed):
+            advice = "write decimals with a point, and lists in [brackets]"
+            self.findings.warn(("parameters", name), f"{value} is text; {advice}")
         return value
 
     def _doubt_range(self, spec: ParameterSpec, dimension: Dimension, path: Path) -> None:

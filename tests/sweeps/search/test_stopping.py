@@ -1,0 +1,102 @@
+import random
+
+import pytest
+
+from depthsweep.sweeps.records import Epoch
+from depthsweep.sweeps.search.stopping import Stopper
+from depthsweep.sweeps.spec.model import EarlyTerminate, Spec
+
+HALVING = {"type": "hyperband", "min_iter": 2, "eta": 3}
+MEDIAN = {"type": "median"}
+
+
+def stopper(rule, others=(), epoch=2, goal="minimize"):
+    spec = Spec.from_json({"early_terminate": rule, "metric": {"goal": goal}})
+    epochs = [Epoch(trial=n, epoch=epoch, metrics=error(v)) for n, v in enumerate(others)]
+    return Stopper(spec, epochs)
+
+
+def error(*values):
+    return {"val_error": list(values)}
+
+
+@pytest.mark.parametrize(
+    ("rule", "rungs"),
+    [
+        ({"min_iter": 2}, [2, 6, 18, 54]),
+        ({}, [1, 3, 9, 27]),
+        ({"max_iter": 27, "s": 2}, [3, 9]),
+        ({"max_iter": 20, "eta": 2}, [1, 2, 5, 10]),
+        ({"min_iter": 3, "max_iter": 27}, [3, 9]),
+    ],
+)
+def test_rungs(rule, rungs):
+    assert EarlyTerminate(type="hyperband", **rule).rungs()[:4] == rungs
+
+
+def test_halving_keeps_the_best_third_by_the_replicates_mean():
+    others = [1, 3, 5, 7, 9]
+    assert stopper(HALVING, others).judge(9, 2, error(0, 5), 10) is None
+    assert stopper(HALVING, others).judge(9, 2, error(0, 8), 10) == (
+        "val_error was 4 at epoch 2, in place 3 of 6; going on took 3 or better"
+    )
+
+
+def test_halving_acts_only_at_rungs():
+    stopped = [e for e in range(1, 20) if stopper(HALVING, [1], e).judge(9, e, error(9), None)]
+    assert stopped == [2, 6, 18]
+
+
+@pytest.mark.parametrize("rule", [HALVING, MEDIAN])
+class TestEveryRule:
+    def test_the_final_epoch_is_never_pruned(self, rule):
+        assert stopper(rule, [1, 2, 3]).judge(9, 2, error(9), 2) is None
+        assert stopper(rule, [1, 2, 3]).judge(9, 2, error(9), 3)
+
+    def test_the_first_trial_and_ties_go_on(self, rule):
+        assert stopper(rule).judge(9, 2, error(9), 10) is None
+        assert stopper(rule, [0.15] * 5).judge(9, 2, error(0.1, 0.2), 10) is None
+
+    def test_maximize(self, rule):
+        assert stopper(rule, [1, 2, 3], goal="maximize").judge(9, 2, error(9), 10) is None
+        assert "was 0.5" in stopper(rule, [1, 2, 3], goal="maximize").judge(9, 2, error(0.5), 10)
+
+    def test_an_epoch_without_the_metric_is_passed_over(self, rule):
+        assert stopper(rule, [1, 2, 3]).judge(9, 2, {"other": [9.0]}, 10) is None
+
+    def test_a_repeated_epoch_counts_once(self, rule):
+        judge = stopper(rule, [1, 2, 3]).judge
+        assert len({judge(9, 2, error(9), 10) for _ in range(3)}) == 1
+
+    def test_a_rebuilt_stopper_decides_the_same(self, rule):
+        spec, rng = Spec.from_json({"early_terminate": rule}), random.Random(0)
+        unbroken, epochs, stopped = Stopper(spec, []), [], 0
+        for trial in range(30):
+            level = rng.random()
+            for epoch in range(1, 10):
+                metrics = error(level + 1 / epoch + rng.random() / 10)
+                reason = unbroken.judge(trial, epoch, metrics, 9)
+                assert Stopper(spec, epochs).judge(trial, epoch, metrics, 9) == reason
+                epochs.append(Epoch(trial=trial, epoch=epoch, metrics=metrics))
+                if reason:
+                    stopped += 1
+                    break
+        assert 10 < stopped < 30
+
+
+def test_median_needs_three_others_and_waits_for_min_iter():
+    assert stopper(MEDIAN, [1, 2]).judge(9, 2, error(9), 10) is None
+    assert stopper(MEDIAN | {"min_iter": 3}, [1, 2, 3]).judge(9, 2, error(9), 10) is None
+    assert stopper(MEDIAN, [1, 2, 3]).judge(9, 2, error(9), 10) == (
+        "its best val_error by epoch 2 was 9, worse than the median of 3 other trials there, 2"
+    )
+
+
+def test_median_forgives_one_bad_epoch():
+    judge = stopper(MEDIAN, [1, 2, 3]).judge
+    assert judge(9, 1, error(1.5), 10) is None
+    assert judge(9, 2, error(9), 10) is None
+
+
+def test_nothing_is_stopped_unless_asked():
+    assert stopper(None, [1, 2, 3]).judge(9, 2, error(9), 10) is None
