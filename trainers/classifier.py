@@ -61,7 +61,7 @@ TRAINING_PARAMETERS = (
     Parameter(
         name="label_smoothing",
         kind="float",
-        default=0.0,
+        default=0.1,
         low=0,
         high=1,
         high_open=True,
@@ -77,8 +77,6 @@ class ClassifierTrainer(Trainer):
     with a training parameter's name replaces it, which is how to change a default.
     """
 
-    name: str = ""
-    """What the registry knows it by. A kept model records this, to be built again."""
     network_parameters: Sequence[Parameter] = ()
     metrics = ("train_loss", "train_error", "val_loss", "val_error")
     needs_data = True

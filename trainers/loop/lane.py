@@ -76,7 +76,7 @@ class Lane:
         return self._loaded
 
     def begin(self, batches: Tensor, rates: Tensor, seed: int) -> None:
-        """Take an epoch's plan: each step's image indices and learning rate, and the masks' seed."""
+        """Take an epoch's plan: each step's images and learning rate, and the masks' seed."""
         self._loaded = None
         self.generator.manual_seed(seed)
         self.model.train()

@@ -21,7 +21,7 @@ from depthsweep.trainers.loop.optimizer import learning_rates
 from depthsweep.trainers.loop.randomness import Purpose, derive_seed, drawing_from
 from depthsweep.trainers.loop.tensors import prepare
 from depthsweep.trainers.model import files
-from depthsweep.trainers.model.preprocessing import Standardised
+from depthsweep.trainers.model.preprocessing import Standardised, standardise
 
 T = TypeVar("T")
 Group = Sequence[tuple[Lane, int]]
@@ -179,7 +179,7 @@ class ClassifierTraining(Training):
     def _new_model(self, seed: int) -> Standardised:
         with drawing_from(torch.Generator().manual_seed(derive_seed(seed, Purpose.WEIGHTS))):
             network = self._build(self._params, self._info)
-            return Standardised(network, self._data.mean, self._data.std)
+            return standardise(network, self._info, self._data.mean, self._data.std)
 
     def _collect(self, rows: Sequence[dict[str, float]], epoch: int) -> Metrics:
         for seed, row in zip(self._seeds, rows, strict=True):

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from depthsweep.trainers.data.dataset import DataInfo
+from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.interface import Params
 
 FORMAT = 1
@@ -48,15 +49,15 @@ def read_config(folder: Path) -> dict[str, Any]:
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise ValueError(f"{folder} holds no kept model: cannot read {CONFIG}: {error}") from error
+        raise DataError(f"{folder} holds no kept model: cannot read {CONFIG}: {error}") from error
     version = config.get("format") if isinstance(config, dict) else None
     if isinstance(version, int) and version > FORMAT:
-        raise ValueError(
+        raise DataError(
             f"the model in {folder} has format {version}, and this release reads up to {FORMAT}; "
             "upgrade depthsweep"
         )
-    if not isinstance(version, int) or not config.keys() >= _KEYS:
-        raise ValueError(f"{path} is not the configuration of a depthsweep model")
+    if not isinstance(version, int) or any(config.get(key) is None for key in _KEYS):
+        raise DataError(f"{path} is not the configuration of a depthsweep model")
     return dict(config)
 
 
@@ -67,4 +68,4 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
     try:
         return load_file(folder / WEIGHTS)
     except (OSError, SafetensorError) as error:
-        raise ValueError(f"cannot read {folder / WEIGHTS}: {error}") from error
+        raise DataError(f"cannot read {folder / WEIGHTS}: {error}") from error

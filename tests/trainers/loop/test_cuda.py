@@ -1,0 +1,102 @@
+import pytest
+import torch
+from torch import nn
+
+from depthsweep.trainers.loop import graph
+from depthsweep.trainers.loop.lane import Lane
+from tests.trainers.toys import Perceptron, history, replicate, started, to_the_end
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
+]
+
+CARD = {"gpus": 1}
+
+
+@pytest.fixture(autouse=True)
+def repeatable(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+
+
+def losses(epochs):
+    return [loss for epoch in epochs for loss in epoch["train_loss"]]
+
+
+def close_to(epochs):
+    return pytest.approx(losses(epochs), rel=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"optimizer": "sgd"}, {"trainer": Perceptron()}])
+def test_the_graph_trains_as_the_eager_step_does(options, monkeypatch):
+    with started((0, 1), context=CARD, **options) as training:
+        captured = to_the_end(training)
+        assert training.details()["execution"] == "CUDA graph"
+    monkeypatch.setattr(graph, "capture_for", lambda _: None)
+    assert losses(captured) == close_to(history((0, 1), context=CARD, **options))
+
+
+def test_with_no_noise_a_card_trains_as_a_cpu_does():
+    options = {"p_s": 1.0, "p_h": 0.0, "optimizer": "sgd"}
+    on_cpu = losses(history(**options))
+    assert losses(history(context=CARD, **options)) == pytest.approx(on_cpu, rel=0.02)
+
+
+@pytest.mark.parametrize("cards", [1, 2])
+def test_replicates_side_by_side_equal_separate_ones(cards):
+    if torch.cuda.device_count() < cards:
+        pytest.skip(f"needs {cards} CUDA devices")
+    together = history((3, 1, 4), context={"gpus": cards})
+    for number, seed in enumerate((3, 1, 4)):
+        assert losses(replicate(together, number)) == close_to(history((seed,), context=CARD))
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
+    with started((0, 1), context=CARD) as first:
+        before = [first.train_epoch()]
+        first.save(tmp_path)
+    with started((0, 1), context=CARD) as second:
+        second.restore(tmp_path)
+        resumed = before + to_the_end(second)
+    assert losses(resumed) == close_to(history((0, 1), context=CARD))
+
+
+def test_no_step_waits_for_the_card(monkeypatch):
+    advance = Lane.advance
+
+    def forbidding_waits(lane, step):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            advance(lane, step)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    with started((0, 1), context=CARD) as training:
+        training.train_epoch()
+        monkeypatch.setattr(Lane, "advance", forbidding_waits)
+        assert training.train_epoch() is not None
+
+
+def test_a_network_that_cannot_be_captured_trains_eagerly():
+    class Peeking(nn.Module):
+        def forward(self, x):
+            return x / max(1.0, x.abs().max().item())
+
+    class Uncapturable(Perceptron):
+        def build(self, params, data):
+            return nn.Sequential(Peeking(), super().build(params, data))
+
+    with started((0, 1), trainer=Uncapturable(), context=CARD) as training:
+        assert len(to_the_end(training)) == 4
+        assert training.details()["execution"].startswith("eager, because capture failed")
+    with started(context=CARD) as training:
+        training.train_epoch()
+        assert training.details()["execution"] == "CUDA graph"
+
+
+def test_memory_returns_to_its_starting_level():
+    history(context=CARD)  # What torch keeps for the life of the process is allocated here.
+    before = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
+    history((0, 1, 2), context=CARD, width=64)
+    assert torch.cuda.memory_allocated() <= before[0]
+    assert torch.cuda.memory_reserved() <= before[1]
