@@ -100,7 +100,8 @@ def heatmap(
 def _slots(settings: list[Setting], name: str) -> tuple[list[str], list[int]]:
     """An axis's labels, and where on it each setting falls."""
     values = values_of(settings, name)
-    if len(values) > _MOST_VALUES and all(map(fits_axis, values)):
+    never_repeats = len(values) == sum(name in setting for setting in settings)
+    if len(values) > (_BINS if never_repeats else _MOST_VALUES) and all(map(fits_axis, values)):
         space = np.geomspace if is_logarithmic(values) else np.linspace
         edges = space(float(values[0]), float(values[-1]), _BINS + 1)
         labels = [f"{edges[i]:.3g} to {edges[i + 1]:.3g}" for i in range(_BINS)]

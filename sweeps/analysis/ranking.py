@@ -37,7 +37,7 @@ def ranking(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
 
     The best was picked after the fact, so any pair could have been the one tested: p-values are
     corrected (Bonferroni) for all pairs, not just for those that include the best. If all trials
-    are in truth equal, the chance that any is marked as worse is then at most about 5%.
+    are in truth equal, the chance that any is marked as worse is then about 5%.
     """
     return _rank(sweep, trials, scope.searched(trials))
 

@@ -27,7 +27,14 @@ from depthsweep.sweeps.analysis.parameters import (
 )
 from depthsweep.sweeps.analysis.ranking import confirmation, ranking
 from depthsweep.sweeps.records import Trial
-from depthsweep.sweeps.report.exports import MEDIA_TYPES, VIEWS, Results, View, candidate_axes
+from depthsweep.sweeps.report.exports import (
+    FIGURE_FORMATS,
+    MEDIA_TYPES,
+    VIEWS,
+    Results,
+    View,
+    candidate_axes,
+)
 from depthsweep.sweeps.report.files import curve_stem
 from depthsweep.sweeps.report.tables import Table
 from depthsweep.sweeps.report.wording import rounded
@@ -52,6 +59,9 @@ def render(results: Results) -> str:
     settings = [flatten(trial.params) for trial in scope.searched(trials)]
     names = varied(settings)
     unfinished = [t for t in trials if t.state.ended and t.state is not TrialState.COMPLETE]
+    # The page gets passed around, and a webhook's address is often its password.
+    shareable = {key: value for key, value in sweep.spec.items() if key != "webhook"}
+    spec = json.dumps(shareable, indent=2, ensure_ascii=False)
     page = _template().render(
         sweep=sweep,
         version=__version__,
@@ -71,7 +81,7 @@ def render(results: Results) -> str:
         },
         exhibits=_exhibits(results, names),
         stopped=[(trial, describe(pick(flatten(trial.params), names))) for trial in unfinished],
-        spec=(spec := json.dumps(sweep.spec, indent=2, ensure_ascii=False)),
+        spec=spec,
         spec_file=_uri("application/json", spec.encode(errors="replace")),
         fixed=describe(
             {n: values_of(settings, n)[0] for n in names_in(settings) if n not in names}, 12
@@ -87,8 +97,9 @@ def _exhibits(results: Results, changing: list[str]) -> list[_Exhibit]:
     """The figures that have something to show."""
     found = []
 
-    def add(view: View, title: str, stem: str, caption: str) -> None:
-        figures = view.figures(["svg", "pdf", "png"], dpi=150)
+    def add(view: View, title: str, stem: str, caption: str, main: bool = False) -> None:
+        # Each further format costs as much time as the figure itself. The API has them all.
+        figures = view.figures(FIGURE_FORMATS if main else ["svg"], dpi=150)
         files = {kind: _uri(MEDIA_TYPES[kind], content) for kind, content in figures.items()}
         found.append(_Exhibit(title, caption, stem, files | _table_files(view.table)))
 
@@ -110,11 +121,11 @@ def _exhibits(results: Results, changing: list[str]) -> list[_Exhibit]:
             f"and the line joins the best by {metric}."
         )
         caption += f" A baseline has no {x}." * bool(view.data.baselines)
-        add(view, f"{view.data.metric} against {x}", curve_stem(view.data), caption)
+        add(view, f"{view.data.metric} against {x}", curve_stem(view.data), caption, main=True)
     if len(complete) > 1 and len(axes) > 1:
         view = make("heatmap")
         title = f"{view.data.metric} over {view.data.x} and {view.data.y}"
-        add(view, title, "heatmap", "Means over seeds.")
+        add(view, title, "heatmap", "Means over seeds.", main=True)
     if any(epoch.epoch > 1 for epoch in results.epochs):
         add(
             make("learning"),

@@ -17,14 +17,20 @@ def draw_heatmap(axes: Axes, heat: HeatMap) -> None:
     grid = np.full((len(heat.rows), len(heat.columns)), np.nan)
     for cell in heat.cells:
         grid[cell.row, cell.column] = np.nan if cell.mean is None else cell.mean
-    shades = canvas.shades(means)
-    mesh = axes.pcolormesh(grid, cmap=canvas.SHADES, norm=shades, edgecolors="w", linewidth=0.5)
-    bar = axes.figure.colorbar(mesh, ax=axes, label=axis_label(heat.metric))
-    canvas.label_shades(bar, means)
+    usual = _without_outliers(means)
+    shades = canvas.shades(usual)
+    beyond = (min(means) < min(usual)) + 2 * (max(means) > max(usual))
+    axes.set_facecolor("#F4F5F7")
+    colours = canvas.SHADES.with_extremes(under="black", over="#FFF9D6")
+    mesh = axes.pcolormesh(grid, cmap=colours, norm=shades, edgecolors="w", linewidth=0.5)
+    arrows = ["neither", "min", "max", "both"][beyond]
+    bar = axes.figure.colorbar(mesh, ax=axes, label=axis_label(heat.metric), extend=arrows)
+    canvas.label_shades(bar, usual)
 
+    middle = shades.inverse(0.55)
     size = 8.5 if len(heat.columns) <= 8 else 6.5
     for cell in heat.cells if max(grid.shape) <= 14 else []:
-        dark = cell.mean is not None and shades(cell.mean) < 0.55
+        dark = cell.mean is not None and cell.mean < middle
         axes.text(
             cell.column + 0.5,
             cell.row + 0.5,
@@ -51,6 +57,13 @@ def draw_heatmap(axes: Axes, heat: HeatMap) -> None:
             frame = Rectangle(corner, 0.96, 0.94, fill=False, color=canvas.COLOURS[1], linewidth=2)
             axes.add_patch(frame)
             canvas.legend(axes, [(frame, f"best by {heat.ranked_by}: trial {cell.trial}")], note)
+
+
+def _without_outliers(means: list[float]) -> list[float]:
+    """One hopeless setting would otherwise leave all the others a single colour."""
+    low, high = np.percentile(means, [25, 75], method="nearest")
+    reach = 4 * (high - low) or np.inf
+    return [mean for mean in means if low - reach <= mean <= high + reach]
 
 
 def _gap(state: str) -> str:

@@ -1,4 +1,6 @@
+import base64
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -60,6 +62,12 @@ def test_the_report_has_every_part(results, html):
 )
 def test_a_sweep_with_little_to_show_still_has_a_report(trials, finding):
     assert finding.encode() in render(Results(sweep(trials, data=None), trials)).encode()
+
+
+def test_a_webhooks_address_stays_out_of_the_report():
+    html = render(Results(sweep(webhook="https://example.org/hunter2", seeds=7), []))
+    spec = json.loads(base64.b64decode(re.search(r'application/json;base64,([^"]+)', html)[1]))
+    assert ("webhook" in spec, spec["seeds"], "hunter2" in html) == (False, 7, False)
 
 
 def test_it_opens_offline_in_a_browser_and_its_downloads_work(results, html, tmp_path):
