@@ -105,7 +105,7 @@ def _check_parts(parts: Sequence[Part]) -> None:
         if "" in part.labels:
             raise DataError(f"{place}: image {part.labels.index('') + 1} has no label")
         for label in dict.fromkeys(part.labels):
-            if len(label) > MAX_LABEL or not label.isprintable():
+            if len(label) > MAX_LABEL or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", label):
                 raise DataError(
                     f"{place}: the label of image {part.labels.index(label) + 1}, '{label[:40]}', "
                     f"is unprintable or past the limit of {MAX_LABEL} characters"
@@ -161,6 +161,14 @@ def _classes(parts: Sequence[Part]) -> list[str]:
             f"{parts[0].place}: needs 2 to {MAX_CLASSES:,} classes, "
             f"but has {len(classes):,} ({_some(classes)})"
         )
+    spellings: dict[str, str] = {}
+    for label in classes:
+        # In a set of letters, a and A are two classes.
+        if len(label) > 2 and (other := spellings.setdefault(label.casefold(), label)) != label:
+            raise DataError(
+                f"{parts[0].place}: the labels '{other}' and '{label}' differ only in case; "
+                "spell them alike if they are one class, or rename one"
+            )
     if all(_number(label) is not None for label in classes):
         classes.sort(key=float)
     return classes

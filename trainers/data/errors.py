@@ -28,6 +28,8 @@ def reading(place: str, form: str) -> Iterator[None]:
         yield
     except DataError:
         raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise DataError(f"{place}: {error.strerror}") from error
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise

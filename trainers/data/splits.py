@@ -34,8 +34,7 @@ def cut(split: Split, share: float) -> tuple[Split, Split]:
 
 def _scramble(count: int) -> NDArray[np.uint64]:
     """SplitMix64's first outputs. NumPy's own generators may change between its versions."""
-    z = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    z: NDArray[np.uint64] = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    z ^= z >> np.uint64(31)
-    return z
+    return z ^ (z >> np.uint64(31))

@@ -123,19 +123,18 @@ class Columns:
         ends = sorted({*free[:1], *free[-1:]})
         if texts or not ends:
             raise self._undecided(texts)
+        rows = len(cells[ends[0]])
         counts = {i: Counter(map(to_number, cells[i])) for i in ends}
         whole = {
             i: {int(v): n for v, n in own.items() if v is not None and v.is_integer()}
             for i, own in counts.items()
         }
         # A stray cell must not hand the label's role to the other end, so a few are allowed.
-        found = [
-            i for i in ends if len(whole[i]) > 1 and sum(whole[i].values()) > len(cells[i]) / 2
-        ]
+        found = [i for i in ends if len(whole[i]) > 1 and sum(whole[i].values()) > rows / 2]
         if len(found) == 2:
             pairs = (ends, ends[::-1])
             found = [a for a, b in pairs if _more_like_labels(whole[a], whole[b], low, high)]
-        if len(found) != 1:
+        if len(found) != 1 or len(whole[found[0]]) > max(rows / 2, 9):
             raise self._undecided(ends)
         return found[0]
 

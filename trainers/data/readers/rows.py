@@ -37,14 +37,13 @@ def to_number(cell: str) -> float | None:
 
 def read_grid(source: Source, options: ReadOptions, note: Note) -> Grid:
     rows = _rows(source, options.delimiter or _separator(source, options), options)
-    sample = list(itertools.islice(rows, SAMPLE_LINES))
+    sample = _sample(rows, source)
     spans = Counter(_span(cells) for _, cells in sample if _filled(cells) >= NARROWEST)
     if not spans:
         raise DataError(
             f"{source.place}: found no rows of pixels; if it is a table, set the separator option"
         )
     left, right = max(spans, key=lambda span: (spans[span], span[1] - span[0]))
-    check_size(1, right - left - 1, source.place)
     while _is_title(sample[0][1], right - left):
         note(f"{source.place}: passed over the title on line {sample.pop(0)[0]}")
     header = sample[0][1]
@@ -55,6 +54,8 @@ def read_grid(source: Source, options: ReadOptions, note: Note) -> Grid:
     note(f"{source.place}: line {line} is the header")
     if len(header) == right - 1 and left == 0:  # R names no column for its row names
         header = ["", *header]
+    if sample and len(sample[0][1]) >= _span(header)[1]:  # a named column may be empty
+        right = max(right, _span(header)[1])
     if _span(header)[1] > right or len(header) < right:
         raise DataError(
             f"{source.place}, line {line}: the header has {_span(header)[1]} cells, "
@@ -63,6 +64,17 @@ def read_grid(source: Source, options: ReadOptions, note: Note) -> Grid:
     left = min(left, _span(header)[0])
     body = _even(itertools.chain(sample, rows), left, right, header, source)
     return Grid([cell.strip("#'\" \t\xa0") for cell in header[left:right]], body, left)
+
+
+def _sample(rows: Iterator[Row], source: Source) -> list[Row]:
+    """The first rows; fewer when they are very wide."""
+    sample: list[Row] = []
+    for row in rows:
+        check_size(1, len(row[1]) - 1, source.place)
+        sample.append(row)
+        if len(sample) == SAMPLE_LINES or sum(len(cells) for _, cells in sample[2:]) > 2**20:
+            break
+    return sample
 
 
 def _separator(source: Source, options: ReadOptions) -> str:
@@ -74,18 +86,21 @@ def _separator(source: Source, options: ReadOptions) -> str:
 
 
 def _rows(source: Source, separator: str, options: ReadOptions) -> Iterator[Row]:
-    lines = source.lines(options.encoding)
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if any(cell.strip(" \t\xa0\x1a") for cell in cells):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise DataError(
-            f"{source.place}, line {reader.line_num}: {error}; is a quote left open?"
-        ) from error
+    lines = enumerate(source.lines(options.encoding), 1)
+    for number, line in lines:
+        if '"' not in line:  # splitting is faster than the csv module
+            cells = line.split() if separator == " " else line.rstrip("\n").split(separator)
+        else:
+            first = " ".join(line.split()) if separator == " " else line
+            text = itertools.chain([first], (more for _, more in lines))
+            try:
+                cells = next(csv.reader(text, delimiter=separator, skipinitialspace=True))
+            except csv.Error as error:
+                raise DataError(
+                    f"{source.place}, line {number}: {error}; is a quote left open?"
+                ) from error
+        if any(cell.strip(" \t\xa0\x1a") for cell in cells):
+            yield number, cells
 
 
 def _filled(cells: list[str]) -> int:

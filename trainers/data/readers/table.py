@@ -4,6 +4,7 @@ import itertools
 import re
 from array import array
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,17 +17,26 @@ from depthsweep.trainers.data.readers.layout import arrange
 from depthsweep.trainers.data.readers.rows import read_grid, to_number
 from depthsweep.trainers.data.readers.source import Note, Source, split_named
 
+_PACKED = {f"{n}{end}": array("f", [n]).tobytes() for n in range(256) for end in ("", ".0")}
 _THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2},\d{3}\s*")
-_MISSING = ("", "NA", "N/A", "#N/A", "NULL", "?")
+_MISSING = re.compile(r"|NA|NULL|\?|(?i:n/a|-?inf)|#N/A|#[A-Z/0]+[!?]")
 
 
 class _Numbers:
-    """Reads the cells that `float` refuses, and watches for commas that may mean thousands."""
+    """Reads cells as numbers, and watches for commas that may mean thousands."""
 
     def __init__(self, place: Callable[[int, int], str]) -> None:
         self._place = place
         self._doubt: str | None = None
         self._decimal_comma = False
+
+    def read_row(self, cells: list[str], line: int) -> "array[float]":
+        """Tries the quickest way first."""
+        with suppress(KeyError):
+            return array("f", b"".join([_PACKED[cell] for cell in cells]))
+        with suppress(ValueError):
+            return array("f", list(map(float, cells)))
+        return array("f", [self.read(cell, line, i) for i, cell in enumerate(cells)])
 
     def read(self, cell: str, line: int, column: int) -> float:
         number = to_number(cell)
@@ -64,10 +74,7 @@ def read_table(source: Source, options: ReadOptions, note: Note) -> list[Part]:
         for column, kept in texts.items():
             kept.append(cells[column])
             cells[column] = "0"
-        try:
-            values.fromlist(list(map(float, cells)))
-        except ValueError:
-            values.fromlist([numbers.read(cell, line, i) for i, cell in enumerate(cells)])
+        values.extend(numbers.read_row(cells, line))
     table = np.frombuffer(values, np.float32).reshape(len(lines), width)
 
     roles = columns.roles(texts, float(table.min()), float(table.max()))
@@ -105,7 +112,7 @@ def read_table(source: Source, options: ReadOptions, note: Note) -> list[Part]:
 
 
 def _label(cell: str) -> str:
-    if cell.strip() in _MISSING:
+    if _MISSING.fullmatch(cell.strip()):
         return ""
     whole = re.fullmatch(r"\s*'?([-−]?\d+)(?:,0+)?'?\s*", cell)  # as a spreadsheet writes one
     return label_text(whole[1].replace("−", "-") if whole else cell)

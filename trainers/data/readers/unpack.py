@@ -113,6 +113,9 @@ class _Unpacker:
                     place = "/".join(name)
                     if member.flag_bits & 1:
                         raise DataError(f"{place}: is encrypted; pack it without a password")
+                    # zipfile unpacks the other methods with no bound on memory.
+                    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                        raise DataError(f"{place}: unusual compression; zip it with Deflate")
                     with reading(place, "a zip member"), archive.open(member) as stream:
                         path = self._save(stream, place, lambda: size)
                     yield replace(source, path=path, name=name)
