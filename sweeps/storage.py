@@ -52,9 +52,12 @@ class Storage:
                 raise
 
     def read(self, name: str) -> bytes | None:
-        with self._errors("read"), suppress(FileNotFoundError):
-            with self._fs.open_input_stream(f"{self._root}/{name}", compression=None) as stream:
-                return bytes(stream.read())
+        with (
+            self._errors("read"),
+            suppress(FileNotFoundError),
+            self._fs.open_input_stream(f"{self._root}/{name}", compression=None) as stream,
+        ):
+            return bytes(stream.read())
         return None
 
     def names(self, folder: str) -> list[str]:

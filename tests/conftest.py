@@ -11,3 +11,31 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs real data sets: set DEPTHSWEEP_TEST_DATA to their folder")
     return Path(folder).resolve()
+
+
+# The fixtures below import late, since the trainers' tests run without the service's libraries.
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.postgres import Postgres, find_programs
+
+    programs = find_programs()
+    if programs is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PostgreSQL's initdb")
+    server = Postgres(programs)
+    server.start()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """One real service that tests share: four slots, a token, and the toy trainer."""
+    from tests.support.stack import Stack
+
+    settings = {"cpus": 4, "gpus": 0, "token": "token-secret-4711", "webhook_hosts": "127.0.0.1"}
+    if data := os.environ.get("DEPTHSWEEP_TEST_DATA"):
+        settings["data_dir"] = Path(data).resolve()
+    with Stack(tmp_path_factory.mktemp("service") / "home", **settings) as stack:
+        yield stack

@@ -19,6 +19,7 @@ from depthsweep.service.cli.common import (
     print_json,
     reporting,
 )
+from depthsweep.sweeps.spec.limits import MAX_SAMPLES
 
 if TYPE_CHECKING:
     from depthsweep.service.embedded import Embedded
@@ -106,7 +107,7 @@ def serve(
 def validate(
     spec: SpecName,
     overrides: Overrides = None,
-    sample: Annotated[int, typer.Option(min=0, max=100_000, help="Trials to show.")] = 5,
+    sample: Annotated[int, typer.Option(min=0, max=MAX_SAMPLES, help="Trials to show.")] = 5,
     home: Home = None,
     as_json: AsJson = False,
 ) -> None:

@@ -47,7 +47,7 @@ def call_webhooks(settings: Settings, db: Database, only: str | None, mlflow_url
             continue
         sweep = views.Sweep.of(reading.sweep(db, sweep_id), mlflow_url)
         try:
-            # Streamed and with no redirects: only the allowed host is called, and only its status read.
+            # No redirect is followed, and no more than the status is read.
             body = sweep.model_dump(mode="json")
             with httpx.stream("POST", url, json=body, timeout=10) as response:
                 trouble = None if response.is_success else f"status {response.status_code}"

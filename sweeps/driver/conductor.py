@@ -274,7 +274,7 @@ class Conductor:
                 self._storage.remove(name)
 
     def conclude(self) -> None:
-        """End the sweep if there was nothing more to run. Otherwise it stays for the next driver."""
+        """End the sweep if there was nothing more to run. If not, the next driver has it."""
         self._note()
         if self._done:
             failed = reading.trials(self._db, self._id, states=[TrialState.FAILED], limit=1)

@@ -158,7 +158,7 @@ class Progress:
                 entry.move(SweepState.PAUSING, reason)
 
     def end(self, state: SweepState, reason: str | None, seen: dict[str, Any]) -> None:
-        """End the sweep, unless it was paused, retried or changed since the driver had `seen` it."""
+        """End the sweep, unless it was paused, retried or changed since its spec was `seen`."""
         with self._editing() as entry:
             unfinished = state is SweepState.FINISHED and entry.counts[TrialState.PENDING]
             if entry.state is SweepState.RUNNING and entry.row.spec == seen and not unfinished:

@@ -81,10 +81,12 @@ def main() -> None:
         else:
             address = _start(orders, folder)
         own = ray.get_runtime_context().get_node_id()
-        while own in [node.id for node in (found := nodes())]:
+        while not leaving.is_set():
+            found = nodes()
+            if own not in [node.id for node in found]:
+                raise RuntimeError("the service's own node has left the cluster")
             lifeline.tell(address=address, nodes=[asdict(node) for node in found])
-            if leaving.wait(0.5):
-                break
+            leaving.wait(0.5)
     except Exception as error:
         logging.exception("Ray failed")
         lifeline.tell(error=str(error).strip().partition("\n")[0] or type(error).__name__)

@@ -1,0 +1,166 @@
+"""A real `depthsweep serve`, with its Ray and its MLflow server, for tests to drive."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from depthsweep.service.client import ApiError, Client
+
+TOY = Path(__file__).with_name("toy")
+COMMAND = [sys.executable, "-m", "depthsweep"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(check, what="the condition", timeout=180):
+    """The first true value of `check`. The timeout is a guard against hangs, not a measure."""
+    deadline = time.monotonic() + timeout
+    last = None
+    while time.monotonic() < deadline:
+        try:
+            if last := check():
+                return last
+        except (httpx.TransportError, ApiError) as error:
+            last = error
+        time.sleep(0.2)
+    raise AssertionError(f"timed out waiting for {what}; last: {last!r}")
+
+
+def toy_spec(*, top=None, **parameters):
+    return {"trainer": "toy", "parameters": parameters} | (top or {})
+
+
+def environment(**settings):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("DEPTHSWEEP_")}
+    ours = {f"DEPTHSWEEP_{name.upper()}": str(value) for name, value in settings.items()}
+    return inherited | ours | {"PYTHONPATH": str(TOY)}
+
+
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def marked_processes(mark):
+    """Every live process that inherited `STACK_MARK=mark`, even one whose parent has died."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("STACK_MARK") == mark and is_alive(process):
+                found.append(process)
+    return found
+
+
+class Stack:
+    """Keyword arguments are the service's settings."""
+
+    def __init__(self, home, **settings):
+        self.home = Path(home)
+        self.port, self.mlflow_port = free_port(), free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.mlflow_url = f"http://127.0.0.1:{self.mlflow_port}"
+        self.token = settings.get("token")
+        self.mended = self.home.with_name(f"{self.home.name}-mended")
+        """While this file exists, the toy trainer does not misbehave."""
+        self.log = self.home.with_name(f"{self.home.name}-{self.port}.log")
+        self.env = environment(home=home, **settings)
+        self.env |= {"TOY_MENDED": str(self.mended), "STACK_MARK": str(self.log)}
+        self.env["SPT_NOENV"] = "1"  # or Ray's process titles overwrite the mark
+        self.client = Client(self.url, self.token)
+        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120)
+        self.process = None
+
+    def start(self):
+        ports = ["--port", str(self.port), "--mlflow-port", str(self.mlflow_port)]
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*COMMAND, "serve", *ports], env=self.env, stdout=log, stderr=log
+            )
+
+        def ready():
+            assert self.process.poll() is None, self.log.read_text()
+            return self.http.get("/readyz").is_success
+
+        eventually(ready, "the service to be ready")
+        return self
+
+    def stop(self):
+        """Ends the service as an operator would, and checks that nothing of it is left."""
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(signal.SIGTERM)
+            self.process.wait(120)
+        try:
+            eventually(lambda: not self.processes(), "all processes to end", timeout=15)
+        finally:
+            self.kill(self.processes())
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.stop()
+            raise
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def processes(self, containing=""):
+        found = []
+        for process in marked_processes(str(self.log)):
+            with suppress(psutil.Error):
+                if containing in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    def kill(self, processes):
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+
+    def cli(self, *arguments):
+        env = self.env | {"DEPTHSWEEP_URL": self.url, "STACK_MARK": ""}
+        command = [*COMMAND, *map(str, arguments)]
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+
+    def until(self, sweep_id, condition, what="the sweep's state", timeout=180):
+        seen = []
+
+        def check():
+            seen[:] = [self.client.sweep(sweep_id)]
+            return condition(seen[0]) and seen[0]
+
+        try:
+            return eventually(check, what, timeout)
+        except AssertionError as error:
+            raise AssertionError(f"{error}; the sweep: {seen}") from None
+
+    def finish(self, sweep_id, state="finished", timeout=300):
+        sweep = self.until(sweep_id, lambda s: not s.state.active, "the sweep's end", timeout)
+        assert sweep.state == state, sweep.reason
+        return sweep
+
+    def run(self, spec, state="finished"):
+        return self.finish(self.client.submit(spec).id, state)
+
+    def mirrored(self, sweep_id):
+        return self.until(sweep_id, lambda sweep: sweep.mirrored, "MLflow to be level")
+
+    def mlflow(self, method, path, **request):
+        answer = httpx.request(
+            method, f"{self.mlflow_url}/api/2.0/mlflow/{path}", timeout=60, **request
+        )
+        assert answer.is_success, answer.text
+        return answer.json()
