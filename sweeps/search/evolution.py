@@ -7,7 +7,7 @@ Replaying the generations through the library underneath needs no state but the 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from cmaes import CMA, get_warm_start_mgd
+from cmaes import CMA, get_warm_start_mgd  # type: ignore[import-untyped]
 
 from depthsweep.sweeps.search.evidence import Evidence, Unit
 

@@ -28,6 +28,11 @@ _REAL = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)|NaN|-?Infinity|\.Inf|\.NaN")
 _TAG = "tag:yaml.org,2002:"
 _TAGS = {None, "!"} | {_TAG + tag for tag in ("str", "int", "float", "bool", "null", "seq", "map")}
+_SLIPS = {
+    r"(?m)^```": "remove the lines of backticks",
+    r"(?m)^ *(//|/\*)": "start comments with #",
+    r"(?m)^ *\t+[\w-]": "indent with spaces, not tabs",
+}
 
 
 def dotted(path: Path) -> str:
@@ -59,13 +64,15 @@ def decode(raw: bytes) -> str:
 
 def parse(text: str) -> Document:
     """Read one YAML or JSON document. Raises `BadInput` when it cannot be read to its end."""
+    # Pasted from a web page, these look like indentation, but would become part of a key.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
         return _Builder(YAML(typ="safe", pure=True).parse(text)).read()
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         message = f"not valid YAML or JSON: {error.problem}"
-        if "'\\t'" in message:
-            message += "; indent with spaces, not tabs"
+        if advice := [advice for sign, advice in _SLIPS.items() if re.search(sign, text)]:
+            message += f"; {advice[0]}"
         elif error.context and error.context_mark:
             message += f" ({error.context} from line {error.context_mark.line + 1})"
     except ReaderError as error:

@@ -75,7 +75,7 @@ class Match(Section):
 
     def accepts(self, value: Any) -> bool:
         if self.values is not None:
-            return any(same(value, wanted) for wanted in self.values)
+            return value in self.values and any(same(value, wanted) for wanted in self.values)
         return (
             is_number(value)
             and (self.min is None or self.min <= value)

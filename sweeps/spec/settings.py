@@ -39,6 +39,8 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
 
     for key in given.keys() & _TEXTS:
         given[key] = as_typed(given[key], (key,))
+    if given.get("name") == "":
+        del given["name"]
     if isinstance(given.get("command"), list):
         command = enumerate(given["command"])
         given["command"] = [as_typed(word, ("command", i)) for i, word in command]
@@ -48,7 +50,7 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
         if isinstance(given.get(key), dict):
             given[key] = _section(given[key], model, (key,), findings)
     for key in ("time_budget", "trial_timeout"):
-        if is_number(span := given.get(key)) and 0 < span < 60:
+        if is_number(span := given.get(key, 0)) and 0 < span < 60:
             findings.warn((key,), f"{span:g} means seconds; for minutes write {span:g}m")
     while True:
         try:

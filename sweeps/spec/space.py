@@ -69,6 +69,7 @@ class Space:
         self._conditional = [name for name in order if parents[name]]
         defaults = trainer.resolve({}, data) if self._conditional else {}
         self._defaults = {n: value for n, value in defaults.items() if n not in self.axes}
+        self._excludable = {name for rule in spec.exclude for name in rule}
         self._nested = any(len(axis.path) > 1 for axis in self.axes.values())
 
     def active(self, values: Values) -> Values:
@@ -103,8 +104,12 @@ class Space:
     def point(self, values: Values) -> Point | None:
         """The trial that the values make; None if the spec excludes it."""
         params = self.resolve(values)
+        found = {name: self.read(params, name) for name in self._excludable}
         for rule in self.spec.exclude:
-            if all(match.accepts(self.read(params, name)) for name, match in rule.items()):
+            for name in rule:  # faster than all(), and a grid runs this for every point
+                if not rule[name].accepts(found[name]):
+                    break
+            else:
                 return None
         return Point(values, params, self.key(params))
 
@@ -126,8 +131,7 @@ class Space:
 
         A range that has no effect in any trial does not make the space endless.
         """
-        tested = {name for rule in self.spec.exclude for name in rule}
-        tested |= {name for axis in self.axes.values() for name, _ in axis.when}
+        tested = self._excludable | {name for axis in self.axes.values() for name, _ in axis.when}
         always = [a.dimension for n, a in self.axes.items() if not a.when and n not in self.wide]
         if self.wide & tested or math.prod(d.size or 1 for d in always) > MAX_COMBINATIONS:
             return None

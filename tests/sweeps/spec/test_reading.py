@@ -25,6 +25,14 @@ def test_encodings_and_line_endings(encoding, ending):
     assert plan(CLEAN.replace("\n", ending).encode(encoding)) == plan(CLEAN)
 
 
+def test_text_pasted_from_a_web_page():
+    assert plan(CLEAN.replace(" ", "\N{NO-BREAK SPACE}")) == plan(CLEAN)
+
+
+def test_an_empty_name_is_no_name():
+    assert plan(CLEAN, "name=''").spec.name is None
+
+
 def test_letter_case_of_keys_and_names():
     assert plan(CLEAN.upper().replace("GRÖSSE", "Größe")) == plan(CLEAN)
     assert plan(CLEAN.replace("run_cap", "runCap").replace("t_d", "t-d")) == plan(CLEAN)
@@ -124,6 +132,8 @@ def test_all_mistakes_come_at_once_with_lines_and_suggestions():
     ("text", "words", "line"),
     [
         ("# nothing\n", "is empty", None),
+        ("```yaml\ndataset: digits\n```", "backticks", 1),
+        ("dataset: digits\n// note\nseeds: 2", "comments with #", 3),
         ("sweep.yaml", "not a mapping", None),
         ("dataset: digits\nparameters:\n\tlr: 1", "not tabs", 3),
         ("dataset: digits\nname: [a\nseeds: 2", "from line 2", 3),
