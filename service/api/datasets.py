@@ -1,5 +1,143 @@
 """Listing and uploading data sets."""
 
-from fastapi import APIRouter
+import asyncio
+import shutil
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated, Any
 
-router = APIRouter(tags=["data sets"])
+from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
+from fastapi.responses import FileResponse
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.types import Message
+
+from depthsweep.service import views
+from depthsweep.service.api.deps import Cursor, Limit, TheService
+from depthsweep.service.problems import TooLarge
+from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.trainers.data.dataset import DataInfo
+from depthsweep.trainers.data.options import ReadOptions
+from depthsweep.trainers.data.store import DataStore
+
+MAX_UPLOAD_BYTES = 2 * 2**30
+MAX_UPLOAD_FILES = 100
+# Each upload is held in memory while it is read, so the others wait their turn.
+_READERS = ThreadPoolExecutor(2, "upload")
+
+
+class Upload(BaseModel):
+    """The options are those of `depthsweep data add`. Most files need none."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    file: list[UploadFile] = Field(min_length=1, description="Send a folder as a zip.")
+    replace: bool = False
+    labels: str | None = None
+    images: str | None = None
+    ignore: str | None = None
+    separator: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+    shape: str | None = None
+    sample_axis: int | None = None
+    first_index: int | None = None
+    transpose: bool = False
+    range: str | None = None
+    resize: str | None = None
+    splits: str | None = None
+
+
+class _BoundedForm(APIRoute):
+    """Receives a route's form within the limits. FastAPI alone would take any amount."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def bounded(request: Request) -> Response:
+            if not request.headers.get("content-type", "").startswith("multipart/form-data"):
+                raise BadInput(
+                    Mistake("", "send a multipart form: curl -F name=NAME -F file=@PATH")
+                )
+            declared, received = request.headers.get("content-length", ""), 0
+            _check_size(int(declared[:20]) if declared.isdecimal() else 0)
+
+            async def receive() -> Message:
+                nonlocal received
+                message = await request.receive()
+                received += len(message.get("body", b""))
+                _check_size(received)
+                return message
+
+            counted = Request(request.scope, receive)
+            async with counted.form(max_files=MAX_UPLOAD_FILES, max_fields=50, max_part_size=4096):
+                return await handle(counted)
+
+        return bounded if self.body_field else handle
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_UPLOAD_BYTES:
+        raise TooLarge(f"the upload is larger than the limit of {MAX_UPLOAD_BYTES:,} bytes")
+
+
+async def _store(service: TheService) -> DataStore:
+    return DataStore(service.settings.home, service.settings.data_dir)
+
+
+TheStore = Annotated[DataStore, Depends(_store)]
+router = APIRouter(tags=["data sets"], route_class=_BoundedForm)
+
+
+@router.get("/datasets")
+def list_datasets(
+    store: TheStore, limit: Limit = 100, cursor: Cursor = None
+) -> views.Page[DataInfo]:
+    """The built-in sets, then the registered ones. One not fetched yet has no fingerprint."""
+    names, start = store.names(), int(cursor or 0)
+    end = start + limit
+    items = [store.info(name) for name in names[start:end]]
+    return views.Page[DataInfo](items=items, next=str(end) if end < len(names) else None)
+
+
+@router.post("/datasets", status_code=201)
+async def upload(
+    store: TheStore,
+    form: Annotated[Upload, Form(media_type="multipart/form-data")],
+    response: Response,
+) -> DataInfo:
+    """Register images under a name. Look at the contact sheet afterwards."""
+    info = await asyncio.wrap_future(_READERS.submit(_register, store, form))
+    response.headers["Location"] = f"/datasets/{info.name}"
+    return info
+
+
+@router.get("/datasets/{name}")
+def get_dataset(store: TheStore, name: str) -> DataInfo:
+    return store.info(name)
+
+
+@router.get(
+    "/datasets/{name}/contact-sheet",
+    response_class=FileResponse,
+    responses={200: {"content": {"image/png": {}}}},
+)
+def contact_sheet(store: TheStore, name: str) -> Response:
+    """Some training images of each class."""
+    return Response(store.contact_sheet(name).read_bytes(), media_type="image/png")
+
+
+def _register(store: DataStore, form: Upload) -> DataInfo:
+    options = ReadOptions(**form.model_dump(exclude={"name", "file", "replace"}))
+    with store.scratch() as folder:
+        paths = [_save(file, folder / str(i)) for i, file in enumerate(form.file)]
+        names = [file.filename or "file" for file in form.file]
+        return store.add(form.name, paths, options, replace=form.replace, known_as=names)
+
+
+def _save(file: UploadFile, path: Path) -> Path:
+    with path.open("wb") as out:
+        shutil.copyfileobj(file.file, out)
+    return path

@@ -1,5 +1,129 @@
-"""The `data` commands."""
+"""The `data` commands. They work on the home folder and need no server."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
-app = typer.Typer(help="Register, fetch and list data sets.")
+from depthsweep.service.cli.common import AsJson, Home, download_bar, out, print_json, reporting
+
+if TYPE_CHECKING:
+    from depthsweep.trainers.data.dataset import DataInfo
+    from depthsweep.trainers.data.store import DataStore
+
+app = typer.Typer(help="Register, fetch and list data sets.", no_args_is_help=True)
+
+_SHOWN_CLASSES = 20
+
+
+@app.command()
+def add(
+    name: str,
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, folders or archives.")],
+    labels: Annotated[
+        str | None, Option(help="The label column (name, number, first, last) or arrays.")
+    ] = None,
+    images: Annotated[str | None, Option(help="The image arrays' names: a,b")] = None,
+    ignore: Annotated[str | None, Option(help="Columns to leave out: a,b")] = None,
+    separator: Annotated[str | None, Option(help="One character, tab or space.")] = None,
+    header: Annotated[bool | None, Option(help="Whether the first row names columns.")] = None,
+    encoding: Annotated[str | None, Option(help="Of text that is not UTF-8: cp1252")] = None,
+    shape: Annotated[str | None, Option(help="Of one image: 28x20, 32x32x3, 3x32x32")] = None,
+    sample_axis: Annotated[int | None, Option(help="The axis that counts images, from 0.")] = None,
+    first_index: Annotated[int | None, Option(help="Of a LIBSVM file's pixels: 0 or 1.")] = None,
+    transpose: Annotated[bool, Option("--transpose", help="Swap rows and columns.")] = False,
+    pixel_range: Annotated[str | None, Option("--range", help="Black and white: 0,255")] = None,
+    resize: Annotated[str | None, Option(help="Bring image files to one size: 32x32")] = None,
+    splits: Annotated[str | None, Option(help="Each path's split: train,test")] = None,
+    replace: Annotated[bool, Option("--replace", help="Even if the name is in use.")] = False,
+    home: Home = None,
+    as_json: AsJson = False,
+) -> None:
+    """Register your own images under a name. Most files need no options."""
+    from depthsweep.trainers.data.options import ReadOptions
+
+    with reporting(as_json):
+        options = ReadOptions(
+            labels=labels,
+            images=images,
+            ignore=ignore,
+            separator=separator,
+            header=header,
+            encoding=encoding,
+            shape=shape,
+            sample_axis=sample_axis,
+            first_index=first_index,
+            transpose=transpose,
+            range=pixel_range,
+            resize=resize,
+            splits=splits,
+        )
+        store, notes = _store(home), list[str]()
+        info = store.add(name, paths, options, replace=replace, note=notes.append)
+        _show(store, info, as_json, notes)
+
+
+@app.command()
+def fetch(name: str, home: Home = None, as_json: AsJson = False) -> None:
+    """Get a built-in data set, from DEPTHSWEEP_DATA_DIR or else by download."""
+    with reporting(as_json):
+        store = _store(home)
+        with download_bar() as progress:
+            info = store.fetch(name, progress)
+        _show(store, info, as_json, [])
+
+
+@app.command()
+def ls(home: Home = None, as_json: AsJson = False) -> None:
+    """List the built-in and the registered data sets."""
+    with reporting(as_json):
+        found = _store(home).all()
+    if as_json:
+        print_json({"items": found, "next": None})
+        return
+    from depthsweep.service.cli.display import table
+
+    rows = [
+        (i.name, _shape(i), len(i.classes), _sizes(i), (i.fingerprint or "not fetched")[:12])
+        for i in found
+    ]
+    out.print(table(["name", "shape", "classes", "images", "fingerprint"], rows))
+
+
+def _store(home: Path | None) -> DataStore:
+    from depthsweep.service.settings import load_settings
+    from depthsweep.trainers.data.store import DataStore
+
+    settings = load_settings(home=home)
+    return DataStore(settings.home, settings.data_dir)
+
+
+def _show(store: DataStore, info: DataInfo, as_json: bool, notes: list[str]) -> None:
+    sheet = store.contact_sheet(info.name)
+    if as_json:
+        print_json(info)
+        return
+    for note in notes:
+        out.print(note if note.isprintable() else ascii(note), style="dim")
+    more = ", ..." if len(info.classes) > _SHOWN_CLASSES else ""
+    facts = {
+        "name": info.name,
+        "shape": f"{_shape(info)} (channels, height, width)",
+        "classes": f"{len(info.classes)}: {', '.join(info.classes[:_SHOWN_CLASSES])}{more}",
+        "sizes": _sizes(info),
+        "fingerprint": info.fingerprint,
+        "contact sheet": sheet,
+    }
+    for title, fact in facts.items():
+        out.print(f"{title:<15}{fact}")
+
+
+def _shape(info: DataInfo) -> str:
+    return "x".join(map(str, info.shape))
+
+
+def _sizes(info: DataInfo) -> str:
+    return ", ".join(f"{size:,} {split}" for split, size in info.sizes.items())

@@ -25,8 +25,9 @@ from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
 from depthsweep.trainers.data.download import Progress, download
 from depthsweep.trainers.data.errors import DataError, NameTaken, UnknownDataset, reading
 from depthsweep.trainers.data.named import NAMED, NamedSet
-from depthsweep.trainers.data.options import ReadOptions
+from depthsweep.trainers.data.options import ReadOptions, listed
 from depthsweep.trainers.data.readers.files import read_files
+from depthsweep.trainers.data.readers.unpack import unpack
 from depthsweep.trainers.data.sheet import draw_sheet
 
 VERSION = 1
@@ -75,10 +76,12 @@ class DataStore:
         options: ReadOptions | None = None,
         *,
         replace: bool = False,
+        known_as: Sequence[str] = (),
         note: Callable[[str], None] = lambda _: None,
     ) -> DataInfo:
         """Register files or folders under a name. `note` is told how they were read.
 
+        `known_as` gives the files' own names, when they were saved under others.
         Raises `NameTaken` if the name stands for other data, unless `replace` is set.
         A refusal leaves nothing behind.
         """
@@ -91,7 +94,8 @@ class DataStore:
         if name in NAMED:
             raise NameTaken(f"'{name}' is a built-in data set; choose another name")
         with self.scratch() as folder:
-            data = build(name, read_files(paths, options, folder, note), options.pixel_range)
+            sources = unpack(paths, known_as, listed(options.splits), folder)
+            data = build(name, read_files(sources, options, folder, note), options.pixel_range)
         with (self._root / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             record = None if replace else self._record(name)

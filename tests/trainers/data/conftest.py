@@ -1,4 +1,5 @@
 import itertools
+import shutil
 
 import pytest
 
@@ -24,7 +25,10 @@ def add(store, tmp_path):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
         paths = [folder / top for top in dict.fromkeys(name.split("/")[0] for name in files)]
-        return store.load(store.add(folder.name, paths, ReadOptions(**options)).fingerprint)
+        try:
+            return store.load(store.add(folder.name, paths, ReadOptions(**options)).fingerprint)
+        finally:
+            shutil.rmtree(folder)
 
     return add
 

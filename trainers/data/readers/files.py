@@ -9,13 +9,12 @@ from pathlib import Path
 from depthsweep.trainers.data.canonical import Part
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.data.limits import check_size
-from depthsweep.trainers.data.options import ReadOptions, listed
+from depthsweep.trainers.data.options import ReadOptions
 from depthsweep.trainers.data.readers.arrays import holds_arrays, read_arrays
 from depthsweep.trainers.data.readers.libsvm import is_libsvm, read_libsvm
 from depthsweep.trainers.data.readers.pictures import is_picture, read_pictures
 from depthsweep.trainers.data.readers.source import Note, Source, marked_encoding
 from depthsweep.trainers.data.readers.table import read_table
-from depthsweep.trainers.data.readers.unpack import unpack
 
 _PAPERS = re.compile(r"(readme|licen[cs]e|copying)\b.*|.*\.(md|pdf|html|json|names|py|ya?ml)", re.I)
 _APPLIES = {
@@ -32,25 +31,23 @@ _APPLIES = {
 
 
 def read_files(
-    paths: Sequence[Path], options: ReadOptions, scratch: Path, note: Note
+    sources: Sequence[Source], options: ReadOptions, scratch: Path, note: Note
 ) -> list[Part]:
     """The parts may be views of files in `scratch`."""
-    if not paths:
-        raise DataError("give at least one file or folder")
-    forms = _by_form(unpack(paths, listed(options.splits), scratch), options, note)
+    forms = _by_form(sources, options, note)
     if not forms:
-        raise DataError(f"{paths[0].name}: holds no data files")
+        raise DataError(f"{sources[0].place}: is no data file, and neither are the others")
     for option, applies in _APPLIES.items():
         if getattr(options, option) not in (None, "") and not applies & set(forms):
             place = next(iter(forms.values()))[0].place
             raise DataError(f"{place}: the {option.replace('_', '-')} option does not apply to it")
     parts = []
-    if sources := forms.get("pictures"):
-        parts += read_pictures(sources, options)
-    if sources := forms.get("arrays"):
-        parts += read_arrays(sources, options, scratch, note)
-    if sources := forms.get("libsvm"):
-        parts += map(_named, read_libsvm(sources, options, note), sources)
+    if own := forms.get("pictures"):
+        parts += read_pictures(own, options)
+    if own := forms.get("arrays"):
+        parts += read_arrays(own, options, scratch, note)
+    if own := forms.get("libsvm"):
+        parts += map(_named, read_libsvm(own, options, note), own)
     for source in forms.get("table", ()):
         parts += [_named(part, source) for part in read_table(source, options, note)]
     check_size(sum(len(p.pixels) for p in parts), parts[0].pixels[:1].size, parts[0].place)
@@ -59,7 +56,9 @@ def read_files(
     return _settle_splits(parts, bool(options.splits), note)
 
 
-def _by_form(sources: list[Source], options: ReadOptions, note: Note) -> dict[str, list[Source]]:
+def _by_form(
+    sources: Sequence[Source], options: ReadOptions, note: Note
+) -> dict[str, list[Source]]:
     pictures, others = [], []
     for source in sources:
         if is_picture(source, source.head()):

@@ -30,22 +30,29 @@ _COMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 _LITTER = re.compile(r"\..+|__macosx|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
-def unpack(paths: Sequence[Path], splits: Sequence[str], scratch: Path) -> list[Source]:
+def unpack(
+    paths: Sequence[Path], known_as: Sequence[str], splits: Sequence[str], scratch: Path
+) -> list[Source]:
     """Every file in or under `paths`, once each."""
+    if not paths:
+        raise DataError("give at least one file or folder")
     if splits and len(splits) != len(paths):
         raise DataError(f"the splits option names {len(splits)} splits for {len(paths)} paths")
     full = [Path(os.path.normpath(path.absolute())) for path in paths]
     base = os.path.commonpath([path.parent for path in full])
+    names = known_as or [str(path.relative_to(base)) for path in full]
     unpacker = _Unpacker(scratch)
     by_name: dict[tuple[str, ...], list[Source]] = {}
-    for given, path, split in itertools.zip_longest(paths, full, splits):
-        if not os.path.lexists(given):
-            raise DataError(f"{given}: no such file or folder")
-        for source in unpacker.expand(Source(given, path.relative_to(base).parts, split), 0):
+    for path, name, split in itertools.zip_longest(paths, names, splits):
+        if not os.path.lexists(path):
+            raise DataError(f"{path}: no such file or folder")
+        for source in unpacker.expand(Source(path, tuple(name.split("/")), split), 0):
             # Folders often hold a file beside its own .gz. Both would put each image in twice.
             twins = by_name.setdefault(source.name, [])
             if not any(filecmp.cmp(source.path, twin.path, shallow=False) for twin in twins[:9]):
                 twins.append(source)
+    if not by_name:
+        raise DataError(f"{names[0]}: holds no data files")
     shared = shared_depth(list(by_name))
     return [replace(source, shared=shared) for name in sorted(by_name) for source in by_name[name]]
 
