@@ -4,7 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint drill
+.PHONY: install demo test lint drill bench test-compose
 
 install: $(INSTALLED)
 
@@ -29,3 +29,9 @@ lint: install
 
 drill: install
 	$(BIN)/python -m tests.drill
+
+bench: install
+	$(BIN)/python -m benchmarks
+
+test-compose: install
+	tests/compose/run

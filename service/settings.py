@@ -22,6 +22,7 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
     allowed_hosts: Names = []
     webhook_hosts: Names = []
+    programs_dir: Path | None = None
 
     ray_address: str | None = None
     cpus: int | None = Field(None, ge=1)
@@ -31,7 +32,7 @@ class Settings(BaseSettings):
     mlflow_tracking_uri: SecretStr | None = None
     mlflow_url: str | None = None
 
-    @field_validator("home", "data_dir")
+    @field_validator("home", "data_dir", "programs_dir")
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()

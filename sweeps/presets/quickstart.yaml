@@ -6,5 +6,6 @@ parameters:
   arch: [sresnet, resnet]
   depth: [8, 12, 16]
   p_s: [0.2, 0.6, 1.0]
+  lr: 0.01
   epochs: 6
 seeds: 3

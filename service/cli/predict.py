@@ -1,0 +1,5 @@
+"""The commands that use a kept model."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The commands that make this machine a node of a cluster."""
+
+import typer
+
+app = typer.Typer()
