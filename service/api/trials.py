@@ -1,11 +1,11 @@
 """A sweep's trials, and what each leaves behind."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
 
-from depthsweep.service import views
+from depthsweep.service import models, views
 from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.states import TrialState
@@ -57,3 +57,28 @@ def logs(service: TheService, id: str, number: TrialNumber) -> PlainTextResponse
     if trial.reason and trial.reason.encode() not in text:
         text += f"{trial.state}: {trial.reason}\n".encode()
     return PlainTextResponse(text, headers={"X-Content-Type-Options": "nosniff"})
+
+
+@router.get(
+    "/{number}/model",
+    response_class=Response,
+    responses={200: {"content": {"application/zip": {}, "application/octet-stream": {}}}},
+)
+def model(
+    service: TheService,
+    id: str,
+    number: TrialNumber,
+    format: Literal["safetensors", "pt2"] = "safetensors",
+) -> Response:
+    """The kept model: a zip of its weights and configuration, or a `torch.export` program.
+
+    A trainer that exports files of its own gets them back as the zip. The best `keep_models` trials
+    have a model; for the others, the error says why not.
+    """
+    sweep, trial = reading.sweep(service.db, id), reading.trial(service.db, id, number)
+    fetch, suffix, media_type = {
+        "safetensors": (models.archive, "zip", "application/zip"),
+        "pt2": (models.program, "pt2", "application/octet-stream"),
+    }[format]
+    headers = {"Content-Disposition": f'attachment; filename="{sweep.id}-{number}.{suffix}"'}
+    return Response(fetch(service.settings.storage_url, sweep, trial), 200, headers, media_type)

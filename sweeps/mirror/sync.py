@@ -15,12 +15,14 @@ from depthsweep.sweeps.errors import SweepError
 from depthsweep.sweeps.ledger import outbox, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror import entries
+from depthsweep.sweeps.mirror.model import log_model
 from depthsweep.sweeps.mirror.tracking import Tracking
 from depthsweep.sweeps.records import Sweep, Trial
 from depthsweep.sweeps.report import page
 from depthsweep.sweeps.report.files import curve_files, curve_metrics
 from depthsweep.sweeps.states import TrialState
 from depthsweep.sweeps.storage import Storage
+from depthsweep.trainers.data.errors import DataError
 
 REDRAW_SECONDS = 20.0
 
@@ -59,6 +61,8 @@ class Mirror:
         level = self._publish(sweep, summary)
         status = entries.STATUS[sweep.state]
         self._tracking.set_status(summary, status, entries.milliseconds(sweep.ended_at))
+        if sweep.state.ended and sweep.best:
+            self._publish_model(sweep, sweep.best, experiment, summary)
         if level:
             outbox.mark_sweep(self._db, sweep.id, mirrored_revision=sweep.revision)
 
@@ -132,6 +136,15 @@ class Mirror:
         if sweep.state.ended:
             del self._drawn[sweep.id]
         return True
+
+    def _publish_model(self, sweep: Sweep, best: Trial, experiment: str, summary: str) -> None:
+        storage = Storage(self._storage, sweep.id)
+        try:
+            if uri := log_model(self._tracking, storage, experiment, summary, best):
+                self._tracking.log(summary, tags={"model_uri": uri})
+        except DataError as error:  # Trying again would not bring the file back.
+            logging.warning("cannot log the model of sweep %s: %s", sweep.id, error)
+            self._tracking.log(summary, tags=entries.as_text({"model_error": str(error)}))
 
     def _draw(self, sweep: Sweep, folder: Path) -> list[entries.Point]:
         """Write the result files. An ended sweep's curves are also returned, as metrics."""

@@ -2,15 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunStatus, RunTag, ViewType
+from mlflow.entities import LoggedModelOutput, Metric, Param, RunStatus, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from depthsweep.sweeps.mirror.entries import RUN_TAG, SWEEP_TAG, Point
 
 _POINTS_PER_BATCH = 800  # A batch holds 1,000 entries in all, and 100 params and 100 tags.
+_MODEL_NAME, _MODEL_TAG = "model", "depthsweep.model"
+
+
+class Logged(NamedTuple):
+    """One of MLflow's logged models."""
+
+    id: str
+    ready: bool
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.id}"
 
 
 class Tracking:
@@ -95,3 +108,31 @@ class Tracking:
 
     def upload(self, run_id: str, folder: Path) -> None:
         self._client.log_artifacts(run_id, str(folder))
+
+    def newest_model(self, experiment_id: str, run_id: str, key: str) -> Logged | None:
+        """The run's newest model, which `runs:/<run>/model` names, if it is the one with `key`."""
+        query = f"name = '{_MODEL_NAME}' AND source_run_id = '{run_id}'"
+        order = [{"field_name": "creation_time", "ascending": False}]
+        found = self._client.search_logged_models([experiment_id], query, None, 1, order)
+        if found and found[0].tags.get(_MODEL_TAG) == key:
+            return Logged(found[0].model_id, found[0].status == "READY")
+        return None
+
+    def create_model(
+        self,
+        experiment_id: str,
+        run_id: str,
+        key: str,
+        params: dict[str, str],
+        tags: dict[str, str],
+    ) -> Logged:
+        tags = tags | {_MODEL_TAG: key}
+        made = self._client.create_logged_model(experiment_id, _MODEL_NAME, run_id, tags, params)
+        return Logged(made.model_id, ready=False)
+
+    def finish_model(self, model_id: str, run_id: str, folder: Path) -> None:
+        self._client.log_model_artifacts(model_id, str(folder))
+        outputs = self._client.get_run(run_id).outputs
+        if not outputs or all(one.model_id != model_id for one in outputs.model_outputs):
+            self._client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
+        self._client.finalize_logged_model(model_id, "READY")

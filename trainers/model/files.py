@@ -1,16 +1,22 @@
-"""A kept model on disk: `model.safetensors` and `config.json`."""
+"""A kept model on disk: `model.safetensors` and `config.json`. Importing this needs no torch."""
+
+from __future__ import annotations
 
 import json
+import shutil
+import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.interface import Params
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FORMAT = 1
 WEIGHTS = "model.safetensors"
@@ -42,6 +48,38 @@ def write(
     }
     (folder / WEIGHTS).write_bytes(save({name: t.contiguous() for name, t in tensors.items()}))
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
+def is_kept_model(folder: Path) -> bool:
+    """False for a plug-in's own export, even one whose files have the same names."""
+    try:
+        config = json.loads((folder / CONFIG).read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(config, dict) and {"format", "trainer", "preprocessing"} <= config.keys()
+
+
+def locate(path: Path, scratch: Path) -> Path:
+    """The model's folder: the one given, one in an MLflow model, or a zip's in `scratch`."""
+    if path.is_dir():
+        return path / "data" / "model" if (path / "MLmodel").is_file() else path
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [archive.getinfo(name) for name in (CONFIG, WEIGHTS)]
+            # Weights hardly shrink, so this is no model, and it could fill the disk.
+            if sum(member.file_size for member in members) > 100 * path.stat().st_size + 2**20:
+                raise DataError(f"{path} unpacks to more than 100 times its size")
+            for member in members:
+                with archive.open(member) as packed, (scratch / member.filename).open("wb") as file:
+                    shutil.copyfileobj(packed, file)
+    except KeyError:
+        raise DataError(
+            f"{path} is not a zip archive of {WEIGHTS} and {CONFIG}, as an image classifier's "
+            "model is when downloaded in the format safetensors"
+        ) from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+        raise DataError(f"{path} is not a model's folder or zip archive: {error}") from error
+    return scratch
 
 
 def read_config(folder: Path) -> dict[str, Any]:

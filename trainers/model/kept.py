@@ -60,18 +60,26 @@ def write_program(folder: Path | str, path: Path | str) -> None:
     model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     example = torch.zeros(2, *files.read_config(Path(folder))["shape"])
     program = torch.export.export(model, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+    config = Path(folder, files.CONFIG).read_text(encoding="utf-8")
     with Path(path).open("wb") as file:
-        torch.export.save(program, file)
+        torch.export.save(program, file, extra_files={files.CONFIG: config})
 
 
-def predict(folder: Path | str, image_paths: Sequence[Path | str]) -> list[dict[str, Any]]:
-    """Each image's `file`, its most likely `label`, and that label's `probability`."""
+def predict(
+    folder: Path | str, image_paths: Sequence[Path | str], pixel_range: str | None = None
+) -> list[dict[str, Any]]:
+    """Each image's `file`, its most likely `label`, and that label's `probability`.
+
+    `pixel_range` is `LOW,HIGH`, the values of black and white; by default, the file's full range.
+    """
     model = load(folder)
     config = files.read_config(Path(folder))
+    channels, height, width = config["shape"]
+    options = ReadOptions(resize=f"{height}x{width}", range=pixel_range)
     answers = []
     for start in range(0, len(image_paths), _BATCH):
         paths = image_paths[start : start + _BATCH]
-        images = torch.stack([_read_image(Path(path), config["shape"]) for path in paths])
+        images = torch.stack([_read_image(Path(path), channels, options) for path in paths])
         chances, labels = model(images).softmax(1).max(1)
         answers += [
             {"file": str(path), "label": config["classes"][label], "probability": chance}
@@ -80,19 +88,20 @@ def predict(folder: Path | str, image_paths: Sequence[Path | str]) -> list[dict[
     return answers
 
 
-def _read_image(path: Path, shape: Sequence[int]) -> Tensor:
+def _read_image(path: Path, channels: int, options: ReadOptions) -> Tensor:
     """Decoded and resized as a data set's image files are, then given the model's channels."""
-    channels, height, width = shape
     if channels not in (1, 3):
         raise DataError(f"the model takes images of {channels} channels, which no image file has")
     if not path.is_file():
         raise DataError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
     source = Source(path, (str(path),))
-    pixels = _decode(source, ReadOptions(resize=f"{height}x{width}"))
+    pixels = _decode(source, options)
     white = 255 if pixels.dtype == np.uint8 else 1 if pixels.max() <= 1 else 65535
-    image = torch.tensor(pixels) / white
+    low, high = options.pixel_range or (0, white)
+    image = (torch.tensor(pixels).float() - low) / (high - low)
     if not 0 <= image.min() <= image.max() <= 1:
-        raise DataError(f"{path}: pixels must run from 0 to 1, 255 or 65535")
+        wanted = f"{low:g} to {high:g}" if options.pixel_range else "0 to 1, 255 or 65535"
+        raise DataError(f"{path}: pixels must run from {wanted}")
     if len(image) > channels:
         image = (image * torch.tensor(_LUMA).view(3, 1, 1)).sum(0, keepdim=True)
-    return image.expand(channels, height, width)
+    return image.expand(channels, -1, -1)

@@ -1,0 +1,45 @@
+"""Makes a `torch.export` program in a process of its own.
+
+Exporting is not thread-safe, and the caller is spared the memory that torch never gives back.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from depthsweep.trainers.data.errors import DataError
+
+_TIMEOUT_SECONDS = 500
+_REFUSED = 3
+
+
+def export_apart(folder: Path, path: Path) -> None:
+    """`DataError` if this model cannot be exported; `OSError` if the process came to no end."""
+    command = [sys.executable, "-P", "-m", __name__, str(folder), str(path)]
+    variables = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    try:
+        done = subprocess.run(command, env=variables, capture_output=True, timeout=_TIMEOUT_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(f"the export took more than {_TIMEOUT_SECONDS} s") from None
+    cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    if done.returncode == _REFUSED:
+        raise DataError(cause)
+    if done.returncode:
+        raise ChildProcessError(f"the export ended with status {done.returncode}: {cause}")
+
+
+def _main(folder: str, path: str) -> None:
+    from depthsweep.trainers.model import kept
+
+    try:
+        kept.write_program(folder, path)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # A plug-in's network can fail to be traced in any way.
+        print(str(error).strip().partition("\n")[0] or repr(error), file=sys.stderr)
+        sys.exit(_REFUSED)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])
