@@ -5,10 +5,13 @@ import ipaddress
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from depthsweep.service.api import sessions
 from depthsweep.service.api.problems import respond
+from depthsweep.service.dashboard import sign_in
 from depthsweep.service.problems import problem
 from depthsweep.service.settings import Settings
 from depthsweep.service.views import Problem
@@ -22,24 +25,48 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost"
 
 
-def refusal(settings: Settings, headers: Headers) -> Problem | None:
-    if settings.token:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        expected = settings.token.get_secret_value().encode()
-        if scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), expected):
+def refusal(settings: Settings, request: Request) -> Problem | None:
+    headers = request.headers
+    if not settings.token:
+        return _foreign_host(settings, headers) or _foreign_origin(headers)
+    if (request.method, request.scope["path"]) == ("POST", sign_in.PATH):
+        return _foreign_origin(headers)
+    token = settings.token.get_secret_value()
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        if hmac.compare_digest(given.strip().encode("latin-1"), token.encode()):
             return None
-        return problem(401, "send the service's token as 'Authorization: Bearer <token>'")
-    # A web page can make a browser call this machine: from its own origin, or under its own
-    # host name, once it has pointed that name here.
-    host, origin = headers.get("host", "").lower(), headers.get("origin")
-    name = ""
+    elif sessions.is_signed_in(request, token):
+        return _foreign_origin(headers) or _borrowed_cookie(request)
+    return problem(401, "send the service's token as 'Authorization: Bearer <token>'")
+
+
+def _foreign_host(settings: Settings, headers: Headers) -> Problem | None:
+    """A web page can call this machine under its own host name, once it has pointed that here."""
+    host, name = headers.get("host", "").lower(), ""
     with suppress(ValueError):
         name = urlsplit(f"//{host}").hostname or ""
-    if not is_loopback(name) and name not in settings.allowed_hosts:
-        return problem(403, f"the Host {host!r} is not this machine or in DEPTHSWEEP_ALLOWED_HOSTS")
-    if origin is not None and origin.lower().partition("://")[2] != host:
-        return problem(403, f"requests from pages at {origin!r} are refused")
-    return None
+    if is_loopback(name) or name in settings.allowed_hosts:
+        return None
+    return problem(403, f"the Host {host!r} is not this machine or in DEPTHSWEEP_ALLOWED_HOSTS")
+
+
+def _foreign_origin(headers: Headers) -> Problem | None:
+    origin = headers.get("origin")
+    if origin is None or origin.lower().partition("://")[2] == headers.get("host", "").lower():
+        return None
+    return problem(403, f"requests from pages at {origin!r} are refused")
+
+
+def _borrowed_cookie(request: Request) -> Problem | None:
+    """SameSite is not enough: a page at another port of this host is sent the cookie too."""
+    headers = request.headers
+    if request.method not in ("GET", "HEAD") and "origin" not in headers:
+        return problem(403, "a change made with the sign-in cookie needs an Origin header")
+    ours = headers.get("sec-fetch-site", "none") in ("same-origin", "none")
+    if ours or headers.get("sec-fetch-dest") == "document":  # A link was followed.
+        return None
+    return problem(403, "other pages may link to this service, but not load from it")
 
 
 class Gate:
@@ -49,7 +76,23 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        guarded = scope["type"] == "http" and scope["path"] not in OPEN_PATHS
-        if guarded and (found := refusal(self._settings, Headers(scope=scope))):
-            app = respond(found, {"WWW-Authenticate": "Bearer"} if found.status == 401 else None)
-        await app(scope, receive, send)
+        if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
+            app = self._instead(Request(scope)) or app
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers["X-Content-Type-Options"] = "nosniff"
+                if self._settings.token:  # Over plain HTTP, browsers send no Sec-Fetch-Site.
+                    headers["Cross-Origin-Resource-Policy"] = "same-origin"
+            await send(message)
+
+        await app(scope, receive, send_guarded)
+
+    def _instead(self, request: Request) -> ASGIApp | None:
+        found = refusal(self._settings, request)
+        if found is None or found.status != 401:
+            return found and respond(found)
+        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            return sign_in.form_for(request)
+        return respond(found, {"WWW-Authenticate": "Bearer"})

@@ -1,5 +1,6 @@
 """What a sweep's results say: curves, comparisons, rankings, figures and the report."""
 
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -14,6 +15,7 @@ from depthsweep.sweeps.analysis.compare import Comparison, compare
 from depthsweep.sweeps.analysis.curves import Curve, curve
 from depthsweep.sweeps.errors import BadInput, Conflict, Mistake
 from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.report import exports, page
 
 router = APIRouter(prefix="/sweeps/{id}", tags=["analysis"])
@@ -113,4 +115,10 @@ def export(
 @router.get("/report", response_class=HTMLResponse)
 def report(service: TheService, id: str) -> HTMLResponse:
     """One HTML file that opens offline."""
-    return HTMLResponse(page.render(_results(service, id, "report")))
+    return HTMLResponse(_report(service.db, id, reading.sweep(service.db, id).revision))
+
+
+@lru_cache(maxsize=4)
+def _report(db: Database, sweep_id: str, revision: int) -> str:
+    """Its figures take seconds, so it is drawn once for each revision of the sweep."""
+    return page.render(results.gather(db, reading.sweep(db, sweep_id)))

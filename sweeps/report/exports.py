@@ -27,6 +27,7 @@ MEDIA_TYPES = {
 }
 FIGURE_FORMATS = ("png", "svg", "pdf")
 TABLE_FORMATS = ("csv", "tex")
+_MOST_CURVES = 4
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,17 @@ def candidate_axes(results: Results) -> list[str]:
     changing = varied(settings)
     names = [name for name in preferred if name in changing] + changing + preferred
     return list(dict.fromkeys(names + names_in(settings)))
+
+
+def telling_curves(results: Results) -> list[View]:
+    """The few curves that a page shows unasked."""
+    changing = varied([flatten(trial.params) for trial in scope.searched(results.trials)])
+    candidates = candidate_axes(results)
+    axes = [name for name in candidates if name in changing] or candidates[:1]
+    curves = [_curves(results, x, None, None) for x in axes]
+    # Over arch, say, each series may be a lone point, and the other curves show the same.
+    lines = [view for view in curves if any(len(one.points) > 1 for one in view.data.series)]
+    return lines[:_MOST_CURVES] or curves[:1]
 
 
 def _nothing(results: Results, lack: str) -> View:

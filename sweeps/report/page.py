@@ -34,13 +34,13 @@ from depthsweep.sweeps.report.exports import (
     Results,
     View,
     candidate_axes,
+    telling_curves,
 )
 from depthsweep.sweeps.report.files import curve_stem
 from depthsweep.sweeps.report.tables import Table
 from depthsweep.sweeps.report.wording import rounded
 from depthsweep.sweeps.states import TrialState
 
-_MOST_CURVES = 4
 _MOST_TABLE_BYTES = 200_000
 
 
@@ -109,10 +109,7 @@ def _exhibits(results: Results, changing: list[str]) -> list[_Exhibit]:
     metric = scope.objective(results.sweep)[0]
     complete = [t for t in scope.searched(results.trials) if t.state is TrialState.COMPLETE]
     axes = [name for name in candidate_axes(results) if name in changing]
-    curves = [make("curves", x) for x in axes or candidate_axes(results)[:1]]
-    # Over arch, say, each series may be a lone point, and the other curves show the same.
-    lines = [view for view in curves if any(len(one.points) > 1 for one in view.data.series)]
-    for view in lines[:_MOST_CURVES] or curves[:1]:
+    for view in telling_curves(results):
         x = view.data.x
         caption = (
             "One series for each setting of the other varied parameters."

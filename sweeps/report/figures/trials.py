@@ -1,7 +1,7 @@
-"""Figures of all trials at once: learning curves, parallel coordinates and importance."""
+"""Figures of trials: learning curves, parallel coordinates and importance."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from depthsweep.sweeps.analysis.learning import Learning
 from depthsweep.sweeps.analysis.parameters import describe, names_in, show
 from depthsweep.sweeps.analysis.ranking import Ranked
+from depthsweep.sweeps.analysis.summary import mean
+from depthsweep.sweeps.records import Epoch
 from depthsweep.sweeps.report.figures import canvas
 from depthsweep.sweeps.report.figures.canvas import COLOURS, GREY, INK, Scale
 from depthsweep.sweeps.report.wording import plain
@@ -48,6 +50,30 @@ def draw_learning(axes: Axes, learning: Learning) -> None:
         if ends := [(one.epochs[-1], one.means[-1]) for one in rest if one.state == state]:
             (marks,) = axes.plot(*np.transpose(ends), canvas.ENDINGS[state], color=INK, mew=0.7)
             entries.append((marks, f"{state} ({len(ends)})"))
+    canvas.legend(axes, entries)
+
+
+def draw_epochs(axes: Axes, data: tuple[str, Sequence[Epoch]]) -> None:
+    """One trial: the goal metric and its twin on the training set, over the range of its seeds."""
+    goal, epochs = data
+    known = list(dict.fromkeys(name for epoch in epochs for name in epoch.metrics))
+    twins = dict.fromkeys([goal, goal.replace("val", "train", 1)])
+    names = [name for name in twins if name in known] or known[:1]
+    axes.set_xlabel("Epoch")
+    if not names:
+        canvas.say(axes, "No epochs yet")
+        return
+    values = [value for epoch in epochs for name in names for value in epoch.metrics.get(name, [])]
+    label = "Error (%)" if names == ["val_error", "train_error"] else ", ".join(names)
+    canvas.metric_axis(axes, label, values)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    entries: list[tuple[Artist, str]] = []
+    for index, name in enumerate(names):
+        seen = sorted((e.epoch, e.metrics[name]) for e in epochs if e.metrics.get(name))
+        x, style = [epoch for epoch, _ in seen], canvas.style(index)
+        low, middle, high = ([of(seeds) for _, seeds in seen] for of in (min, mean, max))
+        axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
+        entries.append((axes.plot(x, middle, markevery=1 + len(x) // 20, **style)[0], name))
     canvas.legend(axes, entries)
 
 

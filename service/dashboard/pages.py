@@ -1,0 +1,147 @@
+"""The dashboard's pages. A browser keeps one live by asking for it again."""
+
+from collections.abc import Callable, Coroutine
+from functools import lru_cache
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.routing import APIRoute
+
+from depthsweep.service import views
+from depthsweep.service.api import operation, sweeps, trials
+from depthsweep.service.api.deps import LARGEST, Cursor, Service, TheService, TrialNumber
+from depthsweep.service.dashboard.rendering import render
+from depthsweep.service.dashboard.snapshots import snapshot
+from depthsweep.service.problems import EXPECTED, problem_of
+from depthsweep.service.spec_files import presets
+from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.analysis.compare import CAVEAT
+from depthsweep.sweeps.analysis.parameters import flatten, varied
+from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.states import TrialState
+
+_SWEEPS_PER_PAGE = 25
+_TRIALS_PER_PAGE = 50
+_LOG_TAIL_BYTES = 100_000
+
+
+class _Page(APIRoute):
+    """Answers an expected error with a page, where the API sends JSON."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_as_page(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except EXPECTED as error:
+                found = problem_of(error)
+                return _page(request.app.state.service, "problem.html", found.status, problem=found)
+
+        return handle_as_page
+
+
+router = APIRouter(route_class=_Page)
+
+
+def _page(service: Service, template: str, status: int = 200, **values: Any) -> Response:
+    guarded = service.settings.token is not None
+    return render(template, status, mlflow=service.supervisor.mlflow_url, guarded=guarded, **values)
+
+
+def _figure(svg: bytes, *, final: bool) -> Response:
+    caching = "private, max-age=3600" if final else "no-store"
+    headers = {
+        "Cache-Control": caching,
+        "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
+    }
+    return Response(svg, 200, headers, "image/svg+xml")
+
+
+@router.get("/")
+def home(
+    service: TheService, name: Annotated[str, Query(max_length=200)] = "", cursor: Cursor = None
+) -> Response:
+    found = sweeps.list_sweeps(service, name=name, limit=_SWEEPS_PER_PAGE, cursor=cursor)
+    cluster = operation.cluster(service)
+    return _page(service, "home.html", sweeps=found, cluster=cluster, name=name, cursor=cursor)
+
+
+@router.get("/ui/new")
+def new_sweep(service: TheService) -> Response:
+    return _page(service, "new.html", presets=presets(), first="quickstart")
+
+
+@router.get("/docs")
+def api_docs() -> Response:
+    return render("docs.html")
+
+
+@router.get("/ui/sweeps/{id}")
+def sweep_page(
+    service: TheService,
+    id: str,
+    state: TrialState | None = None,
+    page: Annotated[int, Query(ge=1, le=LARGEST)] = 1,
+) -> Response:
+    sweep, everyone = reading.sweep(service.db, id), reading.trials(service.db, id)
+    known = snapshot(sweep, everyone)
+    order = {number: place for place, number in enumerate(known.places)}
+    listed = sorted(
+        (trial for trial in everyone if state in (None, trial.state)),
+        key=lambda t: (t.state is not TrialState.RUNNING, order.get(t.number, len(order))),
+    )
+    pages = max(1, -(-len(listed) // _TRIALS_PER_PAGE))
+    page = min(page, pages)
+    shown = listed[(page - 1) * _TRIALS_PER_PAGE : page * _TRIALS_PER_PAGE]
+    metrics = dict.fromkeys([scope.objective(sweep)[0], scope.TEST_ERROR])
+    return _page(
+        service,
+        "sweep.html",
+        sweep=views.Sweep.of(sweep, service.supervisor.mlflow_url),
+        known=known,
+        caveat=CAVEAT,
+        trials=[views.Trial.of(trial) for trial in shown],
+        names=varied([flatten(trial.params) for trial in everyone]),
+        metrics=[name for name in metrics if any(name in trial.metrics for trial in everyone)],
+        state=state,
+        page=page,
+        pages=pages,
+    )
+
+
+@router.get("/ui/sweeps/{id}/curves/{index}")
+def curve_figure(service: TheService, id: str, index: int, stamp: str = "") -> Response:
+    known = snapshot(reading.sweep(service.db, id), reading.trials(service.db, id))
+    return _figure(known.svg(index), final=stamp == known.stamp)
+
+
+@router.get("/ui/sweeps/{id}/trials/{number}")
+def trial_page(service: TheService, id: str, number: TrialNumber) -> Response:
+    log = bytes(trials.logs(service, id, number).body)
+    return _page(
+        service,
+        "trial.html",
+        sweep=service.show(id),
+        trial=trials.get_trial(service, id, number),
+        log=log[-_LOG_TAIL_BYTES:].decode(errors="replace"),
+        log_is_cut=len(log) > _LOG_TAIL_BYTES,
+    )
+
+
+@router.get("/ui/sweeps/{id}/trials/{number}/learning")
+def learning_figure(service: TheService, id: str, number: TrialNumber, stamp: str = "") -> Response:
+    trial = reading.trial(service.db, id, number)
+    now = f"{trial.epochs_done}-{len(trial.seeds)}-{trial.state}"
+    return _figure(_learning(service.db, id, number, now), final=stamp == now)
+
+
+@lru_cache(maxsize=32)
+def _learning(db: Database, sweep_id: str, number: int, stamp: str) -> bytes:
+    # Matplotlib is slow to import.
+    from depthsweep.sweeps.report.figures.canvas import draw
+    from depthsweep.sweeps.report.figures.trials import draw_epochs
+
+    goal = scope.objective(reading.sweep(db, sweep_id))[0]
+    return draw(draw_epochs, (goal, reading.epochs(db, sweep_id, number=number)), ["svg"])["svg"]

@@ -1,0 +1,63 @@
+"""Turns a template into a response that can load nothing from elsewhere."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from depthsweep import __version__
+from depthsweep.sweeps.analysis.parameters import flatten, show
+from depthsweep.sweeps.report.wording import rounded
+from depthsweep.sweeps.states import TrialState
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src {style}; img-src 'self' data:; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+def render(
+    template: str, status: int = 200, style_source: str = "'self'", **values: Any
+) -> HTMLResponse:
+    text = _environment().get_template(template).render(values)
+    headers = {
+        "Content-Security-Policy": _POLICY.format(style=style_source),
+        "Cache-Control": "no-store",
+        "Referrer-Policy": "same-origin",
+    }
+    return HTMLResponse(text.encode(errors="replace"), status, headers)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.{seconds < 9.95:d}f} s"
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86_400:.0f} days"
+
+
+def _ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return "just now" if seconds < 90 else f"{duration(seconds)} ago"
+
+
+def _ended(counts: Mapping[str, int]) -> int:
+    return sum(count for state, count in counts.items() if TrialState(state).ended)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["version"] = __version__
+    environment.filters |= {"show": show, "rounded": rounded, "flatten": flatten}
+    environment.filters |= {"duration": duration, "ago": _ago, "ended": _ended}
+    return environment

@@ -1,0 +1,73 @@
+"""A sweep's ranking and figures, worked out once for each state of its results."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import cached_property
+
+from depthsweep.service.views import Standings
+from depthsweep.sweeps.analysis.ranking import Ranked
+from depthsweep.sweeps.errors import NotFound
+from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.report.exports import Results, View, telling_curves
+from depthsweep.sweeps.results import preferred_axes
+from depthsweep.sweeps.states import TrialState
+
+_MOST_SWEEPS = 8
+_REST_SECONDS = 5.0
+"""Trials may end many times a second, and drawing must not take the time that they need."""
+
+
+def _stamp(sweep: Sweep, trials: Sequence[Trial]) -> str:
+    """Changes when a trial or the sweep ends or is taken up again, and not with each epoch."""
+    ended = [trial.revision for trial in trials if trial.state.ended]
+    return f"{len(ended)}-{max(ended, default=0)}-{sweep.state.ended:d}"
+
+
+class Snapshot:
+    def __init__(self, sweep: Sweep, trials: list[Trial]) -> None:
+        self.stamp = _stamp(sweep, trials)
+        self.taken_at = time.monotonic()
+        self._sweep, self._trials = sweep, trials
+        self._drawn: dict[int, bytes] = {}
+        self._drawing = threading.Lock()
+
+    @cached_property
+    def standings(self) -> Standings:
+        return Standings.of(self._sweep, self._trials)
+
+    @cached_property
+    def places(self) -> dict[int, Ranked]:
+        """By trial number, best first. Reruns lead, as they pick the winner."""
+        return {one.trial: one for one in self.standings.confirmation + self.standings.ranking}
+
+    @cached_property
+    def curves(self) -> list[View]:
+        if not any(trial.state is TrialState.COMPLETE for trial in self._trials):
+            return []
+        return telling_curves(Results(self._sweep, self._trials, axes=preferred_axes(self._sweep)))
+
+    def svg(self, index: int) -> bytes:
+        if not 0 <= index < len(self.curves):
+            raise NotFound(f"sweep {self._sweep.id} has no curve {index}")
+        with self._drawing:
+            if index not in self._drawn:
+                self._drawn[index] = self.curves[index].figures(["svg"])["svg"]
+            return self._drawn[index]
+
+
+_latest: OrderedDict[str, Snapshot] = OrderedDict()
+_lock = threading.Lock()
+
+
+def snapshot(sweep: Sweep, trials: list[Trial]) -> Snapshot:
+    with _lock:
+        known = _latest.pop(sweep.id, None)
+        resting = known and sweep.state.active and time.monotonic() - known.taken_at < _REST_SECONDS
+        if known is None or (known.stamp != _stamp(sweep, trials) and not resting):
+            known = Snapshot(sweep, trials)
+        _latest[sweep.id] = known
+        if len(_latest) > _MOST_SWEEPS:
+            _latest.popitem(last=False)
+        return known
