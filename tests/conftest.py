@@ -39,3 +39,24 @@ def service(tmp_path_factory):
         settings["data_dir"] = Path(data).resolve()
     with Stack(tmp_path_factory.mktemp("service") / "home", **settings) as stack:
         yield stack
+
+
+@pytest.fixture
+def toy(monkeypatch):
+    """Installs the toy trainer in this process."""
+    from depthsweep.trainers import registry
+    from tests.support.stack import TOY
+
+    monkeypatch.syspath_prepend(TOY)
+    registry._entry_points.cache_clear()
+    yield
+    registry._entry_points.cache_clear()
+
+
+@pytest.fixture
+def rig(tmp_path, toy):
+    from tests.support.rig import Rig
+
+    made = Rig(tmp_path / "home")
+    yield made
+    made.db.close()

@@ -1,5 +1,7 @@
 """The `depthsweep` command."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -29,4 +31,6 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text, on a terminal that cannot show it.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="depthsweep")

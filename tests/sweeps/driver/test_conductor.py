@@ -1,0 +1,283 @@
+import pytest
+
+from depthsweep.service.supervisor import chores
+from depthsweep.sweeps.driver import policy
+from depthsweep.sweeps.errors import BadInput, Conflict
+from depthsweep.sweeps.ledger import control, reading
+from depthsweep.sweeps.ledger.progress import Dismissed
+from tests.support.stack import toy_spec
+
+XS = [0.0, 0.3, 0.6, 0.9]
+SEARCH = {
+    "method": "bayes",
+    "run_cap": 12,
+    "seeds": 2,
+    "early_terminate": {"type": "hyperband", "min_iter": 1, "eta": 2},
+}
+
+
+def outcome(rig, sweep_id):
+    epochs = sorted((e.trial, e.epoch, e.metrics) for e in reading.epochs(rig.db, sweep_id))
+    return [(t.params, t.state, t.seeds, t.metrics) for t in rig.trials(sweep_id)], epochs
+
+
+def undisturbed(rig, spec, slots=2):
+    return outcome(rig, rig.run(rig.submit(spec), slots).id)
+
+
+def files(rig, sweep_id, folder):
+    root = rig.settings.home / "sweeps" / sweep_id / folder
+    return sorted(path for path in root.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("checkpoint_seconds", [0, 1000])
+@pytest.mark.parametrize("rounds", [1, 3, 4, 6])
+def test_a_driver_that_dies_changes_no_number(rig, rounds, checkpoint_seconds):
+    spec = toy_spec(x=XS, epochs=4, top={"seeds": 2})
+    sweep_id = rig.submit(spec)
+    rig.driver(sweep_id, checkpoint_seconds=checkpoint_seconds).rounds(rounds).die()
+    assert rig.run(sweep_id).state == "finished"
+    assert outcome(rig, sweep_id) == undisturbed(rig, spec)
+
+
+def test_an_epoch_that_was_saved_but_never_recorded_is_not_lost(rig):
+    spec = toy_spec(x=0.5, epochs=5)
+    sweep_id = rig.submit(spec)
+    driver = rig.driver(sweep_id).rounds(2)
+    driver.runners[0].step()
+    driver.die()
+    assert rig.driver(sweep_id).finish().steps == 3  # epoch 3 is told again, not trained again
+    assert outcome(rig, sweep_id) == undisturbed(rig, spec)
+
+
+@pytest.mark.parametrize("damage", ["truncated", "flipped", "empty"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(rig, damage):
+    spec = toy_spec(x=0.5, epochs=6, ballast=1000)
+    sweep_id = rig.submit(spec)
+    rig.driver(sweep_id).rounds(4).die()
+    _, newest = files(rig, sweep_id, "checkpoints")
+    whole = newest.read_bytes()
+    flipped = whole.replace(bytes(500), b"x" * 500, 1)
+    newest.write_bytes({"truncated": whole[:-40], "flipped": flipped, "empty": b""}[damage])
+    assert rig.driver(sweep_id).finish().steps == 3
+    assert outcome(rig, sweep_id) == undisturbed(rig, spec)
+    log = files(rig, sweep_id, "logs")[0].read_text()
+    assert "damaged checkpoint" in log
+    assert "checkpoint of epoch 3" in log
+
+
+def test_a_search_that_dies_after_every_step_keeps_its_points_and_rungs(rig):
+    spec = toy_spec(x={"min": -2.0, "max": 2.0}, epochs=4, top=SEARCH)
+    sweep_id = rig.submit(spec)
+    for _ in range(20):
+        rig.driver(sweep_id, slots=1).rounds(1).die()
+    assert rig.run(sweep_id, slots=1).counts["pruned"] > 0
+    assert outcome(rig, sweep_id) == undisturbed(rig, spec, slots=1)
+
+
+def test_a_finite_space_ends_when_it_is_used_up(rig):
+    spec = toy_spec(x=XS, ballast=[0, 1], epochs=1, top={"method": "bayes", "run_cap": 30})
+    assert rig.run(rig.submit(spec)).counts["complete"] == 8
+
+
+def test_a_pause_saves_and_loses_no_epoch(rig):
+    sweep_id = rig.submit(toy_spec(x=XS[:2], epochs=5))
+    driver = rig.driver(sweep_id, checkpoint_seconds=1000).rounds(2)
+    control.pause(rig.db, sweep_id)
+    assert rig.sweep(sweep_id).state == "pausing"
+    driver.finish()
+    sweep = rig.sweep(sweep_id)
+    assert (sweep.state, sweep.counts["pending"], sweep.slots) == ("paused", 2, 0)
+    control.resume(rig.db, sweep_id)
+    assert rig.driver(sweep_id).finish().steps == 2 * 3
+
+
+def test_a_smaller_share_displaces_the_newest_trial(rig):
+    sweep_id = rig.submit(toy_spec(x=XS[:2], epochs=6))
+    driver = rig.driver(sweep_id, checkpoint_seconds=1000).rounds(2)
+    control.grant(rig.db, sweep_id, 1)
+    driver.rounds(2)
+    states = [(trial.state, trial.epochs_done) for trial in rig.trials(sweep_id)]
+    assert states == [("running", 4), ("pending", 2)]
+    assert driver.finish().steps == 12 + 1
+
+
+def test_a_cancel_dismisses_the_driver_and_keeps_what_is_complete(rig):
+    sweep_id = rig.submit(toy_spec(x=XS, epochs=2))
+    driver = rig.driver(sweep_id).rounds(3)
+    control.cancel(rig.db, sweep_id)
+    with pytest.raises(Dismissed):
+        driver.conductor.reported(2, driver.runners[2].step())
+    driver.die()
+    assert [t.state for t in rig.trials(sweep_id)] == ["complete"] * 2 + ["cancelled"] * 2
+    assert rig.sweep(sweep_id).best.params["x"] == 0.3
+
+
+def test_each_fault_ends_one_trial_with_its_reason(rig):
+    faults = ["raise", "nan", "memory", "silent", "none"]
+    sweep = rig.run(rig.submit(toy_spec(fault=faults, top={"seeds": 2})))
+    by_fault = {trial.params["fault"]: trial for trial in rig.trials(sweep.id)}
+    expected = {
+        "raise": ("failed", "ValueError: the toy broke"),
+        "nan": ("diverged", "val_error is nan in replicate 1"),
+        "memory": ("failed", "out of memory"),
+        "silent": ("failed", "never reported the metric 'val_error'"),
+    }
+    for fault, (state, reason) in expected.items():
+        assert by_fault[fault].state == state
+        assert reason in by_fault[fault].reason
+    assert (sweep.state, sweep.best) == ("finished", by_fault["none"])
+    assert files(rig, sweep.id, "checkpoints") == []
+
+
+def test_a_sweep_whose_first_trials_all_fail_stops_and_can_be_retried(rig, tmp_path, monkeypatch):
+    spec = toy_spec(
+        x={"min": 0.0, "max": 1.0}, fault="raise", top={"method": "random", "run_cap": 20}
+    )
+    sweep = rig.run(rig.submit(spec), slots=1)
+    assert (sweep.state, sweep.searched) == ("failed", policy.FAILURES_TO_GIVE_UP)
+    assert "the toy broke" in sweep.reason
+    monkeypatch.setenv("TOY_MENDED", str(tmp_path))
+    control.retry(rig.db, sweep.id)
+    assert rig.run(sweep.id).counts["complete"] == 20
+
+
+def test_when_every_trial_diverges_there_is_no_best(rig):
+    sweep = rig.run(rig.submit(toy_spec(x=XS, fault="nan")))
+    assert (sweep.state, sweep.reason, sweep.best) == ("finished", "every trial diverged", None)
+
+
+def test_a_trial_fails_once_its_workers_keep_dying_but_not_while_it_gains(rig):
+    sweep_id = rig.submit(toy_spec(epochs=50))
+    driver = rig.driver(sweep_id)
+    for _ in range(10):
+        driver.round()
+        driver.runners.pop(0).close()
+        driver.conductor.crashed(0, "killed")
+    assert rig.trials(sweep_id)[0].state == "pending"
+    while driver.conductor.next_job():
+        driver.conductor.crashed(0, "killed")
+    assert "died 5 times" in rig.trials(sweep_id)[0].reason
+
+
+def test_a_node_with_other_versions_pauses_the_sweep_and_is_named(rig):
+    sweep_id = rig.submit(toy_spec(x=XS))
+    driver = rig.driver(sweep_id)
+    driver.job_changes = {"versions": {"depthsweep": "0.0.0", "torch": "0"}}
+    driver.finish()
+    sweep = rig.sweep(sweep_id)
+    assert (sweep.state, sweep.counts["failed"]) == ("paused", 0)
+    assert sweep.reason.startswith("node ")
+    assert "the service runs 0.0.0" in sweep.reason
+
+
+def test_an_extended_search_goes_on_as_if_it_had_been_that_long(rig):
+    def spec(cap):
+        return toy_spec(x={"min": 0.0, "max": 1.0}, top={"method": "random", "run_cap": cap})
+
+    sweep_id = rig.run(rig.submit(spec(4))).id
+    rig.change(sweep_id, priority=2)
+    assert rig.sweep(sweep_id).state == "finished"
+    with pytest.raises(BadInput, match="4 trials already"):
+        rig.change(sweep_id, run_cap=3)
+    rig.change(sweep_id, run_cap=7)
+    driver = rig.driver(sweep_id).rounds(2)
+    rig.change(sweep_id, run_cap=9)
+    driver.finish()
+    assert outcome(rig, sweep_id) == undisturbed(rig, spec(9))
+
+
+def test_an_extension_that_comes_as_the_driver_ends_is_not_lost(rig):
+    sweep_id = rig.submit(toy_spec(x=XS, epochs=1, top={"run_cap": 2}))
+    driver = rig.driver(sweep_id).rounds(2)
+    rig.change(sweep_id, run_cap=4)
+    driver.conductor.conclude()
+    driver.die()
+    assert rig.run(sweep_id).counts["complete"] == 4
+
+
+def test_added_seeds_are_all_that_is_trained_and_give_the_same_numbers(rig):
+    sweep_id = rig.submit(toy_spec(x=XS, top={"seeds": 2}))
+    with pytest.raises(Conflict, match="once it has finished"):
+        rig.change(sweep_id, seeds=5)
+    rig.run(sweep_id)
+    rig.change(sweep_id, seeds=5)
+    driver = rig.driver(sweep_id).rounds(2)
+    assert [len(runner._job.seeds) for runner in driver.runners.values()] == [3, 3]
+    driver.die()
+    rig.run(sweep_id)
+    assert outcome(rig, sweep_id) == undisturbed(rig, toy_spec(x=XS, top={"seeds": 5}))
+
+
+def test_cancelling_while_seeds_are_added_keeps_the_earlier_results(rig):
+    sweep_id = rig.run(rig.submit(toy_spec(x=XS, top={"seeds": 2}))).id
+    before = outcome(rig, sweep_id)
+    rig.change(sweep_id, seeds=3)
+    rig.driver(sweep_id).rounds(2).die()
+    control.cancel(rig.db, sweep_id)
+    assert outcome(rig, sweep_id) == before
+    assert rig.sweep(sweep_id).best.params["x"] == 0.3
+
+
+def test_the_leaders_are_confirmed_on_fresh_seeds_and_one_of_those_wins(rig):
+    sweep_id = rig.submit(toy_spec(x=XS, top={"seeds": 2, "confirm": {"top": 2, "seeds": 4}}))
+    rig.driver(sweep_id).rounds(7).die()
+    sweep, trials = rig.run(sweep_id), rig.trials(sweep_id)
+    leaders = sorted(trials[:4], key=lambda trial: sum(trial.metrics["val_error"]))[:2]
+    assert [trial.confirms for trial in trials[4:]] == [leader.number for leader in leaders]
+    assert trials[4].seeds == trials[5].seeds
+    assert len({*trials[4].seeds, *trials[0].seeds}) == 6
+    assert sweep.best == min(trials[4:], key=lambda trial: sum(trial.metrics["val_error"]))
+    assert sweep.best.model
+
+
+def test_a_warm_start_searches_near_what_the_earlier_sweep_found(rig):
+    def spec(**top):
+        return toy_spec(x={"min": -20.0, "max": 20.0}, epochs=1, top=top)
+
+    def miss(**top):
+        trials = rig.trials(rig.run(rig.submit(spec(method="bayes", run_cap=4, **top)), 1).id)
+        return sum(abs(trial.params["x"] - 0.3) for trial in trials)
+
+    earlier = rig.run(rig.submit(spec(method="random", run_cap=40, seed=7)))
+    assert miss(warm_start=earlier.id) < miss() / 2
+
+
+@pytest.mark.parametrize(
+    ("top", "reason"),
+    [
+        ({"metric": {"target": 1.05}, "run_cap": 500}, "reached the target"),
+        ({"time_budget": 0.001}, "time budget"),
+    ],
+)
+def test_a_search_stops_short_and_says_why(rig, top, reason):
+    spec = toy_spec(x={"min": 0.0, "max": 1.0}, epochs=1, top={"method": "random"} | top)
+    sweep = rig.run(rig.submit(spec), slots=1)
+    assert sweep.state == "finished"
+    assert reason in sweep.reason
+    assert 1 <= sweep.counts["complete"] == sweep.searched < 30
+
+
+@pytest.mark.parametrize(("goal", "kept"), [("minimize", {0.3}), ("maximize", {0.9})])
+def test_only_the_best_models_are_kept(rig, goal, kept):
+    top = {"keep_models": 1, "metric": {"goal": goal}}
+    sweep = rig.run(rig.submit(toy_spec(x=XS, top=top)))
+    assert {trial.params["x"] for trial in rig.trials(sweep.id) if trial.model} == kept
+    assert [path.stem for path in files(rig, sweep.id, "models")] == [str(sweep.best.number)]
+
+
+def test_replicate_seeds_are_fixed_for_good():
+    assert (
+        policy.replicate_seeds(0, 2) == policy.replicate_seeds(0, 5)[:2] == [1376895518, 1692818148]
+    )
+
+
+def test_a_nearly_full_home_pauses_its_sweeps_with_the_cause(rig, monkeypatch):
+    sweep_id = rig.submit(toy_spec())
+    chores.pause_if_disk_is_full(rig.settings, rig.db, None)
+    assert rig.sweep(sweep_id).state == "queued"
+    monkeypatch.setattr(chores, "RESERVE_BYTES", 2**62)
+    chores.pause_if_disk_is_full(rig.settings, rig.db, None)
+    assert rig.sweep(sweep_id).reason.startswith("the disk is full")
+    control.resume(rig.db, sweep_id)
+    assert rig.run(sweep_id).state == "finished"
