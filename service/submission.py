@@ -3,31 +3,59 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from depthsweep.service import views
+from depthsweep.service import programs, views
 from depthsweep.service.settings import Settings
+from depthsweep.service.snapshot import Snapshot
 from depthsweep.sweeps import sharing
+from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
 from depthsweep.sweeps.errors import BadInput, Mistake, NotFound
 from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.plan import Plan, make_plan
+from depthsweep.sweeps.storage import Storage
 from depthsweep.trainers.data.download import Progress
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.data.store import DataStore
 
 
-def plan(settings: Settings, raw: bytes, overrides: Sequence[str] = (), samples: int = 5) -> Plan:
-    """Check a spec. This needs no ledger, cluster or download."""
+@dataclass(frozen=True)
+class _ScriptPlan(Plan):
+    code: Snapshot
+    storage_url: str
+
+
+def plan(
+    settings: Settings,
+    raw: bytes,
+    overrides: Sequence[str] = (),
+    samples: int = 5,
+    *,
+    own_folders: Sequence[Path] = (),
+) -> Plan:
+    """Check a spec. This needs no ledger, cluster or download.
+
+    `own_folders` are where to look for the script of a user who runs the sweep on their own
+    account. Without them, a script must be one of the operator's.
+    """
     store = DataStore(settings.home, settings.data_dir)
     planned = make_plan(raw, datasets=store.info, overrides=overrides, samples=samples)
     if planned.spec.webhook and not webhook_allowed(settings, planned.spec.webhook):
         message = "its host is not among those that the operator lists in DEPTHSWEEP_WEBHOOK_HOSTS"
         raise BadInput(Mistake("webhook", message))
-    return planned
+    if not planned.spec.is_script:
+        return planned
+    if own_folders:
+        code = programs.users_own(settings, planned.spec, own_folders)
+    else:
+        code = programs.operators(settings, planned.spec)
+    planned = replace(planned, warnings=planned.warnings + programs.warnings(planned.spec, code))
+    return _ScriptPlan(**vars(planned), code=code, storage_url=settings.storage_url)
 
 
 def webhook_allowed(settings: Settings, url: str) -> bool:
@@ -82,6 +110,8 @@ def check_warm_start(db: Database, planned: Plan) -> None:
 def digest(planned: Plan) -> str:
     """Equal for two submissions that would do the same work."""
     identity = [shown_spec(planned.spec), planned.data and planned.data.fingerprint]
+    if isinstance(planned, _ScriptPlan):
+        identity.append(planned.code.digest)
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
@@ -90,11 +120,27 @@ def submit(db: Database, planned: Plan, idempotency_key: str | None = None) -> s
     if earlier := control.submitted_before(db, idempotency_key, digest(planned)):
         return earlier
     check_warm_start(db, planned)
+    sweep_id, created = control.new_id(), None
+    if not isinstance(planned, _ScriptPlan):
+        return _create(db, sweep_id, planned, idempotency_key)
+    # The code comes first, since a driver may take the sweep as soon as the ledger has it.
+    storage = Storage(planned.storage_url, sweep_id)
+    storage.write(CODE_ARCHIVE, planned.code.archive)
+    try:
+        created = _create(db, sweep_id, planned, idempotency_key)
+        return created
+    finally:
+        if created != sweep_id:
+            storage.remove()
+
+
+def _create(db: Database, sweep_id: str, planned: Plan, idempotency_key: str | None) -> str:
     spec = planned.spec
+    subject = spec.dataset or Path(spec.program or "").stem[:150] or spec.make_trainer().name
     return control.create(
         db,
-        control.new_id(),
-        name=spec.name or f"{spec.dataset or spec.program or spec.trainer}-{spec.method}",
+        sweep_id,
+        name=spec.name or f"{subject}-{spec.method}",
         spec=shown_spec(spec),
         digest=digest(planned),
         planned=planned.trials,

@@ -19,11 +19,18 @@ Params = dict[str, Any]
 """Parameter names and their JSON values."""
 
 Metrics = dict[str, list[float]]
-"""Metric names and their values, one for each replicate, in the order of the seeds."""
+"""Metric names and their values, one for each replicate, in the order of the seeds.
+
+A trainer that takes its seeds in turn gives only the first one's until it finishes.
+"""
 
 
 class Diverged(Exception):
     """A loss or a reported value is NaN or infinite. The trial ends as `diverged`."""
+
+
+class Failed(Exception):
+    """The trial cannot go on. The message alone is its reason, with no traceback."""
 
 
 class Interrupted(Exception):
@@ -63,12 +70,18 @@ class Context:
     data: Dataset | None = None
     validation: float = 0.1
     """The share of the training set to hold out, when the data has no validation split."""
+    metric: str | None = None
+    """The sweep's goal; None when there is no validation data to judge by."""
+    scratch: Path | None = None
+    """A folder that is removed when the trial leaves the worker."""
     threads: int = 1
     gpus: float = 0.0
     """Cards granted: 0, a fraction of one, or several. Only those are visible."""
     log: Callable[[str], None] = print
     should_stop: Callable[[], bool] = lambda: False
     """True once the trial should give way. Only calls that outlast an epoch need to ask."""
+    checkpoint: Callable[[], None] = lambda: None
+    """Has `Training.save` called now, if a checkpoint is due. Also only for such calls."""
 
 
 class Training(ABC):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -44,7 +45,9 @@ def run(
 
     with reporting(as_json):
         settings = load_settings(home=home)
-        plan = submission.plan(settings, read_spec(spec), overrides or ())
+        plan = submission.plan(
+            settings, read_spec(spec), overrides or (), own_folders=_folders(spec)
+        )
         display.print_warnings(plan.warnings)
         with Embedded(settings) as embedded:
             with download_bar() as progress:
@@ -59,6 +62,11 @@ def run(
             elif trouble := embedded.wait_for_mirror(sweep_id):
                 display.print_warnings([f"MLflow does not have all of the sweep yet: {trouble}"])
         _conclude(embedded, sweep_id, as_json)
+
+
+def _folders(spec: str) -> list[Path]:
+    """Where a script is looked for: here, as W&B does, then beside the spec."""
+    return [Path.cwd(), Path(spec).absolute().parent]
 
 
 def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
@@ -118,7 +126,9 @@ def validate(
 
     with reporting(as_json):
         settings = load_settings(home=home)
-        plan = submission.plan(settings, read_spec(spec), overrides or (), sample)
+        plan = submission.plan(
+            settings, read_spec(spec), overrides or (), sample, own_folders=_folders(spec)
+        )
     view = submission.plan_view(plan)
     if as_json:
         print_json(view)

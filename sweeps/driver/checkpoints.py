@@ -47,6 +47,8 @@ class Checkpoints:
                 raise StorageError(f"no space is left in {self._scratch.parent.parent}") from error
             raise
         self._storage.write_folder(name, self._scratch)
+        if name == self._newest:  # A long epoch may be saved several times.
+            return
         for other in self._storage.names(self._folder):
             if other not in (name, self._newest):
                 self._storage.remove(other)

@@ -64,6 +64,9 @@ class Signal(StrEnum):
     """Save what can be saved, and stop."""
 
 
+CODE_ARCHIVE = "code.zip"
+"""A script's code as it was at submission, which Ray unpacks for the sweep's workers."""
+
 MARKER = "marker"
 """A file that the driver writes. A worker that cannot see it has some other storage."""
 

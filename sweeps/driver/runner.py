@@ -17,27 +17,29 @@ from depthsweep.sweeps.driver.trial_log import TrialLog
 from depthsweep.sweeps.states import TrialState
 from depthsweep.sweeps.storage import Storage, StorageError
 from depthsweep.trainers.data.dataset import Dataset
-from depthsweep.trainers.interface import Context, Diverged, Interrupted, Metrics, Training
+from depthsweep.trainers.interface import Context, Diverged, Failed, Interrupted, Metrics, Training
 
 
 class _WrongNode(Exception):
     """This node cannot train the sweep as the others do."""
 
 
-class _Failed(Exception):
-    """The trial failed in a way that needs no traceback."""
-
-
 class TrialRunner:
     """`signal` tells what the driver wants of this trial just now."""
 
     def __init__(
-        self, job: Job, data: Dataset | None, signal: Callable[[], Signal | None], node: str = ""
+        self,
+        job: Job,
+        data: Dataset | None,
+        signal: Callable[[], Signal | None],
+        node: str = "",
+        scratch_parent: Path | None = None,
     ) -> None:
         self._job = job
         self._data = data
         self._signal = signal
         self._node = node or socket.gethostname()
+        self._scratch_parent = scratch_parent
         self._training: Training | None = None
         self._log: TrialLog | None = None
         self._scratch: Path | None = None
@@ -46,8 +48,11 @@ class TrialRunner:
 
     @property
     def seconds_left(self) -> float:
-        spent = self._position.seconds + time.monotonic() - self._step_began
-        return (self._job.timeout or math.inf) - spent
+        return (self._job.timeout or math.inf) - self._seconds_spent
+
+    @property
+    def _seconds_spent(self) -> float:
+        return self._position.seconds + time.monotonic() - self._step_began
 
     def step(self) -> Report:
         """Never raises: whatever happens to the trial is in the report."""
@@ -58,7 +63,7 @@ class TrialRunner:
             report = Report(state=TrialState.PENDING, fault=f"node {self._node}: {error}")
         except Diverged as error:
             report = Report(state=TrialState.DIVERGED, reason=str(error) or "the loss diverged")
-        except _Failed as error:
+        except Failed as error:
             report = Report(state=TrialState.FAILED, reason=str(error))
         except (Exception, SystemExit) as error:
             self._say(traceback.format_exc())
@@ -103,15 +108,17 @@ class TrialRunner:
                 return self._finish(training, last_epoch=metrics)
         except Interrupted:
             if self.seconds_left <= 0:
-                raise _Failed(timed_out(job)) from None
-            self._save(training)
-            return Report(state=TrialState.PENDING)
+                raise Failed(timed_out(job)) from None
+            if training.resumable:
+                self._save(training, self._seconds_spent)
+            return Report(state=TrialState.PENDING, seconds=time.monotonic() - self._step_began)
         seconds = time.monotonic() - self._step_began
         total = self._position.seconds + seconds
         self._position = Position(epoch=epoch, seconds=total, metrics=metrics)
         # Counting the next epoch in, so that no crash costs more than one epoch or this long.
-        if time.monotonic() - self._saved_at + seconds >= job.checkpoint_seconds:
-            self._save(training)
+        due = time.monotonic() - self._saved_at + seconds >= job.checkpoint_seconds
+        if due and training.resumable:
+            self._save(training, total)
         return self._report(training, epoch, seconds)
 
     def _start(self) -> Training:
@@ -120,7 +127,7 @@ class TrialRunner:
         self._check_node()
         self._log = TrialLog(self._storage, job.number)
         try:
-            self._scratch = Path(tempfile.mkdtemp(prefix="depthsweep-trial-"))
+            self._scratch = Path(tempfile.mkdtemp("", "depthsweep-trial-", self._scratch_parent))
         except OSError as error:
             raise StorageError(f"cannot make a temporary folder: {error}") from error
         self._say(f"starting on {self._node} with the seeds {list(job.seeds)}")
@@ -128,10 +135,13 @@ class TrialRunner:
             seeds=job.seeds,
             data=self._data,
             validation=job.validation,
+            metric=job.metric,
+            scratch=self._scratch,
             threads=max(1, int(job.cpus)),
             gpus=job.gpus,
             log=self._say,
             should_stop=self._should_stop,
+            checkpoint=self._save_if_due,
         )
         self._training = training = job.trainer.start(job.params, context)
         self._checkpoints = Checkpoints(
@@ -161,10 +171,13 @@ class TrialRunner:
         gives_way = signal is Signal.YIELD and bool(self._training and self._training.resumable)
         return gives_way or signal is Signal.STOP or self.seconds_left <= 0
 
-    def _save(self, training: Training) -> None:
-        if training.resumable:
-            self._checkpoints.save(training, self._position)
-            self._saved_at = time.monotonic()
+    def _save_if_due(self) -> None:
+        if self._training and time.monotonic() - self._saved_at >= self._job.checkpoint_seconds:
+            self._save(self._training, self._seconds_spent)
+
+    def _save(self, training: Training, seconds: float) -> None:
+        self._checkpoints.save(training, replace(self._position, seconds=seconds))
+        self._saved_at = time.monotonic()
 
     def _report(self, training: Training, epoch: int | None, seconds: float = 0.0) -> Report:
         return Report(
@@ -180,7 +193,7 @@ class TrialRunner:
         final = (last_epoch or self._position.metrics) | _checked(training.finish())
         if job.metric and job.metric not in final:
             others = f"; it reported {', '.join(final)}" if final else ""
-            raise _Failed(f"the trial never reported the metric {job.metric!r}{others}")
+            raise Failed(f"the trial never reported the metric {job.metric!r}{others}")
         self._say(f"final: {_means(final)}")
         epoch = None if last_epoch is None else self._position.epoch + 1
         report = self._report(training, epoch, time.monotonic() - self._step_began)
@@ -210,7 +223,11 @@ def timed_out(job: Job) -> str:
 
 
 def _checked(metrics: Metrics) -> Metrics:
-    plain = {str(name): [float(value) for value in values] for name, values in metrics.items()}
+    try:
+        plain = {str(name): [float(value) for value in values] for name, values in metrics.items()}
+    except (AttributeError, TypeError, ValueError):
+        form = "a mapping from names to lists of numbers, one for each seed"
+        raise Failed(f"the trainer's metrics must be {form}, not {metrics!r:.200}") from None
     for name, values in plain.items():
         for replicate, value in enumerate(values):
             if not math.isfinite(value):

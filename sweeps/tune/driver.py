@@ -6,18 +6,22 @@ It starts before there is a sweep for it, and has its imports done when the orde
 import logging
 import os
 import sys
+import tempfile
 import threading
 from pathlib import Path
 from typing import Any
 
 from depthsweep.sweeps import lifeline
 from depthsweep.sweeps.driver.conductor import Conductor
+from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
 from depthsweep.sweeps.errors import Unavailable
 from depthsweep.sweeps.ledger import leases
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.progress import Dismissed, Progress
+from depthsweep.sweeps.records import Sweep
 from depthsweep.sweeps.sharing import Need
-from depthsweep.sweeps.storage import StorageError
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.storage import Storage, StorageError
 from depthsweep.sweeps.tune.cluster import connect
 from depthsweep.sweeps.tune.tuner import run_trials
 from depthsweep.trainers.data.store import DataStore
@@ -34,15 +38,36 @@ def drive(orders: dict[str, Any], leaving: threading.Event) -> None:
         try:
             need = Need(**orders["need"])
             conductor = Conductor(progress, need, orders["storage"], orders["checkpoint_seconds"])
+            code = _code_of(conductor.sweep, orders["storage"])
         except StorageError as error:
             progress.halt(str(error))
             return
         info = conductor.sweep.data
         store = DataStore(Path(orders["home"]), None)
         data = store.load(info.fingerprint) if info and info.fingerprint else None
-        connect(orders["ray_address"])
+        _connect(orders["ray_address"], code)
         run_trials(conductor, data, leaving.is_set)
         conductor.conclude()
+
+
+def _code_of(sweep: Sweep, storage_url: str) -> bytes | None:
+    if not Spec.from_json(sweep.spec).is_script:
+        return None
+    if code := Storage(storage_url, sweep.id).read(CODE_ARCHIVE):
+        return code
+    raise StorageError(f"the sweep's code, {CODE_ARCHIVE}, is missing from the storage")
+
+
+def _connect(address: str, code: bytes | None) -> None:
+    if code is None:
+        connect(address)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder, CODE_ARCHIVE)
+        archive.write_bytes(code)
+        # Workers must stay in the folder that Ray unpacks, which Tune would have them leave.
+        variables = {"RAY_CHDIR_TO_TRIAL_DIR": "0"}
+        connect(address, {"working_dir": str(archive), "env_vars": variables})
 
 
 def main() -> None:

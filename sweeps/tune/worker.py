@@ -4,6 +4,7 @@ import json
 import math
 import os
 import threading
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -47,7 +48,9 @@ class Worker(tune.Trainable):  # type: ignore[misc]
             word = json.loads(internal_kv._internal_kv_get(self._key) or "{}").get(str(job.number))
             return Signal(word) if word else None
 
-        self._runner = TrialRunner(job, self._data, signal)
+        # A worker that is killed cannot tidy up, but the driver removes this folder as it ends.
+        scratch = Path(self.logdir).parent
+        self._runner = TrialRunner(job, self._data, signal, scratch_parent=scratch)
 
     def step(self) -> dict[str, Any]:
         left = self._runner.seconds_left

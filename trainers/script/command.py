@@ -1,0 +1,59 @@
+"""W&B's `command` macros. Each word stays one argument, and no value is expanded again."""
+
+import difflib
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+DEFAULT = ("${env}", "${interpreter}", "${program}", "${args}")
+
+_ARGUMENTS: dict[str, Callable[[str, Any], list[str]]] = {
+    "${args}": lambda name, value: [f"--{name}={value}"],
+    "${args_no_hyphens}": lambda name, value: [f"{name}={value}"],
+    "${args_no_equals}": lambda name, value: [f"--{name}", str(value)],
+    "${args_append_hydra}": lambda name, value: [f"+{name}={value}"],
+    "${args_override_hydra}": lambda name, value: [f"++{name}={value}"],
+    "${args_no_boolean_flags}": lambda name, value: (
+        [f"--{name}"] * value if isinstance(value, bool) else [f"--{name}={value}"]
+    ),
+}
+_TEXTS = ("env", "interpreter", "program", "args_json", "args_json_file", "seed", "checkpoint_dir")
+_MACRO = re.compile(r"\$\{(envvar:[^}]*|\w+)\}")
+
+
+def check(command: Sequence[str], program: str | None) -> None:
+    """Raises `ValueError`. Within a word, an unknown `${…}` is left for the script to read."""
+    known = [*_ARGUMENTS, *(f"${{{name}}}" for name in _TEXTS)]
+    if any("\0" in word for word in [*command, program or ""]):
+        raise ValueError("cannot hold a NUL character")
+    for word in command:
+        if "${program}" in word and program is None:
+            raise ValueError("uses ${program}, but the spec has no program")
+        for macro in _ARGUMENTS:
+            if macro in word and macro != word:
+                raise ValueError(f"{macro} makes several arguments, so it must be an item alone")
+        if re.fullmatch(r"\$\{\w+\}", word) and word not in known:
+            close = difflib.get_close_matches(word, known, n=1, cutoff=0.75)
+            hint = f"did you mean {close[0]}?" if close else "a variable is ${envvar:NAME}"
+            raise ValueError(f"there is no macro {word}; {hint}")
+
+
+def variables(command: Sequence[str]) -> list[str]:
+    """The names that `${envvar:NAME}` asks for."""
+    macros = (name for word in command for name in _MACRO.findall(word))
+    return [name.removeprefix("envvar:") for name in macros if name.startswith("envvar:")]
+
+
+def expand(
+    command: Sequence[str], params: Mapping[str, Any], texts: Mapping[str, str]
+) -> list[str]:
+    """`texts` holds the macros that the parameters alone do not settle. Others stay as written."""
+    texts = {"env": "/usr/bin/env", "args_json": json.dumps(params), **texts}
+    words = []
+    for word in command:
+        if form := _ARGUMENTS.get(word):
+            words += [part for name, value in params.items() for part in form(name, value)]
+        else:
+            words.append(_MACRO.sub(lambda found: texts.get(found[1], found[0]), word))
+    return words

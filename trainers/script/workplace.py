@@ -1,0 +1,76 @@
+"""Where a script runs on a node, and what it sees of that node's environment."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Self
+
+from depthsweep.trainers.interface import Failed
+
+FORMAT = 1
+MANIFEST = "workplace.json"
+CODE = "sweep-code"
+"""Not importable, so that no file of the user's takes the place of a module of the worker's."""
+
+SECRETS = ("DEPTHSWEEP_*", "RAY_*")
+_HARMLESS = (
+    *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_*", "TZ", "TMPDIR", "XDG_CACHE_HOME"),
+    *("PYTHONPATH", "PYTHONUSERBASE", "VIRTUAL_ENV", "LD_LIBRARY_PATH", "SSL_CERT_*"),
+    *("CUDA_*", "NVIDIA_*", "NCCL_*", "PYTORCH_*", "TORCH_HOME", "HF_HOME"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workplace:
+    """The manifest of a sweep's copy of its code. It lies beside the folder `CODE`."""
+
+    origin: str
+    """The folder that was copied."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The program and the words of the command that name code, each with its path in the copy."""
+    executables: list[str] = field(default_factory=list)
+    folder: str | None = None
+    """The user's working folder. None for a sweep that came over HTTP."""
+    secrets: list[str] = field(default_factory=lambda: list(SECRETS))
+    """Patterns for the variables that are the service's own."""
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT} | asdict(self))
+
+    @classmethod
+    def unpacked_at(cls, place: Path) -> Self:
+        """Read the manifest, and make the copy ready to run. Several trials may do so at once."""
+        stored = json.loads((place / MANIFEST).read_text())
+        if stored.pop("format") > FORMAT:
+            raise Failed("the sweep's code was stored by a newer depthsweep; upgrade this one")
+        workplace = cls(**stored)
+        for name in workplace.executables:
+            (place / CODE / name).chmod(0o755)
+        _link_the_rest(place / CODE, Path(workplace.origin))
+        return workplace
+
+    def working_folder(self, code: Path) -> Path:
+        return Path(self.folder) if self.folder and Path(self.folder).is_dir() else code
+
+    def inherited(self, environment: Mapping[str, str]) -> dict[str, str]:
+        allowed = ("*",) if self.folder else _HARMLESS
+        return {
+            name: value
+            for name, value in environment.items()
+            if any(fnmatchcase(name, pattern) for pattern in allowed)
+            and not any(fnmatchcase(name, pattern) for pattern in self.secrets)
+        }
+
+
+def _link_the_rest(code: Path, origin: Path) -> None:
+    """So that data beside the script is found, on a node that has the original folder."""
+    for folder, _, _ in os.walk(code):
+        with suppress(OSError):
+            for path in (origin / Path(folder).relative_to(code)).iterdir():
+                if path.name != "__pycache__":
+                    with suppress(FileExistsError):
+                        Path(folder, path.name).symlink_to(path)
