@@ -14,6 +14,7 @@ from depthsweep.service.api.access import is_loopback
 from depthsweep.service.api.app import create_app
 from depthsweep.service.api.deps import Service
 from depthsweep.service.home import open_ledger
+from depthsweep.service.links import NoteHost
 from depthsweep.service.logs import send_logs_to
 from depthsweep.service.settings import Settings
 from depthsweep.service.supervisor.supervisor import Supervisor
@@ -45,9 +46,8 @@ def serve(
     send_logs_to(logging.StreamHandler())
     supervisor = Supervisor(settings, db, mlflow_port=mlflow_port)
     service = Service(settings, db, supervisor)
-    config = uvicorn.Config(
-        create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=3
-    )
+    app = NoteHost(create_app(service))
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3)
     server = uvicorn.Server(config)
 
     def on_signal(number: int, frame: FrameType | None) -> None:

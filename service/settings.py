@@ -1,5 +1,9 @@
-"""The service's settings. Each is read from `DEPTHSWEEP_<NAME>`."""
+"""The service's settings. Each is read from `DEPTHSWEEP_<NAME>`.
 
+A secret may instead be kept in the file that `DEPTHSWEEP_<NAME>_FILE` names.
+"""
+
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,8 +11,10 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.sweeps.tune.environment import split_address
 
 Names = Annotated[list[str], NoDecode]
+_SECRETS = ("token", "database_url", "storage", "mlflow_tracking_uri", "mlflow_token")
 
 
 class Settings(BaseSettings):
@@ -30,6 +36,7 @@ class Settings(BaseSettings):
     checkpoint_seconds: float = Field(20.0, ge=0)
 
     mlflow_tracking_uri: SecretStr | None = None
+    mlflow_token: SecretStr | None = None
     mlflow_url: str | None = None
 
     @field_validator("home", "data_dir", "programs_dir")
@@ -41,6 +48,13 @@ class Settings(BaseSettings):
     @classmethod
     def _split(cls, value: Any) -> Any:
         return value.lower().replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("ray_address")
+    @classmethod
+    def _host_and_port(cls, address: str | None) -> str | None:
+        if address is not None:
+            split_address(address)
+        return address
 
     @property
     def ledger_url(self) -> str:
@@ -59,8 +73,29 @@ class Settings(BaseSettings):
 
 def load_settings(**given: Any) -> Settings:
     """The environment's settings, with those `given` and not None laid over them."""
+    given = {name: value for name, value in given.items() if value is not None}
     try:
-        return Settings(**{name: value for name, value in given.items() if value is not None})
+        return Settings(**_secrets_in_files() | given)
     except ValidationError as error:
         names = ((f"DEPTHSWEEP_{e['loc'][0]}".upper(), e["msg"]) for e in error.errors())
-        raise BadInput(*(Mistake(name, message) for name, message in names)) from None
+        mistakes = (Mistake(name, text.removeprefix("Value error, ")) for name, text in names)
+        raise BadInput(*mistakes) from None
+
+
+def _secrets_in_files() -> dict[str, Any]:
+    found = {}
+    for name in _SECRETS:
+        plain = f"DEPTHSWEEP_{name.upper()}"
+        variable = f"{plain}_FILE"
+        if not (path := os.environ.get(variable)):
+            continue
+        if os.environ.get(plain):
+            raise BadInput(Mistake(variable, f"{plain} is set too; set only one of them"))
+        try:
+            found[name] = Path(path).read_text().strip()
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", "it is not text")
+            raise BadInput(Mistake(variable, f"cannot read {path}: {cause}")) from None
+        if not found[name]:
+            raise BadInput(Mistake(variable, f"{path} is empty"))
+    return found

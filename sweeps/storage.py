@@ -1,10 +1,13 @@
 """Where checkpoints, models, logs and code are kept: a folder that all nodes see, or S3."""
 
+import os
+import re
 import secrets
 import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -20,9 +23,9 @@ class Storage:
     """One sweep's files. Names are relative to the sweep's folder."""
 
     def __init__(self, url: str, sweep_id: str) -> None:
-        self._where = url.partition("?")[0].rpartition("@")[2]  # without credentials
+        self._url = url
         with self._errors("open"):
-            self._fs, root = fs.FileSystem.from_uri(url) if "://" in url else _local(url)
+            self._fs, root = _remote(url) if "://" in url else _local(url)
         self._root = f"{root.rstrip('/')}/sweeps/{sweep_id}"
         self._has_folders = self._fs.type_name == "local"
 
@@ -31,7 +34,9 @@ class Storage:
         try:
             yield
         except (OSError, ValueError) as error:
-            raise StorageError(f"cannot {action} the storage at {self._where}: {error}") from error
+            where = re.sub(r"://.*@", "://", self._url).partition("?")[0]  # without credentials
+            cause = str(error).replace(self._url, where)
+            raise StorageError(f"cannot {action} the storage at {where}: {cause}") from None
 
     def write(self, name: str, content: bytes) -> None:
         """Readers see all of the new content or none of it."""
@@ -100,6 +105,15 @@ def pack(folder: Path) -> bytes:
 
 def log_name(number: int) -> str:
     return f"logs/{number}.txt"
+
+
+@cache  # An S3 client keeps its connections, and has looked up its bucket's region.
+def _remote(url: str) -> tuple[Any, str]:
+    if "endpoint_override=" in url:
+        # Not Amazon's server, so there is nothing to ask a cloud's metadata address for.
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    system, root = fs.FileSystem.from_uri(url)
+    return system, root
 
 
 def _local(folder: str) -> tuple[Any, str]:

@@ -1,5 +1,60 @@
-"""The commands that make this machine a node of a cluster."""
+"""The commands that give this machine one role in a larger deployment."""
+
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from depthsweep.service.cli.common import Home, out, reporting
+
 app = typer.Typer()
+
+Address = Annotated[
+    str, typer.Option(envvar="DEPTHSWEEP_RAY_ADDRESS", metavar="HOST:PORT", help="The Ray head.")
+]
+ReadyFile = Annotated[Path | None, typer.Option(hidden=True)]
+
+
+@app.command()
+def worker(
+    address: Address,
+    cpus: Annotated[int | None, typer.Option(min=1, help="Cores to offer. Default: all.")] = None,
+    gpus: Annotated[int | None, typer.Option(min=0, help="Cards to offer. Default: all.")] = None,
+    node_ip: Annotated[
+        str | None,
+        typer.Option(help="Where other nodes reach this one. Default: where the head sees it."),
+    ] = None,
+    home: Home = None,
+    ready_file: ReadyFile = None,
+) -> None:
+    """Join a cluster and run its trials. Its token comes from RAY_AUTH_TOKEN."""
+    from depthsweep.service.nodes import keep_node
+    from depthsweep.service.settings import load_settings
+
+    with reporting(as_json=False):
+        settings = load_settings(home=home, ray_address=address, cpus=cpus, gpus=gpus)
+        keep_node(settings, out.print, ready_file, ip=node_ip)
+
+
+@app.command(hidden=True)
+def head(address: Address, home: Home = None, ready_file: ReadyFile = None) -> None:
+    """The Ray head of the Compose stack."""
+    from depthsweep.service.nodes import keep_node
+    from depthsweep.service.settings import load_settings
+
+    with reporting(as_json=False):
+        keep_node(load_settings(home=home, ray_address=address), out.print, ready_file, head=True)
+
+
+@app.command(hidden=True)
+def mlflow(store: str, artifacts: Path, host: str = "127.0.0.1", port: int = 5000) -> None:
+    """The MLflow server of the Compose stack, open to the holders of DEPTHSWEEP_TOKEN."""
+    from depthsweep.service.server import listen
+    from depthsweep.service.settings import load_settings
+    from depthsweep.sweeps.errors import BadInput, Mistake
+    from depthsweep.sweeps.mirror.server import serve
+
+    with reporting(as_json=False):
+        if (token := load_settings().token) is None:
+            raise BadInput(Mistake("DEPTHSWEEP_TOKEN", "must be set"))
+        serve(store, artifacts, token.get_secret_value(), listen(host, port, "--port"))

@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 from filelock import FileLock
 
+from depthsweep.service.links import for_asker
 from depthsweep.service.settings import Settings
 from depthsweep.service.supervisor import chores
 from depthsweep.service.supervisor.child import Child, Helper
@@ -21,7 +22,7 @@ from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
 from depthsweep.sweeps.sharing import Node
 from depthsweep.sweeps.storage import StorageError
-from depthsweep.sweeps.tune.environment import ray_environment
+from depthsweep.sweeps.tune.environment import is_local, ray_environment
 
 DEFAULT_MLFLOW_PORT = 5000
 _TICK_SECONDS = 0.25
@@ -54,7 +55,7 @@ class Supervisor:
         url, uri = self._settings.mlflow_url, self._settings.mlflow_tracking_uri
         if url is None and uri and uri.get_secret_value().startswith("http"):
             url = str(httpx.URL(uri.get_secret_value()).copy_with(userinfo=b""))
-        return (url or self._local_mlflow).rstrip("/")
+        return for_asker(url or self._local_mlflow).rstrip("/")
 
     def nodes(self) -> list[Node] | None:
         """None while the cluster is down."""
@@ -155,8 +156,8 @@ class Supervisor:
         return self._settings.home / "logs" / f"{name}.log"
 
     def _ray_variables(self) -> dict[str, str]:
-        if self._settings.ray_address:  # Its token comes by Ray's own variables.
-            return ray_environment(None, single_node=False)
+        if address := self._settings.ray_address:  # Its token comes by Ray's own variables.
+            return ray_environment(None, single_node=is_local(address))
         token = self._settings.home / "ray-token"
         with FileLock(token.with_suffix(".lock")):
             if not token.exists() or not token.stat().st_size:
@@ -169,7 +170,8 @@ class Supervisor:
             "depthsweep.sweeps.tune.cluster", self._ray_variables(), self._log_file("ray")
         )
         settings = self._settings
-        child.order(address=settings.ray_address, cpus=settings.cpus, gpus=settings.gpus)
+        cpus, gpus = (0, 0) if settings.ray_address else (settings.cpus, settings.gpus)
+        child.order(address=settings.ray_address, cpus=cpus, gpus=gpus)
         return child
 
     def _start_driver(self) -> Child:
@@ -193,6 +195,8 @@ class Supervisor:
     def _start_mirror(self) -> Child:
         settings = self._settings
         variables = MLFLOW_ENVIRONMENT | {"OMP_NUM_THREADS": "1"}
+        if settings.mlflow_token:
+            variables["MLFLOW_TRACKING_TOKEN"] = settings.mlflow_token.get_secret_value()
         child = Child("depthsweep.sweeps.mirror.process", variables, self._log_file("mirror"))
         own = self._local_mlflow if self._port else settings.own_mlflow_store
         outside = settings.mlflow_tracking_uri

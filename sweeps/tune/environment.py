@@ -1,10 +1,23 @@
 """The settings under which Ray contacts nothing but its own nodes. Imports no Ray."""
 
 import os
+import re
 import site
 from pathlib import Path
 
 USER_HOME = "DEPTHSWEEP_USER_HOME"
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Raises `ValueError` unless it is HOST:PORT."""
+    found = re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", address, re.ASCII)
+    if not found or not 0 < int(found[2]) < 2**16:
+        raise ValueError(f"{address!r} is not a Ray head's HOST:PORT, such as gpu-box:6379")
+    return found[1].strip("[]"), int(found[2])
+
+
+def is_local(address: str) -> bool:
+    return split_address(address)[0] in ("localhost", "127.0.0.1", "::1")
 
 
 def ray_environment(token_file: Path | None, *, single_node: bool) -> dict[str, str]:
@@ -15,6 +28,7 @@ def ray_environment(token_file: Path | None, *, single_node: bool) -> dict[str, 
         # Despite its name, this is what gives a lone node the address 127.0.0.1.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if single_node else "1",
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
+        "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
     }
     if token_file is not None:
         variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token_file)}

@@ -1,0 +1,66 @@
+"""MLflow's own server, behind a gate that asks for the service's token."""
+
+import base64
+import hmac
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+import uvicorn
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
+
+_ARTIFACT_ROOT = "mlflow-artifacts:/"  # Clients send their files through the server.
+
+
+class Gate:
+    """Programs send the token as a bearer. A browser asks its user for it, as a password."""
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app = app
+        self._token = token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._refusal(Headers(scope=scope)) or self._app)(scope, receive, send)
+
+    def _refusal(self, headers: Headers) -> Response | None:
+        if not hmac.compare_digest(_credential(headers), self._token):
+            advice = "Sign in with any name, and the depthsweep token as the password."
+            return PlainTextResponse(advice, 401, {"WWW-Authenticate": 'Basic realm="MLflow"'})
+        # A browser that has the password adds it to the requests of other sites' pages too.
+        origin = headers.get("origin")
+        if origin is not None and origin.partition("://")[2] != headers.get("host"):
+            return PlainTextResponse(f"Requests from pages at {origin!r} are refused.", 403)
+        return None
+
+
+def _credential(headers: Headers) -> bytes:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(given).partition(b":")[2]
+    return given.strip().encode() if scheme.lower() == "bearer" else b""
+
+
+def serve(store: str, artifacts: Path, token: str, listener: socket.socket) -> None:
+    """Until a signal. `store` is a database's URL."""
+    os.environ.update(MLFLOW_ENVIRONMENT, MLFLOW_MODEL_CATALOG_URI="")
+    # The gate does these two jobs, and needs no list of the names that this machine goes by.
+    os.environ.update(MLFLOW_SERVER_ALLOWED_HOSTS="*", MLFLOW_SERVER_CORS_ALLOWED_ORIGINS="*")
+    from mlflow.server import constants, handlers
+
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = store
+    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = _ARTIFACT_ROOT
+    os.environ[constants.ARTIFACTS_DESTINATION_ENV_VAR] = str(artifacts)
+    os.environ[constants.SERVE_ARTIFACTS_ENV_VAR] = "true"
+    handlers.initialize_backend_stores(store, store, _ARTIFACT_ROOT)
+    from mlflow.server.fastapi_app import app
+
+    config = uvicorn.Config(
+        Gate(app, token), lifespan="off", ws="none", access_log=False, timeout_graceful_shutdown=3
+    )
+    uvicorn.Server(config).run([listener])

@@ -1,0 +1,145 @@
+"""Starts one Ray node as a child of this process, and reads the cluster through it.
+
+`ray start` would do the same, but it cannot keep to loopback, and it tells neither when the node
+is up nor why it is not.
+"""
+
+import os
+import socket
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import node as ray_node
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._private.parameter import RayParams
+from ray._raylet import GcsClient
+from ray.core.generated.gcs_pb2 import GcsNodeInfo
+from ray.exceptions import AuthenticationError, RpcError
+
+from depthsweep.sweeps.sharing import Node
+from depthsweep.sweeps.tune.environment import head_environment, is_local, split_address
+
+_PATIENCE_SECONDS = 20
+_TOKEN_ADVICE = "set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's"
+_VITAL = ("gcs_server", "raylet")
+
+
+class Refused(Exception):
+    """The node cannot be part of the cluster, and trying again will not change that."""
+
+
+def start_alone(cpus: int | None, gpus: int | None, folder: Path, **options: Any) -> Any:
+    """A whole cluster, which no other node can join."""
+    os.environ.update(head_environment(folder / "home"))
+    ray.init(
+        address="local",
+        num_cpus=cpus,
+        num_gpus=gpus,
+        include_dashboard=False,
+        _temp_dir=str(folder),
+        **options,
+    )
+    return ray._private.worker.global_worker.node
+
+
+def start_head(address: str, folder: Path) -> Any:
+    """A head for others to join at `address`. It runs no trials."""
+    _check_token()
+    host, port = split_address(address)
+    ip = socket.gethostbyname(host)
+    try:
+        socket.create_server((ip, port)).close()
+    except OSError as error:
+        raise Refused(f"cannot listen on {address}: {os.strerror(error.errno or 0)}") from error
+    os.environ.update(head_environment(folder / "home"))
+    options = {"gcs_server_port": port, "include_dashboard": False, "no_monitor": True}
+    return _start(ip, 0, 0, folder, head=True, **options)
+
+
+def join(address: str, ip: str | None, cpus: int | None, gpus: int | None, folder: Path) -> Any:
+    """`ip` is where the other nodes reach this one; by default, where the head sees it."""
+    _check_token()
+    try:
+        with socket.create_connection(split_address(address), timeout=5) as probe:
+            seen_from_head = probe.getsockname()[0]
+    except OSError as error:
+        raise ConnectionError(f"no head answers at {address}: {error.strerror or error}") from error
+    name = socket.gethostname()
+    try:
+        heads = [info for info in _members(GcsClient(address=address)) if info.is_head_node]
+        if not heads:
+            raise ConnectionError(f"the head at {address} is still starting")
+        ip = ip or (heads[0].node_manager_address if is_local(address) else seen_from_head)
+        return _start(ip, cpus, gpus, folder, head=False, gcs_address=address)
+    except AuthenticationError as error:
+        raise Refused(
+            f"node {name}: the head at {address} refuses its token; {_TOKEN_ADVICE}"
+        ) from error
+    except RuntimeError as error:
+        if not str(error).startswith("Version mismatch"):
+            raise
+        raise Refused(f"node {name}: {' '.join(str(error).split())}") from error
+
+
+def _check_token() -> None:
+    """Without one, Ray's first call would abort the process."""
+    try:
+        ensure_token_if_auth_enabled(create_token_if_missing=False)
+    except AuthenticationError as error:
+        raise Refused(f"node {socket.gethostname()}: it has no token; {_TOKEN_ADVICE}") from error
+
+
+def _start(
+    ip: str, cpus: int | None, gpus: int | None, folder: Path, *, head: bool, **options: Any
+) -> Any:
+    params = RayParams(
+        node_ip_address=ip,
+        num_cpus=cpus,
+        num_gpus=gpus,
+        temp_dir=str(folder),
+        include_log_monitor=False,  # Trials keep their own logs.
+        **options,
+    )
+    return ray_node.Node(params, head=head, shutdown_at_exit=False)
+
+
+def _members(gcs: Any) -> list[Any]:
+    found = gcs.get_all_node_info(timeout=_PATIENCE_SECONDS, state_filter=GcsNodeInfo.ALIVE)
+    return list(found.values())
+
+
+def survey(own: Any) -> list[Node]:
+    """The cluster's nodes. Raises once the node `own` is no longer one of them."""
+    for kind, process in own.dead_processes():
+        if kind in _VITAL:
+            raise RuntimeError(f"its {kind} ended with status {process.returncode}")
+    gcs = own.get_gcs_client()
+    try:
+        members = _members(gcs)
+        usage = gcs.get_all_resource_usage(timeout=_PATIENCE_SECONDS).resource_usage_data.batch
+    except (RpcError, AuthenticationError) as error:
+        raise ConnectionError(f"the head at {own.gcs_address} has gone or restarted") from error
+    if own.node_id not in [info.node_id.hex() for info in members]:
+        raise RuntimeError("the head has taken this node for dead")
+    free = {entry.node_id: entry.resources_available for entry in usage if entry.resources_total}
+    nodes = [_describe(info, free.get(info.node_id, info.resources_total)) for info in members]
+    return sorted(nodes, key=lambda node: (node.name, node.id))
+
+
+def _describe(info: Any, free: Any) -> Node:
+    cpus, gpus = info.resources_total.get("CPU", 0.0), info.resources_total.get("GPU", 0.0)
+    return Node(
+        id=info.node_id.hex(),
+        name=info.node_manager_hostname,
+        address=info.node_manager_address,
+        cpus=cpus,
+        gpus=gpus,
+        cpus_used=round(cpus - free.get("CPU", 0.0), 4),
+        gpus_used=round(gpus - free.get("GPU", 0.0), 4),
+    )
+
+
+def leave(own: Any) -> None:
+    """Tell the head, so that this node's trials move at once and not after its health checks."""
+    own.kill_all_processes(check_alive=False, allow_graceful=True)
