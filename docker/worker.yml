@@ -1,0 +1,40 @@
+# One more machine for a stack that runs with docker/multi-node.yml. Its settings go in docker/.env.
+name: depthsweep-worker
+
+services:
+  worker:
+    image: ${COMPOSE_PROJECT_NAME}:local
+    pull_policy: never
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+      args:
+        PYTHON_IMAGE: ${DEPTHSWEEP_PYTHON_IMAGE:-python:3.11-slim-bookworm}
+    command: [depthsweep, worker, --ready-file=/tmp/ready]
+    init: true
+    restart: unless-stopped
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    logging: {driver: local}
+    network_mode: host
+    shm_size: 16gb
+    environment:
+      DEPTHSWEEP_RAY_ADDRESS: ${DEPTHSWEEP_HEAD_IP:?set it to the address of the machine that runs the stack}:6379
+      RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set it to the token of the Ray head}
+      DEPTHSWEEP_CPUS:
+      AWS_ACCESS_KEY_ID:
+      AWS_SECRET_ACCESS_KEY:
+      AWS_DEFAULT_REGION:
+    volumes: ["${DEPTHSWEEP_STORAGE_DIR:-storage}:/storage"]
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
+    healthcheck:
+      test: [CMD, test, -e, /tmp/ready]
+      interval: 5s
+      retries: 5
+      start_period: 5m
+
+volumes:
+  storage: # Stays empty. It is mounted when the storage is on S3.

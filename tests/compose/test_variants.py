@@ -1,0 +1,85 @@
+"""Every way of combining the Compose files, as Compose itself reads them. Needs no engine."""
+
+import os
+
+import pytest
+
+from tests.compose.project import ROOT, Project, find_compose
+
+STACK, WORKER = "docker-compose.yml", "docker/worker.yml"
+CPU, MULTI_NODE = "docker/cpu.yml", "docker/multi-node.yml"
+VARIANTS = [
+    (STACK,),
+    (STACK, CPU),
+    (STACK, MULTI_NODE),
+    (STACK, CPU, MULTI_NODE),
+    (WORKER,),
+    (WORKER, CPU),
+]
+CLUSTER = {"DEPTHSWEEP_HEAD_IP": "127.0.0.2", "RAY_AUTH_TOKEN": "token"}
+
+
+@pytest.fixture(autouse=True)
+def compose():
+    if find_compose() is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Docker Compose")
+
+
+def services(*files, **variables):
+    return Project("depthsweep", *files, **variables).config()["services"]
+
+
+def test_every_file_is_in_a_variant():
+    files = {f"docker/{path.name}" for path in ROOT.glob("docker/*.yml")}
+    assert files | {STACK} == {file for variant in VARIANTS for file in variant}
+
+
+@pytest.mark.parametrize("files", VARIANTS, ids="+".join)
+def test_a_variant_is_valid_and_closed(files):
+    alone = MULTI_NODE not in files and WORKER not in files
+    found = services(*files, **({} if alone else CLUSTER))
+    worker = found["worker"]
+    cards = worker.get("deploy", {}).get("resources", {}).get("reservations", {}).get("devices")
+    all_cards = [{"driver": "nvidia", "count": -1, "capabilities": ["gpu"]}]
+    assert cards == (None if CPU in files else all_cards)
+    assert ("TORCH_INDEX" in worker["build"]["args"]) == (CPU in files)
+    for name, service in found.items():
+        assert (service["image"] == worker["image"]) == (name != "postgres")
+        if name != "secrets":
+            assert service["healthcheck"]["test"]
+            assert service["restart"] == "unless-stopped"
+        for port in service.get("ports", []):
+            assert name in ("api", "mlflow")
+            assert port["host_ip"] == "127.0.0.1"
+        if name in ("api", "head", "worker"):
+            assert (service.get("network_mode") == "host") == (not alone)
+        if name in ("head", "worker"):
+            assert {volume["source"] for volume in service["volumes"]} <= {"storage", "ray-token"}
+    if STACK in files:
+        assert {"head", "worker", "postgres"} <= set(found["api"]["depends_on"]), "it stops first"
+        assert found["api"]["environment"]["DEPTHSWEEP_PROGRAMS_DIR"] == ""
+        assert alone or "--host=127.0.0.1" in found["api"]["command"]
+
+
+@pytest.mark.parametrize("files", [(STACK, MULTI_NODE), (WORKER,)], ids="+".join)
+def test_a_cluster_without_an_address_is_refused_by_name(files):
+    with pytest.raises(AssertionError, match="DEPTHSWEEP_HEAD_IP"):
+        services(*files, RAY_AUTH_TOKEN="token")
+
+
+def test_the_operators_settings_reach_the_containers(tmp_path):
+    found = services(
+        STACK,
+        DEPTHSWEEP_BIND="0.0.0.0",
+        DEPTHSWEEP_MLFLOW_PORT=5050,
+        DEPTHSWEEP_PROGRAMS_DIR=tmp_path,
+        DEPTHSWEEP_STORAGE="s3://bucket/sweeps",
+        AWS_ACCESS_KEY_ID="key",
+    )
+    api, [port] = found["api"], found["mlflow"]["ports"]
+    assert (port["host_ip"], port["published"]) == ("0.0.0.0", "5050")
+    assert api["environment"]["DEPTHSWEEP_MLFLOW_URL"] == "http://{host}:5050"
+    assert api["environment"]["DEPTHSWEEP_STORAGE"] == "s3://bucket/sweeps"
+    mounts = {volume["target"]: volume["source"] for volume in api["volumes"]}
+    assert mounts[api["environment"]["DEPTHSWEEP_PROGRAMS_DIR"]] == str(tmp_path)
+    assert found["worker"]["environment"]["AWS_ACCESS_KEY_ID"] == "key"
