@@ -91,8 +91,10 @@ class Gate:
 
     def _instead(self, request: Request) -> ASGIApp | None:
         found = refusal(self._settings, request)
-        if found is None or found.status != 401:
-            return found and respond(found)
+        if found is None:
+            return None
+        if found.status != 401:
+            return respond(found)
         if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
             return sign_in.form_for(request)
         return respond(found, {"WWW-Authenticate": "Bearer"})

@@ -1,6 +1,7 @@
 """The best trial's kept model, as an MLflow model. Writing one never loads it, nor torch."""
 
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,8 @@ def _save(
     images = TensorSpec(np.dtype(np.float32), (-1, *config["shape"]))
     logits = TensorSpec(np.dtype(np.float32), (-1, len(config["classes"])))
     about = {name: config[name] for name in ("classes", "preprocessing", "dataset")}
+    # With an example, MLflow would load the model to try it.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
     pyfunc.save_model(
         str(path),
         loader_module=_LOADER,

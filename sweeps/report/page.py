@@ -144,6 +144,8 @@ def _exhibits(results: Results, changing: list[str]) -> list[_Exhibit]:
             add(view, f"{view.data.metric} against {what}", f"front_{cost}", caption)
     if len(results.importance) > 1:
         caption = f"How much each parameter bears on {metric}, within the ranges searched."
+        if all(one.tied for one in ranking(results.sweep, results.trials)):
+            caption += " No trial can be told from the best, so these shares may be noise."
         add(make("importance"), "Parameter importance", "importance", caption)
     return found
 

@@ -1,6 +1,7 @@
 """What all figures share: the style, the axes' scales, and turning a drawing into files."""
 
 import io
+import math
 import textwrap
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -181,6 +182,19 @@ def metric_axis(axes: Axes, metric: str, values: Sequence[float]) -> None:
         log_ticks(axes.yaxis, values)
     axes.set_ylabel(axis_label(metric) + (", log scale" if log else ""))
     axes.grid(axis="y")
+
+
+def progress_axis(axes: Axes, metric: str, values: Sequence[float]) -> None:
+    """As `metric_axis`, also for an error that falls all the way to 0, which has no logarithm."""
+    metric_axis(axes, metric, values)
+    positive = [value for value in values if value > 0]
+    if min(values) != 0 or not positive or not spans_decades(positive, 25):
+        return
+    linear = 10.0 ** math.ceil(math.log10(min(positive)))
+    axes.set_yscale("symlog", linthresh=linear, linscale=0.5)
+    axes.set_ylim(-linear / 10, max(positive) * 1.2)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.set_ylabel(f"{axis_label(metric)}, log scale above {linear:g}")
 
 
 class Scale:

@@ -29,7 +29,7 @@ def draw_learning(axes: Axes, learning: Learning) -> None:
     if not learning.trials:
         canvas.say(axes, "No epochs yet")
         return
-    canvas.metric_axis(axes, learning.metric, [m for one in learning.trials for m in one.means])
+    canvas.progress_axis(axes, learning.metric, [m for one in learning.trials for m in one.means])
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     leaders = [one for one in learning.trials[:_LEADERS] if one.state == "complete"]
     entries: list[tuple[Artist, str]] = []
@@ -65,7 +65,7 @@ def draw_epochs(axes: Axes, data: tuple[str, Sequence[Epoch]]) -> None:
         return
     values = [value for epoch in epochs for name in names for value in epoch.metrics.get(name, [])]
     label = "Error (%)" if names == ["val_error", "train_error"] else ", ".join(names)
-    canvas.metric_axis(axes, label, values)
+    canvas.progress_axis(axes, label, values)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     entries: list[tuple[Artist, str]] = []
     for index, name in enumerate(names):

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from depthsweep.sweeps.errors import BadInput
+from depthsweep.sweeps.records import Epoch
 from depthsweep.sweeps.report.exports import VIEWS, Results, export
 from depthsweep.sweeps.report.tables import Table
 from tests.sweeps.analysis.made_up import grid, history, search, sweep, trial
@@ -131,3 +132,10 @@ def test_nothing_heavy_is_imported_until_a_figure_is_drawn():
         "print({'matplotlib', 'scipy', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_an_error_that_falls_to_zero_keeps_its_logarithmic_axis():
+    means = enumerate([80.0, 9.0, 0.7, 0.0], 1)
+    epochs = [Epoch(trial=0, epoch=epoch, metrics={"val_error": [mean]}) for epoch, mean in means]
+    trials = [trial(0, {"depth": 8}, [0.0])]
+    assert "log scale above 1" in words("learning", Results(sweep(trials), trials, epochs))

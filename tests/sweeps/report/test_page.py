@@ -93,3 +93,11 @@ def test_it_opens_offline_in_a_browser_and_its_downloads_work(results, html, tmp
         assert json.loads(Path(download.value.path()).read_bytes()) == results.sweep.spec
     assert noise == []
     assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
+
+
+@pytest.mark.parametrize(("gap", "warned"), [(0.0, True), (9.0, False)])
+def test_importance_is_called_noise_when_no_trials_differ(gap, warned):
+    values = [[1.0, 1.2, 0.9], [1.1 + gap, 1.0 + gap, 1.05 + gap]]
+    trials = [trial(number, {"depth": 8 + number}, one) for number, one in enumerate(values)]
+    page = render(Results(sweep(trials), trials, importance={"depth": 0.7, "lr": 0.3}))
+    assert ("these shares may be noise" in page) == warned
