@@ -38,7 +38,7 @@ def read_report(line: str) -> dict[str, float]:
 
 
 def _numbers(values: dict[str, Any], prefix: str = "") -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     for key, value in values.items():
         name = prefix + key
         if isinstance(value, dict):
