@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import torch
 
 from depthsweep.trainers.interface import Context
+from depthsweep.trainers.loop.heap import keeping_freed_memory
 
 STREAMS_PER_CARD = 16
 
@@ -42,6 +43,8 @@ def configure(devices: list[torch.device], threads: int) -> ExitStack:
         matmul = torch.backends.cuda.matmul  # Convolutions use TF32 by default.
         undo.callback(setattr, matmul, "allow_tf32", matmul.allow_tf32)
         matmul.allow_tf32 = True
+    else:
+        undo.enter_context(keeping_freed_memory())
     return undo
 
 
