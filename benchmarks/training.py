@@ -1,77 +1,98 @@
 """Training speed: our loop against the textbook loop, in turn, on the same work.
 
-    python -m benchmarks.training                  one CPU core: USPS's size, depth 54, 1 seed
-    python -m benchmarks.training --gpu --tests    the GPU tests, then both sizes with 8 seeds
+    python -m benchmarks.training                  one CPU core: USPS, depth 54, 1 seed
+    python -m benchmarks.training --gpu --tests    the GPU tests, then USPS and MNIST with 8 seeds
 
-The images are random, in the named data set's size and number, so nothing is downloaded.
+Random images of the same size and number stand in for a set that DEPTHSWEEP_DATA_DIR lacks.
 """
 
 import argparse
-import statistics
+import multiprocessing
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from benchmarks import textbook
-from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
-from depthsweep.trainers.interface import Context
+from benchmarks import stand_in, textbook
+from benchmarks.results import Options, Row, ratios, spread, table
+from depthsweep.trainers.interface import Context, Params
 from depthsweep.trainers.sresnet import SResNetTrainer
 
-SIZES = {"digits": (1438, 8), "usps": (7291, 16), "mnist": (60000, 28)}
-"""Training images, and their side."""
 GPU_TESTS = Path(__file__).parents[1] / "tests/trainers/loop/test_cuda.py"
 
-
-def stand_in(name: str) -> Dataset:
-    count, side = SIZES[name]
-    images = np.random.default_rng(0).integers(0, 256, (count, 1, side, side), dtype=np.uint8)
-    split = Split(images=images, labels=np.arange(count) % 10)
-    info = DataInfo(
-        name=name,
-        shape=[1, side, side],
-        classes=list("0123456789"),
-        sizes={"train": count, "test": count},
-        fingerprint=None,
-    )
-    return Dataset(info=info, train=split, test=split)
+_epochs: Iterator[object]
+"""In a side's process, the training that it holds."""
 
 
-def compare(name: str, *, depth: int, seeds: int, rounds: int, threads: int, gpu: bool) -> None:
-    data, trainer = stand_in(name), SResNetTrainer()
-    params = trainer.resolve({"depth": depth, "epochs": rounds + 1}, data.info)
-    context = Context(seeds=tuple(range(seeds)), data=data, threads=threads, gpus=int(gpu))
-    # The textbook loop trains one seed after another, so one seed gives its rate for any number.
-    baseline = textbook.train(params, data, seed=0, device="cuda" if gpu else "cpu")
-    with closing(trainer.start(params, context)) as training:
-        # Both sides end an epoch by reading its metrics, so the card has finished by then.
-        times = [
-            (_seconds(training.train_epoch), _seconds(lambda: next(baseline)))
+def cpu(options: Options) -> list[Row]:
+    name, depth = ("digits", 8) if options.smoke else ("usps", 54)
+    return [compare(name, depth=depth, seeds=1, rounds=options.rounds, threads=1, gpu=False)]
+
+
+def gpu(options: Options) -> list[Row]:
+    if not torch.cuda.is_available():
+        return [
+            Row("GPU training, depth 54, 8 seeds", "not measured: no CUDA device", "", "", "10×")
+        ]
+    names, depth = (["digits"], 8) if options.smoke else (["usps", "mnist"], 54)
+    return [
+        compare(name, depth=depth, seeds=8, rounds=options.rounds, threads=1, gpu=True)
+        for name in names
+    ]
+
+
+def compare(name: str, *, depth: int, seeds: int, rounds: int, threads: int, gpu: bool) -> Row:
+    """Each side has its own process, so that neither runs under the other's settings."""
+    data = stand_in.load(name)
+    params = SResNetTrainer().resolve({"depth": depth, "epochs": rounds + 1}, data.info)
+    context = {"seeds": tuple(range(seeds)), "data": data, "threads": threads, "gpus": int(gpu)}
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        ProcessPoolExecutor(1, spawn, _open, (True, params, context)) as ours,
+        ProcessPoolExecutor(1, spawn, _open, (False, params, context)) as theirs,
+    ):
+        first, *steady = [
+            [side.submit(_time_epoch).result() for side in (ours, theirs)]
             for _ in range(rounds + 1)
         ]
-        details = training.details()
-    first, *steady = times
-    print(f"{name} size, depth {depth}, seeds {seeds}, threads {threads}, {rounds} rounds")
-    print(f"  {details['device']}, {details['execution']}, torch {torch.__version__}")
-    print(f"  first epoch, with set-up: ours {first[0]:.2f} s, textbook (1 seed) {first[1]:.2f} s")
-    print(f"  ours, replicate-epochs/s:     {_spread([seeds / ours for ours, _ in steady])}")
-    print(f"  textbook, replicate-epochs/s: {_spread([1 / theirs for _, theirs in steady])}")
-    print(f"  ratio: {_spread([seeds * theirs / ours for ours, theirs in steady])}", flush=True)
+    details = steady[-1][0][1]
+    print(
+        f"{details['device']}, {details['execution']}, torch {torch.__version__}. First epoch, "
+        f"left out: ours {first[0][0]:.2f} s, textbook (1 seed) {first[1][0]:.2f} s.\n"
+    )
+    own = [seeds / seconds for (seconds, _), _ in steady]
+    # The textbook loop trains one seed after another, so one seed gives its rate for any number.
+    baseline = [1 / seconds for _, (seconds, _) in steady]
+    return Row(
+        f"Replicate-epochs a second on {details['device']}: {data.info.name}, depth {depth}, "
+        f"seeds {seeds}, threads {threads}, against the textbook loop",
+        spread(own),
+        spread(baseline),
+        ratios(own, baseline),
+        "10×" if gpu else "1.3×",
+    )
 
 
-def _seconds(work: Callable[[], object]) -> float:
+def _open(ours: bool, params: Params, settings: dict) -> None:
+    global _epochs
+    context = Context(**settings)
+    torch.set_num_threads(context.threads)
+    if ours:
+        training = SResNetTrainer().start(params, context)
+        _epochs = (training.details() for _ in iter(training.train_epoch, None))
+    else:
+        _epochs = textbook.train(params, context.data, 0, "cuda" if context.gpus else "cpu")
+
+
+def _time_epoch() -> tuple[float, object]:
+    """Both sides end an epoch by reading its metrics, so the card has finished by then."""
     start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def _spread(values: Sequence[float]) -> str:
-    return f"median {statistics.median(values):.3g}, from {min(values):.3g} to {max(values):.3g}"
+    outcome = next(_epochs)
+    return time.perf_counter() - start, outcome
 
 
 def _positive(text: str) -> int:
@@ -86,7 +107,7 @@ def main() -> None:
     )
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--tests", action="store_true", help="run the GPU tests first")
-    parser.add_argument("--data", nargs="+", choices=SIZES)
+    parser.add_argument("--data", nargs="+", choices=stand_in.SIZES)
     parser.add_argument("--depth", type=_positive, default=54)
     parser.add_argument("--seeds", type=_positive)
     parser.add_argument("--rounds", type=_positive, default=5)
@@ -98,7 +119,7 @@ def main() -> None:
     if options.tests:
         status = subprocess.call([sys.executable, "-m", "pytest", "--noconftest", str(GPU_TESTS)])
     for name in options.data or (["usps", "mnist"] if options.gpu else ["usps"]):
-        compare(
+        row = compare(
             name,
             depth=options.depth,
             seeds=options.seeds or (8 if options.gpu else 1),
@@ -106,6 +127,7 @@ def main() -> None:
             threads=options.threads,
             gpu=options.gpu,
         )
+        print(table([row]), end="\n\n", flush=True)
     sys.exit(status)
 
 

@@ -1,0 +1,1 @@
+"""Our speed against fair baselines. `python -m benchmarks --help` lists the benchmarks."""
