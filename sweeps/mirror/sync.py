@@ -57,7 +57,9 @@ class Mirror:
             outbox.start_mirror(self._db, sweep.id, experiment, summary)
         for behind in outbox.unmirrored_trials(self._db, sweep.id):
             self._sync_trial(sweep, experiment, summary, behind)
-        self._tracking.log(summary, tags=entries.summary_tags(sweep))
+        # What was true of an earlier best trial, or of an earlier ending, must not linger.
+        passing = ["best", *["model_uri", "model_error", "results_error"] * sweep.state.ended]
+        self._tracking.replace_tags(summary, entries.summary_tags(sweep), passing)
         level = self._publish(sweep, summary)
         status = entries.STATUS[sweep.state]
         self._tracking.set_status(summary, status, entries.milliseconds(sweep.ended_at))

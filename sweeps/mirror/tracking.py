@@ -101,6 +101,13 @@ class Tracking:
             self._client.log_batch(run_id, *batch, synchronous=True)
             del metrics[:_POINTS_PER_BATCH], all_params[:100], all_tags[:100]
 
+    def replace_tags(self, run_id: str, tags: Mapping[str, str], groups: Sequence[str]) -> None:
+        """Set the tags, and remove any others of these groups, such as `best.params.p_s`."""
+        self.log(run_id, tags=tags)
+        for key in self._client.get_run(run_id).data.tags:
+            if key.partition(".")[0] in groups and key not in tags:
+                self._client.delete_tag(run_id, key)
+
     def set_status(self, run_id: str, status: str, ended_at: int) -> None:
         # Not `set_terminated`, which also looks the run up to print its address.
         store = self._client._tracking_client.store

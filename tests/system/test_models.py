@@ -21,6 +21,7 @@ from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
 from depthsweep.sweeps.storage import Storage
 from depthsweep.trainers.data.store import DataStore
+from tests.support.checks import tags_of
 from tests.support.stack import toy_spec
 from tests.sweeps.analysis import made_up
 
@@ -28,6 +29,7 @@ SPEC = {
     "dataset": "digits",
     "parameters": {"depth": 6, "width": 8, "lr": [1e-5, 1e-2], "epochs": 2},
     "seeds": 2,
+    "run_cap": 1,
     "keep_models": 1,
     "max_concurrent": 1,
 }
@@ -58,7 +60,10 @@ print(extra["config.json"])
 
 @pytest.fixture(scope="module")
 def sweep(service):
-    return service.mirrored(service.run(SPEC).id)
+    """Its first trial learns nothing. Then it is extended, and the second takes the lead."""
+    first = service.mirrored(service.run(SPEC).id)
+    service.client.extend(first.id, run_cap=2)
+    return service.mirrored(service.finish(first.id).id)
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +104,17 @@ def test_the_mlflow_model_gives_the_recorded_test_error(service, sweep, held_out
     assert "pixels must run from 0 to 1" in said
 
 
+def test_each_ending_with_another_best_trial_logs_a_model(service, sweep):
+    run = service.mlflow("GET", "runs/get", params={"run_id": sweep.mlflow_run_id})["run"]
+    query = {"experiment_ids": [run["info"]["experiment_id"]]}
+    logged = [
+        m["info"] for m in service.mlflow("POST", "logged-models/search", json=query)["models"]
+    ]
+    trials = [tag["value"] for info in logged for tag in info["tags"] if tag["key"] == "trial"]
+    assert trials == ["1", "0"]
+    assert tags_of(run)["model_uri"] == f"models:/{logged[0]['model_id']}"
+
+
 def test_the_program_gives_it_too_without_our_package(service, sweep, held_out, tmp_path):
     (tmp_path / "model.pt2").write_bytes(service.client.model(sweep.id, sweep.best.number, "pt2"))
     error, config = in_new_process(service, tmp_path, held_out, TORCH_ALONE)
@@ -115,7 +131,8 @@ def test_predict_labels_files_by_a_download_or_by_a_sweep(service, sweep, held_o
     download.write_bytes(service.client.model(sweep.id, sweep.best.number))
     with zipfile.ZipFile(download) as archive:
         assert sorted(archive.namelist()) == ["config.json", "model.safetensors"]
-    (logged,) = (service.home / "mlartifacts" / sweep.id).rglob("MLmodel")
+    found = (service.home / "mlartifacts" / sweep.id).rglob("MLmodel")
+    logged = max(found, key=lambda path: path.stat().st_mtime)
 
     for model in (download, logged.parent, sweep.id):
         status, answers = predict(model, *paths, "--range", "0,16", "--home", service.home)
@@ -205,3 +222,16 @@ def test_a_model_is_logged_once_whichever_answer_is_lost(service, sweep, monkeyp
     assert [model.status for model in logged] == ["READY"] * 3
     assert float(logged[0].tags["test_error"]) == recorded_error(sweep)
     assert len(client.get_run(run).outputs.model_outputs) == 3
+
+
+def test_an_earlier_best_trials_tags_do_not_linger(service, monkeypatch):
+    for name, value in MLFLOW_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    from depthsweep.sweeps.mirror.tracking import Tracking
+
+    tracking = Tracking(service.mlflow_url, None)
+    run = tracking.create_run(tracking.experiment("tags", "tags"), "summary", "summary", 0)
+    tracking.log(run, tags={"best": "{}", "best.params.p_s": "0.6", "bestow": "a user's own"})
+    tracking.replace_tags(run, {"best.trial": "3"}, ["best"])
+    tags = tags_of(service.mlflow("GET", "runs/get", params={"run_id": run})["run"])
+    assert {key for key in tags if key.startswith("best")} == {"best.trial", "bestow"}
