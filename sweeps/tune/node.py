@@ -13,7 +13,6 @@ import ray
 from ray._private import node as ray_node
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.parameter import RayParams
-from ray._raylet import GcsClient
 from ray.core.generated.gcs_pb2 import GcsNodeInfo
 from ray.exceptions import AuthenticationError, RpcError
 
@@ -67,7 +66,8 @@ def join(address: str, ip: str | None, cpus: int | None, gpus: int | None, folde
         raise ConnectionError(f"no head answers at {address}: {error.strerror or error}") from error
     name = socket.gethostname()
     try:
-        heads = [info for info in _members(GcsClient(address=address)) if info.is_head_node]
+        gcs = ray._raylet.GcsClient(address=address)
+        heads = [info for info in _members(gcs) if info.is_head_node]
         if not heads:
             raise ConnectionError(f"the head at {address} is still starting")
         ip = ip or (heads[0].node_manager_address if is_local(address) else seen_from_head)

@@ -164,7 +164,7 @@ def test_s3_holds_files_as_a_folder_does_and_its_errors_keep_the_secret(cluster)
 
 
 def test_a_sweep_resumes_from_s3_when_its_node_leaves_and_when_the_head_restarts(cluster):
-    sweep = cluster.client.submit(toy_spec(epochs=60, sleep=0.1, top={"resources": {"gpus": 1}}))
+    sweep = cluster.client.submit(toy_spec(epochs=50, sleep=0.25, top={"resources": {"gpus": 1}}))
     [trial] = cluster.running(sweep.id, 1, past_epoch=2)
     assert Storage(cluster.storage, sweep.id).names("checkpoints/0/0")
     assert cluster.stop_role(cluster.node_of(trial)) == 0
