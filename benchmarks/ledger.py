@@ -92,9 +92,8 @@ def main() -> None:
             for name, path in CALLS.items():
                 percentile_95(stack.port, path, ids, given.clients, 2)
                 found[name].append(percentile_95(stack.port, path, ids, given.clients, given.calls))
-    print(
-        f"| 95th percentile, {given.clients} clients | {sizes[0]:,} sweeps | {sizes[1]:,} sweeps | Ratio |"
-    )
+    columns = " | ".join(f"{size:,} sweeps" for size in sizes)
+    print(f"| 95th percentile, {given.clients} clients | {columns} | Ratio |")
     print("| --- | --- | --- | --- |")
     for name, (small, large) in found.items():
         print(f"| {name} | {small:.0f} ms | {large:.0f} ms | {large / small:.2f} |")

@@ -11,11 +11,11 @@ from collections import Counter
 from pathlib import Path
 
 from tests.support.checks import assert_mirrored, assert_undisturbed
-from tests.support.stack import Stack, eventually, toy_spec
+from tests.support.stack import WORKER, Stack, eventually, toy_spec
 
 # What each victim's command line holds, and how often it is chosen.
 VICTIMS = {
-    "worker": ("ray::Worker", 8),
+    "worker": (WORKER, 8),
     "driver": ("tune.driver", 6),
     "mirror": ("mirror.process", 3),
     "MLflow": ("mlflow.server", 2),

@@ -1,6 +1,7 @@
 """A real `depthsweep serve`, with its Ray and its MLflow server, for tests to drive."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -16,11 +17,16 @@ from depthsweep.service.client import ApiError, Client
 
 TOY = Path(__file__).with_name("toy")
 COMMAND = [sys.executable, "-m", "depthsweep"]
+WORKER = "ray::ResourceTrainable"
+"""How Tune titles a worker process."""
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """From below the range that the kernel hands out, so that it stays free until it is bound."""
+    while True:
+        port = 20_000 + secrets.randbelow(12_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def eventually(check, what="the condition", timeout=180):

@@ -11,7 +11,7 @@ from depthsweep.service.client import ApiError
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.sresnet import SResNetTrainer
 from tests.support.checks import assert_mirrored, assert_undisturbed, mlflow_runs
-from tests.support.stack import Stack, eventually, is_alive, toy_spec
+from tests.support.stack import WORKER, Stack, eventually, is_alive, toy_spec
 
 STOPPING = {"type": "hyperband", "min_iter": 2, "eta": 2}
 SEARCH = {"method": "bayes", "seeds": 2, "early_terminate": STOPPING, "max_concurrent": 1}
@@ -26,6 +26,15 @@ def settings(postgres):
 def stack(tmp_path_factory, settings):
     with Stack(tmp_path_factory.mktemp("faults") / "home", **settings) as started:
         yield started
+
+
+@pytest.fixture(autouse=True)
+def no_sweep_left_behind(stack):
+    """So that one test's failure does not fill the cluster for the next."""
+    yield
+    with suppress(ApiError):
+        for sweep in stack.client.sweeps(["queued", "running"]):
+            stack.client.cancel(sweep.id)
 
 
 def epochs_done(stack, sweep_id):
@@ -51,7 +60,7 @@ def test_kills_of_each_process_and_of_all_change_no_number(stack):
     toy = toy_spec(x={"min": -2.0, "max": 2.0}, epochs=8, sleep=0.3, top=SEARCH | {"run_cap": 500})
     search = stack.client.submit(toy).id
 
-    for victims in ("ray::Worker", "tune.driver", "depthsweep serve", ""):
+    for victims in (WORKER, "tune.driver", "depthsweep serve", ""):
         gains(stack, grid, search)
         doomed = stack.processes(victims)
         assert doomed
