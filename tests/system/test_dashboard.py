@@ -154,13 +154,15 @@ def test_a_sweep_from_the_form_to_its_report_and_to_mlflow(service, page):
     page.wait_for_url(f"{sweep.mlflow_url}*")
     page.get_by_role("tab", name="Model metrics").click()
     for curve in ("error_vs_depth", "error_vs_p_s"):
-        expect(page.get_by_text(re.compile(f"^{curve}/")).first).to_be_visible()
-    expect(page.locator(".js-plotly-plot .scatterlayer .trace").first).to_be_attached()
+        expect(page.get_by_text(f"summary ({curve}/")).to_have_count(2)
+    expect(page.locator(".js-plotly-plot")).to_have_count(4)
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("curves", exact=True).click()
     for curve in ("error_vs_depth", "error_vs_p_s"):
         page.get_by_text(f"{curve}.png", exact=True).click()
-        expect(page.locator("img[src^='data:image/png']").first).to_be_visible()
+        expect(page.get_by_alt_text(f"curves/{curve}.png")).not_to_have_js_property(
+            "naturalWidth", 0
+        )
 
 
 def test_spec_errors_are_shown_at_their_lines(service, page):
