@@ -102,6 +102,7 @@ def check_warm_start(db: Database, planned: Plan) -> None:
         earlier = reading.sweep(db, planned.spec.warm_start)
     except NotFound as error:
         raise BadInput(Mistake("warm_start", str(error))) from error
+    # A set that has not been fetched, as in a dry run, has no fingerprint and trained no sweep.
     ours, theirs = (data and data.fingerprint for data in (planned.data, earlier.data))
     if ours != theirs:
         raise BadInput(Mistake("warm_start", f"sweep {earlier.id} was trained on other data"))
@@ -109,7 +110,7 @@ def check_warm_start(db: Database, planned: Plan) -> None:
 
 def digest(planned: Plan) -> str:
     """Equal for two submissions that would do the same work."""
-    identity = [shown_spec(planned.spec), planned.data and planned.data.fingerprint]
+    identity = [planned.spec.to_json(), planned.data and planned.data.fingerprint]
     if isinstance(planned, _ScriptPlan):
         identity.append(planned.code.digest)
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()

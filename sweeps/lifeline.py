@@ -66,6 +66,8 @@ def main() -> None:
     process = subprocess.Popen(orders["command"], stdin=subprocess.DEVNULL)
     while process.poll() is None and not leaving.wait(0.2):
         pass
+    if process.returncode is not None:
+        tell(error=f"it ended with status {process.returncode}")
     process.terminate()
     process.wait()
     end_group()

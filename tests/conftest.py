@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# Some tests import MLflow in this process, and it reports home unless told not to.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
 
 @pytest.fixture(scope="session")
 def real_data():

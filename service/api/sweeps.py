@@ -58,6 +58,7 @@ def submit(
     if (nodes := service.supervisor.fixed_nodes()) is not None:
         submission.check_resources(plan.spec, nodes)
     if dry_run:
+        submission.check_warm_start(service.db, plan)
         response.status_code = 200
         return submission.plan_view(plan)
     plan = submission.with_data(service.settings, plan)

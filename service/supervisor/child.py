@@ -27,6 +27,7 @@ class Child:
         self.message: dict[str, Any] = {}
         """The last thing that the helper said."""
         self.started_at = time.monotonic()
+        self._asked = False
         log_file.parent.mkdir(parents=True, exist_ok=True)
         if log_file.exists() and log_file.stat().st_size > _LOG_BYTES:
             log_file.replace(log_file.with_suffix(".old.log"))
@@ -57,7 +58,9 @@ class Child:
         self._send(json.dumps(orders).encode() + b"\n")
 
     def ask_to_leave(self) -> None:
-        self._send(lifeline.LEAVE)
+        if not self._asked:  # The lifeline takes anything further for the pipe's end.
+            self._asked = True
+            self._send(lifeline.LEAVE)
 
     def _send(self, line: bytes) -> None:
         if self._process.stdin and not self._process.stdin.closed:

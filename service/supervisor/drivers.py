@@ -17,9 +17,11 @@ from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.records import Sweep
 from depthsweep.sweeps.sharing import Claim, Need, Node
+from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.states import SweepState
 
-_FAILURES_TO_PAUSE = 3
+_FAILURES_TO_PAUSE = 5
+_UNWANTED_SECONDS = 15.0
 _HEALTHY_SECONDS = 120.0
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,8 @@ class _Driver:
     cards: float
     """The cluster's GPUs when `need` was settled."""
     started_at: float
+    wanted_at: float
+    """When its sweep was last seen to be active, and its lease to be held."""
 
 
 class Drivers:
@@ -40,6 +44,7 @@ class Drivers:
         self._start = start
         self._running: dict[str, _Driver] = {}
         self._failures: Counter[str] = Counter()
+        self._looked_at = 0.0
         # A driver's imports take seconds, so one is kept ready.
         self._spare: Child | None = start()
 
@@ -50,10 +55,12 @@ class Drivers:
         self._reap(cluster_up=address is not None)
         held = leases.held(self._db)
         sweeps = [s for s in reading.active_sweeps(self._db) if only in (None, s.id)]
+        self._end_stuck({s.id for s in sweeps if leases.driver(s.id) in held})
         elsewhere = {s.id for s in sweeps if leases.driver(s.id) in held} - set(self._running)
         # Another service's sweeps count only on a cluster that the two may share.
         counted = [s for s in sweeps if self._settings.ray_address or s.id not in elsewhere]
-        claims = {s.id: self._claim(s, nodes) for s in counted}
+        on_cards = sum(demand(s) for s in counted if s.spec["resources"]["gpus"])
+        claims = {s.id: self._claim(s, nodes, on_cards) for s in counted}
         wanting = [claims[s.id] for s in counted if s.state is not SweepState.PAUSING]
         slots = sharing.allocate(wanting, nodes)
         for sweep in sweeps:
@@ -73,14 +80,28 @@ class Drivers:
         if only is None:
             self._keep_spare()
 
-    def _claim(self, sweep: Sweep, nodes: Sequence[Node]) -> Claim:
-        asked, wanted = sweep.spec["resources"], demand(sweep)
-        need = sharing.settle_need(asked["cpus"], asked["gpus"], wanted, nodes)
+    def _claim(self, sweep: Sweep, nodes: Sequence[Node], on_cards: float) -> Claim:
+        """`on_cards` is the demand of all the sweeps that may use GPUs."""
+        asked = sweep.spec["resources"]
+        need = sharing.settle_need(asked["cpus"], asked["gpus"], on_cards, nodes)
         if driver := self._running.get(sweep.id):
-            if need != driver.need and _cards(nodes) != driver.cards:
-                driver.child.ask_to_leave()  # Its successor uses the cards that there are now.
+            # A driver keeps its need for life, so another need takes another driver.
+            if need != driver.need and _worth_a_new_driver(sweep, driver, need, nodes):
+                driver.child.ask_to_leave()
             need = driver.need
-        return Claim(sweep_id=sweep.id, need=need, priority=sweep.spec["priority"], demand=wanted)
+        priority = sweep.spec["priority"]
+        return Claim(sweep_id=sweep.id, need=need, priority=priority, demand=demand(sweep))
+
+    def _end_stuck(self, wanted: set[str]) -> None:
+        """A driver leaves by itself when its sweep stops, and renews its lease until then."""
+        now = time.monotonic()
+        # Time for which we could not look, with the database down, does not count.
+        blind, self._looked_at = now - self._looked_at > _UNWANTED_SECONDS / 3, now
+        for sweep_id, driver in self._running.items():
+            if sweep_id in wanted or blind:
+                driver.wanted_at = now
+            elif now - driver.wanted_at > _UNWANTED_SECONDS:
+                driver.child.kill()
 
     def _launch(
         self, sweep: Sweep, slots: int, need: Need, address: str, nodes: Sequence[Node]
@@ -102,7 +123,8 @@ class Drivers:
             storage=self._settings.storage_url,
             checkpoint_seconds=self._settings.checkpoint_seconds,
         )
-        self._running[sweep.id] = _Driver(child, need, _cards(nodes), time.monotonic())
+        now = time.monotonic()
+        self._running[sweep.id] = _Driver(child, need, _cards(nodes), now, now)
         log.info("a driver started", extra={"sweep": sweep.id, "pid": child.pid, "slots": slots})
 
     def _keep_spare(self) -> None:
@@ -119,10 +141,12 @@ class Drivers:
             child.kill()
             del self._running[sweep_id]
             log.info("a driver ended", extra={"sweep": sweep_id, "status": child.status})
-            error = child.message.get("error") if cluster_up else None
+            error = child.message.get("error")
+            if child.status and not child.message.get("working"):
+                error = error or f"it ended with status {child.status}; see logs/driver.log"
             if not error or time.monotonic() - driver.started_at > _HEALTHY_SECONDS:
                 del self._failures[sweep_id]
-            if error:
+            if error and cluster_up:
                 self._count_failure(sweep_id, error)
 
     def _count_failure(self, sweep_id: str, error: str) -> None:
@@ -148,6 +172,12 @@ class Drivers:
 
 def _cards(nodes: Sequence[Node]) -> float:
     return sum(node.gpus for node in nodes)
+
+
+def _worth_a_new_driver(sweep: Sweep, driver: _Driver, need: Need, nodes: Sequence[Node]) -> bool:
+    if Spec.from_json(sweep.spec).is_script:  # It may keep no checkpoint, and so lose its work.
+        return sharing.misfit(driver.need, nodes) is not None
+    return need.gpus < driver.need.gpus or _cards(nodes) != driver.cards
 
 
 def _waiting_for(need: Need, nodes: Sequence[Node]) -> str:

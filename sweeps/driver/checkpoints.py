@@ -36,16 +36,10 @@ class Checkpoints:
     def save(self, training: Training, position: Position) -> None:
         name = f"{self._folder}/{position.epoch:08}.zip"
         shutil.rmtree(self._scratch, ignore_errors=True)
-        try:
-            (self._scratch / "state").mkdir(parents=True)
-            training.save(self._scratch / "state")
-            manifest = {"format": FORMAT} | asdict(position)
-            (self._scratch / "manifest.json").write_text(json.dumps(manifest))
-        except Exception as error:
-            # Libraries report a full disk in their own ways, so ask the disk.
-            if shutil.disk_usage(self._scratch.parent).free < 2**20:
-                raise StorageError(f"no space is left in {self._scratch.parent.parent}") from error
-            raise
+        (self._scratch / "state").mkdir(parents=True)
+        training.save(self._scratch / "state")
+        manifest = {"format": FORMAT} | asdict(position)
+        (self._scratch / "manifest.json").write_text(json.dumps(manifest))
         self._storage.write_folder(name, self._scratch)
         if name == self._newest:  # A long epoch may be saved several times.
             return

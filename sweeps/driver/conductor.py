@@ -58,6 +58,8 @@ class Conductor:
         self._spec = Spec.from_json(self.sweep.spec)
         self._trainer = self._spec.make_trainer()
         searched = [t for t in reading.trials(self._db, self._id) if t.confirms is None]
+        # Trials that are being given more seeds count as pending, but they have worked.
+        self._has_worked = any(trial.seeds_done for trial in searched)
         self._search = Search(self._spec, self.sweep.data, searched, self._prior())
         self._stopper = Stopper(self._spec, self._judged_epochs({t.number for t in searched}))
         self._storage = Storage(storage_url, self._id)
@@ -150,7 +152,7 @@ class Conductor:
         if len(self._live) >= self._slots:
             return None
         trial = None
-        if policy.only_failures(self.sweep) < policy.FAILURES_TO_GIVE_UP:
+        if self._has_worked or policy.only_failures(self.sweep) < policy.FAILURES_TO_GIVE_UP:
             trial = self._unfinished() or self._proposed() or self._follow_up()
         if trial is None:
             self._done = self.idle
@@ -246,14 +248,14 @@ class Conductor:
             self._came_back(trial)
         return state is TrialState.RUNNING
 
-    def crashed(self, number: int, cause: str, *, out_of_memory: bool = False) -> None:
+    def crashed(
+        self, number: int, cause: str, *, out_of_memory: bool = False, hung: bool = False
+    ) -> None:
         """The trial's worker is gone."""
-        live = self._live[number]
-        ran = time.monotonic() - (live.started_at or time.monotonic())
         if out_of_memory:
             limit, reason = 1, f"out of memory: {cause}"
-        elif live.job.timeout is not None and ran > live.job.timeout:
-            limit, reason = 1, timed_out(live.job)
+        elif hung:
+            limit, reason = 1, timed_out(self._live[number].job)
         else:
             limit = CRASHES_TO_FAIL
             reason = f"its worker died {limit} times in a row, perhaps out of memory: {cause}"

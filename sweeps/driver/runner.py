@@ -1,5 +1,6 @@
 """The life of one trial on a worker: start or restore, train an epoch a step, save, finish."""
 
+import errno
 import math
 import shutil
 import socket
@@ -7,6 +8,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -63,17 +65,31 @@ class TrialRunner:
             report = Report(state=TrialState.PENDING, fault=f"node {self._node}: {error}")
         except Diverged as error:
             report = Report(state=TrialState.DIVERGED, reason=str(error) or "the loss diverged")
-        except Failed as error:
-            report = Report(state=TrialState.FAILED, reason=str(error))
         except (Exception, SystemExit) as error:
-            self._say(traceback.format_exc())
-            report = Report(state=TrialState.FAILED, reason=_describe(error))
+            report = self._failure(error)
+        self._step_began = time.monotonic()  # The step's time is in the position by now.
         if report.state is not TrialState.RUNNING:
             why = report.reason or report.fault
             word = "stopped, to go on later" if report.state is TrialState.PENDING else report.state
             self._say(f"{word}: {why}" if why else word)
             self.close()
         return report
+
+    def _failure(self, error: BaseException) -> Report:
+        if not isinstance(error, Failed):
+            self._say(traceback.format_exc())
+        if self._disk_is_full(error):
+            fault = f"node {self._node}: no space is left on its disk for temporary files"
+            return Report(state=TrialState.PENDING, fault=fault)
+        return Report(state=TrialState.FAILED, reason=_describe(error))
+
+    def _disk_is_full(self, error: BaseException) -> bool:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return True
+        # Libraries and scripts report a full disk in their own ways, so ask the disk.
+        with suppress(OSError):
+            return self._scratch is not None and shutil.disk_usage(self._scratch).free < 2**20
+        return False
 
     def close(self) -> None:
         training, self._training = self._training, None
@@ -240,6 +256,8 @@ def _means(metrics: Metrics) -> str:
 
 
 def _describe(error: BaseException) -> str:
+    if isinstance(error, Failed):
+        return str(error)
     text = str(error).strip().partition("\n")[0][:500]
     starved = isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
     if starved or "can't allocate memory" in text:

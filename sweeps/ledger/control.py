@@ -95,7 +95,7 @@ def retry(db: Database, sweep_id: str) -> None:
         if entry.state.ended:
             entry.move(SweepState.QUEUED)
         again = entry.trials(TrialState.FAILED, TrialState.CANCELLED)
-        if not again:
+        if not entry.try_added_seeds_again() and not again:
             raise Conflict("the sweep has no failed trial to retry")
         for trial in again:
             entry.move_trial(trial, TrialState.PENDING, crashes=0)
@@ -114,6 +114,8 @@ def amend(
         more_seeds = new["seeds"] != old["seeds"]
         if more_seeds and entry.state is not SweepState.FINISHED:
             raise Conflict(f"the sweep is {entry.state}; seeds can be added once it has finished")
+        if more_seeds:
+            entry.try_added_seeds_again()
         entry.set(spec=new, planned=planned, closed=False)
         room = planned is None or planned > entry.row.searched
         more_time = new.get("time_budget") != old.get("time_budget")

@@ -46,7 +46,7 @@ class Entry:
             self.set(slots=0)
         if state.ended:
             for trial in self.trials(*_UNFINISHED):
-                self._abandon(trial, reason)
+                self.move_trial(trial, TrialState.CANCELLED, reason)
             now = time.time()
             self.set(ended_at=now, endings=self.row.endings + 1, untidy=True)
             self.set(notify_at=now if self.row.webhook else None)
@@ -92,6 +92,8 @@ class Entry:
         self, trial: Trial, state: TrialState, reason: str | None = None, **values: Any
     ) -> Trial:
         check_move(trial.state, state, reason)
+        if trial.seeds_done and state in (TrialState.FAILED, TrialState.CANCELLED):
+            return self._drop_added_seeds(trial, reason)
         self.counts[trial.state] -= 1
         self.counts[state] += 1
         self._rank_again |= state.ended or trial.state.ended
@@ -103,15 +105,21 @@ class Entry:
         for trial in self.trials(TrialState.RUNNING):
             self.move_trial(trial, TrialState.PENDING)
 
-    def _abandon(self, trial: Trial, reason: str | None) -> None:
-        if not trial.seeds_done:
-            self.move_trial(trial, TrialState.CANCELLED, reason)
-            return
-        # It was only being given more seeds: what it had stands.
+    def _drop_added_seeds(self, trial: Trial, reason: str | None) -> Trial:
+        """The trial was only being given more seeds, so what it had stands."""
         E = schema.epochs.c
         added = (E.trial == trial.number) & (E.first_replicate >= trial.seeds_done)
         self.connection.execute(schema.epochs.delete().where(E.sweep_id == self.id, added))
-        self.move_trial(trial, TrialState.COMPLETE, seeds=trial.seeds[: trial.seeds_done])
+        reason = f"its added seeds were not trained: {reason}"
+        seeds = trial.seeds[: trial.seeds_done]
+        return self.move_trial(trial, TrialState.COMPLETE, reason, seeds=seeds, crashes=0)
+
+    def try_added_seeds_again(self) -> bool:
+        """A complete trial's reason says why it lacks seeds, and keeps it from getting them."""
+        lacking = [trial for trial in self.trials(TrialState.COMPLETE) if trial.reason]
+        for trial in lacking:
+            self.change_trial(trial, reason=None)
+        return bool(lacking)
 
     def _best(self) -> int | None:
         mine = sa.select(T.number).where(T.sweep_id == self.id).limit(1)

@@ -61,7 +61,7 @@ class Progress:
         """Send the search's complete trials that lack some of these seeds back for them."""
         with self._editing() as entry:
             for trial in entry.trials(TrialState.COMPLETE):
-                if trial.confirms is None and len(trial.seeds) < len(seeds):
+                if trial.confirms is None and len(trial.seeds) < len(seeds) and not trial.reason:
                     entry.move_trial(trial, TrialState.PENDING, seeds=seeds)
 
     def add_confirmations(self, leaders: Sequence[Trial], seeds: list[int]) -> None:

@@ -63,8 +63,10 @@ def milliseconds(seconds: float | None) -> int:
 
 
 def _common_tags(sweep: Sweep, state: str, reason: str | None) -> dict[str, Any]:
-    data = sweep.data and {"dataset": sweep.data.name, "data_fingerprint": sweep.data.fingerprint}
-    return {"state": state, "reason": reason or ""} | (data or {})
+    tags: dict[str, Any] = {"state": state, "reason": reason or ""}
+    if sweep.data:
+        tags |= {"dataset": sweep.data.name, "data_fingerprint": sweep.data.fingerprint}
+    return tags
 
 
 def trial_tags(sweep: Sweep, trial: Trial) -> dict[str, str]:

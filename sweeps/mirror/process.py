@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 import time
 from contextlib import suppress
@@ -51,10 +52,15 @@ def keep_level(orders: dict[str, Any], leaving: threading.Event) -> None:
                 if retry_at.pop(sweep_id, None):
                     lifeline.tell(ready=True)
             except Exception as error:
-                cause = str(error).strip().partition("\n")[0][:300]
+                cause = describe(error)
                 logging.warning("sweep %s is not mirrored yet: %s", sweep_id, cause)
                 lifeline.tell(ready=True, error=cause)
                 retry_at[sweep_id] = time.monotonic() + _RETRY_SECONDS
+
+
+def describe(error: Exception) -> str:
+    """One line, without the password that MLflow quotes as part of its address."""
+    return re.sub(r"://[^/\s]*@", "://", str(error)).strip().partition("\n")[0][:300]
 
 
 def _behind(db: Database, only: str | None) -> list[tuple[str, bool]]:

@@ -13,9 +13,10 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from depthsweep.sweeps import lifeline
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.driver.messages import Signal
-from depthsweep.sweeps.tune.worker import Worker, send_signals
+from depthsweep.sweeps.tune.worker import Worker, hung, send_signals
 from depthsweep.trainers.data.dataset import Dataset
 
 _POLL_SECONDS = 0.25
@@ -38,6 +39,7 @@ class _Bridge:
 
     def __init__(self, conductor: Conductor, leaving: Callable[[], bool]) -> None:
         self.conductor = conductor
+        self.working = False
         self.controller: Any = None
         self.trials: dict[int, Any] = {}
         self._leaving = leaving
@@ -106,6 +108,9 @@ class _Scheduler(FIFOScheduler):  # type: ignore[misc]
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> Any:
         bridge = self._bridge
+        if not bridge.working:
+            bridge.working = True
+            lifeline.tell(working=True)
         if bridge.call(bridge.conductor.reported, _number(trial), result["report"]):
             return self.CONTINUE
         del bridge.trials[_number(trial)]
@@ -119,6 +124,7 @@ class _Scheduler(FIFOScheduler):  # type: ignore[misc]
             _number(trial),
             str(error or "no cause is known").strip().partition("\n")[0][:300],
             out_of_memory="running low on memory" in str(error or trial.get_error()),
+            hung=hung(_number(trial)),
         )
 
 

@@ -31,6 +31,22 @@ def send_signals(signals: dict[int, Signal]) -> None:
         internal_kv._internal_kv_del(_signals_key())
 
 
+def _hung_key(number: int) -> str:
+    return f"{_signals_key()}/hung/{number}"
+
+
+def hung(number: int) -> bool:
+    """Whether the trial's worker ended itself because the trial hung past its timeout."""
+    return bool(internal_kv._internal_kv_del(_hung_key(number)))
+
+
+def _give_up(number: int) -> None:
+    try:
+        internal_kv._internal_kv_put(_hung_key(number), "1")
+    finally:
+        os._exit(1)
+
+
 class Worker(tune.Trainable):  # type: ignore[misc]
     def setup(self, config: dict[str, Any], data: Dataset | None = None) -> None:
         restore_home()
@@ -57,7 +73,9 @@ class Worker(tune.Trainable):  # type: ignore[misc]
         if math.isinf(left):
             return {"report": self._runner.step()}
         # Code that hangs past its timeout can only be stopped with its process.
-        watchdog = threading.Timer(max(left, 0) + _HUNG_SECONDS, os._exit, [1])
+        watchdog = threading.Timer(
+            max(left, 0) + _HUNG_SECONDS, _give_up, [self.config["job"].number]
+        )
         watchdog.start()
         try:
             return {"report": self._runner.step()}

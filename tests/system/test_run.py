@@ -27,7 +27,7 @@ def stack(tmp_path):
 
 def test_an_interrupted_run_leaves_no_process_and_is_continued(stack, tmp_path):
     spec = tmp_path / "spec.json"
-    spec.write_text(json.dumps(toy_spec(x=[0, 1], epochs=20, sleep=0.2)))
+    spec.write_text(json.dumps(toy_spec(x=[0, 1], epochs=4, sleep=2.5)))
     command = [*COMMAND, "run", spec, "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": stack.env}
 
@@ -50,6 +50,8 @@ def test_an_interrupted_run_leaves_no_process_and_is_continued(stack, tmp_path):
     assert stack.processes() == []
     done = json.loads(second.stdout)
     assert (second.returncode, done["id"], done["counts"]["complete"]) == (0, paused["id"], 2)
+    log = (stack.home / "sweeps" / done["id"] / "logs" / "0.txt").read_text()
+    assert "stopped, to go on later" in log
     assert done["mirrored"]
     assert (stack.home / "mlflow.db").exists()
     assert (stack.home / "results" / done["id"] / "curves" / "error_vs_x.png").exists()

@@ -1,7 +1,10 @@
+import errno
+from types import SimpleNamespace
+
 import pytest
 
 from depthsweep.service.supervisor import chores
-from depthsweep.sweeps.driver import policy
+from depthsweep.sweeps.driver import policy, runner
 from depthsweep.sweeps.errors import BadInput, Conflict
 from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.progress import Dismissed
@@ -203,7 +206,7 @@ def test_added_seeds_are_all_that_is_trained_and_give_the_same_numbers(rig):
     rig.run(sweep_id)
     rig.change(sweep_id, seeds=5)
     driver = rig.driver(sweep_id).rounds(2)
-    assert [len(runner._job.seeds) for runner in driver.runners.values()] == [3, 3]
+    assert [len(each._job.seeds) for each in driver.runners.values()] == [3, 3]
     driver.die()
     rig.run(sweep_id)
     assert outcome(rig, sweep_id) == undisturbed(rig, toy_spec(x=XS, top={"seeds": 5}))
@@ -281,3 +284,64 @@ def test_a_nearly_full_home_pauses_its_sweeps_with_the_cause(rig, monkeypatch):
     assert rig.sweep(sweep_id).reason.startswith("the disk is full")
     control.resume(rig.db, sweep_id)
     assert rig.run(sweep_id).state == "finished"
+
+
+@pytest.mark.parametrize("method", ["save", "restore", "export"])
+def test_a_full_disk_on_a_worker_pauses_the_sweep_and_keeps_its_checkpoints(rig, method):
+    from toy_trainer import ToyTraining
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    sweep_id = rig.submit(toy_spec(epochs=5))
+    rig.driver(sweep_id).rounds(2).die()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ToyTraining, method, full)
+        sweep = rig.run(sweep_id)
+    assert (sweep.state, "no space" in sweep.reason) == ("paused", True)
+    control.resume(rig.db, sweep_id)
+    assert rig.driver(sweep_id).finish().steps <= 3
+    assert rig.sweep(sweep_id).best
+
+
+def test_added_seeds_that_fail_leave_the_earlier_results_and_can_be_retried(
+    rig, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setenv("TOY_MENDED", str(tmp_path))
+        sweep_id = rig.run(rig.submit(toy_spec(x=XS, fault="memory", top={"seeds": 2}))).id
+    before = outcome(rig, sweep_id)
+    rig.change(sweep_id, seeds=3)
+    assert rig.run(sweep_id).state == "finished"
+    assert outcome(rig, sweep_id) == before
+    assert "added seeds were not trained: out of memory" in rig.sweep(sweep_id).best.reason
+    monkeypatch.setenv("TOY_MENDED", str(tmp_path))
+    control.retry(rig.db, sweep_id)
+    best = rig.run(sweep_id).best
+    assert (len(best.metrics["val_error"]), best.reason) == (3, None)
+
+
+def test_adding_seeds_beside_failed_trials_does_not_fail_the_sweep(rig):
+    sweep_id = rig.run(rig.submit(toy_spec(x=[0, 1, 2, 3, 4], fault=["none", "raise"]))).id
+    rig.change(sweep_id, seeds=2)
+    driver = rig.driver(sweep_id).rounds(1)
+    assert len(driver.runners) == 2
+    driver.die()
+    sweep = rig.run(sweep_id)
+    assert (sweep.state, len(sweep.best.seeds)) == ("finished", 2)
+
+
+def test_an_epoch_counts_once_against_the_timeout(rig, monkeypatch):
+    from toy_trainer import ToyTraining
+
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def thirty_seconds(self):
+        clock.now += 30
+        return {"val_error": [1.0]}
+
+    monkeypatch.setattr(ToyTraining, "train_epoch", thirty_seconds)
+    driver = rig.driver(rig.submit(toy_spec(top={"trial_timeout": 100}))).rounds(2)
+    assert driver.runners[0].seconds_left == 40
+    driver.die()

@@ -1,0 +1,101 @@
+"""The supervisor's decisions about drivers, with stand-ins for their processes."""
+
+import os
+import threading
+
+import pytest
+
+from depthsweep.service.supervisor import drivers
+from depthsweep.service.supervisor.child import Child
+from depthsweep.sweeps.ledger import control, leases
+from depthsweep.sweeps.sharing import Node
+from tests.support.stack import eventually, toy_spec
+
+ONE_CARD = [Node(id="n", name="n", address="n", cpus=8, gpus=1)]
+
+
+class StandIn:
+    pid = os.getpid()
+
+    def __init__(self, db):
+        self.db = db
+        self.status, self.message, self.orders, self.asked = None, {}, None, False
+
+    def order(self, **orders):
+        self.orders = orders
+
+    def ask_to_leave(self):
+        self.asked = True
+
+    def kill(self, status=-9):
+        self.status = status if self.status is None else self.status
+        leases.release(self.db, leases.Lease(**self.orders["lease"]))
+
+
+@pytest.fixture
+def tick(rig):
+    """Supervises once, and returns the drivers that are running."""
+    made = []
+    supervised = drivers.Drivers(
+        rig.settings, rig.db, lambda: made.append(StandIn(rig.db)) or made[-1]
+    )
+
+    def once(nodes=ONE_CARD):
+        supervised.tick("address", nodes, None, None)
+        return [child for child in made if child.orders and child.status is None]
+
+    return once
+
+
+def test_a_sweep_that_has_a_whole_card_shares_it_with_a_newcomer(rig, tick):
+    first = rig.submit(toy_spec())
+    (driver,) = tick()
+    assert driver.orders["need"]["gpus"] == 1
+    second = rig.submit(toy_spec())
+    tick()
+    assert driver.asked
+    driver.kill(status=0)
+    assert [child.orders["need"]["gpus"] for child in tick()] == [0.5, 0.5]
+    assert [rig.sweep(id).slots for id in (first, second)] == [1, 1]
+
+
+def test_a_sweep_that_fits_no_node_waits_and_says_why(rig, tick):
+    sweep_id = rig.submit(toy_spec(top={"resources": {"gpus": 2}}))
+    assert tick() == []
+    assert "waiting for a node to join" in rig.sweep(sweep_id).reason
+    assert len(tick([Node(id="m", name="m", address="m", cpus=8, gpus=2)])) == 1
+
+
+@pytest.mark.parametrize(("message", "state"), [({}, "paused"), ({"working": True}, "queued")])
+def test_drivers_that_die_before_any_work_pause_their_sweep(rig, tick, message, state):
+    sweep_id = rig.submit(toy_spec())
+    for _ in range(10):
+        for driver in tick():
+            driver.message = message
+            driver.kill(status=-11)
+    sweep = rig.sweep(sweep_id)
+    assert sweep.state == state
+    assert ("status -11" in (sweep.reason or "")) == (state == "paused")
+
+
+def test_a_driver_that_stays_after_a_cancel_is_killed(rig, tick, monkeypatch):
+    monkeypatch.setattr(drivers, "_UNWANTED_SECONDS", 3.0)
+    sweep_id = rig.submit(toy_spec())
+    (driver,) = tick()
+    control.cancel(rig.db, sweep_id)
+    eventually(lambda: not tick(), "the driver to be killed")
+    assert driver.status == -9
+
+
+def test_a_helper_has_its_whole_grace_however_often_it_is_asked_to_leave(tmp_path):
+    (tmp_path / "slow_saver.py").write_text(
+        "import time\n"
+        "from depthsweep.sweeps import lifeline\n"
+        "lifeline.attach(grace=30)[1].wait()\n"
+        "time.sleep(2)\n"
+    )
+    child = Child("slow_saver", {"PYTHONPATH": str(tmp_path)}, tmp_path / "log")
+    child.order()
+    child.ask_to_leave()
+    child.stop(threading.Event())
+    assert child.status == 0
