@@ -91,6 +91,16 @@ def test_both_streams_and_any_bytes_are_heard(start, log):
     assert log[1:] == [" 99%", "val_error=4"]
 
 
+def test_a_print_after_a_bar_and_its_echo_make_one_epoch(start):
+    training = start(r"""
+        for n in (1, 2):
+            for done in (50, 100):
+                print(f"\rEpoch {n}: {done}%|##| 2/2 [00:01<00:00, val_error=9]", end="")
+            print(f"epoch={n}/2 val error=tensor(0.{n})\nNew best! val_error=0.{n}. Saving")
+    """)
+    assert epochs_of(training) == [0.1, 0.2]
+
+
 def test_a_later_seed_that_fails_is_named(start):
     training = start("print('val_error=1'); sys.exit(seed == 2)", seeds=(1, 2))
     assert epochs_of(training) == [1]
