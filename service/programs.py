@@ -3,7 +3,8 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -54,7 +55,10 @@ def operators(settings: Settings, spec: Spec) -> Snapshot:
 
 
 def users_own(settings: Settings, spec: Spec, folders: Sequence[Path]) -> Snapshot:
-    """The code for `depthsweep run`. The script works in the first of `folders` that has it."""
+    """The code for `depthsweep run`. The script works in the first of `folders` that has it.
+
+    The first of them all is the current folder.
+    """
     command = spec.command or macros.DEFAULT
     words = [word for word in command if snapshot.is_source(Path(word)) and len(word) < 256]
     with _reading():
@@ -76,7 +80,21 @@ def users_own(settings: Settings, spec: Spec, folders: Sequence[Path]) -> Snapsh
         )
         if not settings.ray_address:  # Other nodes have other variables and programs.
             _check_runs_here(command, workplace, folder)
-        return snapshot.take(workplace, snapshot.listing(root, _homes(settings)))
+        sizes, here = snapshot.listing(root, _homes(settings)), folders[0].resolve()
+        if here in root.parents and not Path.home().resolve().is_relative_to(here):
+            with suppress(BadInput):  # Too large to be a project.
+                return _whole_project(here, workplace, sizes, _homes(settings))
+        return snapshot.take(workplace, sizes)
+
+
+def _whole_project(
+    project: Path, workplace: Workplace, sizes: dict[Path, int], skip: list[Path]
+) -> Snapshot:
+    """A script in a folder of the project may import from the folders above it."""
+    inner = Path(workplace.origin).relative_to(project)
+    files = {word: str(inner / name) for word, name in workplace.files.items()}
+    sizes = snapshot.listing(project, skip) | {inner / path: size for path, size in sizes.items()}
+    return snapshot.take(replace(workplace, origin=str(project), files=files), sizes)
 
 
 def _check_runs_here(command: Sequence[str], workplace: Workplace, folder: Path) -> None:
@@ -96,6 +114,11 @@ def warnings(spec: Spec, code: Snapshot) -> list[str]:
         found.append("dataset: a script loads its own data, so it does not get this")
     if spec.parameters and spec.command and not any("${args" in word for word in spec.command):
         found.append("command: it has no ${args}, so only DEPTHSWEEP_PARAMS holds the parameters")
+    if _may_prune_at_the_end(spec):
+        found.append(
+            "early_terminate: a script can be pruned after its last epoch and lose its result; "
+            "set max_iter to its number of epochs"
+        )
     if code.left_out:
         more = f" and {len(code.left_out) - 1:,} more" if code.left_out[1:] else ""
         found.append(
@@ -103,6 +126,17 @@ def warnings(spec: Spec, code: Snapshot) -> list[str]:
             "which only a node that has the original folder will find"
         )
     return found
+
+
+def _may_prune_at_the_end(spec: Spec) -> bool:
+    """Not if the spec lists the values of `epochs`, and hyperband checks at none of them."""
+    rule = spec.early_terminate
+    if rule is None or rule.max_iter:
+        return False
+    epochs = spec.to_json().get("parameters", {}).get("epochs", {})
+    lengths = epochs.get("values") or [epochs.get("value")]
+    rungs = rule.rungs()
+    return rule.type != "hyperband" or any(not isinstance(n, int) or n in rungs for n in lengths)
 
 
 def _secrets(settings: Settings) -> list[str]:

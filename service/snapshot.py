@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import zipfile
 from collections.abc import Collection
@@ -17,6 +18,13 @@ MAX_FILES = 10_000
 MAX_DATA_FILE_BYTES = 10 * 2**20
 _MAX_VISITS = 200_000
 _SOURCES = {".py", ".pyx", ".sh", ".r", ".jl", ".lua", ".js", ".c", ".cpp", ".cu", ".h"}
+_CONFIGURATION = {".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin"}
+_CONFIGURATION_FOLDERS = {"conf", "config", "configs", "cfg"}
+_OUTPUT_FOLDERS = {
+    *("outputs", "output", "multirun", "lightning_logs", "tb_logs"),
+    *("logs", "runs", "results", "checkpoints"),
+}
+_SPEC = re.compile(rb"(?=.*^parameters:)(?=.*^(?:program|command):)", re.MULTILINE | re.DOTALL)
 _TOOLS_FOLDERS = {"__pycache__", "node_modules", "site-packages", "mlruns", "wandb"}
 _NOT_CODE_IF_HOLDING = {"pyvenv.cfg", "conda-meta", "ray-token"}
 """Virtual environments, and homes of ours."""
@@ -26,13 +34,26 @@ _NOT_CODE_IF_HOLDING = {"pyvenv.cfg", "conda-meta", "ray-token"}
 class Snapshot:
     archive: bytes
     digest: str
-    """Of the working folder's path and the source files: what a script writes is no change."""
+    """Of the working folder's path, the source and the configuration, and not of any output."""
     left_out: list[str]
     """Files that are too large, or too many."""
 
 
 def is_source(path: Path) -> bool:
     return path.suffix.lower() in _SOURCES
+
+
+def _is_configuration(root: Path, path: Path) -> bool:
+    """Not the record of its settings that a run leaves, nor a spec, which counts by its meaning."""
+    if path.suffix.lower() not in _CONFIGURATION:
+        return False
+    for folder in reversed(path.parents[:-1]):
+        if folder.name in _CONFIGURATION_FOLDERS:  # Where `logs` is a group of settings.
+            break
+        if folder.name in _OUTPUT_FOLDERS or (root / folder / ".hydra").is_dir():
+            return False
+    logged = path.name == "hparams.yaml" and path.parent.name.startswith("version_")  # Lightning
+    return not logged and not _SPEC.match((root / path).read_bytes())
 
 
 def listing(root: Path, skip: Collection[Path]) -> dict[Path, int]:
@@ -73,18 +94,19 @@ def take(workplace: Workplace, sizes: dict[Path, int]) -> Snapshot:
     sources = {path: size for path, size in sizes.items() if is_source(path)} | named
     if not _fits(sources):
         raise _too_large(root, f"more than {MAX_BYTES // 2**20} MiB or {MAX_FILES:,} files of code")
-    packed = {path: size for path, size in sizes.items() if size <= MAX_DATA_FILE_BYTES} | sources
-    if not _fits(packed):
-        packed = sources
+    small = {path: size for path, size in sizes.items() if size <= MAX_DATA_FILE_BYTES}
+    counted = {path: small[path] for path in small if _is_configuration(root, path)} | sources
+    packed = next(filter(_fits, (small | sources, counted, sources)))
     executables = [str(path) for path in packed if os.access(root / path, os.X_OK)]
     digest, buffer = hashlib.sha256(os.fsencode(workplace.folder or "")), BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(MANIFEST, replace(workplace, executables=executables).to_json())
         archive.mkdir(CODE)
-        for path in sorted(packed):
+        for path in sorted(packed | counted):
             content = (root / path).read_bytes()
-            archive.writestr(f"{CODE}/{path}", content, zipfile.ZIP_DEFLATED, compresslevel=1)
-            if path in sources:
+            if path in packed:
+                archive.writestr(f"{CODE}/{path}", content, zipfile.ZIP_DEFLATED, compresslevel=1)
+            if path in counted:
                 digest.update(bytes(path) + b"\0" + hashlib.sha256(content).digest())
     left_out = [str(path) for path in sizes if path not in packed]
     return Snapshot(buffer.getvalue(), digest.hexdigest(), left_out)

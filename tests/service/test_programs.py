@@ -159,6 +159,82 @@ def test_only_changed_code_makes_another_sweep(rig, project):
     assert submission.digest(plan(rig, TRAIN, project)) != before
 
 
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        *((f"a.{end}", True) for end in ("yml", "toml", "ini", "cfg", "gin")),
+        ("conf/config.yaml", True),
+        ("conf/logs/quiet.yaml", True),
+        ("outputs/day/time/config.yaml", False),
+        ("lightning_logs/version_0/config.yaml", False),
+        ("mine/version_0/hparams.yaml", False),
+        ("job/config.yaml", False),
+        ("wandb/run/files/config.yaml", False),
+        ("mlruns/0/meta.yaml", False),
+    ],
+)
+def test_configuration_makes_another_sweep_and_output_does_not(rig, project, name, counts):
+    put(project, {name: "a: 1", "job/.hydra/config.yaml": ""})
+    before = submission.digest(plan(rig, TRAIN, project))
+    put(project, {name: "a: 2"})
+    assert (submission.digest(plan(rig, TRAIN, project)) != before) == counts
+
+
+def test_neither_another_spec_nor_output_that_fills_the_copy_is_a_change(rig, project, monkeypatch):
+    monkeypatch.setattr(snapshot, "MAX_FILES", 2)
+    put(project, {"config.yaml": ""})
+    before = submission.digest(plan(rig, TRAIN, project))
+    put(project, {"other.yaml": "program: train.py\nparameters: {}", "result.txt": ""})
+    planned = plan(rig, TRAIN, project)
+    assert (submission.digest(planned), packed(planned)) == (before, {"train.py", "config.yaml"})
+
+
+@pytest.mark.parametrize("original", ["edited", "gone"])
+def test_a_script_beside_its_spec_imports_from_the_project_above(rig, project, original):
+    body = """
+        sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+        from lib import VALUE
+        print(f"val_error={VALUE} here={open('data.txt').read()}")
+    """
+    write_script(project / "scripts/fit.py", body)
+    put(project, {"lib/__init__.py": "VALUE = 1", "scripts/data.txt": "7"})
+    planned = plan(rig, {"program": "fit.py"}, project, project / "scripts")
+    put(project, {"lib/__init__.py": "VALUE = 2"})
+    if original == "gone":
+        shutil.rmtree(project)
+    (trial,), _ = run(rig, planned)
+    assert trial.metrics == {"val_error": [1], "here": [7]}
+
+
+@pytest.mark.parametrize("why", ["home", "above home", "large"])
+def test_a_current_folder_that_is_no_project_is_not_copied(rig, project, monkeypatch, why):
+    write_script(project / "scripts/fit.py", "")
+    if why == "large":
+        monkeypatch.setattr(snapshot, "MAX_FILES", 1)
+    else:
+        monkeypatch.setenv("HOME", str(project if why == "home" else project / "me"))
+    assert packed(plan(rig, {"program": "fit.py"}, project, project / "scripts")) == {"fit.py"}
+
+
+@pytest.mark.parametrize(
+    ("rule", "parameters", "warned"),
+    [
+        ({}, {"epochs": 27}, True),
+        ({}, {"epochs": [9, 10]}, True),
+        ({}, {"epochs": {"min": 4, "max": 30}}, True),
+        ({}, {}, True),
+        ({"type": "median"}, {"epochs": 10}, True),
+        ({"max_iter": 27}, {"epochs": 27}, False),
+        ({}, {"epochs": 10}, False),
+        ({}, {"epochs": [10, 20]}, False),
+    ],
+)
+def test_a_warning_when_the_last_epoch_can_be_pruned(server, rule, parameters, warned):
+    spec = TRAIN | {"method": "random", "run_cap": 2, "parameters": {"x": [1, 2]} | parameters}
+    planned = plan(server, spec | {"early_terminate": {"type": "hyperband", "min_iter": 3} | rule})
+    assert any("set max_iter" in warning for warning in planned.warnings) == warned
+
+
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_what_the_copy_leaves_out(rig, project, monkeypatch):
     monkeypatch.setattr(snapshot, "MAX_DATA_FILE_BYTES", 100)

@@ -48,7 +48,7 @@ class ScriptTrainer(Trainer):
         environment = inherited | _granted(params, context) | {"PWD": str(working_folder)}
         if workplace.folder and "-m" in takewhile(lambda word: word != "${program}", command):
             # Or `python -m` would import from the working folder, where the code may have changed.
-            search = filter(None, [str(code), inherited.get("PYTHONPATH")])
+            search = filter(None, [str(workplace.copied_folder(code)), inherited.get("PYTHONPATH")])
             environment |= {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(search)}
 
         def launch(seed: int, folder: Path, hear: Callable[[list[str]], None]) -> Process:

@@ -54,7 +54,16 @@ class Workplace:
         return workplace
 
     def working_folder(self, code: Path) -> Path:
-        return Path(self.folder) if self.folder and Path(self.folder).is_dir() else code
+        if self.folder and Path(self.folder).is_dir():
+            return Path(self.folder)
+        return self.copied_folder(code)
+
+    def copied_folder(self, code: Path) -> Path:
+        """What stands for the user's working folder in the copy."""
+        if self.folder and Path(self.folder).is_relative_to(self.origin):
+            copied = code / Path(self.folder).relative_to(self.origin)
+            return copied if copied.is_dir() else code
+        return code
 
     def inherited(self, environment: Mapping[str, str]) -> dict[str, str]:
         allowed = ("*",) if self.folder else _HARMLESS
