@@ -19,7 +19,7 @@ class ReadOptions:
     images: str | None = None
     """The image arrays' names, with commas between."""
     ignore: str | None = None
-    """Columns that are neither label nor pixel."""
+    """Columns or arrays to leave out, with commas between."""
     separator: str | None = None
     header: bool | None = None
     encoding: str | None = None

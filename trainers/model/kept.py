@@ -12,7 +12,7 @@ from depthsweep.trainers.classifier import ClassifierTrainer
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.data.options import ReadOptions
-from depthsweep.trainers.data.readers.pictures import _decode
+from depthsweep.trainers.data.readers.pictures import decode_picture
 from depthsweep.trainers.data.readers.source import Source
 from depthsweep.trainers.interface import Trainer
 from depthsweep.trainers.model import files
@@ -95,7 +95,7 @@ def _read_image(path: Path, channels: int, options: ReadOptions) -> Tensor:
     if not path.is_file():
         raise DataError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
     source = Source(path, (str(path),))
-    pixels = _decode(source, options)
+    pixels = decode_picture(source, options)
     white = 255 if pixels.dtype == np.uint8 else 1 if pixels.max() <= 1 else 65535
     low, high = options.pixel_range or (0, white)
     image = (torch.tensor(pixels).float() - low) / (high - low)

@@ -17,7 +17,14 @@ from depthsweep.trainers.data.options import ReadOptions, listed
 from depthsweep.trainers.data.readers import containers
 from depthsweep.trainers.data.readers.idx import is_idx, read_idx
 from depthsweep.trainers.data.readers.layout import arrange
-from depthsweep.trainers.data.readers.source import Note, Source, words
+from depthsweep.trainers.data.readers.membership import (
+    marked_split,
+    split_in,
+    tells_splits,
+    unclear,
+)
+from depthsweep.trainers.data.readers.source import Note, Source, split_named, words
+from depthsweep.trainers.data.readers.split_arrays import read_splits
 
 _NPY = b"\x93NUMPY"
 _SPLIT = "(?:train|test|val|valid)?"
@@ -44,12 +51,19 @@ class _Array:
     def is_list(self) -> bool:
         return self.values.size > 1 and self.values.size in self.values.shape
 
+    @property
+    def names_split(self) -> bool:
+        return any(map(split_named, self.name.split("/")))
+
+    def is_called(self, names: Sequence[str]) -> bool:
+        return any(f"/{self.place.lower()}".endswith(f"/{name}") for name in names)
+
     def named_as(self, role: str) -> bool:
         return any(map(_USUAL[role].fullmatch, words(self.name.rpartition("/")[2])))
 
     def can_be(self, role: str, options: ReadOptions) -> bool:
         if wanted := listed(getattr(options, role)):
-            return any(f"/{self.place.lower()}".endswith(f"/{name}") for name in wanted)
+            return self.is_called(wanted)
         table = self.values.ndim == 2 and self.values.size > 1
         one_hot = table and self.named_as("labels") and not self.named_as("images")
         if role == "labels":
@@ -67,10 +81,15 @@ def read_arrays(
     sources: Sequence[Source], options: ReadOptions, scratch: Path, note: Note
 ) -> list[Part]:
     arrays = [array for source in sources for array in _load(source, scratch)]
-    pairs = [
-        (split, _choose("images", group, options), _choose("labels", group, options))
-        for split, group in _groups(arrays, options)
-    ]
+    for name in listed(options.ignore):
+        if not any(array.is_called([name]) for array in arrays):
+            raise DataError(
+                f"{sources[0].place}: the ignore option '{name}' is none of: {_listing(arrays)}"
+            )
+    arrays = [array for array in arrays if not array.is_called(listed(options.ignore))]
+    markers = _split_markers(arrays, options)
+    arrays = [array for array in arrays if array not in markers]
+    pairs = [(split, *_pair(group, options)) for split, group in _groups(arrays, options)]
     if not pairs:
         raise DataError(f"{sources[0].place}: found no images among: {_listing(arrays)}")
     labels = [_labels(array, images) for _, images, array in pairs]
@@ -88,8 +107,56 @@ def read_arrays(
         pixels = arrange(np.moveaxis(images.values, axis, 0), options, images.place, by_column)
         order = ", pixels column by column as is usual in MATLAB" if by_column else ""
         note(f"{images.place}: labels from {array.name}{order}")
-        parts.append(Part(split or "", pixels, texts, images.place))
+        mine = [] if options.splits else _markers_of(images, markers, [p[1] for p in pairs])
+        if not mine:
+            parts.append(Part(split or "", pixels, texts, images.place))
+            continue
+        given = {marker.place: marker.values for marker in mine}
+        parts += [
+            Part(name or split or "", pixels[rows], [texts[i] for i in rows], images.place)
+            for name, rows in read_splits(given, len(texts), mine[0].matlab, note).items()
+        ]
     return parts
+
+
+def _split_markers(arrays: list[_Array], options: ReadOptions) -> list[_Array]:
+    """The arrays that divide the images into splits, unless the images' own names do."""
+    images = [array for array in arrays if array.can_be("images", options)]
+    images = [array for array in images if array.named_as("images")] or images
+    holders = {array.holder for array in images if not array.names_split}
+    if not holders:
+        return []
+    markers = []
+    for array in arrays:
+        name = array.name.rpartition("/")[2]
+        # Called just "test", it may as well be that split's images or labels.
+        bare = marked_split(name) and len(words(name)) == 1 and split_named(name)
+        beside = array.is_list and array.holder in holders and not array.named_as("labels")
+        chosen = array.is_called(listed(options.images) + listed(options.labels))
+        repeats = array.values.ndim == 2 and re.search("idx|ind|split", name.lower())
+        listing = array.is_list or (repeats and array.values.size > 1)
+        named = tells_splits(name) and listing and (beside or not bare)
+        if not chosen and (named or (beside and _holds_split_names(array.values))):
+            markers.append(array)
+    return markers
+
+
+def _holds_split_names(values: NDArray[Any]) -> bool:
+    if values.dtype.kind not in "SU" or len(names := np.unique(values)) > 9:
+        return False
+    splits = {split_in(n.decode("latin-1") if isinstance(n, bytes) else str(n)) for n in names}
+    return len(splits) > 1 and None not in splits
+
+
+def _markers_of(images: _Array, markers: list[_Array], everyone: list[_Array]) -> list[_Array]:
+    """Those in its own file, and those in a file that has no images."""
+    if images.names_split:
+        return []
+    holders = {array.holder for array in everyone}
+    apart = [] if images.split else [m for m in markers if m.holder not in holders]
+    if apart and len(everyone) > 1:
+        raise unclear(apart[0].place, "there are several arrays of images")
+    return [marker for marker in markers if marker.holder == images.holder] + apart
 
 
 def _load(source: Source, scratch: Path) -> list[_Array]:
@@ -138,8 +205,23 @@ def _groups(arrays: list[_Array], options: ReadOptions) -> list[tuple[str | None
     return groups
 
 
-def _choose(role: str, group: list[_Array], options: ReadOptions) -> _Array:
-    found = [array for array in group if array.can_be(role, options)]
+def _pair(group: list[_Array], options: ReadOptions) -> tuple[_Array, _Array]:
+    images = _choose("images", group, options)
+    rivals = [] if options.labels else [a for a in group if a is not images and _one_hot(a.values)]
+    return images, _choose("labels", group, options, rivals)
+
+
+def _one_hot(values: NDArray[Any]) -> bool:
+    if values.ndim != 2 or values.size < 4 or values.dtype.kind not in "biuf":
+        return False
+    ones = np.count_nonzero(values)
+    return ones in values.shape and any((values.sum(axis) == 1).all() for axis in (0, 1))
+
+
+def _choose(
+    role: str, group: list[_Array], options: ReadOptions, also: Sequence[_Array] = ()
+) -> _Array:
+    found = [array for array in group if array.can_be(role, options) or array in also]
     if len(found) > 1:
         found = [array for array in found if array.named_as(role)] or found
     if len(found) == 1:

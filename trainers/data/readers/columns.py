@@ -8,18 +8,19 @@ from dataclasses import dataclass
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.data.options import ReadOptions, listed
 from depthsweep.trainers.data.readers.layout import fits
+from depthsweep.trainers.data.readers.membership import split_in, tells_splits
 from depthsweep.trainers.data.readers.rows import to_number
-from depthsweep.trainers.data.readers.source import split_named
 
 MAX_EXTRAS = 32
 _LABEL = re.compile(r"(labels?|class(es)?|targets?|y|digit|category|character|gnd)(name|id)?")
 _INDEX = re.compile(r"|unnamed\d*|index|idx|no|nr|(image|img|row|sample)?(id)?|(file)?(name|path)?")
+_FOLD = re.compile(r"(k|cv)?fold(id|no)?")
 
 
 @dataclass(frozen=True)
 class Roles:
     label: int
-    split: int | None
+    splits: list[int]
     ignored: list[int]
 
 
@@ -41,6 +42,9 @@ class Columns:
         """The columns that may be no pixels, and so are to be kept as text."""
         if self._label is not None:
             self.doubtful.add(self._label)
+        single = [i for i, key in enumerate(self._keys) if key.isalpha() or i in self._extras]
+        self._splits = [i for i in single if header and tells_splits(header[i])][:MAX_EXTRAS]
+        self.doubtful.update(self._splits)
 
     def name(self, column: int) -> str:
         title = f" ('{self._header[column][:40]}')" if self._header and self._header[column] else ""
@@ -49,12 +53,17 @@ class Columns:
     def roles(self, cells: Mapping[int, list[str]], low: float, high: float) -> Roles:
         """`cells` are the doubtful columns; the others' values run from `low` to `high`."""
         free = [i for i in sorted(cells) if i not in self._ignored and i != self._label]
-        split = next((i for i in free if _names_splits(cells[i])), None)
-        free = [i for i in free if i != split]
-        ignored = self._ignored | {i for i in free if i in self._extras and self._is_index(i)}
+        splits = [i for i in free if i in self._splits or _names_splits(cells[i])]
+        free = [i for i in free if i not in splits]
+        apart = [i for i in free if i in self._extras]
+        indexes = {i for i in apart if self._is_index(i)}
+        if self._label is None and not any(_LABEL.fullmatch(self._keys[i]) for i in apart):
+            # A few values that repeat may be the classes, whatever their column is called.
+            indexes = {i for i in indexes if not 1 < len(set(cells[i])) <= len(cells[i]) / 2}
+        ignored = self._ignored | indexes
         free = [i for i in free if i not in ignored]
         label = self._label if self._label is not None else self._by_name(free)
-        pixels = self._width - len(ignored - {label}) - 1 - (split is not None)
+        pixels = self._width - len(ignored - {label}) - 1 - len(splits)
         spare = [i for i in free if i in self._extras and i != label]
         if label is not None and spare and fits(pixels - len(spare), self._options):
             ignored.update(spare)
@@ -66,10 +75,13 @@ class Columns:
         ):
             ignored.add(free.pop(0))
         elif label is None and not fits(pixels, self._options) and fits(pixels + 1, self._options):
-            raise DataError(f"{self._place}: has {pixels + 1} pixels a row and no label column")
+            hint = f"; if it is {self.name(splits[0])}, set the labels option" if splits else ""
+            raise DataError(
+                f"{self._place}: has {pixels + 1} pixels a row and no label column{hint}"
+            )
         if label is None:
             label = self._by_values(free, cells, low, high)
-        return Roles(label, split, sorted(ignored - {label}))
+        return Roles(label, splits, sorted(ignored - {label}))
 
     def in_order(self, pixels: list[int]) -> list[int]:
         """Numbered columns go by their numbers: a sort by name puts pixel10 before pixel2."""
@@ -110,7 +122,7 @@ class Columns:
     def _by_name(self, free: list[int]) -> int | None:
         apart = [i for i in free if i in self._extras]
         found = [i for i in apart if _LABEL.fullmatch(self._keys[i])] or apart
-        if len(found) > 1:
+        if len(found) > 1 or any(_FOLD.fullmatch(self._keys[i]) for i in found):
             raise self._undecided(found)
         return found[0] if found else None
 
@@ -152,7 +164,7 @@ def _is_text(cells: list[str]) -> bool:
 def _names_splits(cells: list[str]) -> bool:
     """Most cells are enough: the rest are then refused by line."""
     counts = Counter(cells)
-    named = {cell: split_named(cell) for cell, _ in counts.most_common(9)}
+    named = {cell: split_in(cell) for cell, _ in counts.most_common(9)}
     share = sum(counts[cell] for cell, split in named.items() if split) / len(cells)
     return share > 0.9 and "train" in named.values()
 

@@ -20,7 +20,7 @@ _PAPERS = re.compile(r"(readme|licen[cs]e|copying)\b.*|.*\.(md|pdf|html|json|nam
 _APPLIES = {
     "labels": {"table", "arrays"},
     "images": {"arrays"},
-    "ignore": {"table"},
+    "ignore": {"table", "arrays"},
     "separator": {"table"},
     "header": {"table"},
     "shape": {"table", "arrays", "libsvm"},

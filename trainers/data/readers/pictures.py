@@ -1,5 +1,6 @@
 """Image files in one folder for each class."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from depthsweep.trainers.data.canonical import SPLITS, Part, label_text
+from depthsweep.trainers.data.canonical import Part, label_text
 from depthsweep.trainers.data.errors import DataError, reading
 from depthsweep.trainers.data.limits import check_size
 from depthsweep.trainers.data.options import ReadOptions
-from depthsweep.trainers.data.readers.source import Source, shared_depth
+from depthsweep.trainers.data.readers.membership import split_in
+from depthsweep.trainers.data.readers.source import Source, shared_depth, words
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _ENDINGS = "png jpg jpeg jfif bmp gif tif tiff webp pbm pgm ppm pnm heic avif svg eps dcm".split()  # noqa: SIM905
 _MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
+_ONLY_A_SPLIT = re.compile(r"(train|test|val|valid|validation|eval)(ing)?(set|data|images?|imgs?)?")
 
 
 def is_picture(source: Source, head: bytes) -> bool:
@@ -29,11 +32,11 @@ def is_picture(source: Source, head: bytes) -> bool:
 
 def read_pictures(sources: Sequence[Source], options: ReadOptions) -> list[Part]:
     groups = _by_split(sources)
-    first = _decode(sources[0], options)
+    first = decode_picture(sources[0], options)
     check_size(len(sources), first.size, sources[0].place)
     decoded = {}
     for source in sources:
-        image = decoded[source] = _decode(source, options)
+        image = decoded[source] = decode_picture(source, options)
         if image.shape[1:] != first.shape[1:]:
             ours, theirs = ("×".join(map(str, a.shape[1:])) for a in (image, first))
             raise DataError(
@@ -63,9 +66,19 @@ def _by_split(sources: Sequence[Source]) -> dict[str | None, _Filed]:
     if len(set(folders)) == 1 or not all(folders):
         loose = min(sources, key=lambda source: len(source.name))
         raise DataError(f"{loose.place}: images must be in one folder for each class")
-    if all(folder[-1].lower() in (*SPLITS, "valid", "validation") for folder in folders):
-        if len({folder[:-1] for folder in folders}) == 1:
-            raise DataError(f"{sources[0].place}: images must be in one folder for each class")
+    leaves = {folder[-1]: split_in(folder[-1]) for folder in folders}
+    plain = {name for name in leaves if _ONLY_A_SPLIT.fullmatch("".join(words(name)))}
+    # One such name may be a class, as in "freight train". Those of two splits are not.
+    all_splits = all(leaves.values()) and (len(set(leaves.values())) > 1 or plain == set(leaves))
+    if all_splits or len({leaves[name] for name in plain}) > 1:
+        above = {folder[:-1] for folder in folders}
+        doubled = all(own and split_in(own[-1]) for own in above)  # train/train, test/test
+        if len(above) == 1 or doubled or not all_splits:
+            source = next(s for s in sources if all_splits or s.name[-2] in plain)
+            raise DataError(
+                f"{source.place}: '{source.name[-2]}' names a split; "
+                "images must be in one folder for each class"
+            )
         folders = [(*f[:-2], f[-1], *f[-2:-1]) for f in folders]  # cat/train is train/cat
     groups = defaultdict(list)
     for source, folder in zip(sources, folders, strict=True):
@@ -87,7 +100,7 @@ def _class_names(members: _Filed) -> list[str]:
     return [label_text(folder[-1].removesuffix(".zip")) for _, folder in members]
 
 
-def _decode(source: Source, options: ReadOptions) -> NDArray[Any]:
+def decode_picture(source: Source, options: ReadOptions) -> NDArray[Any]:
     """Channels × height × width."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 

@@ -8,14 +8,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from depthsweep.trainers.data.canonical import SPLITS, Part, label_text
+from depthsweep.trainers.data.canonical import Part, label_text
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.data.limits import check_size
 from depthsweep.trainers.data.options import ReadOptions
+from depthsweep.trainers.data.readers import membership
 from depthsweep.trainers.data.readers.columns import Columns
 from depthsweep.trainers.data.readers.layout import arrange
 from depthsweep.trainers.data.readers.rows import read_grid, to_number
-from depthsweep.trainers.data.readers.source import Note, Source, split_named
+from depthsweep.trainers.data.readers.source import Note, Source
 
 _PACKED = {f"{n}{end}": array("f", [n]).tobytes() for n in range(256) for end in ("", ".0")}
 _THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2},\d{3}\s*")
@@ -78,7 +79,7 @@ def read_table(source: Source, options: ReadOptions, note: Note) -> list[Part]:
     table = np.frombuffer(values, np.float32).reshape(len(lines), width)
 
     roles = columns.roles(texts, float(table.min()), float(table.max()))
-    others = {roles.label, roles.split, *roles.ignored}
+    others = {roles.label, *roles.splits, *roles.ignored}
     for column in sorted(set(texts) - others):
         cells_and_lines = zip(texts[column], lines, strict=True)
         table[:, column] = array("f", [numbers.read(c, n, column) for c, n in cells_and_lines])
@@ -96,18 +97,24 @@ def read_table(source: Source, options: ReadOptions, note: Note) -> list[Part]:
     side_by_side = own and own == list(range(own[0], own[-1] + 1))  # then a view saves a copy
     flat = table[:, own[0] : own[-1] + 1] if side_by_side else table[:, own]
     pixels = arrange(flat, options, source.place)
-    if roles.split is None:
+    if not roles.splits:
         return [Part("", pixels, labels, source.place)]
 
-    named = {cell: split_named(cell) for cell in set(texts[roles.split])}
-    splits = [named[cell] for cell in texts[roles.split]]
-    if None in splits:
-        raise DataError(f"{place(lines[splits.index(None)], roles.split)}: not train, val or test")
-    members = {split: [i for i, s in enumerate(splits) if s == split] for split in SPLITS}
+    claims = []
+    for column in roles.splits:
+        cells, where = texts[column], f"{source.place}, {columns.name(column)}"
+        said = membership.claims_of(grid.header[column] if grid.header else "", cells, where)
+        if said is None:
+            odd = next(i for i, cell in enumerate(cells) if not membership.split_in(cell))
+            why = f"'{cells[odd][:40]}' is not train, val or test"
+            if any(map(membership.split_in, set(cells))):
+                raise membership.unclear(place(lines[odd], column), why)
+            raise membership.unclear(where, "its values do not say which split is which")
+        claims += said
+    where = f"{source.place}, {' and '.join(map(columns.name, roles.splits[:6]))}"
     return [
         Part(split, pixels[rows], [labels[i] for i in rows], source.place)
-        for split, rows in members.items()
-        if rows
+        for split, rows in membership.members(claims, len(labels), where).items()
     ]
 
 
