@@ -9,6 +9,7 @@ from itertools import product
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.findings import Findings, spelling, suggest
 from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS, MAX_TRIALS
+from depthsweep.sweeps.spec.metric_names import implied_goal, words_of
 from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
 from depthsweep.sweeps.spec.scalars import show
 from depthsweep.sweeps.spec.space import ABSENT, Point, Space, Values
@@ -16,12 +17,11 @@ from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.interface import Trainer
 
 _CORNERS = 1_024
-_HIGHER_IS_BETTER = {"acc", "accuracy", "auc", "f1", "precision", "recall", "reward", "r2"}
 
 
 def check_metric(spec: Spec, trainer: Trainer | None, findings: Findings) -> None:
     metric, path = spec.metric, ("metric", "name")
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+[12]?|[A-Z]+(?![a-z])", metric.name)]
+    words = words_of(metric.name)
     known = trainer.metrics if trainer else None
     if any(re.fullmatch(r"test(ing|set|data|acc\w*|err\w*|loss|score)?[12]?", w) for w in words):
         findings.refuse(
@@ -38,10 +38,11 @@ def check_metric(spec: Spec, trainer: Trainer | None, findings: Findings) -> Non
             findings.refuse(path, f"there is no {metric.name}; {suggest(metric.name, known)}")
     elif "name" not in metric.model_fields_set:
         findings.warn(path, f"not given, so each trial must report {metric.name}")
-    if metric.goal == "minimize" and _HIGHER_IS_BETTER & set(words):
-        findings.warn(("metric", "goal"), f"{metric.name} is minimized; did you mean maximize?")
-    if metric.goal == "maximize" and {"loss", "error"} & set(words):
-        findings.warn(("metric", "goal"), f"{metric.name} is maximized; did you mean minimize?")
+    implied, path = implied_goal(metric.name), ("metric", "goal")
+    if implied and implied != metric.goal:
+        findings.warn(path, f"{metric.name} is {metric.goal}d; did you mean {implied}?")
+    elif not implied and "goal" not in metric.model_fields_set:
+        findings.warn(path, f"not given, so {metric.name} is minimized; write minimize or maximize")
 
 
 def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> None:

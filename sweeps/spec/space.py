@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from depthsweep.sweeps.spec.dimensions import Dimension, identity, leaves, make_dimension
+from depthsweep.sweeps.spec.exclusions import Exclusions
 from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.parameter import Match
@@ -69,7 +70,8 @@ class Space:
         self._conditional = [name for name in order if parents[name]]
         defaults = trainer.resolve({}, data) if self._conditional else {}
         self._defaults = {n: value for n, value in defaults.items() if n not in self.axes}
-        self._excludable = {name for rule in spec.exclude for name in rule}
+        self._exclusions = Exclusions(spec.exclude)
+        self._excludable = self._exclusions.names
         self._nested = any(len(axis.path) > 1 for axis in self.axes.values())
 
     def active(self, values: Values) -> Values:
@@ -104,13 +106,8 @@ class Space:
     def point(self, values: Values) -> Point | None:
         """The trial that the values make; None if the spec excludes it."""
         params = self.resolve(values)
-        found = {name: self.read(params, name) for name in self._excludable}
-        for rule in self.spec.exclude:
-            for name in rule:  # faster than all(), and a grid runs this for every point
-                if not rule[name].accepts(found[name]):
-                    break
-            else:
-                return None
+        if self._exclusions.cover({name: self.read(params, name) for name in self._excludable}):
+            return None
         return Point(values, params, self.key(params))
 
     def key(self, params: Params) -> bytes:

@@ -23,6 +23,8 @@ from depthsweep.sweeps.spec.parameter import EXPONENTS, Match, ParameterSpec
 from depthsweep.sweeps.spec.scalars import is_number, show
 from depthsweep.trainers.interface import Trainer
 
+_NUMBER = re.compile(r"[-+]?(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|-")
+
 
 class SpaceReader:
     def __init__(self, trainer: Trainer | None, findings: Findings) -> None:
@@ -126,15 +128,32 @@ class SpaceReader:
                 f"{typed} has a leading zero; write decimals with a point, thousands without a "
                 "separator, and text in quotes"
             )
+        self._check_brackets(value, path)
         if name in self.declared:
             return fit_value(value, self.declared[name])
         if isinstance(value, str) and typed.lower() in SWITCHES:  # W&B reads YAML 1.1
             meant = show(SWITCHES[typed.lower()])
             self.findings.warn(("parameters", name), f"{value} is text; for a switch write {meant}")
-        elif re.fullmatch(r"[-+]?[0-9.]+(, ?[0-9.]+)+", typed):
-            advice = "write decimals with a point, and lists in [brackets]"
-            self.findings.warn(("parameters", name), f"{value} is text; {advice}")
+        elif isinstance(value, str) and _looks_like_a_list(typed):
+            advice = (
+                "write decimals with a point, lists in [brackets] or with a space after each "
+                "dash, and text in quotes"
+            )
+            self.findings.warn(("parameters", name), f"{value[:60]} is text; {advice}")
         return value
+
+    def _check_brackets(self, value: Any, path: Path) -> None:
+        """YAML has no tuples: it cuts [(1,2)] at the comma."""
+        if isinstance(value, list | dict):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                self._check_brackets(item, (*path, key))
+        elif isinstance(value, str) and isinstance(path[-1], int):
+            unclosed = value.count("(") > value.count(")")
+            if unclosed and self.findings.unquoted(path):
+                raise ValueError(
+                    f"{show(value)} is cut off at a comma; write a list as [1, 2], "
+                    'or text in quotes, as "(1,2)"'
+                )
 
     def _doubt_range(self, spec: ParameterSpec, dimension: Dimension, path: Path) -> None:
         low, high = dimension.ends()
@@ -208,6 +227,15 @@ class SpaceReader:
                     value = dimension.at(position)  # 1.0 for 1, if that is how it is listed
                 point[name] = value
         return point
+
+
+def _looks_like_a_list(typed: str) -> bool:
+    """`16 32`, `1e-3, 1e-4`, `adam, sgd`, or lines of `-0.1` that YAML has joined."""
+    items = re.findall(r"[^\s,;]+", typed)
+    if items and typed != "-" and all(len(i) < 100 and _NUMBER.fullmatch(i) for i in items):
+        return True
+    dashed = all(re.match(r"-[^-]", item) for item in items)
+    return len(items) > 1 and (dashed or bool(re.fullmatch(r"[\w.+-]+(, ?[\w.+-]+)+", typed)))
 
 
 def _rough(value: float) -> str:

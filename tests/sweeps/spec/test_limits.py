@@ -1,8 +1,11 @@
+import itertools
 import tracemalloc
 
 import pytest
 
 from depthsweep.sweeps.spec import limits
+from depthsweep.sweeps.spec.exclusions import Exclusions
+from depthsweep.sweeps.spec.parameter import Match
 from tests.sweeps.spec.planning import RANDOM, anything, built_in, drawn, mistakes, plan
 
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(25))
@@ -50,3 +53,25 @@ def test_a_refusal_is_bounded():
 def test_a_spec_too_large_to_read_back_is_refused():
     (found,) = mistakes(anything(more="description: " + "é" * 30_000))
     assert "written out in full" in found.message
+
+
+@pytest.mark.parametrize(
+    "axes", ["x: {min: 1, max: 20000}", "x: {min: 1, max: 200}, y: {min: 1, max: 100}"]
+)
+def test_rules_are_not_tried_again_at_every_point(monkeypatch, axes):
+    calls, accepts = [], Match.accepts
+    monkeypatch.setattr(Match, "accepts", lambda *args: calls.append(1) or accepts(*args))
+    rules = ", ".join(f"{{x: {n}}}" for n in range(1, 100))
+    (found,) = mistakes(anything(axes, f"exclude: [{rules}]"))
+    assert ("10,100 trials" if "y:" in axes else "19,901 trials") in found.message
+    assert len(calls) < 20_000
+
+
+def test_kept_answers_agree_with_the_rules():
+    values = [0, False, 1, True, 1.0, 1.5, 2, 2.5, 3, 4, "1", None, [1], {"a": 1}]
+    matches = [Match(min=1.5), Match(min=1, max=2), *(Match(values=[v]) for v in values)]
+    rules = [{"x": a, "y": b} for a, b in zip(matches, matches[::-1], strict=True)]
+    exclusions = Exclusions(rules)
+    for x, y in itertools.product(values, repeat=2):
+        expected = any(rule["x"].accepts(x) and rule["y"].accepts(y) for rule in rules)
+        assert exclusions.cover({"x": x, "y": y}) == expected

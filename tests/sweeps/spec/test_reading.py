@@ -189,3 +189,40 @@ def test_a_wrong_override_blames_no_line_of_the_file(override, words):
     found = mistake(CLEAN, override)
     assert words in found.message
     assert (found.field, found.line) == (override.partition("=")[0], None)
+
+
+def block(text):
+    return f"trainer: anything\nmetric: loss\nparameters:\n  a: {text}\n"
+
+
+@pytest.mark.parametrize(
+    "text", ["{values: [(1,2),(3,4)]}", "[(1, 2, 3)]", "[Conv(3,3), none]", "{value: [(1,2)]}"]
+)
+def test_tuples_that_yaml_cuts_up_are_refused(text):
+    found = mistakes(block(text))[0]
+    assert (found.field, found.line) == ("parameters.a", 4)
+    assert "cut off at a comma" in found.message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1e-3, 1e-4",
+        "16 32",
+        "[16 32]",
+        "-1;1",
+        "adam, sgd",
+        "\n    -0.1\n    -0.2",
+        "\n    -a\n    -b",
+    ],
+)
+def test_a_list_that_became_one_text_draws_a_warning(text):
+    (warning,) = plan(block(text)).warnings
+    assert "lists in [brackets]" in warning
+
+
+@pytest.mark.parametrize(
+    "text", ['"16 32"', '["(1,2)", "(3"]', "(1,2)", "[[1, 2]]", "-0.1", "a cat", "1.2.3", "--x --y"]
+)
+def test_what_is_plainly_meant_draws_none(text):
+    assert plan(block(text)).warnings == []

@@ -166,3 +166,31 @@ def test_checking_a_spec_and_listing_a_grid_import_nothing_heavy():
         assert not {"optuna", "torch", "scipy", "ray"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", ["val_dice", "mAP", "auroc", "bleu", "val/top1", "score", "valF1"])
+def test_a_goal_that_is_only_assumed_draws_a_warning(name):
+    for written in name, f"{{name: {name}}}":
+        (warning,) = plan(anything(), f"metric={written}").warnings
+        assert f"{name} is minimized" in warning
+    assert plan(anything(), f"metric={{name: {name}, goal: maximize}}").warnings == []
+
+
+@pytest.mark.parametrize(
+    "name", ["val/loss", "RMSE", "dice_loss", "top1_err", "logloss", "neg_log_likelihood", "wer"]
+)
+def test_a_name_that_means_lower_is_better_needs_no_goal(name):
+    assert plan(anything(), f"metric={name}").warnings == []
+
+
+def test_a_stated_goal_is_trusted_when_the_name_says_nothing():
+    assert plan(anything(), "metric={name: score, goal: minimize}").warnings == []
+
+
+@pytest.mark.parametrize(
+    "name", ["neg_log_loss", "neg_mean_squared_error", "neg_brier_score", "neg_mean_gamma_deviance"]
+)
+def test_negated_scores_are_to_be_maximized(name):
+    assert plan(anything(), f"metric={{name: {name}, goal: maximize}}").warnings == []
+    (warning,) = plan(anything(), f"metric={{name: {name}, goal: minimize}}").warnings
+    assert "did you mean maximize?" in warning

@@ -1,0 +1,47 @@
+"""Whether a trial meets any of a spec's `exclude` rules."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from depthsweep.sweeps.spec.parameter import Match
+from depthsweep.sweeps.spec.scalars import is_number
+
+
+class Exclusions:
+    """A grid asks about every point, so each parameter's answers are kept, one bit for a rule."""
+
+    def __init__(self, rules: Sequence[Mapping[str, Match]]) -> None:
+        self._rules = rules
+        self.names = {name for rule in rules for name in rule}
+        self._marks: dict[str, list[float]] = {name: [] for name in self.names}
+        for rule in rules:
+            for name, match in rule.items():
+                named: Sequence[Any] = match.values or (match.min, match.max)
+                self._marks[name] += filter(is_number, named)
+        for marks in self._marks.values():
+            marks.sort()
+        self._known: dict[Hashable, int] = {}
+
+    def cover(self, found: Mapping[str, Any]) -> bool:
+        """`found` has a trial's value for each of `names`."""
+        met = (1 << len(self._rules)) - 1
+        for name, value in found.items():
+            if not (met := met & self._allowing(name, value)):
+                break
+        return bool(met)
+
+    def _allowing(self, name: str, value: Any) -> int:
+        key: Hashable
+        if is_number(value):  # No rule tells apart two numbers that lie between the same marks.
+            marks = self._marks[name]
+            key = name, bisect_left(marks, value), bisect_right(marks, value)
+        else:
+            key = name, repr(value)
+        if key not in self._known:
+            self._known[key] = sum(
+                1 << index
+                for index, rule in enumerate(self._rules)
+                if name not in rule or rule[name].accepts(value)
+            )
+        return self._known[key]
