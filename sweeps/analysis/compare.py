@@ -15,6 +15,7 @@ CAVEAT = (
     "Intervals and tests cover training noise, the variation between seeds. They do not cover "
     "the sampling of the test set: other test data would give other numbers."
 )
+SEED_UNUSED = "every seed gave the same result (does the training use its seed?)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,7 @@ class Comparison:
     """The mean of a minus b."""
     ci95: Interval | None = None
     p_value: float | None = None
-    """Two-sided. Null when there are too few seeds to judge."""
+    """Two-sided. Null when it cannot be judged: one seed, or seeds that change nothing."""
     n: int
     """Pairs of replicates; when unpaired, the replicates of the trial that has fewer."""
     paired: bool
@@ -69,10 +70,13 @@ def compare(
 
     errors = [(group.sd or 0.0) / math.sqrt(group.n) for group in groups]
     error = math.hypot(*errors)
-    if error <= rounding(first + second):
+    copies = constant(first) and constant(second)
+    if copies or error <= rounding(first + second):
         if abs(difference) <= rounding(first + second):
             verdict = f"cannot tell apart: {metric} is identical on all {n} seeds"
             return replace(result, difference=0.0, ci95=(0.0, 0.0), p_value=1.0, verdict=verdict)
+        if copies:
+            return replace(result, verdict=f"cannot judge: {seen}, but {SEED_UNUSED}")
         p = sign_test(n)
         evidence = f"on all {n} seeds, so there is no spread for a t test (sign test, p = {p:.2g})"
         return replace(result, p_value=p, verdict=f"{_call(result, p, goal)}: {seen} {evidence}")
@@ -117,6 +121,11 @@ def differences(a: Trial, b: Trial, metric: str) -> list[float]:
 def rounding(values: list[float]) -> float:
     """The size below which a difference between such values is floating-point error."""
     return 1e-12 * mean([abs(value) for value in values])
+
+
+def constant(values: list[float]) -> bool:
+    """Whether several seeds gave one number. They may be copies of one run, and so no evidence."""
+    return len(values) > 1 and max(values) - min(values) <= rounding(values)
 
 
 def sign_test(n: int) -> float:

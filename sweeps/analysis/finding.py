@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.analysis.compare import SEED_UNUSED, constant
 from depthsweep.sweeps.analysis.parameters import describe, flatten, pick, varied
 from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
 from depthsweep.sweeps.analysis.summary import summarize
@@ -38,6 +39,8 @@ def _result(trial: Trial, metric: str, seed: str = "seed") -> str:
     summary = summarize(trial.metrics[name])
     if summary.ci95 is None:
         return f"{name} {summary.mean:.4g}"
+    if constant(summary.values):
+        return f"{name} {summary.mean:.4g} (the same on all {summary.n} {seed}s)"
     low, high = summary.ci95
     half = (high - low) / 2
     value = f"{summary.mean:.4g} ± {half:.2g}"
@@ -48,7 +51,11 @@ def _result(trial: Trial, metric: str, seed: str = "seed") -> str:
 
 
 def _lead(ranked: list[Ranked]) -> str:
-    others = ranked[1:]
+    best, *others = ranked
+    copies = [one for one in others if constant(best.score.values) and constant(one.score.values)]
+    if unjudged := sum(one.tied is None for one in copies):
+        over = "" if len(copies) == len(others) else f" over {unjudged} of the other {len(others)}"
+        return f"Its lead{over} cannot be judged, because {SEED_UNUSED}."
     open_cases = sum(one.tied is not False for one in others)
     if all(one.tied is None for one in others):
         return "With one seed, there is no telling whether its lead is real."

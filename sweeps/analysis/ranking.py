@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
 from depthsweep.sweeps.analysis import scope
-from depthsweep.sweeps.analysis.compare import ALPHA, differences, rounding, sign_test
+from depthsweep.sweeps.analysis.compare import ALPHA, constant, differences, rounding, sign_test
 from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick, varied
 from depthsweep.sweeps.analysis.summary import Summary, summarize
 from depthsweep.sweeps.records import Sweep, Trial
@@ -27,7 +27,10 @@ class Ranked:
     test_error: Summary | None
     """Shown, never ranked on."""
     tied: bool | None
-    """Whether it cannot be told from the best. True for the best; null with one seed."""
+    """Whether it cannot be told from the best. True for the best.
+
+    Null when that cannot be judged: with one seed, or when neither of the two varies by seed.
+    """
     p_value: float | None
     """Against the best, corrected for every pair of ranked trials."""
 
@@ -60,7 +63,11 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
         if rank == 1:
             p, tied = None, True if score.n > 1 else None
         else:
-            p = _p_value(differences(trial, order[0], metric), rounding(score.values), *typical)
+            best, floor = order[0].metrics[metric], rounding(score.values)
+            if constant(best) and constant(score.values):
+                p = 1.0 if abs(best[0] - score.values[0]) <= floor else None
+            else:
+                p = _p_value(differences(trial, order[0], metric), floor, *typical)
             p = None if p is None else min(1.0, p * pairs)
             tied = None if p is None else p >= ALPHA
         ranked.append(
@@ -75,6 +82,8 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
                 p_value=p,
             )
         )
+    if ranked[1:] and constant(ranked[0].score.values) and all(r.tied is None for r in ranked[1:]):
+        ranked[0] = replace(ranked[0], tied=None)
     return ranked
 
 

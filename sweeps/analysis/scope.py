@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from depthsweep.sweeps.analysis.parameters import flatten, names_in
 from depthsweep.sweeps.errors import BadInput, Mistake
 from depthsweep.sweeps.records import Sweep, Trial, rank_key
+from depthsweep.sweeps.spec.metric_names import implied_goal
 from depthsweep.sweeps.states import TrialState
 
 TEST_ERROR = "test_error"
@@ -22,7 +23,7 @@ def direction(sweep: Sweep, metric: str) -> str | None:
     name, goal = objective(sweep)
     if metric == name:
         return goal
-    return "minimize" if metric.endswith(("error", "loss")) else None
+    return implied_goal(metric) if metric.endswith(("error", "loss")) or "neg_" in metric else None
 
 
 def is_grid(sweep: Sweep) -> bool:

@@ -86,3 +86,23 @@ def test_bad_requests_name_their_cause():
     for detect in 0, -1, math.nan, math.inf:
         with pytest.raises(BadInput, match="detect"):
             between(A, B, detect=detect)
+
+
+@pytest.mark.parametrize("seeds", [range(10), range(10, 20)])
+def test_copies_of_one_run_are_no_evidence(seeds):
+    result = between([0.5] * 10, [0.5001] * 10, seeds=list(seeds))
+    assert (result.difference, result.p_value, result.ci95) == (pytest.approx(-1e-4), None, None)
+    assert result.verdict.startswith("cannot judge")
+    assert "every seed gave the same result (does the training use its seed?)" in result.verdict
+    same = between([0.1] * 10, [0.1] * 10, seeds=list(seeds))
+    assert (same.difference, same.p_value) == (0, 1)
+    assert same.verdict.startswith("cannot tell apart")
+
+
+def test_one_trial_that_varies_is_enough_to_judge():
+    assert between([0.0] * 4, B).verdict.startswith("a is better")
+
+
+@pytest.mark.parametrize("name", ["neg_log_loss", "val_neg_mean_squared_error", "neg_brier_score"])
+def test_a_negated_error_is_better_when_higher(name):
+    assert direction(sweep(), name) == "maximize"

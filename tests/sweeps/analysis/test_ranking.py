@@ -77,3 +77,20 @@ def test_the_finding_reports_the_confirmed_winner_once_the_reruns_are_done():
 )
 def test_the_finding_claims_no_more_than_is_known(trials, words):
     assert words in finding(sweep(trials), trials)
+
+
+def test_copies_of_one_run_are_not_judged():
+    trials = [trial(i, {"x": i}, [value] * 10) for i, value in enumerate([0.5, 0.5001, 0.6])]
+    assert [(r.tied, r.p_value) for r in ranking(sweep(), trials)] == [(None, None)] * 3
+    assert finding(sweep(trials), trials).endswith(
+        "0.5 (the same on all 10 seeds). Its lead cannot be judged, because every seed gave the "
+        "same result (does the training use its seed?)."
+    )
+    trials += [trial(3, {"x": 3}, [0.5] * 10), trial(4, {"x": 4}, [9.0, 9.1] * 5)]
+    assert [r.tied for r in ranking(sweep(), trials)] == [True, True, None, None, False]
+    assert "over 2 of the other 4 cannot be judged" in finding(sweep(trials), trials)
+
+
+def test_a_constant_gap_between_varying_trials_gets_the_sign_test():
+    trials = [trial(i, {"x": i}, [seed + i / 2 for seed in range(6)]) for i in range(2)]
+    assert ranking(sweep(), trials)[1].p_value == 1 / 32
