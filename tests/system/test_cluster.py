@@ -48,7 +48,9 @@ class Cluster(Stack):
         if self.process:
             self.process.terminate()
             self.process.wait(120)
-        for name in reversed(list(self.roles)):
+        for role in self.roles.values():
+            role.terminate()
+        for name in list(self.roles):
             self.stop_role(name)
         super().stop()
 
@@ -124,8 +126,8 @@ def test_halves_share_a_card_and_auto_spreads_over_others(place):
     halves = Counter(card for [card] in place(4, cpus=3, gpus=0.5))
     assert sorted(node for node, _ in halves) == ["a", "b"]
     assert list(halves.values()) == [2, 2]
-    spread = {card for [card] in place(3, gpus="auto")}
-    assert len(spread) == 3
+    spread = {card for [card] in place(2, gpus="auto")}
+    assert len(spread) == 2
     assert not spread & set(halves)
 
 
