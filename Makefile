@@ -19,7 +19,7 @@ demo: install
 
 test: install
 	tests/install-programs
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

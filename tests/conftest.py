@@ -7,6 +7,19 @@ import pytest
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """One process gets all tests of the shared service, and each other file stays whole.
+
+    Tests of real processes spend much of their time waiting, so they start first.
+    """
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            shared = "service" in item.fixturenames and "system" in item.path.parts
+            item.add_marker(pytest.mark.xdist_group("service" if shared else item.path.stem))
+        items.sort(key=lambda item: "system" not in item.path.parts)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real data sets, which is not part of the repository."""

@@ -32,7 +32,7 @@ def readyz(service: TheService) -> dict[str, str]:
     if service.supervisor.nodes() is None:
         raise Unavailable("Ray is not up")
     if not service.supervisor.mlflow_has_started:
-        raise Unavailable("MLflow is starting")
+        raise Unavailable("MLflow has not started; /cluster has the cause if it fails to")
     return {"status": "ready"}
 
 

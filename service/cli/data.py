@@ -27,7 +27,7 @@ def add(
         str | None, Option(help="The label column (name, number, first, last) or arrays.")
     ] = None,
     images: Annotated[str | None, Option(help="The image arrays' names: a,b")] = None,
-    ignore: Annotated[str | None, Option(help="Columns to leave out: a,b")] = None,
+    ignore: Annotated[str | None, Option(help="Columns or arrays to leave out: a,b")] = None,
     separator: Annotated[str | None, Option(help="One character, tab or space.")] = None,
     header: Annotated[bool | None, Option(help="Whether the first row names columns.")] = None,
     encoding: Annotated[str | None, Option(help="Of text that is not UTF-8: cp1252")] = None,

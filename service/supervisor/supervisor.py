@@ -43,6 +43,7 @@ class Supervisor:
         self._mlflow = Helper("mlflow", self._start_mlflow)
         self._mirror = Helper("mirror", self._start_mirror)
         self.mlflow_has_started = False
+        self._own_nodes: list[Node] | None = None
         self._drivers: Drivers | None = None
         self._threads: list[threading.Thread] = []
         self._stopping = threading.Event()
@@ -67,13 +68,12 @@ class Supervisor:
         if self._settings.ray_address:
             return None
         deadline = time.monotonic() + patience
-        while (nodes := self.nodes()) is None:
-            if (
-                time.monotonic() > deadline
-                or self._cluster.failures > 2
-                or self._stopping.wait(0.1)
-            ):
+        # They are the same after a restart of Ray, so only its first start is waited for.
+        while (nodes := self.nodes() or self._own_nodes) is None:
+            hopeless = time.monotonic() > deadline or self._cluster.failures > 2
+            if hopeless or self._stopping.wait(0.1):
                 raise Unavailable(self.cluster_trouble())
+        self._own_nodes = nodes
         return nodes
 
     def cluster_trouble(self) -> str | None:
@@ -85,8 +85,8 @@ class Supervisor:
     def mirror_trouble(self) -> str | None:
         if self._mirror.message:
             return self._mirror.message.get("error")
-        cause = self._mirror.error
-        return cause and f"{cause}; see {self._log_file('mirror')}"
+        helper = self._mirror if self.mlflow_has_started else self._mlflow
+        return helper.error and f"{helper.error}; see {self._log_file(helper.name)}"
 
     def mlflow_is_up(self) -> bool:
         """Of the server that we start, if we start one."""

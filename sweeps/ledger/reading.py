@@ -31,7 +31,8 @@ BEST_FIRST = (T.score.asc().nulls_last(), T.tiebreak, T.number)
 
 def as_trial(row: Sequence[Any]) -> Trial:
     values = dict(zip(_TRIAL_FIELDS, row, strict=False))
-    return Trial(**values | {"state": TrialState(values["state"])})
+    values["state"] = TrialState(values["state"])
+    return Trial(**values)
 
 
 def _as_sweep(row: Sequence[Any]) -> Sweep:

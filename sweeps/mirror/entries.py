@@ -47,7 +47,7 @@ def safe_key(name: str) -> str:
 
 
 def as_text(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for name, value in values.items():
         if isinstance(value, dict) and value:
             flat |= as_text(value, f"{prefix}{name}.")
