@@ -178,7 +178,7 @@ class Spec(Section):
     run_cap: Trials | None = None
     """The most trials to run."""
     time_budget: Duration | None = None
-    """The longest that the sweep may run."""
+    """No new trial starts once the sweep has run this long."""
     trial_timeout: Duration | None = None
     """The longest that one trial may run."""
     resources: Resources = Resources()
