@@ -2,6 +2,8 @@ PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
 	$$name -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null \
 	&& echo $$name && break; done)
 BIN := .venv/bin
+# Without bytecode, each helper process and worker would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test lint drill bench test-compose

@@ -46,11 +46,18 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
-def service(tmp_path_factory):
+def programs(tmp_path_factory):
+    """The folder of scripts that the shared service may run."""
+    return tmp_path_factory.mktemp("programs")
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory, programs):
     """One real service that tests share: four slots, a token, and the toy trainer."""
     from tests.support.stack import Stack
 
     settings = {"cpus": 4, "gpus": 0, "token": "token-secret-4711", "webhook_hosts": "127.0.0.1"}
+    settings["programs_dir"] = programs
     if data := os.environ.get("DEPTHSWEEP_TEST_DATA"):
         settings["data_dir"] = Path(data).resolve()
     with Stack(tmp_path_factory.mktemp("service") / "home", **settings) as stack:

@@ -28,6 +28,9 @@ def ray_environment(token_file: Path | None, *, single_node: bool) -> dict[str, 
         # Despite its name, this is what gives a lone node the address 127.0.0.1.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if single_node else "1",
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
+        # Tune's workers have a runtime environment, so those started ahead would never be used.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
     }
     if token_file is not None:

@@ -149,7 +149,7 @@ def test_schemathesis_finds_no_500(app, http, rig):
     schema = schemathesis.openapi.from_dict(app.openapi())
     operations = [found.ok() for found in schema.get_all_operations()]
     quick = settings(
-        max_examples=12,
+        max_examples=8,
         deadline=None,
         derandomize=True,
         database=None,

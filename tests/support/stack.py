@@ -39,7 +39,7 @@ def eventually(check, what="the condition", timeout=180):
                 return last
         except (httpx.TransportError, ApiError) as error:
             last = error
-        time.sleep(0.2)
+        time.sleep(0.3)
     raise AssertionError(f"timed out waiting for {what}; last: {last!r}")
 
 

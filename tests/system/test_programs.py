@@ -8,17 +8,17 @@ import psutil
 import pytest
 
 from tests.support.checks import mlflow_points
-from tests.support.stack import COMMAND, Stack, environment, eventually
+from tests.support.stack import COMMAND, environment, eventually
 from tests.trainers.script.scripts import FAMILY, WALKER, assert_ended, pids_in, write_script
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "pytorch_script"
 
 
-def test_a_service_with_no_folder_of_programs_runs_none(service):
+def test_a_file_outside_the_folder_of_programs_is_refused(service):
     for params in ({}, {"dry_run": True}):
         answer = service.http.post("/sweeps", json={"program": __file__}, params=params)
         assert answer.status_code == 422
-        assert "DEPTHSWEEP_PROGRAMS_DIR" in answer.json()["errors"][0]["message"]
+        assert "folder has no program" in answer.json()["errors"][0]["message"]
 
 
 def test_run_takes_a_wandb_file_and_a_plain_pytorch_script(tmp_path):
@@ -33,18 +33,10 @@ def test_run_takes_a_wandb_file_and_a_plain_pytorch_script(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("programs")
-    write_script(folder / "family.py", FAMILY)
-    (folder / "ray.py").write_text("raise SystemExit('a worker imported a file of the user')")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, programs):
-    home = tmp_path_factory.mktemp("scripts") / "home"
-    with Stack(home, cpus=2, gpus=0, token="token-secret-0815", programs_dir=programs) as stack:
-        yield stack
+def server(service, programs):
+    write_script(programs / "family.py", FAMILY)
+    (programs / "ray.py").write_text("raise SystemExit('a worker imported a file of the user')")
+    return service
 
 
 def test_a_script_gets_seeds_curves_and_mlflow_with_its_code_as_submitted(server, programs):
