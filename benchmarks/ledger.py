@@ -45,9 +45,10 @@ def copy_sweep(db: Database, source: str, count: int) -> list[str]:
         sweep = dict(connection.execute(query).mappings().one())
         trial = dict(connection.execute(sa.select(schema.trials)).mappings().first() or {})
         counts = sweep["counts"] | {"complete": TRIALS}
-        sweep |= {"position": None, "counts": counts, "planned": TRIALS, "searched": TRIALS}
+        sweep |= {"position": None, "idempotency_key": None, "untidy": False}
+        sweep |= {"counts": counts, "planned": TRIALS, "searched": TRIALS}
         for id in ids:
-            connection.execute(schema.sweeps.insert(), sweep | {"id": id, "untidy": False})
+            connection.execute(schema.sweeps.insert(), sweep | {"id": id})
             rows = [trial | {"sweep_id": id, "number": number} for number in range(TRIALS)]
             connection.execute(schema.trials.insert(), rows)
     return ids

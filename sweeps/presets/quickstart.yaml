@@ -4,8 +4,8 @@ dataset: digits
 method: grid
 parameters:
   arch: [sresnet, resnet]
-  depth: [8, 12, 16]
+  depth: [8, 11, 14]
   p_s: [0.2, 0.6, 1.0]
   lr: 0.01
-  epochs: 6
+  epochs: 5
 seeds: 3

@@ -97,7 +97,7 @@ def test_predict_labels_files_as_the_model_labels_their_pixels(data, tmp_path, m
 )
 def test_images_take_the_models_size_and_channels(mode, colour, channels, expected, tmp_path):
     Image.new(mode, (40, 30), colour).save(tmp_path / "a.png")
-    image = kept._read_image(tmp_path / "a.png", [channels, 6, 9], ReadOptions())
+    image = kept._read_image(tmp_path / "a.png", channels, ReadOptions(resize="6x9"))
     wanted = torch.tensor(expected, dtype=torch.float32).view(-1, 1, 1).expand(channels, 6, 9)
     torch.testing.assert_close(image, wanted)
 
