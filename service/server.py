@@ -1,5 +1,6 @@
 """Runs the API and its supervisor until a signal ends them."""
 
+import gc
 import logging
 import os
 import signal
@@ -57,6 +58,7 @@ def serve(
         signal.signal(number, on_signal)
     # In a thread, so that the signals are ours and not uvicorn's.
     serving = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    gc.freeze()  # Or a full collection would walk every imported module, and stall all answers.
     try:
         supervisor.start_cluster()
         supervisor.start_sweeps()

@@ -7,10 +7,11 @@ from fastapi import APIRouter, Header, Query, Response
 from pydantic import ValidationError
 
 from depthsweep.service import submission, views
+from depthsweep.service.api import polling
 from depthsweep.service.api.bodies import RawBody
 from depthsweep.service.api.deps import Cursor, Limit, TheService
 from depthsweep.sweeps.errors import BadInput, Mistake
-from depthsweep.sweeps.ledger import control, reading
+from depthsweep.sweeps.ledger import control
 from depthsweep.sweeps.spec.schema import json_schema
 from depthsweep.sweeps.states import SweepState
 from depthsweep.sweeps.storage import Storage
@@ -73,24 +74,26 @@ def spec_schema() -> dict[str, Any]:
     return json_schema()
 
 
-@router.get("/sweeps")
-def list_sweeps(
+@router.get("/sweeps", response_model=views.Page[views.Sweep])
+async def list_sweeps(
     service: TheService,
     state: Annotated[list[SweepState], Query()] = [],  # noqa: B006
     name: Annotated[str | None, Query(max_length=200, description="A part of it.")] = None,
     limit: Limit = 20,
     cursor: Cursor = None,
-) -> views.Page[views.Sweep]:
+) -> Response:
     """Newest first."""
-    before = int(cursor) if cursor else None
-    found, more = reading.sweeps(service.db, states=state, name=name, before=before, limit=limit)
-    items = [views.Sweep.of(sweep, service.supervisor.mlflow_url) for sweep in found]
-    return views.Page[views.Sweep](items=items, next=None if more is None else str(more))
+    before, url = int(cursor) if cursor else None, service.supervisor.mlflow_url
+    return await polling.answer(
+        lambda: polling.page_of_sweeps(
+            service.db, url, states=state, name=name, before=before, limit=limit
+        )
+    )
 
 
-@router.get("/sweeps/{id}")
-def get_sweep(service: TheService, id: str) -> views.Sweep:
-    return service.show(id)
+@router.get("/sweeps/{id}", response_model=views.Sweep)
+async def get_sweep(service: TheService, id: str) -> Response:
+    return await polling.answer(lambda: service.show(id))
 
 
 @router.post("/sweeps/{id}/pause")

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
 
 from depthsweep.service import models, views
+from depthsweep.service.api import polling
 from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.states import TrialState
@@ -14,26 +15,30 @@ from depthsweep.sweeps.storage import Storage, log_name
 router = APIRouter(prefix="/sweeps/{id}/trials", tags=["trials"])
 
 
-@router.get("")
-def list_trials(
+@router.get("", response_model=views.Page[views.Trial])
+async def list_trials(
     service: TheService,
     id: str,
     state: Annotated[list[TrialState], Query()] = [],  # noqa: B006
     limit: Limit = 100,
     cursor: Cursor = None,
-) -> views.Page[views.Trial]:
+) -> Response:
     """In order of their numbers."""
-    reading.sweep(service.db, id)
-    after = int(cursor) if cursor else None
-    found = reading.trials(service.db, id, states=state, after=after, limit=limit + 1)
-    items = [views.Trial.of(trial) for trial in found[:limit]]
-    more = str(items[-1].number) if len(found) > limit else None
-    return views.Page[views.Trial](items=items, next=more)
+
+    def read() -> views.Page[views.Trial]:
+        reading.sweep(service.db, id)
+        after = int(cursor) if cursor else None
+        found = reading.trials(service.db, id, states=state, after=after, limit=limit + 1)
+        items = [views.Trial.of(trial) for trial in found[:limit]]
+        more = str(items[-1].number) if len(found) > limit else None
+        return views.Page[views.Trial](items=items, next=more)
+
+    return await polling.answer(read)
 
 
-@router.get("/{number}")
-def get_trial(service: TheService, id: str, number: TrialNumber) -> views.Trial:
-    return views.Trial.of(reading.trial(service.db, id, number))
+@router.get("/{number}", response_model=views.Trial)
+async def get_trial(service: TheService, id: str, number: TrialNumber) -> Response:
+    return await polling.answer(lambda: views.Trial.of(reading.trial(service.db, id, number)))
 
 
 @router.get("/{number}/history")

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
 
 from depthsweep.service import views
-from depthsweep.service.api import operation, sweeps, trials
+from depthsweep.service.api import operation, trials
 from depthsweep.service.api.deps import LARGEST, Cursor, Service, TheService, TrialNumber
 from depthsweep.service.dashboard.rendering import render
 from depthsweep.service.dashboard.snapshots import snapshot
@@ -63,7 +63,10 @@ def _figure(svg: bytes, *, final: bool) -> Response:
 def home(
     service: TheService, name: Annotated[str, Query(max_length=200)] = "", cursor: Cursor = None
 ) -> Response:
-    found = sweeps.list_sweeps(service, name=name, limit=_SWEEPS_PER_PAGE, cursor=cursor)
+    before, url = int(cursor) if cursor else None, service.supervisor.mlflow_url
+    page, more = reading.sweeps(service.db, name=name, before=before, limit=_SWEEPS_PER_PAGE)
+    items = [views.Sweep.of(sweep, url) for sweep in page]
+    found = views.Page[views.Sweep](items=items, next=None if more is None else str(more))
     cluster = operation.cluster(service)
     return _page(service, "home.html", sweeps=found, cluster=cluster, name=name, cursor=cursor)
 
@@ -124,7 +127,7 @@ def trial_page(service: TheService, id: str, number: TrialNumber) -> Response:
         service,
         "trial.html",
         sweep=service.show(id),
-        trial=trials.get_trial(service, id, number),
+        trial=views.Trial.of(reading.trial(service.db, id, number)),
         log=log[-_LOG_TAIL_BYTES:].decode(errors="replace"),
         log_is_cut=len(log) > _LOG_TAIL_BYTES,
     )

@@ -1,5 +1,6 @@
 """Connections, transactions and migrations."""
 
+import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic_core import from_json
 
 from depthsweep.sweeps.errors import SweepError, Unavailable
 from depthsweep.sweeps.ledger.schema import VERSION_TABLE, VERSIONS
@@ -36,6 +38,7 @@ class Database:
             max_overflow=40,
             pool_pre_ping=not self._sqlite,
             hide_parameters=True,
+            json_deserializer=_parse_json,
             connect_args={"timeout": 60, "isolation_level": None}
             if self._sqlite
             else {"connect_timeout": 5},
@@ -101,6 +104,13 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+def _parse_json(text: str | bytes) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:  # It is the faster, but refuses half of a surrogate pair.
+        return json.loads(text)
 
 
 def _configure_sqlite(connection: Any, _record: object) -> None:

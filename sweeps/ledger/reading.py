@@ -25,6 +25,11 @@ _SWEEPS = (
     )
     .where(~S.deleted)
 )
+Stamp = tuple[Any, ...]
+"""A sweep's id, its revision, and all else of its record that changes without a new revision."""
+_STAMPS = _SWEEPS.with_only_columns(
+    S.id, S.revision, S.seconds, S.closed, S.mirrored_revision, S.mlflow_run_id, T.mlflow_run_id
+)
 _ONE_SWEEP = _SWEEPS.where(S.id == sa.bindparam("id"))
 BEST_FIRST = (T.score.asc().nulls_last(), T.tiebreak, T.number)
 
@@ -50,7 +55,8 @@ def _sweeps(db: Database, query: sa.Select[*tuple[Any, ...]], **values: str) -> 
 
 def _trials(db: Database, sweep_id: str, query: sa.Select[*tuple[Any, ...]]) -> list[Trial]:
     with db.reading() as connection:
-        return [as_trial(row) for row in connection.execute(query.where(T.sweep_id == sweep_id))]
+        rows = connection.execute(query.where(T.sweep_id == sweep_id)).all()
+    return [as_trial(row) for row in rows]
 
 
 def sweep(db: Database, sweep_id: str) -> Sweep:
@@ -68,7 +74,31 @@ def sweeps(
     limit: int = 20,
 ) -> tuple[list[Sweep], int | None]:
     """One page of sweeps, newest first, and the `before` of the next page if there is one."""
-    query = _SWEEPS.add_columns(S.position).order_by(S.position.desc()).limit(limit + 1)
+    rows, more = _page(db, _SWEEPS, states, name, before, limit)
+    return [_as_sweep(row) for row in rows], more
+
+
+def stamps(
+    db: Database,
+    *,
+    states: Collection[SweepState],
+    name: str | None,
+    before: int | None,
+    limit: int,
+) -> tuple[list[Stamp], int | None]:
+    """The same page as `sweeps` gives, at a fraction of the cost."""
+    return _page(db, _STAMPS, states, name, before, limit)
+
+
+def _page(
+    db: Database,
+    query: sa.Select[*tuple[Any, ...]],
+    states: Collection[SweepState],
+    name: str | None,
+    before: int | None,
+    limit: int,
+) -> tuple[list[tuple[Any, ...]], int | None]:
+    query = query.add_columns(S.position).order_by(S.position.desc()).limit(limit + 1)
     if states:
         query = query.where(S.state.in_(states))
     if name:
@@ -76,9 +106,8 @@ def sweeps(
     if before is not None:
         query = query.where(S.position < before)
     with db.reading() as connection:
-        rows = connection.execute(query).all()
-    page = rows[:limit]
-    return [_as_sweep(row) for row in page], page[-1].position if len(rows) > limit else None
+        rows = [tuple(row) for row in connection.execute(query).all()]
+    return rows[:limit], rows[limit - 1][-1] if len(rows) > limit else None
 
 
 def active_sweeps(db: Database) -> list[Sweep]:

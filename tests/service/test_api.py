@@ -14,6 +14,7 @@ from schemathesis.core.control import SkipTest
 from depthsweep.service.api.app import create_app
 from depthsweep.service.api.deps import Service
 from depthsweep.service.supervisor.supervisor import Supervisor
+from depthsweep.sweeps.ledger import outbox
 from depthsweep.sweeps.spec.limits import MAX_SPEC_BYTES
 from tests.support.stack import toy_spec
 
@@ -102,6 +103,25 @@ def test_lists_are_filtered_and_paged(http, rig):
     assert rest["next"] is None
     history = http.get(f"/sweeps/{sweep.id}/trials/{sweep.best.number}/history?limit=2").json()
     assert ([epoch["epoch"] for epoch in history["items"]], history["next"]) == ([1, 2], "2")
+
+
+def test_the_list_shows_every_change_to_a_sweep(http, rig):
+    sweep_id = rig.submit(toy_spec())
+    changes = [
+        lambda: rig.run(sweep_id),
+        lambda: outbox.mark_sweep(rig.db, sweep_id, seconds=99.0),
+        lambda: outbox.start_mirror(rig.db, sweep_id, "1", "summary"),
+        lambda: outbox.mark_trial(rig.db, sweep_id, 0, mlflow_run_id="best"),
+        lambda: outbox.mark_sweep(rig.db, sweep_id, mirrored_revision=rig.sweep(sweep_id).revision),
+    ]
+    for change in changes:
+        before = http.get("/sweeps").json()["items"]
+        change()
+        now = http.get("/sweeps").json()["items"]
+        assert before != now == [http.get(f"/sweeps/{sweep_id}").json()]
+    rig.submit(toy_spec())
+    cursor = http.get("/sweeps?limit=1").json()["next"]
+    assert http.get(f"/sweeps?limit=1&cursor={cursor}").json() == {"items": now, "next": None}
 
 
 def test_one_replicate_has_no_spread_and_two_sweeps_compare_by_seed(http, rig):
