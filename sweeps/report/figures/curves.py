@@ -199,13 +199,15 @@ def _holes(axes: Axes, curve: Curve, scale: Scale) -> Entries:
 
 
 def _limit(axes: Axes, values: Sequence[Point | Baseline], curve: Curve) -> bool:
-    """Frame the means. Two seeds give intervals so wide that they may be cut; say if so."""
+    """Frame the means. An interval much wider than the others may be cut; say if so."""
     log = axes.get_yscale() == "log"
     means = np.array([value.mean for value in values])
     ends = np.array([end for value in values for end in value.ci95 or ()] or means)
     if log:
         means, ends = np.log(means), np.log(np.maximum(ends, means.min() / 1000))
     room = np.ptp(means) * (0.1 if log or curve.kind == "search" else 0.6) or np.ptp(ends)
+    if curve.kind == "grid" and not log:  # A frame narrower than the noise would magnify it.
+        room = max(room, np.median([np.ptp(value.ci95 or [0.0]) for value in values]))
     if len(values) <= 3 and not log:
         room = max(room, np.ptp(ends))
     low = max(min(ends.min(), means.min()), means.min() - room)
