@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Self
 
-from depthsweep.service import submission, views
+from depthsweep.service import changes, submission, views
 from depthsweep.service.home import open_ledger
 from depthsweep.service.logs import send_logs_to
 from depthsweep.service.settings import Settings
@@ -70,13 +70,9 @@ class Embedded:
         """Each change, until a signal comes."""
         seen = None
         while not self.interrupted.is_set():
-            sweep = reading.sweep(self.db, sweep_id)
-            if sweep.revision != seen:
-                yield from map(
-                    views.Trial.of, reading.trials(self.db, sweep_id, changed_since=seen)
-                )
-                yield views.Sweep.of(sweep, self.supervisor.mlflow_url)
-                seen = sweep.revision
+            sweep, news = changes.since(self.db, sweep_id, seen, self.supervisor.mlflow_url)
+            yield from news
+            seen = sweep.revision
             time.sleep(_POLL_SECONDS)
 
     def pause(self, sweep_id: str) -> None:

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Header
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from depthsweep.service import views
+from depthsweep.service import changes, views
 from depthsweep.service.api.deps import LARGEST, Service, TheService
 from depthsweep.sweeps.errors import SweepError
 from depthsweep.sweeps.ledger import reading
@@ -21,13 +21,9 @@ _POLLS_PER_KEEPALIVE = 20
 
 def _news(service: Service, sweep_id: str, seen: int | None) -> tuple[str, int, bool]:
     """The events since revision `seen`, the revision now, and whether the sweep has ended."""
-    sweep = reading.sweep(service.db, sweep_id)
-    events = []
-    if sweep.revision != seen:
-        for trial in reading.trials(service.db, sweep_id, changed_since=seen):
-            events.append(f"event: trial\ndata: {views.Trial.of(trial).model_dump_json()}\n\n")
-        shown = views.Sweep.of(sweep, service.supervisor.mlflow_url).model_dump_json()
-        events.append(f"event: sweep\nid: {sweep.revision}\ndata: {shown}\n\n")
+    sweep, news = changes.since(service.db, sweep_id, seen, service.supervisor.mlflow_url)
+    heads = {views.Trial: "event: trial", views.Sweep: f"event: sweep\nid: {sweep.revision}"}
+    events = (f"{heads[type(view)]}\ndata: {view.model_dump_json()}\n\n" for view in news)
     return "".join(events), sweep.revision, sweep.state.ended
 
 
