@@ -67,6 +67,12 @@ TRAINING_PARAMETERS = (
         high_open=True,
         help="The share of each target that is spread over all classes.",
     ),
+    Parameter(
+        name="augment",
+        kind="bool",
+        default=False,
+        help="Turn, zoom and shift each training image a little, at random.",
+    ),
 )
 
 

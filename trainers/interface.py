@@ -24,6 +24,9 @@ Metrics = dict[str, list[float]]
 A trainer that takes its seeds in turn gives only the first one's until it finishes.
 """
 
+GRADIENT_NORM = "grad_norm/"
+"""Followed by a block's number, from 1, this names a metric that is plotted against that number."""
+
 
 class Diverged(Exception):
     """A loss or a reported value is NaN or infinite. The trial ends as `diverged`."""

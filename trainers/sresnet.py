@@ -1,13 +1,14 @@
-"""The built-in trainer: S-ResNet, ResNet and the plain network."""
+"""The built-in trainer: S-ResNet, its baselines and its rivals."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from depthsweep.trainers.classifier import ClassifierTrainer
 from depthsweep.trainers.interface import Objection, Parameter, Params
-from depthsweep.trainers.networks.layout import Layout, count_products, count_weights
+from depthsweep.trainers.networks.layout import Layout, Size
 
 if TYPE_CHECKING:
     from torch import nn
@@ -20,8 +21,6 @@ LOW_P_S = 0.2
 SMALL_IMAGE = 16
 """Up to this side the paper's USPS sizes are the defaults, and above it its MNIST sizes."""
 
-_SIZES = ("depth", "width", "kernel", "fc_units")
-
 
 class SResNetTrainer(ClassifierTrainer):
     name = "sresnet"
@@ -31,7 +30,7 @@ class SResNetTrainer(ClassifierTrainer):
             name="arch",
             kind="choice",
             default="sresnet",
-            choices=("sresnet", "resnet", "plain"),
+            choices=("sresnet", "resnet", "plain", "highway", "stochastic_depth"),
             help="resnet has no input shortcuts, and plain no shortcuts at all.",
         ),
         Parameter(
@@ -79,6 +78,63 @@ class SResNetTrainer(ClassifierTrainer):
             choices=("all", "expected"),
             help="In evaluation, add every input shortcut whole, or scaled by p_s.",
         ),
+        Parameter(
+            name="survival",
+            kind="float",
+            default=0.5,
+            low=0,
+            high=1,
+            low_open=True,
+            help="Under stochastic_depth, the chance to keep the last block. It falls from 1.",
+        ),
+        Parameter(
+            name="pools",
+            kind="choice",
+            default="even",
+            choices=("even", "early"),
+            help="Pool after each third of the blocks, or early, which costs about half as much.",
+        ),
+        Parameter(
+            name="widen",
+            kind="float",
+            default=1.0,
+            low=1,
+            high=16,
+            help="The factor by which the filters grow after each pool.",
+        ),
+        Parameter(
+            name="shortcut",
+            kind="choice",
+            default="zero_pad",
+            choices=("zero_pad", "projection"),
+            help="Where channels widen, the shortcut adds zeros or is a 1×1 convolution.",
+        ),
+        Parameter(
+            name="block",
+            kind="choice",
+            default="post_activation",
+            choices=("post_activation", "pre_activation"),
+            help="A ReLU after each block's sum, or before each of its convolutions.",
+        ),
+        Parameter(
+            name="init",
+            kind="choice",
+            default="scaled",
+            choices=("scaled", "he", "glorot", "uniform"),
+            help="How filters start. scaled is He's, with each residual divided by the blocks.",
+        ),
+        Parameter(
+            name="conv_bn",
+            kind="bool",
+            default=False,
+            help="Batch normalisation after each convolution.",
+        ),
+        Parameter(
+            name="log_gradients",
+            kind="bool",
+            default=False,
+            help="After each epoch, record the norm of the gradient at each block's output.",
+        ),
     )
 
     def resolve(self, params: Mapping[str, Any], data: DataInfo | None) -> Params:
@@ -86,9 +142,7 @@ class SResNetTrainer(ClassifierTrainer):
         small = data is None or max(data.shape[1:]) <= SMALL_IMAGE
         resolved["kernel"] = resolved["kernel"] or (2 if small else 3)
         resolved["fc_units"] = resolved["fc_units"] or (300 if small else 500)
-        if resolved["arch"] != "sresnet" or not Layout(resolved["depth"]).input_shortcuts:
-            del resolved["p_s"], resolved["eval_shortcuts"]
-        return resolved
+        return {name: resolved[name] for name in resolved if _has_effect(name, resolved)}
 
     def objections(self, params: Params, data: DataInfo | None) -> list[Objection]:
         found = []
@@ -113,30 +167,51 @@ class SResNetTrainer(ClassifierTrainer):
         return found + self._too_large(params, data)
 
     def _too_large(self, params: Params, data: DataInfo) -> list[Objection]:
-        def weights(**changes: int) -> int:
-            sizes = {name: params[name] for name in _SIZES} | changes
-            return count_weights(**sizes, shape=data.shape, classes=len(data.classes))
-
-        if weights() <= MAX_WEIGHTS:
+        size = _size(params, data)
+        if size.weights <= MAX_WEIGHTS:
             return []
         defaults = self.resolve({}, data)
         culprit = min(
-            ("width", "fc_units", "kernel", "depth"),
-            key=lambda name: weights(**{name: defaults[name]}),
+            ("width", "fc_units", "kernel", "depth", "widen"),
+            key=lambda name: replace(size, **{name: defaults[name]}).weights,
         )
         message = (
-            f"the network would have {weights():,} weights, and the limit is {MAX_WEIGHTS:,}; "
-            "lower width, fc_units, kernel or depth, or use smaller images"
+            f"the network would have {size.weights:,} weights, and the limit is {MAX_WEIGHTS:,}; "
+            "lower width, widen, fc_units, kernel or depth, or use smaller images"
         )
         return [Objection(parameter=culprit, message=message)]
 
     def cost(self, params: Params, data: DataInfo | None) -> float:
-        shape, images = (data.shape, data.sizes["train"]) if data else ([1, 16, 16], 1)
-        products = count_products(**{name: params[name] for name in _SIZES}, shape=shape)
-        return float(products * images * params["epochs"])
+        images = data.sizes["train"] if data else 1
+        return float(_size(params, data).products * images * params["epochs"])
 
     def build(self, params: Params, data: DataInfo) -> nn.Module:
         from depthsweep.trainers.networks.residual import SResNet
 
         own = {p.name: params[p.name] for p in self.network_parameters if p.name in params}
+        own.pop("log_gradients", None)
         return SResNet(shape=data.shape, classes=len(data.classes), **own)
+
+
+def _has_effect(name: str, params: Params) -> bool:
+    layout, arch = Layout(params["depth"], params["pools"]), params["arch"]
+    match name:
+        case "p_s" | "eval_shortcuts":
+            return bool(arch == "sresnet" and layout.input_shortcuts)
+        case "survival":
+            return bool(arch == "stochastic_depth" and layout.blocks)
+        case "block":
+            return bool(arch != "plain" and layout.blocks)
+        case "shortcut":
+            return arch != "plain" and len(set(layout.widths(params["width"], params["widen"]))) > 1
+        case "widen":
+            return layout.blocks > 1
+        case "log_gradients":
+            return layout.blocks > 0
+    return True
+
+
+def _size(params: Params, data: DataInfo | None) -> Size:
+    shape, classes = (data.shape, len(data.classes)) if data else ([1, 16, 16], 10)
+    given = {field.name: params[field.name] for field in fields(Size) if field.name in params}
+    return Size(shape=shape, classes=classes, **given)

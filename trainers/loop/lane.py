@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from depthsweep.trainers.interface import Params
+from depthsweep.trainers.loop import gradients
+from depthsweep.trainers.loop.augment import augment
 from depthsweep.trainers.loop.optimizer import Optimizer
 from depthsweep.trainers.loop.randomness import drawing_from
 from depthsweep.trainers.loop.tensors import Tensors
@@ -33,6 +35,7 @@ class Lane:
         """The captured step, when there is one."""
         self._splits = data.splits
         self._label_smoothing = params["label_smoothing"]
+        self._augment = params.get("augment", False)
         self._loaded: State | None = None
         self.wait()  # The data came by the default stream.
         with self.active():
@@ -97,6 +100,8 @@ class Lane:
     def step(self) -> None:
         """All that a graph captures. It reads and writes only tensors on the device."""
         images, labels = self._splits["train"].take(self._index)
+        if self._augment:
+            images = augment(images)
         loss = cross_entropy(self.model(images), labels, label_smoothing=self._label_smoothing)
         loss.backward()
         self._optimizer.step()
@@ -116,3 +121,10 @@ class Lane:
             loss = cross_entropy(logits.double(), examples.labels)
             wrong = (logits.argmax(1) != examples.labels).sum().double()
             return torch.stack([loss, 100 * wrong / len(examples)])
+
+    def gradient_norms(self) -> list[float]:
+        """In evaluation mode, so that measuring changes no statistics. This waits for the card."""
+        self.model.eval()
+        with self.active():
+            sample = self._splits["sample"].take(slice(gradients.IMAGES))
+            return gradients.block_norms(self.model, *sample).tolist()

@@ -14,7 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from depthsweep.trainers.data.dataset import DataInfo
-from depthsweep.trainers.interface import Context, Diverged, Metrics, Params, Training
+from depthsweep.trainers.interface import (
+    GRADIENT_NORM,
+    Context,
+    Diverged,
+    Metrics,
+    Params,
+    Training,
+)
 from depthsweep.trainers.loop import checkpoint, devices, graph
 from depthsweep.trainers.loop.lane import Lane, State
 from depthsweep.trainers.loop.optimizer import learning_rates
@@ -109,6 +116,10 @@ class ClassifierTraining(Training):
         states = [lane.dump() for lane, _ in group]
         splits = {"val": "val"} if "val" in self._data.splits else {}
         rows = _measure(group, train="sample", **splits)
+        if self._params.get("log_gradients"):
+            for (lane, _), row in zip(group, rows, strict=True):
+                norms = enumerate(lane.gradient_norms(), 1)
+                row.update({f"{GRADIENT_NORM}{block}": norm for block, norm in norms})
         return [
             (state, {"training loss": lane.loss_sum.item() / steps} | row)
             for (lane, _), state, row in zip(group, states, rows, strict=True)

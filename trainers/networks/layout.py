@@ -13,6 +13,7 @@ class Layout:
     """Depth counts the convolutions, the pools and the hidden fully connected layers."""
 
     depth: int
+    pools: str = "even"
 
     @property
     def convolutions(self) -> int:
@@ -34,10 +35,18 @@ class Layout:
 
     @property
     def stages(self) -> tuple[int, int, int]:
-        """How many blocks stand before, between and after the two pools: a third each."""
-        first = min(self.blocks, max(1, self.blocks // 3))
-        last = (self.blocks - first) // 2
-        return first, self.blocks - first - last, last
+        """How many blocks stand before, between and after the two pools."""
+        early = self.pools == "early"
+        first = min(self.blocks, 1 if early else max(1, self.blocks // 3))
+        second = ceil((self.blocks - first) / (4 if early else 2))
+        return first, second, self.blocks - first - second
+
+    def widths(self, width: int, widen: float) -> list[int]:
+        """The channels of H in each stage. Only a block can add to them."""
+        widths = [width]
+        for blocks in self.stages[1:]:
+            widths.append(round(widths[-1] * widen) if blocks else widths[-1])
+        return widths
 
 
 def pixels(shape: Sequence[int], pools: int) -> int:
@@ -45,21 +54,53 @@ def pixels(shape: Sequence[int], pools: int) -> int:
     return ceil(shape[1] / (1 << pools)) * ceil(shape[2] / (1 << pools))
 
 
-def count_weights(
-    *, depth: int, width: int, kernel: int, fc_units: int, shape: Sequence[int], classes: int
-) -> int:
-    convolutions = Layout(depth).convolutions
-    filters = kernel**2 * width * (shape[0] + (convolutions - 1) * width) + convolutions * width
-    hidden = fc_units * (width * pixels(shape, POOLS) + fc_units)
-    norms = FULLY_CONNECTED * 2 * fc_units
-    return filters + hidden + norms + (fc_units + 1) * classes
+@dataclass(frozen=True, kw_only=True)
+class Size:
+    """The parameters that a network's size depends on, and that size."""
 
+    shape: Sequence[int]
+    classes: int
+    depth: int
+    width: int
+    kernel: int
+    fc_units: int
+    arch: str = "sresnet"
+    pools: str = "even"
+    widen: float = 1.0
+    shortcut: str = "zero_pad"
+    conv_bn: bool = False
 
-def count_products(
-    *, depth: int, width: int, kernel: int, fc_units: int, shape: Sequence[int]
-) -> int:
-    """Roughly, the multiplications that one image takes."""
-    layout = Layout(depth)
-    area = sum(2 * blocks * pixels(shape, pools) for pools, blocks in enumerate(layout.stages))
-    area += layout.leading * pixels(shape, 0)
-    return area * (kernel * width) ** 2 + fc_units * (width * pixels(shape, POOLS) + fc_units)
+    @property
+    def weights(self) -> int:
+        hidden = self._hidden() + FULLY_CONNECTED * 2 * self.fc_units
+        return sum(self._by_stage()) + hidden + (self.fc_units + 1) * self.classes
+
+    @property
+    def products(self) -> int:
+        """Roughly, the multiplications that one image takes."""
+        stages = enumerate(self._by_stage())
+        return sum(count * pixels(self.shape, pools) for pools, count in stages) + self._hidden()
+
+    def _by_stage(self) -> list[int]:
+        def convolution(inputs: int, outputs: int) -> int:
+            return outputs * (inputs * self.kernel**2 + (2 if self.conv_bn else 1))
+
+        def block(inputs: int, outputs: int) -> int:
+            gate = (inputs + 1) * outputs if self.arch == "highway" else 0
+            return convolution(inputs, outputs) + convolution(outputs, outputs) + gate
+
+        layout = Layout(self.depth, self.pools)
+        channels, counts = self.shape[0], [0] * (POOLS + 1)
+        if layout.leading:
+            counts[0], channels = convolution(channels, self.width), self.width
+        for stage, width in enumerate(layout.widths(self.width, self.widen)):
+            if blocks := layout.stages[stage]:
+                counts[stage] += block(channels, width) + (blocks - 1) * block(width, width)
+                if stage and width != channels and self.arch != "plain":
+                    counts[stage] += channels * width * (self.shortcut == "projection")
+                channels = width
+        return counts
+
+    def _hidden(self) -> int:
+        width = Layout(self.depth, self.pools).widths(self.width, self.widen)[-1]
+        return self.fc_units * (width * pixels(self.shape, POOLS) + self.fc_units)

@@ -1,33 +1,76 @@
-"""S-ResNet and its two baselines (Oyedotun, Shabayek, Aouada and Ottersten, ICONIP 2017).
+"""S-ResNet (Oyedotun, Shabayek, Aouada and Ottersten, ICONIP 2017), its baselines and its rivals.
 
-plain      H_l = F_l(H_{l-1})
-resnet     H_l = F_l(H_{l-1}) + H_{l-1}
-sresnet    H_l = F_l(H_{l-1}) + H_{l-1} + D·x,    D ~ Bernoulli(p_s),    H_0 = x
+plain             H_l = F_l(H_{l-1})
+resnet            H_l = F_l(H_{l-1}) + H_{l-1}
+sresnet           H_l = F_l(H_{l-1}) + H_{l-1} + D·x,       D ~ Bernoulli(p_s),  H_0 = x
+highway           H_l = T·F_l(H_{l-1}) + (1 - T)·H_{l-1},   T = sigmoid(W_l H_{l-1} + b_l)
+stochastic_depth  H_l = B·F_l(H_{l-1}) + H_{l-1},           B ~ Bernoulli(p_l)
 
-A ReLU follows each sum.
+A ReLU follows each sum. With pre-activation it leads F instead, and the sums are left alone.
 """
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import max_pool2d
 
+from depthsweep.trainers.networks import layers
 from depthsweep.trainers.networks.layout import POOLS, Layout, pixels
+
+GATE_BIAS = -2.0
+"""A highway block starts by mostly carrying its input."""
 
 
 class Block(nn.Module):
-    """F_l: convolution, ReLU, convolution."""
+    """From H_{l-1} to H_l."""
 
-    def __init__(self, channels: int, width: int, kernel: int, scale: float) -> None:
+    def __init__(
+        self,
+        convolutions: layers.Convolutions,
+        inputs: int,
+        width: int,
+        *,
+        arch: str,
+        scale: float,
+        shortcut: nn.Module | None,
+        relu_before: bool,
+        relu_after: bool,
+        p_l: float,
+    ) -> None:
         super().__init__()
+        self.arch, self.p_l, self.shortcut = arch, p_l, shortcut
+        self.relu_before, self.relu_after = relu_before, relu_after
+        kernel = convolutions.kernel
         # An even filter grows the image by one, then shrinks it back, so nothing is copied to pad.
-        self.first = _convolution(channels, width, kernel, padding=kernel // 2)
-        self.second = _convolution(width, width, kernel, padding=(kernel - 1) // 2, scale=scale)
+        self.first = convolutions.make(inputs, width, padding=kernel // 2)
+        self.second = convolutions.make(width, width, padding=(kernel - 1) // 2, scale=scale)
+        if arch == "highway":
+            self.gate = nn.Conv2d(inputs, width, 1)
+            assert self.gate.bias is not None
+            nn.init.constant_(self.gate.bias, GATE_BIAS)
 
-    def forward(self, H: Tensor) -> Tensor:
-        F: Tensor = self.second(self.first(H).relu_())
-        return F
+    def F(self, H: Tensor) -> Tensor:
+        residual: Tensor = self.second(self.first(H.relu() if self.relu_before else H).relu_())
+        return residual
+
+    def forward(self, H: Tensor, carried: Tensor, x: Tensor, D: Tensor | None) -> Tensor:
+        """The sums are in place: F's output is not needed again.
+
+        `carried` is H, unless H is the image: the shortcut then has it repeated across channels.
+        """
+        total = self.F(H)
+        if self.shortcut is not None:
+            carried = self.shortcut(carried)
+        if self.arch == "highway":
+            total = torch.lerp(carried, total, self.gate(H).sigmoid_())
+        elif self.arch == "stochastic_depth":
+            B = layers.bernoulli(self.p_l, H) if self.training else self.p_l
+            total = (B * total).add_(carried)
+        elif self.arch != "plain":
+            total += carried
+        if D is not None:
+            total.addcmul_(D, x)
+        return total.relu_() if self.relu_after else total
 
 
 class SResNet(nn.Module):
@@ -46,93 +89,82 @@ class SResNet(nn.Module):
         arch: str = "sresnet",
         p_s: float = 1.0,
         eval_shortcuts: str = "all",
+        survival: float = 1.0,
+        pools: str = "even",
+        widen: float = 1.0,
+        shortcut: str = "zero_pad",
+        block: str = "post_activation",
+        init: str = "scaled",
+        conv_bn: bool = False,
     ) -> None:
         super().__init__()
-        layout = Layout(depth)
-        self.width = width
+        layout = Layout(depth, pools)
+        self.stages, self.widths = layout.stages, layout.widths(width, widen)
         self.p_s = p_s
-        self.residual = arch != "plain"
         self.input_shortcuts = layout.input_shortcuts if arch == "sresnet" else 0
         self.D_at_test = p_s if eval_shortcuts == "expected" else 1.0
+        self.pre_activation = block == "pre_activation"
 
-        self.leading = None
+        convolutions = layers.Convolutions(kernel=kernel, init=init, normalised=conv_bn)
+        self.leading, channels = None, shape[0]
         if layout.leading:
             self.leading = nn.Sequential(
                 nn.ZeroPad2d(((kernel - 1) // 2, kernel // 2) * 2),
-                _convolution(shape[0], width, kernel, padding=0),
-                nn.ReLU(inplace=True),
+                convolutions.make(channels, width, padding=0),
+                nn.Identity() if self.pre_activation else nn.ReLU(inplace=True),
             )
-        # Small residuals keep a deep sum from growing. With no shortcut they would kill the signal.
-        scale = 1 / max(1, layout.blocks) if self.residual else 1.0
-        self.stages = layout.stages
-        self.blocks = nn.ModuleList(
-            Block(width if index or layout.leading else shape[0], width, kernel, scale)
-            for index in range(layout.blocks)
-        )
+            channels = width
+        # Small residuals keep a deep sum from growing. Where F replaces H they would kill it.
+        scaled = init == "scaled" and arch not in ("plain", "highway")
+        self.blocks = nn.ModuleList()
+        for count, wide in zip(self.stages, self.widths, strict=True):
+            for _ in range(count):
+                on_image = not (self.blocks or layout.leading)
+                widens = wide != channels and not on_image and arch != "plain"
+                self.blocks.append(
+                    Block(
+                        convolutions,
+                        channels,
+                        wide,
+                        arch=arch,
+                        scale=1 / layout.blocks if scaled else 1.0,
+                        shortcut=layers.widening(shortcut, channels, wide) if widens else None,
+                        relu_before=self.pre_activation and not on_image,
+                        relu_after=not self.pre_activation,
+                        p_l=1 - (1 - survival) * (len(self.blocks) + 1) / layout.blocks,
+                    )
+                )
+                channels = wide
         self.head = nn.Sequential(
             nn.Flatten(),
-            *_fully_connected(width * pixels(shape, POOLS), fc_units, p_h),
-            *_fully_connected(fc_units, fc_units, p_h),
+            *layers.fully_connected(channels * pixels(shape, POOLS), fc_units, p_h),
+            *layers.fully_connected(fc_units, fc_units, p_h),
             nn.Linear(fc_units, classes),
         )
         # Convolutions follow their filters' layout, and this one spares them a transposition.
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.features(x, self.draw_D(x)))
+        H = self.features(x, self.draw_D(x))
+        logits: Tensor = self.head(H.relu() if self.pre_activation else H)
         return logits
 
     def draw_D(self, x: Tensor) -> Tensor:
         """Equation 6: whether each input shortcut is kept, for each sample."""
-        size = (self.input_shortcuts, x.shape[0], 1, 1, 1)
-        if not self.training:
-            return x.new_full(size, self.D_at_test)
-        return torch.rand(size, dtype=x.dtype, device=x.device).lt_(self.p_s)
+        if self.training:
+            return layers.bernoulli(self.p_s, x, self.input_shortcuts)
+        return x.new_full((self.input_shortcuts, x.shape[0], 1, 1, 1), self.D_at_test)
 
     def features(self, x: Tensor, D: Tensor) -> Tensor:
-        """Equation 4, block after block. The sums are in place: F's output is not needed again."""
+        """Equation 4, block after block."""
         H: Tensor = x if self.leading is None else self.leading(x)
-        without_input_shortcut = len(self.blocks) - self.input_shortcuts
-        blocks = iter(enumerate(self.blocks))
-        for stage, count in enumerate(self.stages):
+        masks = [None] * (len(self.blocks) - self.input_shortcuts) + list(D)
+        blocks = zip(self.blocks, masks, strict=True)
+        for stage, (count, width) in enumerate(zip(self.stages, self.widths, strict=True)):
             if stage:
-                H, x = _pool(H), _pool(x)
-            x_wide = self._widen(x) if self.residual and count else x
+                H, x = layers.pool(H), layers.pool(x)
+            x_wide = layers.repeat_channels(x, width)
             for _ in range(count):
-                index, F = next(blocks)
-                total = F(H)
-                if self.residual:
-                    total += x_wide if H is x else H
-                if index >= without_input_shortcut:
-                    total.addcmul_(D[index - without_input_shortcut], x_wide)
-                H = total.relu_()
+                block, D_l = next(blocks)
+                H = block(H, x_wide if H is x else H, x_wide, D_l)
         return H
-
-    def _widen(self, x: Tensor) -> Tensor:
-        """Repeat x's channels, cyclically, up to H's."""
-        repeats = -(-self.width // x.shape[1])
-        return x.permute(0, 2, 3, 1).repeat(1, 1, 1, repeats)[..., : self.width].permute(0, 3, 1, 2)
-
-
-def _pool(H: Tensor) -> Tensor:
-    return max_pool2d(H, 2, ceil_mode=True)
-
-
-def _convolution(
-    channels: int, width: int, kernel: int, *, padding: int, scale: float = 1.0
-) -> nn.Conv2d:
-    """He's initialisation, times `scale`."""
-    layer = nn.Conv2d(channels, width, kernel, padding=padding)
-    assert layer.bias is not None
-    nn.init.normal_(layer.weight, std=scale * (2 / (channels * kernel**2)) ** 0.5)
-    nn.init.zeros_(layer.bias)
-    return layer
-
-
-def _fully_connected(inputs: int, units: int, p_h: float) -> list[nn.Module]:
-    return [
-        nn.Linear(inputs, units, bias=False),
-        nn.BatchNorm1d(units),
-        nn.ReLU(inplace=True),
-        nn.Dropout(p_h),
-    ]

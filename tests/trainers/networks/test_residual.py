@@ -3,8 +3,8 @@ import torch
 from torch import nn
 
 from benchmarks import textbook
-from depthsweep.trainers.networks import residual
-from depthsweep.trainers.networks.layout import Layout, count_weights
+from depthsweep.trainers.networks import layers
+from depthsweep.trainers.networks.layout import Layout, Size
 from depthsweep.trainers.networks.residual import SResNet
 
 
@@ -91,8 +91,8 @@ def test_p_s_of_one_has_no_shortcut_noise(p_s, noisy):
 @pytest.mark.parametrize("arch", ["sresnet", "resnet", "plain"])
 def test_depth_counts_the_layers_that_run(arch, monkeypatch):
     ran = []
-    pool = residual._pool
-    monkeypatch.setattr(residual, "_pool", lambda H: ran.append(H.requires_grad) or pool(H))
+    pool = layers.pool
+    monkeypatch.setattr(layers, "pool", lambda H: ran.append(H.requires_grad) or pool(H))
     for depth in range(5, 56):
         net = network(arch=arch, depth=depth)
         for layer in net.modules():
@@ -121,7 +121,7 @@ def test_any_image_and_filter_size(shape, kernel, depth):
     assert logits.shape == (2, 3)
     assert torch.equal(x, untouched)
     assert all(weight.grad is not None for weight in net.parameters())
-    assert sum(w.numel() for w in net.parameters()) == count_weights(**sizes, fc_units=5)
+    assert sum(w.numel() for w in net.parameters()) == Size(**sizes, fc_units=5).weights
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
