@@ -104,7 +104,8 @@ def export(
 ) -> Response:
     """A figure or its table.
 
-    The views are curves, heatmap, front, ranking, confirmation, learning, parallel and importance.
+    The views are curves, gradients, heatmap, front, ranking, confirmation, replicates, learning,
+    parallel and importance.
     """
     found = _results(service, id, view)
     content, media_type = exports.export(view, format, found, x=x, y=y, metric=metric)

@@ -99,6 +99,15 @@ def curve(sweep: Sweep, trials: Sequence[Trial], x: str, metric: str | None = No
     return plot.grid() if scope.is_grid(sweep) else plot.search()
 
 
+def default_curves(sweep: Sweep, trials: Sequence[Trial], axes: Sequence[str]) -> list[Curve]:
+    """A sweep that is judged on training data is about optimisation, so its goal is shown too."""
+    curves = [curve(sweep, trials, x) for x in axes]
+    goal = scope.objective(sweep)[0]
+    if goal.startswith("train"):
+        curves += [curve(sweep, trials, one.x, goal) for one in curves if one.metric != goal]
+    return curves
+
+
 class _Plot:
     def __init__(self, sweep: Sweep, trials: list[Trial], x: str, metric: str) -> None:
         self.sweep, self.trials, self.x, self.metric = sweep, trials, x, metric

@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import Any
 
 from depthsweep.sweeps.analysis import scope
-from depthsweep.sweeps.analysis.curves import curve, curve_axes
+from depthsweep.sweeps.analysis.curves import Curve, curve, curve_axes, default_curves
 from depthsweep.sweeps.analysis.front import front
+from depthsweep.sweeps.analysis.gradients import gradient_curve
 from depthsweep.sweeps.analysis.heatmap import heatmap
 from depthsweep.sweeps.analysis.learning import learning
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
@@ -48,6 +49,8 @@ class View:
     painter: str | None = None
     """`module.function` under `figures`: named, so that a table never imports Matplotlib."""
     data: Any = None
+    name: str = ""
+    """For a curve, its key in `VIEWS`."""
 
     def figures(self, formats: Sequence[str], title: str = "", dpi: int = 300) -> dict[str, bytes]:
         from depthsweep.sweeps.report.figures.canvas import draw
@@ -96,10 +99,16 @@ def telling_curves(results: Results) -> list[View]:
     changing = varied([flatten(trial.params) for trial in scope.searched(results.trials)])
     candidates = candidate_axes(results)
     axes = [name for name in candidates if name in changing] or candidates[:1]
-    curves = [_curves(results, x, None, None) for x in axes]
+    curves = default_curves(results.sweep, results.trials, axes)
     # Over arch, say, each series may be a lone point, and the other curves show the same.
-    lines = [view for view in curves if any(len(one.points) > 1 for one in view.data.series)]
-    return lines[:_MOST_CURVES] or curves[:1]
+    lines = [one for one in curves if any(len(series.points) > 1 for series in one.series)]
+    shown = [_curve_view(one) for one in lines[:_MOST_CURVES] or curves[:1]]
+    gradients = _gradients(results)
+    return shown + [gradients] * bool(gradients.table.rows)
+
+
+def _curve_view(data: Curve, name: str = "curves") -> View:
+    return View(tables.curve_table(data), "curves.draw_curve", data, name)
 
 
 def _nothing(results: Results, lack: str) -> View:
@@ -110,8 +119,18 @@ def _curves(results: Results, x: str | None, y: str | None, metric: str | None) 
     x = x or next(iter(candidate_axes(results)), None)
     if x is None:
         return _nothing(results, "The sweep has no parameters")
-    data = curve(results.sweep, results.trials, x, metric)
-    return View(tables.curve_table(data), "curves.draw_curve", data)
+    return _curve_view(curve(results.sweep, results.trials, x, metric))
+
+
+def _gradients(results: Results, *_: str | None) -> View:
+    data = gradient_curve(results.trials)
+    if not data.series:
+        return _nothing(results, "No trial has logged gradients")
+    return _curve_view(data, "gradients")
+
+
+def _replicates(results: Results, *_: str | None) -> View:
+    return View(tables.replicate_table(results.trials))
 
 
 def _heatmap(results: Results, x: str | None, y: str | None, metric: str | None) -> View:
@@ -159,10 +178,12 @@ def _importance(results: Results, *_: str | None) -> View:
 
 VIEWS: dict[str, Callable[[Results, str | None, str | None, str | None], View]] = {
     "curves": _curves,
+    "gradients": _gradients,
     "heatmap": _heatmap,
     "front": _front,
     "ranking": _ranking,
     "confirmation": _confirmation,
+    "replicates": _replicates,
     "learning": _learning,
     "parallel": _parallel,
     "importance": _importance,

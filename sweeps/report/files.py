@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Curve, curve, curve_axes
+from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Curve, curve_axes, default_curves
+from depthsweep.sweeps.analysis.gradients import gradient_curve
 from depthsweep.sweeps.analysis.parameters import distinct, is_number
 from depthsweep.sweeps.analysis.scope import TEST_ERROR
 from depthsweep.sweeps.records import Sweep, Trial
@@ -60,7 +61,9 @@ def named_curves(
 ) -> dict[str, Curve]:
     """The sweep's default curves, under different names that are safe for files."""
     taken: set[str] = set()
-    curves = [curve(sweep, trials, x) for x in curve_axes(sweep, trials, preferred_axes)]
+    curves = default_curves(sweep, trials, curve_axes(sweep, trials, preferred_axes))
+    if (gradients := gradient_curve(trials)).series:
+        curves.append(gradients)
     return {_unused(curve_stem(one), taken): one for one in curves}
 
 

@@ -112,7 +112,9 @@ def _exhibits(results: Results, changing: list[str]) -> list[_Exhibit]:
     for view in telling_curves(results):
         x = view.data.x
         caption = (
-            "One series for each setting of the other varied parameters."
+            "One series for each trial, at its last epoch. Block 1 is next to the input."
+            if view.name == "gradients"
+            else "One series for each setting of the other varied parameters."
             if view.data.kind == "grid"
             else f"The search was not a grid: the other parameters differ from point to point, "
             f"and the line joins the best by {metric}."

@@ -11,10 +11,11 @@ from depthsweep.sweeps.analysis.curves import Curve
 from depthsweep.sweeps.analysis.front import Front
 from depthsweep.sweeps.analysis.heatmap import HeatMap
 from depthsweep.sweeps.analysis.learning import Learning
-from depthsweep.sweeps.analysis.parameters import is_number, names_in, show
+from depthsweep.sweeps.analysis.parameters import flatten, is_number, names_in, show
 from depthsweep.sweeps.analysis.ranking import Ranked
-from depthsweep.sweeps.analysis.scope import TEST_ERROR
+from depthsweep.sweeps.analysis.scope import TEST_ERROR, final_values
 from depthsweep.sweeps.analysis.summary import Interval
+from depthsweep.sweeps.records import Trial
 
 _TEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -135,3 +136,19 @@ def ranking_table(metric: str, ranked: Sequence[Ranked]) -> Table:
             row += [summary.mean, *ends(summary.ci95)] if summary else [None] * 3
         rows.append([*row, one.score.n, one.tied, one.p_value])
     return Table([*header, "n", "tied_with_best", "p_value"], rows)
+
+
+def replicate_table(trials: Sequence[Trial]) -> Table:
+    """A row for each seed of each trial. Only a complete trial has values."""
+    settings = [flatten(trial.params) for trial in trials]
+    names = names_in(settings)
+    metrics = list(dict.fromkeys(m for t in trials for m in t.metrics if final_values(t, m)))
+    rows = []
+    for trial, setting in zip(trials, settings, strict=True):
+        columns = [dict(enumerate(final_values(trial, metric) or ())) for metric in metrics]
+        start = [trial.number, trial.state, *map(setting.get, names)]
+        rows += [
+            [*start, seed, trial.seconds / len(trial.seeds), *(values.get(k) for values in columns)]
+            for k, seed in enumerate(trial.seeds)
+        ]
+    return Table(["trial", "state", *names, "seed", "seconds", *metrics], rows)

@@ -34,16 +34,22 @@ def test_sizes_default_by_image_size(side, sizes):
 @pytest.mark.parametrize(
     ("given", "absent"),
     [
-        ({"depth": 7, "optimizer": "sgd"}, set()),
-        ({"momentum": 0.5}, {"momentum"}),
-        ({"arch": "resnet", "p_s": 0.3}, {"momentum", "p_s", "eval_shortcuts"}),
-        ({"arch": "plain"}, {"momentum", "p_s", "eval_shortcuts"}),
-        ({"depth": 5}, {"momentum", "p_s", "eval_shortcuts"}),
-        ({"depth": 6}, {"momentum", "p_s", "eval_shortcuts"}),
+        ({}, {"survival"}),
+        ({"optimizer": "adamw", "momentum": 0.5}, {"survival", "momentum"}),
+        ({"arch": "resnet", "p_s": 0.3}, {"survival", "p_s", "eval_shortcuts"}),
+        ({"arch": "stochastic_depth"}, {"p_s", "eval_shortcuts"}),
+        ({"arch": "plain"}, {"survival", "p_s", "eval_shortcuts", "block", "shortcut"}),
+        ({"widen": 1.01}, {"survival", "shortcut"}),
+        ({"depth": 7}, {"survival", "widen", "shortcut"}),
+        ({"depth": 6}, {"survival", "widen", "shortcut", "p_s", "eval_shortcuts"}),
+        (
+            {"depth": 5},
+            {"survival", "widen", "shortcut", "p_s", "eval_shortcuts", "block", "log_gradients"},
+        ),
     ],
 )
 def test_what_has_no_effect_is_dropped(given, absent):
-    params = TRAINER.resolve(given, None)
+    params = TRAINER.resolve({"optimizer": "sgd", "widen": 2} | given, None)
     assert {p.name for p in TRAINER.parameters} - params.keys() == absent
     assert TRAINER.resolve(params, None) == params
 

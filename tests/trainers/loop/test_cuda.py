@@ -27,7 +27,16 @@ def close_to(epochs):
     return pytest.approx(losses(epochs), rel=1e-3)
 
 
-@pytest.mark.parametrize("options", [{}, {"optimizer": "sgd"}, {"trainer": Perceptron()}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"optimizer": "sgd"},
+        {"trainer": Perceptron()},
+        {"arch": "stochastic_depth", "conv_bn": True, "augment": True, "log_gradients": True},
+        {"arch": "highway", "block": "pre_activation", "widen": 2},
+    ],
+)
 def test_the_graph_trains_as_the_eager_step_does(options, monkeypatch):
     with started((0, 1), context=CARD, **options) as training:
         captured = to_the_end(training)

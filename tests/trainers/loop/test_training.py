@@ -10,7 +10,12 @@ from depthsweep.trainers.loop import checkpoint, tensors
 from depthsweep.trainers.loop.lane import Lane
 from tests.trainers.toys import Perceptron, history, replicate, started, to_the_end, toy_data
 
-KINDS = [{}, {"optimizer": "sgd"}, {"trainer": Perceptron()}]
+KINDS = [
+    {},
+    {"optimizer": "sgd"},
+    {"trainer": Perceptron()},
+    {"arch": "stochastic_depth", "conv_bn": True, "augment": True},
+]
 
 
 @pytest.mark.parametrize(
@@ -20,6 +25,8 @@ KINDS = [{}, {"optimizer": "sgd"}, {"trainer": Perceptron()}]
         {"arch": "resnet", "optimizer": "sgd", "lr": 0.1, "schedule": "cosine"},
         {"arch": "plain", "optimizer": "adam", "schedule": "constant"},
         {"data": toy_data((3, 5, 9), floats=True), "depth": 9},
+        {"arch": "highway", "widen": 2, "shortcut": "projection", "init": "glorot"},
+        {"arch": "stochastic_depth", "block": "pre_activation", "conv_bn": True},
     ],
 )
 def test_it_learns(options):
