@@ -4,13 +4,14 @@ import asyncio
 import shutil
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
 from fastapi.responses import FileResponse
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 from starlette.types import Message
 
 from depthsweep.service import views
@@ -27,27 +28,19 @@ MAX_UPLOAD_FILES = 100
 _READERS = ThreadPoolExecutor(2, "upload")
 
 
-class Upload(BaseModel):
-    """The options are those of `depthsweep data add`. Most files need none."""
-
+class _Files(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: str
     file: list[UploadFile] = Field(min_length=1, description="Send a folder as a zip.")
     replace: bool = False
-    labels: str | None = None
-    images: str | None = None
-    ignore: str | None = None
-    separator: str | None = None
-    header: bool | None = None
-    encoding: str | None = None
-    shape: str | None = None
-    sample_axis: int | None = None
-    first_index: int | None = None
-    transpose: bool = False
-    range: str | None = None
-    resize: str | None = None
-    splits: str | None = None
+
+
+_OPTIONS: dict[str, Any] = {one.name: (one.type, one.default) for one in fields(ReadOptions)}
+
+
+class Upload(create_model("WithOptions", __base__=_Files, **_OPTIONS)):  # type: ignore[misc]
+    """The options are those of `depthsweep data add`. Most files need none."""
 
 
 class _BoundedForm(APIRoute):
@@ -130,7 +123,7 @@ def contact_sheet(store: TheStore, name: str) -> Response:
 
 
 def _register(store: DataStore, form: Upload) -> DataInfo:
-    options = ReadOptions(**form.model_dump(exclude={"name", "file", "replace"}))
+    options = ReadOptions(**form.model_dump(include=set(_OPTIONS)))
     with store.scratch() as folder:
         paths = [_save(file, folder / str(i)) for i, file in enumerate(form.file)]
         names = [file.filename or "file" for file in form.file]
