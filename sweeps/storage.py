@@ -78,6 +78,13 @@ class Storage:
             if kind != fs.FileType.NotFound:
                 (self._fs.delete_file if kind == fs.FileType.File else self._fs.delete_dir)(path)
 
+    def remove_drafts(self) -> None:
+        """Remove what killed writers left half written. No writer may be at work."""
+        if self._has_folders:
+            with self._errors("write to"):
+                for draft in Path(self._root).rglob("*.part"):
+                    draft.unlink(missing_ok=True)
+
     def write_folder(self, name: str, folder: Path) -> None:
         self.write(name, pack(folder))
 

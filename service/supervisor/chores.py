@@ -4,6 +4,7 @@ import logging
 import shutil
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 
@@ -18,14 +19,27 @@ from depthsweep.sweeps.storage import Storage
 
 RESERVE_BYTES = 32 * 2**20
 _LAST_WRITES_SECONDS = 3.0
+_ABANDONED_SECONDS = 86_400.0
 log = logging.getLogger(__name__)
 
 
 def remove_checkpoints(settings: Settings, db: Database) -> None:
     """Of sweeps that ended a moment ago: a cancelled trial's worker may still have been saving."""
     for sweep_id in outbox.untidy_sweeps(db, time.time() - _LAST_WRITES_SECONDS):
-        Storage(settings.storage_url, sweep_id).remove(checkpoints.FOLDER)
+        storage = Storage(settings.storage_url, sweep_id)
+        storage.remove(checkpoints.FOLDER)
+        storage.remove_drafts()
+        _remove_abandoned_data(settings.home / "datasets")
         outbox.mark_sweep(db, sweep_id, untidy=False)
+
+
+def _remove_abandoned_data(root: Path) -> None:
+    """What a killed upload or download left. Only its age tells it from another service's work."""
+    for path in (*root.glob(".incoming-*"), *root.glob("[!.]*/.*.part")):
+        with suppress(OSError):  # Its owner, or another service, has just removed it.
+            written_at = max(one.lstat().st_mtime for one in (path, *path.rglob("*")))
+            if time.time() - written_at > _ABANDONED_SECONDS:
+                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
 
 
 def pause_if_disk_is_full(settings: Settings, db: Database, only: str | None) -> None:
