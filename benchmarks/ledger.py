@@ -2,22 +2,26 @@
 
     python -m benchmarks.ledger [--sweeps 1000] [--clients 20] [--calls 100]
 
-Each sweep has 100 trials, copied from one real sweep. The clients share this machine with the
-service, and each makes its next call as soon as it has an answer.
+Each sweep has 100 trials, copied from one real sweep. Each client has a connection of its own, and
+makes its next call as soon as it has read an answer to its last byte. Calls go to random sweeps and
+pages. The clients share this machine with the service, so they are one thread of plain sockets that
+checks each status and parses no JSON.
 """
 
 import argparse
-import http.client
+import asyncio
 import random
+import re
 import statistics
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from depthsweep.sweeps.ledger import control, schema
+from depthsweep.sweeps.ledger import control, reading, rendered, schema
 from depthsweep.sweeps.ledger.database import Database
 from tests.support.stack import Stack
 
@@ -28,9 +32,11 @@ SEED_SWEEP = {
     "keep_models": 0,
 }
 TRIALS = 100
+SWEEPS_PER_PAGE = 20
 CALLS = {
     "list sweeps": "/sweeps",
     "list sweeps by state": "/sweeps?state=finished",
+    "list sweeps, any page": "/sweeps?cursor={cursor}",
     "a sweep's status": "/sweeps/{id}",
     "list a sweep's trials": "/sweeps/{id}/trials",
     "a trial's status": "/sweeps/{id}/trials/50",
@@ -44,36 +50,46 @@ def copy_sweep(db: Database, source: str, count: int) -> list[str]:
         query = sa.select(schema.sweeps).where(schema.sweeps.c.id == source)
         sweep = dict(connection.execute(query).mappings().one())
         trial = dict(connection.execute(sa.select(schema.trials)).mappings().first() or {})
+        record = reading.trial(db, source, trial["number"])
+        rows = [
+            trial | {"number": number} | rendered.trial_columns(replace(record, number=number))
+            for number in range(TRIALS)
+        ]
         counts = sweep["counts"] | {"complete": TRIALS}
         sweep |= {"position": None, "idempotency_key": None, "untidy": False}
         sweep |= {"counts": counts, "planned": TRIALS, "searched": TRIALS}
         for id in ids:
-            connection.execute(schema.sweeps.insert(), sweep | {"id": id})
-            rows = [trial | {"sweep_id": id, "number": number} for number in range(TRIALS)]
-            connection.execute(schema.trials.insert(), rows)
+            copy = sweep | {"id": id}
+            connection.execute(schema.sweeps.insert(), copy | rendered.sweep_columns(copy))
+            connection.execute(schema.trials.insert(), [row | {"sweep_id": id} for row in rows])
     return ids
 
 
-def percentile_95(port: int, path: str, ids: list[str], clients: int, calls: int) -> float:
-    def client(seed: int) -> list[float]:
-        connection, draw, times = (
-            http.client.HTTPConnection("127.0.0.1", port),
-            random.Random(seed),
-            [],
-        )
-        for _ in range(calls):
-            began = time.perf_counter()
-            connection.request("GET", path.format(id=draw.choice(ids)))
-            answer = connection.getresponse()
-            body = answer.read()
-            times.append(time.perf_counter() - began)
-            if answer.status != 200:
-                raise RuntimeError(f"{path}: {answer.status} {body!r}")
-        connection.close()
-        return times
+async def client(port: int, paths: list[str]) -> list[float]:
+    reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=2**20)
+    times = []
+    for path in paths:
+        began = time.perf_counter()
+        writer.write(f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode())
+        head = await reader.readuntil(b"\r\n\r\n")
+        body = await reader.readexactly(int(re.findall(rb"content-length: (\d+)", head)[0]))
+        times.append(time.perf_counter() - began)
+        if not head.startswith(b"HTTP/1.1 200"):
+            raise RuntimeError(f"{path}: {head + body!r}")
+    writer.close()
+    return times
 
-    with ThreadPoolExecutor(clients) as pool:
-        times = [seconds for some in pool.map(client, range(clients)) for seconds in some]
+
+async def percentile_95(port: int, path: str, ids: list[str], clients: int, calls: int) -> float:
+    draw = random.Random(calls)
+
+    def any_path() -> str:
+        # A cursor is a sweep's place in the ledger. These leave a full page before them.
+        cursor = draw.randint(min(SWEEPS_PER_PAGE, len(ids)), len(ids)) + 1
+        return path.format(id=draw.choice(ids), cursor=cursor)
+
+    work = [client(port, [any_path() for _ in range(calls)]) for _ in range(clients)]
+    times = [seconds for some in await asyncio.gather(*work) for seconds in some]
     return 1000 * statistics.quantiles(times, n=20)[-1]
 
 
@@ -81,7 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sweeps", type=int, default=1000)
     parser.add_argument("--clients", type=int, default=20)
-    parser.add_argument("--calls", type=int, default=50, help="by each client, of each kind")
+    parser.add_argument("--calls", type=int, default=100, help="by each client, of each kind")
     given = parser.parse_args()
     sizes = given.sweeps // 10, given.sweeps
     found: dict[str, list[float]] = {name: [] for name in CALLS}
@@ -91,8 +107,9 @@ def main() -> None:
         for size in sizes:
             ids += copy_sweep(db, source, size - len(ids))
             for name, path in CALLS.items():
-                percentile_95(stack.port, path, ids, given.clients, 2)
-                found[name].append(percentile_95(stack.port, path, ids, given.clients, given.calls))
+                measure = partial(percentile_95, stack.port, path, ids, given.clients)
+                asyncio.run(measure(2))  # Each route prepares itself at its first call.
+                found[name].append(asyncio.run(measure(given.calls)))
     columns = " | ".join(f"{size:,} sweeps" for size in sizes)
     print(f"| 95th percentile, {given.clients} clients | {columns} | Ratio |")
     print("| --- | --- | --- | --- |")

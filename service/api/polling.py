@@ -1,51 +1,40 @@
-"""Answers for the routes that many clients poll."""
+"""Answers for the routes that many clients poll, built from the JSON that the ledger keeps."""
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from functools import lru_cache
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import Response
-from pydantic import BaseModel
 
-from depthsweep.service import views
-from depthsweep.sweeps.errors import NotFound
-from depthsweep.sweeps.ledger import reading
-from depthsweep.sweeps.ledger.database import Database
+from depthsweep.service.api.deps import Service
+from depthsweep.sweeps.ledger import rendered
 from depthsweep.sweeps.states import SweepState
 
-# These reads are Python's work, not the database's. More threads would only fight for its lock.
-_ONE_AT_A_TIME = CapacityLimiter(1)
+# More threads would only fight for Python's lock.
+_TWO_AT_A_TIME = CapacityLimiter(2)
 
 
-async def answer(read: Callable[[], BaseModel | str]) -> Response:
-    def render() -> str:
-        found = read()
-        return found if isinstance(found, str) else found.model_dump_json()
-
-    text = await to_thread.run_sync(render, limiter=_ONE_AT_A_TIME)
+async def answer(service: Service, read: Callable[[], bytes]) -> Response:
+    # SQLite's readers wait for no writer and no network, and a thread costs as much as the read.
+    text = (
+        read() if service.db.is_sqlite else await to_thread.run_sync(read, limiter=_TWO_AT_A_TIME)
+    )
     return Response(text, media_type="application/json")
 
 
+def page(items: list[bytes], more: int | None) -> bytes:
+    cursor = b"null" if more is None else b'"%d"' % more
+    return b"".join((b'{"items":[', b",".join(items), b'],"next":', cursor, b"}"))
+
+
 def page_of_sweeps(
-    db: Database,
-    mlflow_url: str,
+    service: Service,
     *,
-    states: Collection[SweepState],
+    states: Collection[SweepState] = (),
     name: str | None,
-    before: int | None,
+    cursor: str | None,
     limit: int,
-) -> str:
-    """A `Page` of sweeps as JSON. Only those that have changed are read and rendered again."""
-    stamps, more = reading.stamps(db, states=states, name=name, before=before, limit=limit)
-    items = []
-    for stamp in stamps:
-        with suppress(NotFound):  # Deleted just now.
-            items.append(_rendered(db, stamp, mlflow_url))
-    cursor = "null" if more is None else f'"{more}"'
-    return f'{{"items":[{",".join(items)}],"next":{cursor}}}'
-
-
-@lru_cache(maxsize=2048)
-def _rendered(db: Database, stamp: reading.Stamp, mlflow_url: str) -> str:
-    return views.Sweep.of(reading.sweep(db, stamp[0]), mlflow_url).model_dump_json()
+) -> bytes:
+    before, url = int(cursor) if cursor else None, service.supervisor.mlflow_url
+    return page(
+        *rendered.sweeps(service.db, url, states=states, name=name, before=before, limit=limit)
+    )

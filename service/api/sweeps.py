@@ -11,7 +11,7 @@ from depthsweep.service.api import polling
 from depthsweep.service.api.bodies import RawBody
 from depthsweep.service.api.deps import Cursor, Limit, TheService
 from depthsweep.sweeps.errors import BadInput, Mistake
-from depthsweep.sweeps.ledger import control
+from depthsweep.sweeps.ledger import control, rendered
 from depthsweep.sweeps.spec.schema import json_schema
 from depthsweep.sweeps.states import SweepState
 from depthsweep.sweeps.storage import Storage
@@ -83,17 +83,18 @@ async def list_sweeps(
     cursor: Cursor = None,
 ) -> Response:
     """Newest first."""
-    before, url = int(cursor) if cursor else None, service.supervisor.mlflow_url
     return await polling.answer(
+        service,
         lambda: polling.page_of_sweeps(
-            service.db, url, states=state, name=name, before=before, limit=limit
-        )
+            service, states=state, name=name, cursor=cursor, limit=limit
+        ),
     )
 
 
 @router.get("/sweeps/{id}", response_model=views.Sweep)
 async def get_sweep(service: TheService, id: str) -> Response:
-    return await polling.answer(lambda: service.show(id))
+    url = service.supervisor.mlflow_url
+    return await polling.answer(service, lambda: rendered.sweep(service.db, id, url))
 
 
 @router.post("/sweeps/{id}/pause")

@@ -8,7 +8,7 @@ from fastapi.responses import PlainTextResponse
 from depthsweep.service import models, views
 from depthsweep.service.api import polling
 from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
-from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger import reading, rendered
 from depthsweep.sweeps.states import TrialState
 from depthsweep.sweeps.storage import Storage, log_name
 
@@ -24,21 +24,16 @@ async def list_trials(
     cursor: Cursor = None,
 ) -> Response:
     """In order of their numbers."""
-
-    def read() -> views.Page[views.Trial]:
-        reading.sweep(service.db, id)
-        after = int(cursor) if cursor else None
-        found = reading.trials(service.db, id, states=state, after=after, limit=limit + 1)
-        items = [views.Trial.of(trial) for trial in found[:limit]]
-        more = str(items[-1].number) if len(found) > limit else None
-        return views.Page[views.Trial](items=items, next=more)
-
-    return await polling.answer(read)
+    db, after = service.db, int(cursor or -1)
+    return await polling.answer(
+        service,
+        lambda: polling.page(*rendered.trials(db, id, states=state, after=after, limit=limit)),
+    )
 
 
 @router.get("/{number}", response_model=views.Trial)
 async def get_trial(service: TheService, id: str, number: TrialNumber) -> Response:
-    return await polling.answer(lambda: views.Trial.of(reading.trial(service.db, id, number)))
+    return await polling.answer(service, lambda: rendered.trial(service.db, id, number))
 
 
 @router.get("/{number}/history")

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
 
 from depthsweep.service import views
-from depthsweep.service.api import operation, trials
+from depthsweep.service.api import operation, polling, trials
 from depthsweep.service.api.deps import LARGEST, Cursor, Service, TheService, TrialNumber
 from depthsweep.service.dashboard.rendering import render
 from depthsweep.service.dashboard.snapshots import snapshot
@@ -63,10 +63,8 @@ def _figure(svg: bytes, *, final: bool) -> Response:
 def home(
     service: TheService, name: Annotated[str, Query(max_length=200)] = "", cursor: Cursor = None
 ) -> Response:
-    before, url = int(cursor) if cursor else None, service.supervisor.mlflow_url
-    page, more = reading.sweeps(service.db, name=name, before=before, limit=_SWEEPS_PER_PAGE)
-    items = [views.Sweep.of(sweep, url) for sweep in page]
-    found = views.Page[views.Sweep](items=items, next=None if more is None else str(more))
+    text = polling.page_of_sweeps(service, name=name, cursor=cursor, limit=_SWEEPS_PER_PAGE)
+    found = views.Page[views.Sweep].model_validate_json(text)
     cluster = operation.cluster(service)
     return _page(service, "home.html", sweeps=found, cluster=cluster, name=name, cursor=cursor)
 

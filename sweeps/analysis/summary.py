@@ -7,6 +7,15 @@ from functools import cache
 
 Interval = tuple[float, float]
 
+# SciPy's values from 1 degree of freedom on, which spare a driver the time to import it.
+_T975 = (
+    12.706204736174694, 4.302652729749462, 3.1824463052837078, 2.7764451051977934,
+    2.5705818356363146, 2.4469118511449786, 2.364624251592784, 2.306004135204166,
+    2.262157162798205, 2.228138851986274, 2.200985160091639, 2.1788128296672284,
+    2.1603686564627913, 2.144786687917804, 2.131449545559776, 2.1199052992212546,
+    2.1098155778333156, 2.1009220402410382, 2.0930240544083087, 2.085963447265864,
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -45,6 +54,8 @@ def mean(values: Sequence[float]) -> float:
 
 @cache
 def _t975(df: int) -> float:
-    from scipy.special import stdtrit  # Slow to import, and most commands never need it.
+    if df <= len(_T975):
+        return _T975[df - 1]
+    from scipy.special import stdtrit
 
     return float(stdtrit(df, 0.975))

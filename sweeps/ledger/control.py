@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from depthsweep.sweeps.errors import Conflict
-from depthsweep.sweeps.ledger import leases, schema
+from depthsweep.sweeps.ledger import leases, rendered, schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.entry import editing
 from depthsweep.sweeps.ledger.reading import S
@@ -52,6 +52,7 @@ def create(
     try:
         with db.writing() as connection:
             connection.execute(insert)
+            rendered.fill(connection, sweep_id)
     except sa.exc.IntegrityError:
         if earlier := submitted_before(db, idempotency_key, digest):
             return earlier

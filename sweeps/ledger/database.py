@@ -31,19 +31,19 @@ class Database:
             backend = None
         if backend not in ("sqlite", "postgresql"):
             raise SweepError("the database's URL must start with sqlite:/// or postgresql://")
-        self._sqlite = backend == "sqlite"
+        self.is_sqlite = backend == "sqlite"
         self._engine = sa.create_engine(
             url,
             pool_size=10,
             max_overflow=40,
-            pool_pre_ping=not self._sqlite,
+            pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
             json_deserializer=_parse_json,
             connect_args={"timeout": 60, "isolation_level": None}
-            if self._sqlite
+            if self.is_sqlite
             else {"connect_timeout": 5},
         )
-        if self._sqlite:
+        if self.is_sqlite:
             sa.event.listen(self._engine, "connect", _configure_sqlite)
 
     def _connect(self) -> sa.Connection:
@@ -69,7 +69,7 @@ class Database:
     def writing(self) -> Iterator[sa.Connection]:
         """One transaction, committed when the block ends."""
         with self.reading() as connection:
-            if self._sqlite:
+            if self.is_sqlite:
                 # A reader that turns writer is refused at once; one that starts as a writer waits.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
@@ -81,7 +81,7 @@ class Database:
             with self.reading() as connection:
                 if _version(connection) == VERSIONS[-1]:
                     return
-                if self._sqlite:
+                if self.is_sqlite:
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         except sa.exc.DatabaseError as error:
             raise SweepError(f"the ledger cannot be read: {error.orig}") from error
@@ -89,14 +89,17 @@ class Database:
         from alembic import command
         from alembic.config import Config
 
+        from depthsweep.sweeps.ledger import rendered
+
         config = Config()
         scripts = Path(__file__).with_name("migrations")
         config.set_main_option("script_location", str(scripts).replace("%", "%%"))
         with self.writing() as connection:
-            if not self._sqlite:
+            if not self.is_sqlite:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
+            rendered.fill(connection)
 
     def ping(self) -> None:
         with self.reading() as connection:
@@ -116,6 +119,8 @@ def _parse_json(text: str | bytes) -> Any:
 def _configure_sqlite(connection: Any, _record: object) -> None:
     connection.execute("PRAGMA foreign_keys=ON")
     connection.execute("PRAGMA synchronous=FULL")
+    # Or the log would stay as large as the largest transaction, such as a migration.
+    connection.execute(f"PRAGMA journal_size_limit={2**25}")
 
 
 def _version(connection: sa.Connection) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from depthsweep.sweeps.errors import NotFound
-from depthsweep.sweeps.ledger import schema
+from depthsweep.sweeps.ledger import rendered, schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, S, T, as_trial
 from depthsweep.sweeps.records import Trial, rank_key
@@ -37,6 +37,10 @@ class Entry:
     def set(self, **values: Any) -> None:
         """Change the sweep, and let watchers and the mirror know."""
         self._changes |= values | {"revision": self.row.revision + 1}
+
+    def note(self, **values: Any) -> None:
+        """Change the sweep in a way that is no news to watchers or the mirror."""
+        self._changes |= values
 
     def move(self, state: SweepState, reason: str | None = None) -> None:
         check_move(self.state, state, reason)
@@ -73,10 +77,12 @@ class Entry:
             "details": {},
             "revision": self.row.revision + 1,
         }
-        self.connection.execute(schema.trials.insert(), values | {"sweep_id": self.id})
+        trial = Trial(**values)
+        values |= rendered.trial_columns(trial) | {"sweep_id": self.id}
+        self.connection.execute(schema.trials.insert(), values)
         self.counts[TrialState.PENDING] += 1
         self.set(searched=self._changes.get("searched", self.row.searched) + (confirms is None))
-        return Trial(**values)
+        return trial
 
     def change_trial(self, trial: Trial, **values: Any) -> Trial:
         self.set()
@@ -85,7 +91,8 @@ class Entry:
         metric = self.row.spec["metric"]
         key = rank_key(changed, metric["name"], metric["goal"]) or (None, None)
         update = schema.trials.update().where(T.sweep_id == self.id, T.number == trial.number)
-        self.connection.execute(update, values | {"score": key[0], "tiebreak": key[1]})
+        values |= rendered.trial_columns(changed) | {"score": key[0], "tiebreak": key[1]}
+        self.connection.execute(update, values)
         return changed
 
     def move_trial(
@@ -141,6 +148,7 @@ class Entry:
         if self._rank_again:
             self._changes["best_number"] = self._best()
         self._changes["counts"] = {str(state): self.counts[state] for state in TrialState}
+        self._changes |= rendered.sweep_columns(self.row._asdict() | self._changes)
         self.connection.execute(schema.sweeps.update().where(S.id == self.id), self._changes)
 
 

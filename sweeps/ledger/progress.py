@@ -11,7 +11,7 @@ from depthsweep.sweeps.errors import NotFound
 from depthsweep.sweeps.ledger import leases, schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.entry import Entry, editing
-from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, E, S, T, as_trial
+from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, E, T, as_trial
 from depthsweep.sweeps.records import Trial
 from depthsweep.sweeps.states import SweepState, TrialState
 from depthsweep.trainers.interface import Metrics, Params
@@ -47,9 +47,7 @@ class Progress:
 
     def note(self, *, seconds: float, closed: bool, waiting_for: str | None) -> None:
         with self._editing() as entry:
-            # The clock alone is no news to watchers or the mirror, so it makes no revision.
-            update = schema.sweeps.update().where(S.id == self.sweep_id)
-            entry.connection.execute(update, {"seconds": seconds, "closed": closed})
+            entry.note(seconds=seconds, closed=closed)
             if entry.state is SweepState.RUNNING and entry.row.reason != waiting_for:
                 entry.set(reason=waiting_for)
 

@@ -1,7 +1,9 @@
 """Questions to the ledger, answered with plain records."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,23 +16,19 @@ from depthsweep.sweeps.states import SweepState, TrialState
 from depthsweep.trainers.data.dataset import DataInfo
 
 S, T, E = schema.sweeps.c, schema.trials.c, schema.epochs.c
+Query = sa.Select[*tuple[Any, ...]]
 
 _TRIAL_FIELDS = [field.name for field in fields(Trial)]
-_SWEEP_FIELDS = [field.name for field in fields(Sweep) if field.name != "best"]
+SWEEP_FIELDS = [field.name for field in fields(Sweep) if field.name != "best"]
 TRIALS = sa.select(*(T[name] for name in _TRIAL_FIELDS))
-_SWEEPS = (
-    sa.select(*(S[name] for name in _SWEEP_FIELDS), *TRIALS.selected_columns)
+SWEEPS = (
+    sa.select(*(S[name] for name in SWEEP_FIELDS), *TRIALS.selected_columns)
     .select_from(
         schema.sweeps.outerjoin(schema.trials, (T.sweep_id == S.id) & (T.number == S.best_number))
     )
     .where(~S.deleted)
 )
-Stamp = tuple[Any, ...]
-"""A sweep's id, its revision, and all else of its record that changes without a new revision."""
-_STAMPS = _SWEEPS.with_only_columns(
-    S.id, S.revision, S.seconds, S.closed, S.mirrored_revision, S.mlflow_run_id, T.mlflow_run_id
-)
-_ONE_SWEEP = _SWEEPS.where(S.id == sa.bindparam("id"))
+_ONE_SWEEP = SWEEPS.where(S.id == sa.bindparam("id"))
 BEST_FIRST = (T.score.asc().nulls_last(), T.tiebreak, T.number)
 
 
@@ -40,28 +38,33 @@ def as_trial(row: Sequence[Any]) -> Trial:
     return Trial(**values)
 
 
-def _as_sweep(row: Sequence[Any]) -> Sweep:
-    values = dict(zip(_SWEEP_FIELDS, row, strict=False))
-    best = row[len(_SWEEP_FIELDS) :]
+def as_sweep(row: Sequence[Any]) -> Sweep:
+    values = dict(zip(SWEEP_FIELDS, row, strict=False))
+    best = row[len(SWEEP_FIELDS) :]
     values["state"] = SweepState(values["state"])
     values["data"] = values["data"] and DataInfo(**values["data"])
-    return Sweep(**values, best=None if best[0] is None else as_trial(best))
+    return Sweep(**values, best=as_trial(best) if best and best[0] is not None else None)
 
 
-def _sweeps(db: Database, query: sa.Select[*tuple[Any, ...]], **values: str) -> list[Sweep]:
+def _sweeps(db: Database, query: Query) -> list[Sweep]:
     with db.reading() as connection:
-        return [_as_sweep(row) for row in connection.execute(query, values).all()]
+        return [as_sweep(row) for row in connection.execute(query).all()]
 
 
-def _trials(db: Database, sweep_id: str, query: sa.Select[*tuple[Any, ...]]) -> list[Trial]:
+def _trials(db: Database, sweep_id: str, query: Query) -> list[Trial]:
     with db.reading() as connection:
         rows = connection.execute(query.where(T.sweep_id == sweep_id)).all()
     return [as_trial(row) for row in rows]
 
 
 def sweep(db: Database, sweep_id: str) -> Sweep:
-    for found in _sweeps(db, _ONE_SWEEP, id=sweep_id):
-        return found
+    return as_sweep(sweep_row(db, _ONE_SWEEP, sweep_id))
+
+
+def sweep_row(db: Database, query: Query, sweep_id: str) -> Sequence[Any]:
+    with db.reading() as connection:
+        if row := connection.execute(query, {"id": sweep_id}).first():
+            return row
     raise NotFound(f"there is no sweep {sweep_id!r}")
 
 
@@ -74,52 +77,47 @@ def sweeps(
     limit: int = 20,
 ) -> tuple[list[Sweep], int | None]:
     """One page of sweeps, newest first, and the `before` of the next page if there is one."""
-    rows, more = _page(db, _SWEEPS, states, name, before, limit)
-    return [_as_sweep(row) for row in rows], more
+    rows, more = sweep_rows(db, SWEEPS, states, name, before, limit)
+    return [as_sweep(row) for row in rows], more
 
 
-def stamps(
+def sweep_rows(
     db: Database,
-    *,
+    query: Query,
     states: Collection[SweepState],
     name: str | None,
     before: int | None,
     limit: int,
-) -> tuple[list[Stamp], int | None]:
-    """The same page as `sweeps` gives, at a fraction of the cost."""
-    return _page(db, _STAMPS, states, name, before, limit)
-
-
-def _page(
-    db: Database,
-    query: sa.Select[*tuple[Any, ...]],
-    states: Collection[SweepState],
-    name: str | None,
-    before: int | None,
-    limit: int,
-) -> tuple[list[tuple[Any, ...]], int | None]:
-    query = query.add_columns(S.position).order_by(S.position.desc()).limit(limit + 1)
-    if states:
-        query = query.where(S.state.in_(states))
-    if name:
-        query = query.where(S.name.icontains(name, autoescape=True))
-    if before is not None:
-        query = query.where(S.position < before)
+) -> tuple[Sequence[Sequence[Any]], int | None]:
+    part = name and re.sub("[/%_]", r"/\g<0>", name)
+    values = {"states": list(states), "name": part, "before": before, "limit": limit + 1}
+    query = _paged(query, bool(states), bool(name), before is not None)
     with db.reading() as connection:
-        rows = [tuple(row) for row in connection.execute(query).all()]
+        rows = connection.execute(query, values).all()
     return rows[:limit], rows[limit - 1][-1] if len(rows) > limit else None
+
+
+@cache  # Building a statement takes longer than running it.
+def _paged(query: Query, by_state: bool, by_name: bool, later: bool) -> Query:
+    if by_state:
+        query = query.where(S.state.in_(sa.bindparam("states", expanding=True)))
+    if by_name:
+        query = query.where(S.name.icontains(sa.bindparam("name"), escape="/"))
+    if later:
+        query = query.where(S.position < sa.bindparam("before"))
+    return query.add_columns(S.position).order_by(S.position.desc()).limit(sa.bindparam("limit"))
 
 
 def active_sweeps(db: Database) -> list[Sweep]:
     """Oldest first."""
     states = [state for state in SweepState if state.active]
-    return _sweeps(db, _SWEEPS.where(S.state.in_(states)).order_by(S.position))
+    return _sweeps(db, SWEEPS.where(S.state.in_(states)).order_by(S.position))
 
 
 def unfinished_twin(db: Database, digest: str) -> Sweep | None:
     """The newest sweep with the same spec, data and code that has not ended."""
     states = [state for state in SweepState if not state.ended]
-    query = _SWEEPS.where(S.digest == digest, S.state.in_(states)).order_by(S.position.desc())
+    query = SWEEPS.where(S.digest == digest, S.state.in_(states)).order_by(S.position.desc())
     return next(iter(_sweeps(db, query.limit(1))), None)
 
 

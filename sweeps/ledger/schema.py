@@ -2,18 +2,21 @@
 
 import sqlalchemy as sa
 
-VERSIONS = ("1",)
+VERSIONS = ("1", "2")
 VERSION_TABLE = "depthsweep_version"
 
 
-class Text(sa.TypeDecorator[str]):
+def storable(text: str | None) -> str | None:
     """Text from users and their programs, less what PostgreSQL or UTF-8 cannot hold."""
+    return text and text.replace("\0", "\ufffd").encode(errors="replace").decode()
 
+
+class Text(sa.TypeDecorator[str]):
     impl = sa.Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
+        return storable(value)
 
 
 metadata = sa.MetaData()
@@ -52,6 +55,9 @@ sweeps = sa.Table(
     sa.Column("notify_at", sa.Double),
     sa.Column("untidy", sa.Boolean, nullable=False, default=False),
     sa.Column("deleted", sa.Boolean, nullable=False, default=False),
+    # The row's JSON for the API, and the revision that it was made from. See `rendered.py`.
+    sa.Column("rendered_revision", sa.Integer),
+    sa.Column("rendered", sa.LargeBinary),
     sa.Index("ix_sweeps_state", "state", "position"),
 )
 
@@ -83,6 +89,8 @@ trials = sa.Table(
     sa.Column("mirrored_seeds", sa.Integer),
     sa.Column("mirrored_epochs", sa.Integer, nullable=False, default=0),
     sa.Column("mirrored_revision", sa.Integer, nullable=False, default=-1),
+    sa.Column("rendered_revision", sa.Integer),
+    sa.Column("rendered", sa.LargeBinary),
     sa.Index("ix_trials_state", "sweep_id", "state", "number"),
     sa.Index("ix_trials_score", "sweep_id", "score"),
     sa.Index("ix_trials_revision", "sweep_id", "revision"),

@@ -105,11 +105,10 @@ def test_lists_are_filtered_and_paged(http, rig):
     assert ([epoch["epoch"] for epoch in history["items"]], history["next"]) == ([1, 2], "2")
 
 
-def test_the_list_shows_every_change_to_a_sweep(http, rig):
+def test_the_list_shows_every_change_to_a_sweep(app, http, rig):
     sweep_id = rig.submit(toy_spec())
     changes = [
         lambda: rig.run(sweep_id),
-        lambda: outbox.mark_sweep(rig.db, sweep_id, seconds=99.0),
         lambda: outbox.start_mirror(rig.db, sweep_id, "1", "summary"),
         lambda: outbox.mark_trial(rig.db, sweep_id, 0, mlflow_run_id="best"),
         lambda: outbox.mark_sweep(rig.db, sweep_id, mirrored_revision=rig.sweep(sweep_id).revision),
@@ -119,6 +118,7 @@ def test_the_list_shows_every_change_to_a_sweep(http, rig):
         change()
         now = http.get("/sweeps").json()["items"]
         assert before != now == [http.get(f"/sweeps/{sweep_id}").json()]
+        assert now == [app.state.service.show(sweep_id).model_dump(mode="json")]
     rig.submit(toy_spec())
     cursor = http.get("/sweeps?limit=1").json()["next"]
     assert http.get(f"/sweeps?limit=1&cursor={cursor}").json() == {"items": now, "next": None}

@@ -25,3 +25,10 @@ def test_equal_values_have_exactly_no_spread():
 def test_huge_values_never_give_infinity():
     summary = summarize([1.7e308, 1.1e308])
     assert (summary.mean, summary.ci95) == (pytest.approx(1.4e308), None)
+
+
+def test_the_table_of_quantiles_is_scipys_and_goes_on_past_its_end():
+    for n in range(2, 30):
+        values = [float(k) for k in range(n)]
+        expected = stats.t.interval(0.95, n - 1, (n - 1) / 2, stats.sem(values))
+        assert summarize(values).ci95 == pytest.approx(expected, rel=1e-9)

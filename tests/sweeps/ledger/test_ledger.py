@@ -7,11 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
+from depthsweep.sweeps import shown
 from depthsweep.sweeps.errors import Conflict, NotFound, SweepError, Unavailable
-from depthsweep.sweeps.ledger import control, leases, outbox, reading, schema
+from depthsweep.sweeps.ledger import control, leases, outbox, reading, rendered, schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.progress import Dismissed, Progress
 from depthsweep.sweeps.states import SweepState, TrialState
@@ -59,6 +62,85 @@ def complete(progress, **metrics):
 def lapse(db):
     with db.writing() as connection:
         connection.execute(schema.leases.update(), {"expires_at": 0})
+
+
+def assert_json_is_the_records(db, sweep_id, *, stored=True):
+    sweep = shown.Sweep.of(reading.sweep(db, sweep_id), "url").model_dump_json().encode()
+    trials = [shown.Trial.of(t).model_dump_json().encode() for t in reading.trials(db, sweep_id)]
+    with pytest.MonkeyPatch.context() as patch:
+        if stored:  # So that nothing can be rendered on reading.
+            patch.delattr(shown.Sweep, "of")
+            patch.delattr(shown.Trial, "of")
+        assert rendered.sweep(db, sweep_id, "url") == sweep
+        assert sweep in rendered.sweeps(db, "url", states=(), name=None, before=None, limit=9)[0]
+        assert rendered.trials(db, sweep_id, states=(), after=-1, limit=9) == (trials, None)
+        assert [rendered.trial(db, sweep_id, number) for number in range(len(trials))] == trials
+
+
+def test_the_stored_json_follows_every_change(db):
+    sweep_id = create(db, name="é\0", spec=SPEC | {"best": None, "time_budget": 50})
+    assert_json_is_the_records(db, sweep_id)
+    progress = drive(db, sweep_id)
+    final, details = {"val_error": [1.0, 2.0]}, {"node": "n"}
+    changes = [
+        lambda: progress.add_trial({"x": 1e-7, "y": (1, "é")}, {}, [1, 2]),
+        lambda: progress.start(0),
+        lambda: progress.record(0, epoch=1, metrics=final, seconds=1, details=details),
+        lambda: progress.note(seconds=9.5, closed=True, waiting_for=None),
+        lambda: progress.record(0, state=TrialState.COMPLETE, final=final, model="m"),
+        lambda: outbox.start_mirror(db, sweep_id, "1", "summary"),
+        lambda: outbox.mark_trial(db, sweep_id, 0, mlflow_run_id='a"b'),
+        lambda: outbox.mark_sweep(
+            db, sweep_id, mirrored_revision=reading.sweep(db, sweep_id).revision
+        ),
+        lambda: progress.drop_models(0, confirmations=False),
+        lambda: progress.record(start(progress), state=TrialState.FAILED, reason="\0 \ud800"),
+        lambda: control.retry(db, sweep_id),
+        lambda: progress.halt('\0 \ud800 "best":null'),
+        lambda: control.cancel(db, sweep_id),
+    ]
+    for change in changes:
+        change()
+        assert_json_is_the_records(db, sweep_id)
+
+
+def test_what_an_older_release_writes_beside_this_one_is_shown(db):
+    progress = drive(db, create(db))
+    complete(progress, val_error=1.0)
+    for table in (schema.trials, schema.sweeps):
+        with db.writing() as connection:
+            connection.execute(table.update(), {"seconds": 7.0, "revision": 99})
+        assert_json_is_the_records(db, progress.sweep_id, stored=False)
+
+
+def test_a_trial_that_cannot_be_rendered_is_stored_all_the_same(db):
+    progress = drive(db, create(db))
+    start(progress, x="\ud800")
+    progress.record(start(progress), epoch=1, metrics={"empty": []})
+    assert reading.trial(db, progress.sweep_id, 1).metrics == {"empty": []}
+    assert reading.trial(db, progress.sweep_id, 0).params == {"x": "\ud800"}
+
+
+def test_a_version_1_ledger_opens_whole(url, tmp_path):
+    source, old = Database(f"sqlite:///{tmp_path / 'source.db'}"), Database(url)
+    source.migrate()
+    progress = drive(source, create(source))
+    complete(progress, val_error=1.0)
+    progress.record(start(progress), epoch=1, metrics={"val_error": [2.0, 3.0]})
+    ids = progress.sweep_id, create(source)
+    with source.reading() as origin, old.writing() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "depthsweep.sweeps.ledger:migrations")
+        command.upgrade(config, "1")
+        for name in ("sweeps", "trials", "epochs"):
+            table = sa.Table(name, sa.MetaData(), autoload_with=connection)
+            connection.execute(table.insert(), origin.execute(table.select()).mappings().all())
+    old.migrate()
+    for sweep_id in ids:
+        for read in (reading.sweep, reading.trials, reading.epochs):
+            assert read(old, sweep_id) == read(source, sweep_id)
+        assert_json_is_the_records(old, sweep_id)
+    old.close()
 
 
 def test_the_migrations_make_the_schema_and_end_at_its_last_version(db):
@@ -218,6 +300,10 @@ def test_a_deleted_sweep_is_hidden_and_then_purged(db):
     control.delete(db, progress.sweep_id)
     with pytest.raises(NotFound):
         reading.trial(db, progress.sweep_id, 0)
+    with pytest.raises(NotFound):
+        rendered.trial(db, progress.sweep_id, 0)
+    with pytest.raises(NotFound):
+        rendered.trials(db, progress.sweep_id, states=(), after=-1, limit=9)
     assert outbox.unmirrored_sweeps(db) == [(progress.sweep_id, True)]
     outbox.purge(db, progress.sweep_id)
     assert outbox.unmirrored_sweeps(db) == reading.epochs(db, progress.sweep_id) == []
