@@ -39,9 +39,10 @@ class Database:
             pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
             json_deserializer=_parse_json,
+            # Only `writing` begins a transaction, which spares each read two round trips.
             connect_args={"timeout": 60, "isolation_level": None}
             if self.is_sqlite
-            else {"connect_timeout": 5},
+            else {"connect_timeout": 5, "autocommit": True},
         )
         if self.is_sqlite:
             sa.event.listen(self._engine, "connect", _configure_sqlite)
@@ -69,9 +70,8 @@ class Database:
     def writing(self) -> Iterator[sa.Connection]:
         """One transaction, committed when the block ends."""
         with self.reading() as connection:
-            if self.is_sqlite:
-                # A reader that turns writer is refused at once; one that starts as a writer waits.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            # SQLite refuses at once a reader that turns writer; one that starts as a writer waits.
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
             yield connection
             connection.commit()
 
