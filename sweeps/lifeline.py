@@ -2,17 +2,20 @@
 
 The service holds the other end of the helper's standard input. It sends one line of JSON, and
 later an empty line to ask for an end. The pipe closes when the service is killed, so no helper
-outlives it. Run as a module, this gives the same lifeline to any command.
+outlives it. Run as a module, this calls the `main` of the helper that it is given.
 """
 
 import json
 import os
 import select
 import signal
-import subprocess
+import sys
 import threading
 import time
+from importlib import import_module
 from typing import Any, NoReturn
+
+from depthsweep.sweeps.imports import quick_imports
 
 LEAVE = b"\n"
 REPLY_FD = "DEPTHSWEEP_LIFELINE_FD"
@@ -62,15 +65,9 @@ def end_group() -> NoReturn:
 
 
 def main() -> None:
-    orders, leaving = attach(grace=5)
-    process = subprocess.Popen(orders["command"], stdin=subprocess.DEVNULL)
-    while process.poll() is None and not leaving.wait(0.2):
-        pass
-    if process.returncode is not None:
-        tell(error=f"it ended with status {process.returncode}")
-    process.terminate()
-    process.wait()
-    end_group()
+    with quick_imports():
+        helper = import_module(sys.argv[1])
+    helper.main()
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ VICTIMS = {
     "worker": (WORKER, 8),
     "driver": ("tune.driver", 6),
     "mirror": ("mirror.process", 3),
-    "MLflow": ("mlflow.server", 2),
+    "MLflow": ("mirror.server", 2),
     "Ray": ("raylet/raylet", 1),
     "API": ("depthsweep serve", 1),
     "everything": ("", 1),

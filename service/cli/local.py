@@ -20,6 +20,7 @@ from depthsweep.service.cli.common import (
     print_json,
     reporting,
 )
+from depthsweep.sweeps.imports import quick_imports
 from depthsweep.sweeps.spec.limits import MAX_SAMPLES
 
 if TYPE_CHECKING:
@@ -37,11 +38,12 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a sweep to its end, with no server. Run it again to continue after an interruption."""
-    from depthsweep.service import submission
-    from depthsweep.service.cli import display
-    from depthsweep.service.embedded import Embedded
-    from depthsweep.service.settings import load_settings
-    from depthsweep.service.spec_files import read_spec
+    with quick_imports():
+        from depthsweep.service import submission
+        from depthsweep.service.cli import display
+        from depthsweep.service.embedded import Embedded
+        from depthsweep.service.settings import load_settings
+        from depthsweep.service.spec_files import read_spec
 
     with reporting(as_json):
         settings = load_settings(home=home)
@@ -104,8 +106,9 @@ def serve(
     home: Home = None,
 ) -> None:
     """Start the API, the dashboard, the MLflow UI and Ray."""
-    from depthsweep.service import server
-    from depthsweep.service.settings import load_settings
+    with quick_imports():
+        from depthsweep.service import server
+        from depthsweep.service.settings import load_settings
 
     with reporting(as_json=False):
         server.serve(load_settings(home=home), host, port, mlflow_port, out.print)

@@ -36,7 +36,7 @@ class Child:
         replies, reply_end = os.pipe()
         with log_file.open("ab") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module],
+                [sys.executable, "-P", "-m", lifeline.__name__, module],
                 env=inherited | dict(variables) | {lifeline.REPLY_FD: str(reply_end)},
                 stdin=subprocess.PIPE,
                 stdout=output,

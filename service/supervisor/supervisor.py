@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -179,17 +178,9 @@ class Supervisor:
         return Child("depthsweep.sweeps.tune.driver", variables, self._log_file("driver"))
 
     def _start_mlflow(self) -> Child:
-        child = Child("depthsweep.sweeps.lifeline", MLFLOW_ENVIRONMENT, self._log_file("mlflow"))
-        options = {
-            "backend-store-uri": self._settings.own_mlflow_store,
-            "artifacts-destination": self._settings.home / "mlartifacts",
-            "host": "127.0.0.1",
-            "port": self._port,
-            "workers": 1,
-            "allowed-hosts": "127.0.0.1:*,localhost:*",
-        }
-        command = [sys.executable, "-P", "-m", "mlflow", "server"]
-        child.order(command=command + [f"--{name}={value}" for name, value in options.items()])
+        child = Child("depthsweep.sweeps.mirror.server", {}, self._log_file("mlflow"))
+        store, artifacts = self._settings.own_mlflow_store, self._settings.home / "mlartifacts"
+        child.order(store=store, artifacts=str(artifacts), port=self._port)
         return child
 
     def _start_mirror(self) -> Child:

@@ -6,6 +6,7 @@ import re
 import threading
 import time
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,18 @@ from filelock import FileLock
 
 from depthsweep.sweeps import lifeline
 from depthsweep.sweeps.errors import NotFound, Unavailable
-from depthsweep.sweeps.ledger import leases, outbox
+from depthsweep.sweeps.imports import quick_imports
+from depthsweep.sweeps.ledger import leases, outbox, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.sync import Mirror
 from depthsweep.sweeps.mirror.tracking import Tracking
 
-_ROUND_SECONDS = 1.0
+_ROUND_SECONDS = 0.5
+_REST_SECONDS = 5.0
+"""Between copies of a sweep that is training. Each has a cost of its own, however little is new."""
 _RETRY_SECONDS = 5.0
+_FOR_THE_REPORT = ("depthsweep.sweeps.report.figures.curves", "sklearn.ensemble")
+"""Imported ahead, rather than while the user waits at a sweep's end."""
 
 
 def mirror_sweep(db: Database, mirror: Mirror, sweep_id: str, deleted: bool) -> None:
@@ -36,19 +42,29 @@ def keep_level(orders: dict[str, Any], leaving: threading.Event) -> None:
     db = Database(orders["database_url"])
     artifacts = home / "mlartifacts" if orders["own_store"] else None
     # Opening a new SQLite store makes its tables, which two processes must not do at once.
-    with FileLock(home / "mlflow.lock"):
+    with FileLock(home / "mlflow.lock"), quick_imports():
         tracking = Tracking(orders["tracking_uri"], artifacts)
     mirror = Mirror(db, tracking, orders["storage"], home / "results")
     lifeline.tell(ready=True)
+    with quick_imports():
+        for name in _FOR_THE_REPORT:
+            import_module(name)
     retry_at: dict[str, float] = {}
+    copied_at: dict[str, float] = {}
     last_round = False
     while not last_round:
         last_round = leaving.wait(_ROUND_SECONDS)
+        copied_at = {
+            id: at for id, at in copied_at.items() if time.monotonic() < at + _REST_SECONDS
+        }
         for sweep_id, deleted in _behind(db, orders["only"]):
             if time.monotonic() < retry_at.get(sweep_id, 0):
                 continue
             try:
+                if sweep_id in copied_at and not last_round and _is_active(db, sweep_id):
+                    continue
                 mirror_sweep(db, mirror, sweep_id, deleted)
+                copied_at[sweep_id] = time.monotonic()
                 if retry_at.pop(sweep_id, None):
                     lifeline.tell(ready=True)
             except Exception as error:
@@ -63,11 +79,18 @@ def describe(error: Exception) -> str:
     return re.sub(r"://[^/\s]*@", "://", str(error)).strip().partition("\n")[0][:300]
 
 
+def _is_active(db: Database, sweep_id: str) -> bool:
+    with suppress(NotFound):
+        return reading.sweep(db, sweep_id).state.active
+    return False
+
+
 def _behind(db: Database, only: str | None) -> list[tuple[str, bool]]:
     with suppress(Unavailable):
         return [row for row in outbox.unmirrored_sweeps(db) if only in (None, row[0])]
     return []
 
 
-if __name__ == "__main__":
+def main() -> None:
     keep_level(*lifeline.attach(grace=10))
+    lifeline.end_group()  # Python's own exit would spend a second on taking the modules apart.

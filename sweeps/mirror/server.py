@@ -1,17 +1,21 @@
-"""MLflow's own server, behind a gate that asks for the service's token."""
+"""MLflow's own server: on loopback, or behind a gate that asks for the service's token."""
 
 import base64
 import hmac
 import os
 import socket
+import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from depthsweep.sweeps import lifeline
+from depthsweep.sweeps.imports import quick_imports
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
 
 _ARTIFACT_ROOT = "mlflow-artifacts:/"  # Clients send their files through the server.
@@ -46,21 +50,47 @@ def _credential(headers: Headers) -> bytes:
     return given.strip().encode() if scheme.lower() == "bearer" else b""
 
 
-def serve(store: str, artifacts: Path, token: str, listener: socket.socket) -> None:
-    """Until a signal. `store` is a database's URL."""
+def _server(store: str, artifacts: Path, token: str | None, **options: Any) -> uvicorn.Server:
+    """`mlflow server` would import all of MLflow twice, in two processes."""
     os.environ.update(MLFLOW_ENVIRONMENT, MLFLOW_MODEL_CATALOG_URI="")
+    with quick_imports():
+        from mlflow.server import constants, handlers
+
+        os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = store
+        os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = _ARTIFACT_ROOT
+        os.environ[constants.ARTIFACTS_DESTINATION_ENV_VAR] = str(artifacts)
+        os.environ[constants.SERVE_ARTIFACTS_ENV_VAR] = "true"
+        handlers.initialize_backend_stores(store, store, _ARTIFACT_ROOT)
+        from mlflow.server.fastapi_app import app
+
+    options |= {
+        "lifespan": "off",
+        "ws": "none",
+        "access_log": False,
+        "timeout_graceful_shutdown": 3,
+    }
+    return uvicorn.Server(uvicorn.Config(app if token is None else Gate(app, token), **options))
+
+
+def serve(store: str, artifacts: Path, token: str, listener: socket.socket) -> None:
+    """For the token's holders, until a signal. `store` is a database's URL."""
     # The gate does these two jobs, and needs no list of the names that this machine goes by.
     os.environ.update(MLFLOW_SERVER_ALLOWED_HOSTS="*", MLFLOW_SERVER_CORS_ALLOWED_ORIGINS="*")
-    from mlflow.server import constants, handlers
+    _server(store, artifacts, token).run([listener])
 
-    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = store
-    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = _ARTIFACT_ROOT
-    os.environ[constants.ARTIFACTS_DESTINATION_ENV_VAR] = str(artifacts)
-    os.environ[constants.SERVE_ARTIFACTS_ENV_VAR] = "true"
-    handlers.initialize_backend_stores(store, store, _ARTIFACT_ROOT)
-    from mlflow.server.fastapi_app import app
 
-    config = uvicorn.Config(
-        Gate(app, token), lifespan="off", ws="none", access_log=False, timeout_graceful_shutdown=3
-    )
-    uvicorn.Server(config).run([listener])
+def main() -> None:
+    """For this machine alone, as a helper of the service."""
+    orders, leaving = lifeline.attach(grace=5)
+    os.environ.update(MLFLOW_SERVER_ALLOWED_HOSTS="127.0.0.1:*,localhost:*")
+    artifacts = Path(orders["artifacts"])
+    server = _server(orders["store"], artifacts, None, host="127.0.0.1", port=orders["port"])
+    serving = threading.Thread(target=server.run)
+    serving.start()
+    while serving.is_alive() and not leaving.wait(0.2):
+        pass
+    server.should_exit = True
+    serving.join()
+    if not server.started:
+        lifeline.tell(error=f"it cannot listen on port {orders['port']}")
+    lifeline.end_group()

@@ -17,14 +17,13 @@ import ray
 from depthsweep.sweeps import lifeline
 from depthsweep.sweeps.tune import node
 
-_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.WARNING}
 
-
-def connect(address: str, runtime_env: dict[str, Any] | None = None) -> None:
+def connect(address: str, runtime_env: dict[str, Any]) -> None:
     """Attach as a driver. `address` is the one that the helper tells."""
     # A machine may hold several nodes, and Ray tells them apart by their folders.
     head, _, folder = address.partition(" ")
-    ray.init(address=head, runtime_env=runtime_env, _temp_dir=folder or None, **_QUIET)
+    quiet = {"log_to_driver": False, "logging_level": logging.WARNING}
+    ray.init(address=head, runtime_env=runtime_env, _temp_dir=folder, **quiet)
 
 
 def _start(orders: dict[str, Any], folder: Path) -> Any:
@@ -34,7 +33,7 @@ def _start(orders: dict[str, Any], folder: Path) -> Any:
         return node.join(
             orders["address"], orders.get("ip"), orders["cpus"], orders["gpus"], folder
         )
-    return node.start_alone(orders["cpus"], orders["gpus"], folder, **_QUIET)
+    return node.start_alone(orders["cpus"], orders["gpus"], folder)
 
 
 def main() -> None:
@@ -43,7 +42,7 @@ def main() -> None:
     folder = Path(tempfile.mkdtemp(prefix="ds-ray-"))
     try:
         own = _start(orders, folder)
-        address = f"{own.gcs_address} {folder}" if orders["address"] else own.gcs_address
+        address = f"{own.gcs_address} {folder}"
         while not leaving.is_set():
             nodes = [asdict(found) for found in node.survey(own)]
             lifeline.tell(address=address, own=own.node_id, nodes=nodes)
@@ -58,7 +57,3 @@ def main() -> None:
         shutil.rmtree(folder, ignore_errors=True)
         # Nothing in Ray outlasts its drivers, so there is nothing to wait for.
         lifeline.end_group()
-
-
-if __name__ == "__main__":
-    main()

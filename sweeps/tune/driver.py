@@ -23,6 +23,7 @@ from depthsweep.sweeps.sharing import Need
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.storage import Storage, StorageError
 from depthsweep.sweeps.tune.cluster import connect
+from depthsweep.sweeps.tune.setup_worker import MAY_FORK
 from depthsweep.sweeps.tune.tuner import run_trials
 from depthsweep.trainers.data.store import DataStore
 
@@ -45,7 +46,7 @@ def drive(orders: dict[str, Any], leaving: threading.Event) -> None:
         info = conductor.sweep.data
         store = DataStore(Path(orders["home"]), None)
         data = store.load(info.fingerprint) if info and info.fingerprint else None
-        _connect(orders["ray_address"], code)
+        _connect(orders["ray_address"], code, need)
         run_trials(conductor, data, leaving.is_set)
         conductor.conclude()
 
@@ -58,9 +59,10 @@ def _code_of(sweep: Sweep, storage_url: str) -> bytes | None:
     raise StorageError(f"the sweep's code, {CODE_ARCHIVE}, is missing from the storage")
 
 
-def _connect(address: str, code: bytes | None) -> None:
+def _connect(address: str, code: bytes | None, need: Need) -> None:
     if code is None:
-        connect(address)
+        # In a forked worker, libraries such as numpy have settled on one thread.
+        connect(address, {"env_vars": {MAY_FORK: "1"} if need.cpus < 2 else {}})
         return
     with tempfile.TemporaryDirectory() as folder:
         archive = Path(folder, CODE_ARCHIVE)
@@ -84,7 +86,3 @@ def main() -> None:
     sys.stderr.flush()
     # Ray ends a job's workers with its process, at once. Its exit handlers would wait for them.
     os._exit(status)
-
-
-if __name__ == "__main__":
-    main()

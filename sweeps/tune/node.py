@@ -17,6 +17,7 @@ from ray.core.generated.gcs_pb2 import GcsNodeInfo
 from ray.exceptions import AuthenticationError, RpcError
 
 from depthsweep.sweeps.sharing import Node
+from depthsweep.sweeps.tune import fork_server
 from depthsweep.sweeps.tune.environment import head_environment, is_local, split_address
 
 _PATIENCE_SECONDS = 20
@@ -28,18 +29,15 @@ class Refused(Exception):
     """The node cannot be part of the cluster, and trying again will not change that."""
 
 
-def start_alone(cpus: int | None, gpus: int | None, folder: Path, **options: Any) -> Any:
+class _Node(ray_node.Node):  # type: ignore[misc]
+    def start_api_server(self, **_: Any) -> None:
+        """Even with no dashboard Ray would start this and wait for it, for usage statistics."""
+
+
+def start_alone(cpus: int | None, gpus: int | None, folder: Path) -> Any:
     """A whole cluster, which no other node can join."""
     os.environ.update(head_environment(folder / "home"))
-    ray.init(
-        address="local",
-        num_cpus=cpus,
-        num_gpus=gpus,
-        include_dashboard=False,
-        _temp_dir=str(folder),
-        **options,
-    )
-    return ray._private.worker.global_worker.node
+    return _start("127.0.0.1", cpus, gpus, folder, head=True)
 
 
 def start_head(address: str, folder: Path) -> Any:
@@ -52,8 +50,7 @@ def start_head(address: str, folder: Path) -> Any:
     except OSError as error:
         raise Refused(f"cannot listen on {address}: {os.strerror(error.errno or 0)}") from error
     os.environ.update(head_environment(folder / "home"))
-    options = {"gcs_server_port": port, "include_dashboard": False, "no_monitor": True}
-    return _start(ip, 0, 0, folder, head=True, **options)
+    return _start(ip, 0, 0, folder, head=True, gcs_server_port=port)
 
 
 def join(address: str, ip: str | None, cpus: int | None, gpus: int | None, folder: Path) -> Any:
@@ -99,9 +96,12 @@ def _start(
         num_gpus=gpus,
         temp_dir=str(folder),
         include_log_monitor=False,  # Trials keep their own logs.
+        include_dashboard=False,
+        no_monitor=True,
+        setup_worker_path=None if cpus == 0 else fork_server.start(folder),
         **options,
     )
-    return ray_node.Node(params, head=head, shutdown_at_exit=False)
+    return _Node(params, head=head, shutdown_at_exit=False)
 
 
 def _members(gcs: Any) -> list[Any]:

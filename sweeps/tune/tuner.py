@@ -64,6 +64,8 @@ class _Bridge:
         signals, withdrawn = self.conductor.poll()
         for number in withdrawn:
             self.controller.stop_trial(self.trials.pop(number))
+        if self.controller is not None:
+            _forget_ended(self.controller)
         if signals != self._signals:
             self._signals = signals
             send_signals(signals)
@@ -103,8 +105,11 @@ class _Scheduler(FIFOScheduler):  # type: ignore[misc]
         self._bridge.trials[_number(trial)] = trial
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        # The inherited one looks through every trial there has ever been, at each step.
-        return next((t for t in self._bridge.trials.values() if t.status == "PENDING"), None)
+        # The inherited one looks through every trial there has ever been, at each step. The
+        # newest gets a worker that has come free: an older one would drop the worker that is
+        # starting for it, and under short trials no further worker would ever be ready.
+        trials = reversed(self._bridge.trials.values())
+        return next((trial for trial in trials if trial.status == "PENDING"), None)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> Any:
         bridge = self._bridge
@@ -137,6 +142,14 @@ class _Callback(tune.Callback):  # type: ignore[misc]
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._bridge.call(self._bridge.conductor.started, _number(trial))
+
+
+def _forget_ended(controller: Any) -> None:
+    """Tune would keep every trial in memory to the sweep's end."""
+    ended = controller._stopped_trials | controller._failed_trials
+    controller._trials[:] = [trial for trial in controller._trials if trial not in ended]
+    for kept in ("_stopped_trials", "_failed_trials", "_trials_to_cache"):
+        getattr(controller, kept).difference_update(ended)
 
 
 def _number(trial: Any) -> int:

@@ -4,11 +4,13 @@ import json
 import math
 import os
 import threading
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
+from ray.exceptions import RayError
 from ray.experimental import internal_kv
 
 from depthsweep.sweeps.driver.messages import Job, Signal
@@ -29,6 +31,14 @@ def send_signals(signals: dict[int, Signal]) -> None:
         internal_kv._internal_kv_put(_signals_key(), json.dumps(signals), overwrite=True)
     else:
         internal_kv._internal_kv_del(_signals_key())
+
+
+def read_signal(key: str, number: int) -> Signal | None:
+    try:
+        signals = json.loads(internal_kv._internal_kv_get(key) or "{}")
+    except RayError:  # The head has gone or restarted, which is no fault of the trial's.
+        return None
+    return Signal(word) if (word := signals.get(str(number))) else None
 
 
 def _hung_key(number: int) -> str:
@@ -60,10 +70,7 @@ class Worker(tune.Trainable):  # type: ignore[misc]
         return True
 
     def _begin(self, job: Job) -> None:
-        def signal() -> Signal | None:
-            word = json.loads(internal_kv._internal_kv_get(self._key) or "{}").get(str(job.number))
-            return Signal(word) if word else None
-
+        signal = partial(read_signal, self._key, job.number)
         # A worker that is killed cannot tidy up, but the driver removes this folder as it ends.
         scratch = Path(self.logdir).parent
         self._runner = TrialRunner(job, self._data, signal, scratch_parent=scratch)

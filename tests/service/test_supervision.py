@@ -91,8 +91,9 @@ def test_a_helper_has_its_whole_grace_however_often_it_is_asked_to_leave(tmp_pat
     (tmp_path / "slow_saver.py").write_text(
         "import time\n"
         "from depthsweep.sweeps import lifeline\n"
-        "lifeline.attach(grace=30)[1].wait()\n"
-        "time.sleep(2)\n"
+        "def main():\n"
+        "    lifeline.attach(grace=30)[1].wait()\n"
+        "    time.sleep(2)\n"
     )
     child = Child("slow_saver", {"PYTHONPATH": str(tmp_path)}, tmp_path / "log")
     child.order()

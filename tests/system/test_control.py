@@ -1,9 +1,11 @@
 """Controlling and sharing, through the client, on a real cluster of four slots."""
 
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import httpx
 import pytest
 
 from depthsweep.service import views
@@ -93,6 +95,32 @@ def test_sweeps_share_a_full_cluster_by_priority(service):
     assert_mirrored(service, first.id)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+def test_workers_of_one_thread_are_forked_but_draw_their_own_numbers(service):
+    def workers(count, cpus):
+        spec = toy_spec(x=list(range(count)), **ENDLESS, top={"resources": {"cpus": cpus}})
+        sweeps.append(service.client.submit(spec).id)
+
+        def details():
+            found = [t.details for t in service.client.trials(sweeps[-1]) if t.epochs_done]
+            return len(found) == count and found
+
+        return eventually(details, "the first epochs")
+
+    sweeps = []
+    try:
+        narrow, wide = workers(2, cpus=1), workers(1, cpus=2)
+        [server] = service.processes("tune.fork_server")
+        assert {one["pid"] for one in narrow} == {child.pid for child in server.children()}
+        assert narrow[0]["unseeded"] != narrow[1]["unseeded"]
+        given = service.env.get("OMP_NUM_THREADS")
+        assert [one["threads"] for one in narrow + wide] == ([given] * 3 if given else list("112"))
+    finally:
+        for sweep_id in sweeps:
+            service.client.cancel(sweep_id)
+    eventually(lambda: not server.children(), "the workers to end")
+
+
 def test_a_request_that_no_node_can_meet_is_refused_with_the_sizes(service):
     with pytest.raises(ApiError, match="4 CPUs and 0 GPUs") as refusal:
         service.client.submit(toy_spec(top={"resources": {"gpus": 1}}))
@@ -170,3 +198,12 @@ def test_every_port_is_on_loopback(service):
     }
     assert listening
     assert [entry for entry in listening if entry[0] not in ("127.0.0.1", "::1")] == []
+
+
+def test_mlflow_refuses_other_sites_pages(service):
+    def status(**headers):
+        url = f"{service.mlflow_url}/ajax-api/2.0/mlflow/experiments/search"
+        return httpx.post(url, json={"max_results": 1}, headers=headers, timeout=120).status_code
+
+    assert status() == status(Origin=service.mlflow_url) == 200
+    assert status(Host="other.test") == status(Origin="http://other.test") == 403

@@ -60,7 +60,8 @@ def test_kills_of_each_process_and_of_all_change_no_number(stack):
     toy = toy_spec(x={"min": -2.0, "max": 2.0}, epochs=8, sleep=0.3, top=SEARCH | {"run_cap": 500})
     search = stack.client.submit(toy).id
 
-    for victims in (WORKER, "tune.driver", "depthsweep serve", ""):
+    # Once the fork server is gone, the next drivers' workers have to start by themselves.
+    for victims in (WORKER, "tune.fork_server", "tune.driver", "depthsweep serve", ""):
         gains(stack, grid, search)
         doomed = stack.processes(victims)
         assert doomed
@@ -95,7 +96,7 @@ def test_training_never_waits_for_mlflow_which_catches_up_exactly(stack):
     stack.mlflow("POST", "experiments/delete", json=experiment)
 
     # Stopped, the server takes connections and never answers. Then it dies with them open.
-    server = stack.processes("mlflow.server")
+    server = stack.processes("mirror.server")
     assert server
     for process in server:
         process.suspend()

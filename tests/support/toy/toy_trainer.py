@@ -10,9 +10,12 @@ import signal
 import time
 from pathlib import Path
 
+import numpy as np
+
 from depthsweep.trainers.interface import Parameter, Trainer, Training
 
 FAULTS = ("none", "raise", "nan", "memory", "die", "hang", "silent")
+UNSEEDED = np.random.random()
 
 
 class ToyTrainer(Trainer):
@@ -63,7 +66,12 @@ class ToyTraining(Training):
         (folder / "walk.txt").write_text(str(self.walk[replicate]))
 
     def details(self):
-        return {"pid": os.getpid(), "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
+        return {
+            "pid": os.getpid(),
+            "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+            "threads": os.environ.get("OMP_NUM_THREADS"),
+            "unseeded": UNSEEDED,
+        }
 
 
 def misbehave(fault, values):
