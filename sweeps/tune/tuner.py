@@ -10,6 +10,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.air._internal import usage
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
@@ -159,6 +160,8 @@ def _number(trial: Any) -> int:
 def run_trials(conductor: Conductor, data: Dataset | None, leaving: Callable[[], bool]) -> None:
     """Returns once no trial is running or can start. The workers end with this process."""
     os.environ.update(_TUNE_SETTINGS)
+    # For usage statistics that are off, this would spend seconds on importing MLflow.
+    usage.tag_callbacks = lambda callbacks: None
     bridge = _Bridge(conductor, leaving)
     # One copy of the data in each node's object store, which its workers map.
     worker = tune.with_parameters(Worker, data=data)
