@@ -151,6 +151,9 @@ def _forget_ended(controller: Any) -> None:
     controller._trials[:] = [trial for trial in controller._trials if trial not in ended]
     for kept in ("_stopped_trials", "_failed_trials", "_trials_to_cache"):
         getattr(controller, kept).difference_update(ended)
+    # So would the callback that Tune adds to print progress, even when it prints none.
+    listeners = controller._callbacks
+    listeners._callbacks = [one for one in listeners._callbacks if isinstance(one, _Callback)]
 
 
 def _number(trial: Any) -> int:
