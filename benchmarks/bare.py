@@ -6,10 +6,12 @@ Run as `python -m benchmarks.bare SPEC HOME CORES`, where the spec is a grid ove
 import json
 import os
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
+from statistics import fmean
 
 from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.data.store import DataStore
@@ -23,13 +25,16 @@ def _load(home: str, name: str) -> Dataset:
     return store.load(store.fetch(name).fingerprint)
 
 
-def train(home: str, name: str, params: Params) -> None:
+def train(home: str, name: str, params: Params) -> float:
+    """Returns the seconds that the last epoch took."""
     data, trainer = _load(home, name), SResNetTrainer()
     context = Context(seeds=(0,), data=data)
     with closing(trainer.start(trainer.resolve(params, data.info), context)) as training:
+        marks = [time.perf_counter()]
         while training.train_epoch():
-            pass
+            marks.append(time.perf_counter())
         training.finish()
+    return marks[-1] - marks[-2]
 
 
 def main() -> None:
@@ -38,7 +43,7 @@ def main() -> None:
     spec = json.loads(Path(file).read_text())
     trials = [spec["parameters"] | {"lr": lr} for lr in spec["parameters"]["lr"]]
     with ProcessPoolExecutor(int(cores)) as pool:
-        list(pool.map(partial(train, home, spec["dataset"]), trials))
+        print(fmean(pool.map(partial(train, home, spec["dataset"]), trials)))
 
 
 if __name__ == "__main__":

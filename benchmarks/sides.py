@@ -65,8 +65,10 @@ def glue(kind: str, spec: Spec, cores: int) -> Timing:
     return Timing(seconds=seconds, warm_seconds=timings.pop("fit"), **timings)
 
 
-def bare(spec: Spec, home: Path, cores: int) -> float:
-    return _command(["benchmarks.bare"], spec, [home, cores], home, cores)[0]
+def bare(spec: Spec, home: Path, cores: int) -> tuple[float, float]:
+    """The seconds from start to exit, and those of a trial's last epoch."""
+    seconds, output = _command(["benchmarks.bare"], spec, [home, cores], home, cores)
+    return seconds, float(output)
 
 
 def _command(

@@ -37,7 +37,7 @@ def trial_cost(options: Options) -> list[Row]:
 
 
 def first_epoch(options: Options) -> list[Row]:
-    """Each sweep has workers of its own, so each round pays for their start."""
+    """Each sweep has workers of its own, so each round pays for their fork."""
     spec = digits_spec(options.cores, epochs=2)
     with sides.service(options.cores) as stack:
         ours = [sides.warm(stack, spec).first_epoch for _ in range(options.rounds)]

@@ -1,5 +1,7 @@
 """Sweeps timed from the command's start to its exit, in an empty home."""
 
+from pathlib import Path
+
 from benchmarks import sides, stand_in
 from benchmarks.results import Options, Row, ratios, spread
 from benchmarks.sides import Spec, Timing
@@ -64,16 +66,25 @@ def _epochs(runs: list[Timing]) -> str:
     return f"{sum(run.epochs for run in runs) / len(runs):.0f} epochs"
 
 
+def _epochs_in(seconds: float, spec: Spec, home: Path, cores: int) -> int:
+    """From an epoch timed with every core at work, as they will be."""
+    probe = spec["parameters"] | {"lr": [1e-3] * cores, "epochs": 2}
+    _, epoch_seconds = sides.bare(spec | {"parameters": probe}, home, cores)
+    return max(1, round(seconds / epoch_seconds))
+
+
 def overhead(options: Options) -> list[Row]:
-    trials, depth, epochs = (2, 6, 1) if options.smoke else (16, 20, 10)
+    trials, depth, trial_seconds = (2, 6, 1) if options.smoke else (16, 20, 30)
     rates = [round(1e-3 + 2e-4 * k, 4) for k in range(trials)]
-    ours, bare = [], []
+    ours, bare, epochs = [], [], 0
     for _ in range(options.rounds):
         with sides.scratch() as home:
             name = stand_in.keep_usps(home)
-            spec = {"dataset": name, "parameters": {"lr": rates, "depth": depth, "epochs": epochs}}
+            spec = {"dataset": name, "parameters": {"lr": rates, "depth": depth}}
+            epochs = epochs or _epochs_in(trial_seconds, spec, home, options.cores)
+            spec["parameters"]["epochs"] = epochs
             ours.append(sides.cold(spec, home, options.cores))
-            bare.append(sides.bare(spec, home, options.cores))
+            bare.append(sides.bare(spec, home, options.cores)[0])
     seconds = [run.seconds for run in ours]
     training = [run.training / min(options.cores, trials) for run in ours]
     each = sum(run.training for run in ours) / len(ours) / trials
