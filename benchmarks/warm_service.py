@@ -4,6 +4,7 @@ from benchmarks import sides
 from benchmarks.results import Options, Row, ratios, spread
 from benchmarks.sides import Spec
 from benchmarks.whole_sweeps import digits_spec
+from tests.support.stack import Stack, toy_spec
 
 
 def _empty_trials(count: int) -> Spec:
@@ -41,6 +42,7 @@ def first_epoch(options: Options) -> list[Row]:
     spec = digits_spec(options.cores, epochs=2)
     with sides.service(options.cores) as stack:
         ours = [sides.warm(stack, spec).first_epoch for _ in range(options.rounds)]
+        crowded = [_on_a_full_cluster(stack, spec, options.cores) for _ in range(options.rounds)]
     theirs = [sides.glue("tuned", spec, options.cores).first_epoch for _ in range(options.rounds)]
     return [
         Row(
@@ -49,8 +51,18 @@ def first_epoch(options: Options) -> list[Row]:
             spread(theirs, " s"),
             ratios(theirs, ours),
             "under 5 s",
-        )
+        ),
+        Row("The same on a cluster full of 1 s epochs", spread(crowded, " s"), target="under 21 s"),
     ]
+
+
+def _on_a_full_cluster(stack: Stack, spec: Spec, cores: int) -> float:
+    endless = stack.client.submit(toy_spec(x=list(range(cores)), epochs=100_000, sleep=1.0))
+    stack.until(endless.id, lambda sweep: sweep.counts["running"] == cores)
+    try:
+        return sides.warm(stack, spec | {"priority": 2}).first_epoch
+    finally:
+        stack.client.cancel(endless.id)
 
 
 def scale(options: Options) -> list[Row]:

@@ -1,17 +1,17 @@
 """One sweep run to its end with no server: the same supervisor, limited to that sweep."""
 
-import logging
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from logging.handlers import RotatingFileHandler
 from types import FrameType
 from typing import Self
 
 from depthsweep.service import changes, submission, views
 from depthsweep.service.home import open_ledger
-from depthsweep.service.logs import send_logs_to
+from depthsweep.service.logs import LOG_BYTES, send_logs_to
 from depthsweep.service.settings import Settings
 from depthsweep.service.supervisor.supervisor import Supervisor
 from depthsweep.sweeps.errors import Conflict
@@ -35,7 +35,8 @@ class Embedded:
 
     def __enter__(self) -> Self:
         (self.settings.home / "logs").mkdir(exist_ok=True)
-        send_logs_to(logging.FileHandler(self.settings.home / "logs" / "run.log"))
+        log = self.settings.home / "logs" / "run.log"
+        send_logs_to(RotatingFileHandler(log, maxBytes=LOG_BYTES, backupCount=1))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
         self.supervisor.start_cluster()

@@ -4,6 +4,8 @@ import json
 import logging
 from datetime import UTC, datetime
 
+LOG_BYTES = 10 * 2**20
+"""A log file is set aside at this size."""
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 

@@ -87,7 +87,7 @@ def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
         display.print_standings(sweep, standings)
         folder = home / "results" / sweep_id
         out.print()
-        for label, pattern in (("Plot", "curves/*.png"), ("Report", "*.html")):
+        for label, pattern in (("Plot", "curves/*.png"), ("Seeds", "*.csv"), ("Report", "*.html")):
             for path in sorted(folder.glob(pattern)):
                 out.print(f"{label}: {path}")
         if sweep.mlflow_url:

@@ -15,9 +15,9 @@ from typing import Any
 
 import psutil
 
+from depthsweep.service.logs import LOG_BYTES
 from depthsweep.sweeps import lifeline
 
-_LOG_BYTES = 10 * 2**20
 _STOP_SECONDS = 35.0  # Past every helper's own grace, for one that is stuck.
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Child:
         self.started_at = time.monotonic()
         self._asked = False
         log_file.parent.mkdir(parents=True, exist_ok=True)
-        if log_file.exists() and log_file.stat().st_size > _LOG_BYTES:
+        if log_file.exists() and log_file.stat().st_size > LOG_BYTES:
             log_file.replace(log_file.with_suffix(".old.log"))
         # Our settings hold secrets. A helper gets what it needs of them with its orders.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("DEPTHSWEEP_")}

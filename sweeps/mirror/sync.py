@@ -20,6 +20,7 @@ from depthsweep.sweeps.mirror.tracking import Tracking
 from depthsweep.sweeps.records import Sweep, Trial
 from depthsweep.sweeps.report import page
 from depthsweep.sweeps.report.files import curve_files, curve_metrics
+from depthsweep.sweeps.report.tables import replicate_table
 from depthsweep.sweeps.states import TrialState
 from depthsweep.sweeps.storage import Storage
 from depthsweep.trainers.data.errors import DataError
@@ -159,6 +160,7 @@ class Mirror:
             (folder / name).write_bytes(content)
         if not final:
             return []
+        (folder / "replicates.csv").write_bytes(replicate_table(found.trials).csv())
         (folder / "report.html").write_text(page.render(found), encoding="utf-8")
         # Points cannot be rewritten, so each later ending has keys of its own.
         prefix = f"round_{sweep.endings}/" if sweep.endings > 1 else ""

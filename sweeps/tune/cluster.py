@@ -6,8 +6,7 @@ are the same helper under other orders.
 """
 
 import logging
-import shutil
-import tempfile
+import threading
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import ray
 
 from depthsweep.sweeps import lifeline
-from depthsweep.sweeps.tune import node
+from depthsweep.sweeps.tune import node, scratch
 
 
 def connect(address: str, runtime_env: dict[str, Any]) -> None:
@@ -38,8 +37,15 @@ def _start(orders: dict[str, Any], folder: Path) -> Any:
 
 def main() -> None:
     orders, leaving = lifeline.attach(grace=10)
-    # Not under the home: a socket's path may have only about a hundred characters.
-    folder = Path(tempfile.mkdtemp(prefix="ds-ray-"))
+    try:
+        with scratch.node_folder() as folder:
+            _keep_up(orders, leaving, folder)
+    finally:
+        # Nothing in Ray outlasts its drivers, so there is nothing to wait for.
+        lifeline.end_group()
+
+
+def _keep_up(orders: dict[str, Any], leaving: threading.Event, folder: Path) -> None:
     try:
         own = _start(orders, folder)
         address = f"{own.gcs_address} {folder}"
@@ -53,7 +59,3 @@ def main() -> None:
         logging.exception("Ray failed")
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         lifeline.tell(error=cause, refused=isinstance(error, node.Refused))
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        # Nothing in Ray outlasts its drivers, so there is nothing to wait for.
-        lifeline.end_group()

@@ -149,6 +149,36 @@ def test_faulty_trials_fail_alone_and_only_they_are_retried(service):
     assert_mirrored(service, sweep.id)
 
 
+def test_a_sweep_whose_first_trials_all_fail_stops_early_and_says_why(service):
+    spec = toy_spec(x=list(range(50)), fault="raise", top={"max_concurrent": 1})
+    sweep = service.finish(service.client.submit(spec).id, "failed")
+    assert "the toy broke" in sweep.reason
+    assert sweep.counts["failed"] == sum(sweep.counts.values()) < 10
+
+
+def test_a_half_written_checkpoint_gives_way_to_the_one_before(service):
+    client = service.client
+    sweep = client.submit(toy_spec(epochs=30, sleep=0.2))
+
+    def train_and_pause():
+        done = sum(trial.epochs_done for trial in client.trials(sweep.id))
+        eventually(lambda: any(t.epochs_done > done for t in client.trials(sweep.id)), "an epoch")
+        client.pause(sweep.id)
+        service.finish(sweep.id, "paused")
+
+    train_and_pause()
+    client.resume(sweep.id)
+    train_and_pause()
+    older, newest = sorted((service.home / "sweeps" / sweep.id / "checkpoints").rglob("*.zip"))
+    newest.write_bytes(newest.read_bytes()[: newest.stat().st_size // 2])
+    client.resume(sweep.id)
+    service.finish(sweep.id)
+    assert_undisturbed(service, sweep.id)
+    log = client.logs(sweep.id, 0)
+    assert newest.name in log
+    assert log.count(f"checkpoint of epoch {int(older.stem)}\n") == 2
+
+
 def test_a_sweep_with_no_result_answers_everywhere_and_calls_its_webhook(service):
     calls = []
 

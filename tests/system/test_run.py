@@ -55,6 +55,7 @@ def test_an_interrupted_run_leaves_no_process_and_is_continued(stack, tmp_path):
     assert done["mirrored"]
     assert (stack.home / "mlflow.db").exists()
     assert (stack.home / "results" / done["id"] / "curves" / "error_vs_x.png").exists()
+    assert (stack.home / "results" / done["id"] / "replicates.csv").exists()
 
 
 _ONE_SWEEP = """

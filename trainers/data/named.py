@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -53,10 +54,10 @@ def _part(split: str, images: NDArray[Any], labels: Iterable[Any], place: object
 
 
 def _digits(_: Sequence[Path]) -> list[Part]:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    return [_part("train", digits.images, digits.target, "digits")]
+    """scikit-learn's copy. Importing the library to read it would take seconds."""
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(file), delimiter=",")
+    return [_part("train", rows[:, :-1].reshape(-1, 8, 8), rows[:, -1].astype(int), "digits")]
 
 
 def _usps(files: Sequence[Path]) -> list[Part]:

@@ -1,5 +1,6 @@
 """How much of the loss's gradient reaches each of a network's `blocks`."""
 
+import math
 from contextlib import ExitStack
 
 import torch
@@ -23,4 +24,4 @@ def block_norms(model: Standardised, images: Tensor, labels: Tensor) -> Tensor:
         loss = cross_entropy(model(images), labels, reduction="sum")
         gradients = torch.autograd.grad(loss, outputs)
     # In float64, since the squares of a vanishing gradient are too small for float32.
-    return torch.stack([g.double().norm() for g in gradients]) / len(images) ** 0.5
+    return torch.stack([g.double().norm() for g in gradients]) / math.sqrt(len(images))
