@@ -204,6 +204,8 @@ def _has_effect(name: str, params: Params) -> bool:
             return bool(arch != "plain" and layout.blocks)
         case "shortcut":
             return arch != "plain" and len(set(layout.widths(params["width"], params["widen"]))) > 1
+        case "pools":
+            return replace(layout, pools="even").stages != replace(layout, pools="early").stages
         case "widen":
             return layout.blocks > 1
         case "log_gradients":

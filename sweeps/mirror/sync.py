@@ -8,6 +8,8 @@ import json
 import logging
 import shutil
 import time
+from concurrent.futures import BrokenExecutor
+from importlib import import_module
 from pathlib import Path
 
 from depthsweep.sweeps import results
@@ -15,6 +17,7 @@ from depthsweep.sweeps.errors import SweepError
 from depthsweep.sweeps.ledger import outbox, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror import entries
+from depthsweep.sweeps.mirror.drawing import forked_map
 from depthsweep.sweeps.mirror.model import log_model
 from depthsweep.sweeps.mirror.tracking import Tracking
 from depthsweep.sweeps.records import Sweep, Trial
@@ -127,7 +130,7 @@ class Mirror:
         points: list[entries.Point] = []
         try:
             points = self._draw(sweep, folder)
-        except (OSError, SweepError):
+        except (OSError, SweepError, BrokenExecutor):
             raise
         except Exception as error:
             # Trying again would fail again, and hold up the runs, which matter more.
@@ -153,15 +156,19 @@ class Mirror:
         """Write the result files. An ended sweep's curves are also returned, as metrics."""
         final = sweep.state.ended
         found = results.gather(self._db, sweep, with_epochs=final, with_importance=final)
-        files = curve_files(sweep, found.trials, found.axes)
-        files["spec.json"] = json.dumps(sweep.spec, indent=2).encode()
-        for name, content in files.items():
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_bytes(content)
-        if not final:
-            return []
-        (folder / "replicates.csv").write_bytes(replicate_table(found.trials).csv())
-        (folder / "report.html").write_text(page.render(found), encoding="utf-8")
+        with forked_map() as each:
+            exhibits = page.exhibits(found, each) if final else None
+            files = curve_files(sweep, found.trials, found.axes)
+            files["spec.json"] = json.dumps(sweep.spec, indent=2).encode()
+            for name, content in files.items():
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_bytes(content)
+            if not final:
+                return []
+            (folder / "replicates.csv").write_bytes(replicate_table(found.trials).csv())
+            if sweep.best and sweep.best.model:
+                import_module("mlflow.pyfunc")  # For the model, while the figures are drawn.
+            (folder / "report.html").write_text(page.render(found, exhibits), encoding="utf-8")
         # Points cannot be rewritten, so each later ending has keys of its own.
         prefix = f"round_{sweep.endings}/" if sweep.endings > 1 else ""
         time_ms = entries.milliseconds(sweep.ended_at)

@@ -3,7 +3,7 @@
 import base64
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -45,7 +45,7 @@ _MOST_TABLE_BYTES = 200_000
 
 
 @dataclass(frozen=True)
-class _Exhibit:
+class Exhibit:
     title: str
     caption: str
     stem: str
@@ -53,7 +53,7 @@ class _Exhibit:
     """Data URIs by format."""
 
 
-def render(results: Results) -> str:
+def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
     """The report of a sweep in any state, with whatever results it has so far."""
     sweep, trials = results.sweep, results.trials
     settings = [flatten(trial.params) for trial in scope.searched(trials)]
@@ -79,7 +79,7 @@ def render(results: Results) -> str:
             name: _table_files(VIEWS[name](results, None, None, None).table)
             for name in ("ranking", "confirmation")
         },
-        exhibits=_exhibits(results, names),
+        exhibits=list(exhibits(results) if drawn is None else drawn),
         stopped=[(trial, describe(pick(flatten(trial.params), names))) for trial in unfinished],
         spec=spec,
         spec_file=_uri("application/json", spec.encode(errors="replace")),
@@ -93,15 +93,14 @@ def render(results: Results) -> str:
     return page.encode(errors="replace").decode()  # Half a surrogate pair is valid JSON.
 
 
-def _exhibits(results: Results, changing: list[str]) -> list[_Exhibit]:
-    """The figures that have something to show."""
+def exhibits(results: Results, each: Callable[..., Iterator[Exhibit]] = map) -> Iterator[Exhibit]:
+    """The figures that have something to show. `each` may be a pool's `map`."""
+    changing = varied([flatten(trial.params) for trial in scope.searched(results.trials)])
     found = []
 
     def add(view: View, title: str, stem: str, caption: str, main: bool = False) -> None:
         # Each further format costs as much time as the figure itself. The API has them all.
-        figures = view.figures(FIGURE_FORMATS if main else ["svg"], dpi=150)
-        files = {kind: _uri(MEDIA_TYPES[kind], content) for kind, content in figures.items()}
-        found.append(_Exhibit(title, caption, stem, files | _table_files(view.table)))
+        found.append((view, FIGURE_FORMATS if main else ("svg",), title, caption, stem))
 
     def make(name: str, x: str | None = None) -> View:
         return VIEWS[name](results, x, None, None)
@@ -149,7 +148,14 @@ def _exhibits(results: Results, changing: list[str]) -> list[_Exhibit]:
         if all(one.tied for one in ranking(results.sweep, results.trials)):
             caption += " No trial can be told from the best, so these shares may be noise."
         add(make("importance"), "Parameter importance", "importance", caption)
-    return found
+    return each(_draw, found)
+
+
+def _draw(order: tuple[View, Sequence[str], str, str, str]) -> Exhibit:
+    view, formats, title, caption, stem = order
+    figures = view.figures(formats, dpi=150)
+    files = {kind: _uri(MEDIA_TYPES[kind], content) for kind, content in figures.items()}
+    return Exhibit(title, caption, stem, files | _table_files(view.table))
 
 
 def _table_files(table: Table) -> dict[str, str]:

@@ -49,8 +49,9 @@ class Search:
         self._spec = spec
         self._space = space = Space(spec, spec.make_trainer(), data)
         self._names = sorted(space.varied)
-        self._draws = Draws(space, (trial.params for trial in trials))
-        self._trials = {space.key(t.params): t for t in sorted(trials, key=lambda t: t.number)}
+        taken = [(space.current(t.params), t) for t in sorted(trials, key=lambda t: t.number)]
+        self._draws = Draws(space, (params for params, _ in taken))
+        self._trials = {space.key(params): trial for params, trial in taken}
         self._index = max((trial.draw.get("index", -1) + 1 for trial in trials), default=0)
         self._places: dict[bytes, Unit | None] = {}
         self._alike: list[tuple[Trial, Unit]] = []
@@ -77,7 +78,7 @@ class Search:
     def observe(self, trial: Trial) -> None:
         """Learn how a trial ended. A later word on the same trial replaces this one."""
         if trial.confirms is None:
-            self._trials[self._space.key(trial.params)] = trial
+            self._trials[self._space.key(self._space.current(trial.params))] = trial
 
     def _choose(self) -> tuple[Point | None, dict[str, Any]]:
         if point := self._draws.take_first():
@@ -142,5 +143,5 @@ class Search:
         if unit and trial.confirms is None and standing(trial, self._spec.metric):
             given = {name: space.read(trial.params, name) for name in self._names}
             values = space.values_at(unit) | {n: v for n, v in given.items() if v is not ABSENT}
-            alike = space.resolve(values) == trial.params
+            alike = space.resolve(values) == space.current(trial.params)
             (self._alike if alike else self._unlike).append((trial, unit))

@@ -110,6 +110,11 @@ class Space:
             return None
         return Point(values, params, self.key(params))
 
+    def current(self, stored: Params) -> Params:
+        """A stored trial's parameters, with those that its trainer has gained or lost since."""
+        resolved = self.trainer.resolve(stored, self.data)
+        return {name: stored.get(name, value) for name, value in resolved.items()}
+
     def key(self, params: Params) -> bytes:
         varying = {n: v for n, v in params.items() if self._fixed.get(n, ABSENT) != v}
         return hashlib.blake2b(identity(varying).encode(), digest_size=16).digest()

@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -31,22 +31,27 @@ def start(folder: Path) -> str | None:
     # Requests wait in the socket's queue until the imports are done.
     with socket.create_server(path, family=socket.AF_UNIX, backlog=1024) as listener:
         subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", __name__, str(os.getpid())],
             env={"OMP_NUM_THREADS": "1"} | os.environ,  # Libraries read it as they load.
             stdin=listener.fileno(),
         )
     return setup_worker.__file__
 
 
-def _next_copy(listener: socket.socket) -> socket.socket:
+def _next_copy(listener: socket.socket, node: int) -> socket.socket:
     """Returns only in the copies, each with its connection to the script that asked for it."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that ended copies are reaped.
-    while True:
-        script, _ = listener.accept()
-        if os.fork() == 0:
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            return script
-        script.close()
+    listener.settimeout(1)
+    while os.getppid() == node:
+        with suppress(OSError):  # If no copy can be made, the script starts a worker afresh.
+            script, _ = listener.accept()
+            with ExitStack() as closing:
+                closing.enter_context(script)
+                if os.fork() == 0:
+                    closing.pop_all()
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    return script
+    sys.exit()
 
 
 def _be_worker(script: socket.socket) -> None:
@@ -59,6 +64,9 @@ def _be_worker(script: socket.socket) -> None:
         lifeline.end_group()
 
     os.setpgid(0, 0)  # As Ray's own have, so that what a trial starts ends with its worker.
+    # Ray offers the script to the kernel for when memory runs out, but it is this that holds it.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
     with script.makefile() as lines:
         request = json.loads(lines.readline())
     script.sendall(b"\n")
@@ -80,7 +88,7 @@ def main() -> None:
         # Of the code that is loaded, whatever is installed later.
         import_module("depthsweep.sweeps.driver.messages").versions()
     with listener:
-        script = _next_copy(listener)
+        script = _next_copy(listener, node=int(sys.argv[1]))
     _be_worker(script)
 
 

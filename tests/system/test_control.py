@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import httpx
 import pytest
@@ -112,6 +113,7 @@ def test_workers_of_one_thread_are_forked_but_draw_their_own_numbers(service):
         narrow, wide = workers(2, cpus=1), workers(1, cpus=2)
         [server] = service.processes("tune.fork_server")
         assert {one["pid"] for one in narrow} == {child.pid for child in server.children()}
+        assert Path(f"/proc/{narrow[0]['pid']}/oom_score_adj").read_text() == "1000\n"
         assert narrow[0]["unseeded"] != narrow[1]["unseeded"]
         given = service.env.get("OMP_NUM_THREADS")
         assert [one["threads"] for one in narrow + wide] == ([given] * 3 if given else list("112"))

@@ -40,11 +40,13 @@ def test_sizes_default_by_image_size(side, sizes):
         ({"arch": "stochastic_depth"}, {"p_s", "eval_shortcuts"}),
         ({"arch": "plain"}, {"survival", "p_s", "eval_shortcuts", "block", "shortcut"}),
         ({"widen": 1.01}, {"survival", "shortcut"}),
-        ({"depth": 7}, {"survival", "widen", "shortcut"}),
-        ({"depth": 6}, {"survival", "widen", "shortcut", "p_s", "eval_shortcuts"}),
+        ({"depth": 11}, {"survival", "pools"}),
+        ({"depth": 7}, {"survival", "pools", "widen", "shortcut"}),
+        ({"depth": 6}, {"survival", "pools", "widen", "shortcut", "p_s", "eval_shortcuts"}),
         (
             {"depth": 5},
-            {"survival", "widen", "shortcut", "p_s", "eval_shortcuts", "block", "log_gradients"},
+            {"survival", "pools", "widen", "shortcut", "p_s", "eval_shortcuts"}
+            | {"block", "log_gradients"},
         ),
     ],
 )

@@ -35,7 +35,7 @@ class Lane:
         """The captured step, when there is one."""
         self._splits = data.splits
         self._label_smoothing = params["label_smoothing"]
-        self._augment = params.get("augment", False)
+        self._augment = params.get("augment") is True
         self._loaded: State | None = None
         self.wait()  # The data came by the default stream.
         with self.active():

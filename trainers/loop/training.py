@@ -116,7 +116,7 @@ class ClassifierTraining(Training):
         states = [lane.dump() for lane, _ in group]
         splits = {"val": "val"} if "val" in self._data.splits else {}
         rows = _measure(group, train="sample", **splits)
-        if self._params.get("log_gradients"):
+        if self._params.get("log_gradients") is True:
             for (lane, _), row in zip(group, rows, strict=True):
                 norms = enumerate(lane.gradient_norms(), 1)
                 row.update({f"{GRADIENT_NORM}{block}": norm for block, norm in norms})

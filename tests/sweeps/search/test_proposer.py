@@ -234,3 +234,18 @@ def test_a_newer_releases_trials_are_refused():
     trial = Trial(number=0, state=State.RUNNING, params={}, draw={"version": 2})
     with pytest.raises(Conflict, match="upgrade"):
         Search(plan(anything()).spec, None, [trial])
+
+
+@every_method
+def test_trials_from_before_the_trainer_gained_a_parameter_are_not_run_again(method):
+    planned = plan(built_in("depth: [8, 14, 20], width: [4, 8]"), f"method={method}", samples=0)
+    search = Search(planned.spec, planned.data, [])
+    old = []
+    for number in range(4):
+        params = search.propose().params
+        del params["init"], params["augment"]
+        old.append(Trial(number=number, state=State.RUNNING, params=params))
+    search = Search(planned.spec, planned.data, old)
+    search.observe(replace(old[0], **complete(1.0)))
+    points = [one.params for one in [*old, *iter(search.propose, None)]]
+    assert len(points) == len({(params["depth"], params["width"]) for params in points}) == 6

@@ -71,6 +71,20 @@ for count in (1, 2, 45):
     assert subprocess.call([sys.executable, "-c", code], cwd=tmp_path) == 0
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"arch": "highway", "widen": 2, "block": "pre_activation"},
+        {"arch": "stochastic_depth", "widen": 2, "shortcut": "projection", "conv_bn": True},
+    ],
+)
+def test_the_rivals_export_too(options, tmp_path):
+    keep(tmp_path, COLOUR, depth=9, **options)
+    kept.write_program(tmp_path, tmp_path / "model.pt2")
+    program = torch.export.load(tmp_path / "model.pt2").module()
+    torch.testing.assert_close(program(pixels(COLOUR)), kept.load(tmp_path)(pixels(COLOUR)))
+
+
 @pytest.mark.parametrize("data", [GREY, COLOUR])
 def test_predict_labels_files_as_the_model_labels_their_pixels(data, tmp_path, monkeypatch):
     monkeypatch.setattr(kept, "_BATCH", 20)
