@@ -158,7 +158,9 @@ class SResNet(nn.Module):
     def features(self, x: Tensor, D: Tensor) -> Tensor:
         """Equation 4, block after block."""
         H: Tensor = x if self.leading is None else self.leading(x)
-        masks = [None] * (len(self.blocks) - self.input_shortcuts) + list(D)
+        masks: list[Tensor | None] = [None] * (len(self.blocks) - self.input_shortcuts)
+        if self.input_shortcuts:  # torch.export cannot load the parts of an empty tensor.
+            masks += D.unbind()
         blocks = zip(self.blocks, masks, strict=True)
         for stage, (count, width) in enumerate(zip(self.stages, self.widths, strict=True)):
             if stage:

@@ -74,11 +74,12 @@ for count in (1, 2, 45):
 @pytest.mark.parametrize(
     "options",
     [
+        {"arch": "resnet"},
         {"arch": "highway", "widen": 2, "block": "pre_activation"},
         {"arch": "stochastic_depth", "widen": 2, "shortcut": "projection", "conv_bn": True},
     ],
 )
-def test_the_rivals_export_too(options, tmp_path):
+def test_networks_with_no_input_shortcut_export_too(options, tmp_path):
     keep(tmp_path, COLOUR, depth=9, **options)
     kept.write_program(tmp_path, tmp_path / "model.pt2")
     program = torch.export.load(tmp_path / "model.pt2").module()
