@@ -24,4 +24,7 @@ def node_folder() -> Iterator[Path]:
             (folder / "new").rename(folder / _LOCK)  # Only now, or another node could take it.
             yield folder
     finally:
+        # All at once, so that a worker which outlives the node can tell what happened.
+        with suppress(OSError):
+            folder = folder.rename(f"{folder}-ended")
         shutil.rmtree(folder, ignore_errors=True)

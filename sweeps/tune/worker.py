@@ -13,8 +13,9 @@ from ray import tune
 from ray.exceptions import RayError
 from ray.experimental import internal_kv
 
-from depthsweep.sweeps.driver.messages import Job, Signal
+from depthsweep.sweeps.driver.messages import Job, Report, Signal
 from depthsweep.sweeps.driver.runner import TrialRunner
+from depthsweep.sweeps.states import TrialState
 from depthsweep.sweeps.tune.environment import restore_home
 from depthsweep.trainers.data.dataset import Dataset
 
@@ -72,20 +73,26 @@ class Worker(tune.Trainable):  # type: ignore[misc]
     def _begin(self, job: Job) -> None:
         signal = partial(read_signal, self._key, job.number)
         # A worker that is killed cannot tidy up, but the driver removes this folder as it ends.
-        scratch = Path(self.logdir).parent
-        self._runner = TrialRunner(job, self._data, signal, scratch_parent=scratch)
+        self._scratch = Path(self.logdir).parent
+        self._runner = TrialRunner(job, self._data, signal, scratch_parent=self._scratch)
 
     def step(self) -> dict[str, Any]:
+        report = self._timed_step()
+        if (report.fault or report.state is TrialState.FAILED) and not self._scratch.exists():
+            os._exit(1)  # The node has ended and taken its files. The trial goes on elsewhere.
+        return {"report": report}
+
+    def _timed_step(self) -> Report:
         left = self._runner.seconds_left
         if math.isinf(left):
-            return {"report": self._runner.step()}
+            return self._runner.step()
         # Code that hangs past its timeout can only be stopped with its process.
         watchdog = threading.Timer(
             max(left, 0) + _HUNG_SECONDS, _give_up, [self.config["job"].number]
         )
         watchdog.start()
         try:
-            return {"report": self._runner.step()}
+            return self._runner.step()
         finally:
             watchdog.cancel()
 
