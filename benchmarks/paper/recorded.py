@@ -1,0 +1,80 @@
+"""Sweeps' results as CSV files, with a row for each seed."""
+
+import csv
+import json
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.report.tables import Table, replicate_table
+from depthsweep.sweeps.states import SweepState, TrialState
+
+FOLDER = Path(__file__).parent / "results"
+
+
+def record(home: Path) -> list[str]:
+    """Write a file for each finished preset and search in a home. The newest of a name counts."""
+    if not (ledger := home / "ledger.db").exists():
+        raise SystemExit(f"{home} is no home of a sweep: it has no {ledger.name}")
+    db = Database(f"sqlite:///{ledger}")
+    finished, _ = reading.sweeps(db, states=[SweepState.FINISHED], limit=1000)
+    newest = {s.name: s for s in reversed(finished) if s.name.startswith(("paper-", "search-"))}
+    for name, sweep in newest.items():
+        table = replicate_table(reading.trials(db, sweep.id))
+        (FOLDER / f"{name}.csv").write_bytes(_trimmed(table, name).csv().replace(b"\r", b""))
+    return list(newest)
+
+
+def _trimmed(table: Table, name: str) -> Table:
+    """A search's test metrics are left out, so that nobody is tempted to choose by them."""
+    hidden = ("test_",) if name.startswith("search-") else ()
+    kept = [i for i, column in enumerate(table.header) if not column.startswith(hidden)]
+    rows = [[_short(table.header[i], row[i]) for i in kept] for row in table.rows]
+    return Table([table.header[i] for i in kept], rows)
+
+
+def _short(column: str, value: Any) -> Any:
+    """Errors stay exact, since a paired test must see equal counts as equal."""
+    rough = isinstance(value, float) and column.startswith(("grad_norm", "seconds"))
+    return float(f"{value:.3g}") if rough else value
+
+
+def load(name: str) -> list[Trial]:
+    """Empty for a sweep that has not been recorded."""
+    if not (file := FOLDER / f"{name}.csv").exists():
+        return []
+    rows = list(csv.DictReader(file.read_text().splitlines()))
+    header = list(rows[0])
+    params, metrics = header[2 : header.index("seed")], header[header.index("seconds") + 1 :]
+    trials = []
+    for number, group in groupby(rows, lambda row: int(row["trial"])):
+        first, *_ = seeds = list(group)
+        trials.append(
+            Trial(
+                number=number,
+                state=TrialState(first["state"]),
+                params={key: _value(first[key]) for key in params if first[key]},
+                seeds=[int(row["seed"]) for row in seeds],
+                seconds=sum(float(row["seconds"]) for row in seeds),
+                metrics={key: [float(row[key]) for row in seeds] for key in metrics if first[key]},
+            )
+        )
+    return trials
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def find(name: str, **params: Any) -> Trial | None:
+    """The one complete trial with these parameters, if it has been recorded."""
+    found = [trial for trial in load(name) if params.items() <= trial.params.items()]
+    if len(found) > 1:
+        raise ValueError(f"{len(found)} trials of {name} have {params}")
+    return found[0] if found and found[0].state is TrialState.COMPLETE else None
