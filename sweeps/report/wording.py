@@ -9,7 +9,7 @@ _LABELS = {
     "test_error": "Test error (%)",
     "depth": "Depth (layers)",
     "p_s": "Shortcut keep probability, p_s",
-    "grad_norm": "Norm of the gradient at the block's output",
+    "grad_norm": "Gradient norm",
 }
 
 
