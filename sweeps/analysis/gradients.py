@@ -19,9 +19,9 @@ def gradient_curve(trials: Sequence[Trial]) -> Curve:
     A point's `rank` puts the deepest networks first, as a crowded figure names only a few.
     """
     trials = scope.searched(trials)
-    names = varied([flatten(trial.params) for trial in trials])
     logged = [(trial, norms) for trial in trials if (norms := _norms(trial))]
     logged.sort(key=lambda pair: -len(pair[1]))
+    names = varied([flatten(trial.params) for trial in trials]) if logged else []
     series = []
     for rank, (trial, norms) in enumerate(logged, 1):
         summaries = {block: summarize(norms[block]) for block in sorted(norms)}

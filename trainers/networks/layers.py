@@ -16,16 +16,16 @@ class Convolutions:
     normalised: bool
 
     def make(self, inputs: int, outputs: int, *, padding: int, scale: float = 1.0) -> nn.Module:
-        """`scale` shrinks its output at the start."""
+        """`scale` shrinks its output at the start. Only the `scaled` initialisation has one."""
         layer = nn.Conv2d(inputs, outputs, self.kernel, padding=padding, bias=not self.normalised)
         fan_in, fan_out = inputs * self.kernel**2, outputs * self.kernel**2
-        # Normalisation would undo smaller filters, so there the scale goes on its own factor.
-        gain = 1.0 if self.normalised else scale
         if self.init in ("scaled", "he"):
+            # Normalisation would undo smaller filters, so there the scale goes on its own factor.
+            gain = 1.0 if self.normalised else scale
             nn.init.normal_(layer.weight, std=gain * (2 / fan_in) ** 0.5)
         else:
             bound = (6 / (fan_in + fan_out) if self.init == "glorot" else 1 / fan_in) ** 0.5
-            nn.init.uniform_(layer.weight, -gain * bound, gain * bound)
+            nn.init.uniform_(layer.weight, -bound, bound)
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)
             return layer

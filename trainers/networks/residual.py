@@ -165,7 +165,7 @@ class SResNet(nn.Module):
         for stage, (count, width) in enumerate(zip(self.stages, self.widths, strict=True)):
             if stage:
                 H, x = layers.pool(H), layers.pool(x)
-            x_wide = layers.repeat_channels(x, width)
+            x_wide = layers.repeat_channels(x, width) if count else x
             for _ in range(count):
                 block, D_l = next(blocks)
                 H = block(H, x_wide if H is x else H, x_wide, D_l)
