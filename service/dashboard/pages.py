@@ -16,7 +16,6 @@ from depthsweep.service.problems import EXPECTED, problem_of
 from depthsweep.service.spec_files import presets
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import CAVEAT
-from depthsweep.sweeps.analysis.parameters import flatten, varied
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.states import TrialState
@@ -104,7 +103,7 @@ def sweep_page(
         known=known,
         caveat=CAVEAT,
         trials=[views.Trial.of(trial) for trial in shown],
-        names=varied([flatten(trial.params) for trial in everyone]),
+        names=scope.differing(everyone),
         metrics=[name for name in metrics if any(name in trial.metrics for trial in everyone)],
         state=state,
         page=page,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import SEED_UNUSED, constant
-from depthsweep.sweeps.analysis.parameters import describe, flatten, pick, varied
+from depthsweep.sweeps.analysis.parameters import describe, flatten, pick
 from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
 from depthsweep.sweeps.analysis.summary import summarize
 from depthsweep.sweeps.records import Sweep, Trial
@@ -22,7 +22,7 @@ def finding(sweep: Sweep, trials: Sequence[Trial]) -> str:
     if not ranked:
         return _unranked(sweep, search, metric)
     best = next(trial for trial in trials if trial.number == ranked[0].trial)
-    setting = describe(pick(flatten(best.params), varied([flatten(t.params) for t in search])))
+    setting = describe(pick(flatten(best.params), scope.differing(search)))
     name = f"Trial {best.number if best.confirms is None else best.confirms}"
     name += f" ({setting})" if setting else ""
     so_far = "" if sweep.state.ended else " so far"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from depthsweep.sweeps.analysis import scope
-from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick, varied
+from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
 from depthsweep.sweeps.analysis.summary import mean
 from depthsweep.sweeps.records import Epoch, Sweep, Trial
 from depthsweep.sweeps.states import TrialState
@@ -43,7 +43,7 @@ def learning(
     for epoch in sorted(epochs, key=lambda epoch: epoch.epoch):
         if values := epoch.metrics.get(metric):
             means[epoch.trial][epoch.epoch] = mean(values)
-    names = varied([flatten(trial.params) for trial in trials])
+    names = scope.differing(trials)
     ordered = {trial.number: trial for trial in [*scope.best_first(sweep, trials), *trials]}
     lines = [
         Progress(

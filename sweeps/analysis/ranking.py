@@ -9,7 +9,7 @@ import numpy as np
 
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import ALPHA, constant, differences, rounding, sign_test
-from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick, varied
+from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
 from depthsweep.sweeps.analysis.summary import Summary, summarize
 from depthsweep.sweeps.records import Sweep, Trial
 
@@ -52,7 +52,7 @@ def confirmation(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
 
 def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> list[Ranked]:
     metric = scope.objective(sweep)[0]
-    names = varied([flatten(trial.params) for trial in scope.searched(everyone)])
+    names = scope.differing(scope.searched(everyone))
     order = scope.best_first(sweep, entrants)
     pairs = math.comb(len(order), 2)
     typical = _typical_noise([differences(a, b, metric) for a, b in pairwise(order)])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-from depthsweep.sweeps.analysis.parameters import flatten, names_in
+from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
 from depthsweep.sweeps.errors import BadInput, Mistake
 from depthsweep.sweeps.records import Sweep, Trial, rank_key
 from depthsweep.sweeps.spec.metric_names import implied_goal
@@ -33,6 +33,11 @@ def is_grid(sweep: Sweep) -> bool:
 def searched(trials: Iterable[Trial]) -> list[Trial]:
     """The trials of the search itself, without the reruns that confirm its leaders."""
     return [trial for trial in trials if trial.confirms is None]
+
+
+def differing(trials: Iterable[Trial]) -> list[str]:
+    """The parameters that the trials do not all have alike."""
+    return varied([flatten(trial.params) for trial in trials])
 
 
 def final_values(trial: Trial, metric: str) -> list[float]:

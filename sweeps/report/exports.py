@@ -96,7 +96,7 @@ def candidate_axes(results: Results) -> list[str]:
 
 def telling_curves(results: Results) -> list[View]:
     """The few curves that a page shows unasked."""
-    changing = varied([flatten(trial.params) for trial in scope.searched(results.trials)])
+    changing = scope.differing(scope.searched(results.trials))
     candidates = candidate_axes(results)
     axes = [name for name in candidates if name in changing] or candidates[:1]
     curves = default_curves(results.sweep, results.trials, axes)

@@ -95,7 +95,7 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
 
 def exhibits(results: Results, each: Callable[..., Iterator[Exhibit]] = map) -> Iterator[Exhibit]:
     """The figures that have something to show. `each` may be a pool's `map`."""
-    changing = varied([flatten(trial.params) for trial in scope.searched(results.trials)])
+    changing = scope.differing(scope.searched(results.trials))
     found = []
 
     def add(view: View, title: str, stem: str, caption: str, main: bool = False) -> None:
