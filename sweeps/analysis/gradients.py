@@ -1,15 +1,19 @@
 """How the gradient's norm changes along a network's depth."""
 
+import math
 import re
+import sys
 from collections.abc import Sequence
 
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.curves import Curve, Point, Series
-from depthsweep.sweeps.analysis.parameters import describe, flatten, pick, varied
+from depthsweep.sweeps.analysis.parameters import describe, flatten, pick
 from depthsweep.sweeps.analysis.summary import summarize
 from depthsweep.sweeps.records import Trial
 from depthsweep.trainers.interface import GRADIENT_NORM
 
+X, METRIC = "block", "grad_norm"
+_LARGEST_LOG = math.log(sys.float_info.max)
 _NAME = re.compile(re.escape(GRADIENT_NORM) + r"([1-9][0-9]{0,8})")
 
 
@@ -21,20 +25,25 @@ def gradient_curve(trials: Sequence[Trial]) -> Curve:
     trials = scope.searched(trials)
     logged = [(trial, norms) for trial in trials if (norms := _norms(trial))]
     logged.sort(key=lambda pair: -len(pair[1]))
-    names = varied([flatten(trial.params) for trial in trials]) if logged else []
+    names = scope.differing(trials) if logged else []
     series = []
     for rank, (trial, norms) in enumerate(logged, 1):
-        summaries = {block: summarize(norms[block]) for block in sorted(norms)}
-        points = [
-            Point(x=block, mean=one.mean, ci95=one.ci95, n=one.n, trial=trial.number, rank=rank)
-            for block, one in summaries.items()
-        ]
+        points = [_point(block, norms[block], trial.number, rank) for block in sorted(norms)]
         setting = pick(flatten(trial.params), names)
         label = f"trial {trial.number}: {describe(setting)}".removesuffix(": ")
         series.append(Series(label=label, setting=setting, points=points))
-    return Curve(
-        x="block", metric="grad_norm", kind="grid", series=series, baselines=[], missing=[]
-    )
+    return Curve(x=X, metric=METRIC, kind="grid", series=series, baselines=[], missing=[])
+
+
+def _point(block: int, norms: list[float], trial: int, rank: int) -> Point:
+    """The geometric mean, since seeds' norms differ by factors, and often by many decades."""
+    mean, ci95 = 0.0, None
+    if min(norms) > 0:
+        logs = summarize([math.log(norm) for norm in norms])
+        mean = math.exp(logs.mean)
+        if logs.ci95 and logs.ci95[1] < _LARGEST_LOG:
+            ci95 = math.exp(logs.ci95[0]), math.exp(logs.ci95[1])
+    return Point(x=block, mean=mean, ci95=ci95, n=len(norms), trial=trial, rank=rank)
 
 
 def _norms(trial: Trial) -> dict[int, list[float]]:

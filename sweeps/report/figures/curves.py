@@ -10,6 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from depthsweep.sweeps.analysis import gradients
 from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Baseline, Curve, Point, Series
 from depthsweep.sweeps.analysis.parameters import Setting, identity
 from depthsweep.sweeps.report.figures import canvas
@@ -46,15 +47,18 @@ def draw_curve(axes: Axes, curve: Curve) -> None:
     entries += _baselines(axes, curve.baselines, shown)
     entries += _holes(axes, curve, scale)
     cut = _limit(axes, values, curve)
-    canvas.legend(axes, entries, _note(values, cut))
+    canvas.legend(axes, entries, _note(curve, values, cut))
 
 
-def _note(values: Sequence[Point | Baseline], cut: bool) -> str:
+def _note(curve: Curve, values: Sequence[Point | Baseline], cut: bool) -> str:
     least, most = min(value.n for value in values), max(value.n for value in values)
     if most == 1:
         return "One seed per point, so no intervals"
     seeds = str(most) if least == most else f"{least} to {most}"
-    return f"Mean of {seeds} seeds with its 95% t interval" + cut * " (some run off the axes)"
+    mean = (
+        "Geometric mean" if (curve.x, curve.metric) == (gradients.X, gradients.METRIC) else "Mean"
+    )
+    return f"{mean} of {seeds} seeds with its 95% t interval" + cut * " (some run off the axes)"
 
 
 def _rank(value: Point | Baseline) -> float:

@@ -1,6 +1,9 @@
 import csv
 import io
 
+import pytest
+
+from depthsweep.sweeps.analysis.gradients import gradient_curve
 from depthsweep.sweeps.report.exports import Results, export, telling_curves
 from depthsweep.sweeps.report.files import named_curves
 from tests.sweeps.analysis.made_up import grid, sweep, trial
@@ -12,8 +15,8 @@ def logged(number, depth, norms, **fields):
 
 
 TRIALS = [
-    logged(0, 6, {1: [1, 3]}),
-    logged(1, 24, {10: [5, 5], 2: [0.1, 0.3], "x": [7, 7]}),
+    logged(0, 6, {1: [1, 4]}),
+    logged(1, 24, {10: [5, 5], 2: [0.1, 0.4], "x": [7, 7]}),
     logged(2, 8, {1: [9, 9]}, state="pruned"),
 ]
 
@@ -24,7 +27,9 @@ def rows(view, trials):
 
 
 def test_each_complete_trial_is_a_line_over_its_blocks_in_order():
-    assert [(r["series"], r["block"], float(r["mean"])) for r in rows("gradients", TRIALS)] == [
+    assert [
+        (r["series"], r["block"], round(float(r["mean"]), 9)) for r in rows("gradients", TRIALS)
+    ] == [
         ("trial 1: depth=24", "2", 0.2),
         ("trial 1: depth=24", "10", 5),
         ("trial 0: depth=6", "1", 2),
@@ -53,3 +58,19 @@ def test_the_table_of_replicates_has_a_row_for_each_seed():
         ["0", "complete", "6", "0.5", "9", "5.0", "2", "4"],
         ["1", "pruned", "8", "", "0", "0.0", "", ""],
     ]
+
+
+@pytest.mark.parametrize(
+    ("norms", "mean", "interval"),
+    [
+        ([0.1, 1, 10], 1, (10**-2.48414, 10**2.48414)),  # t = 4.30265, over the root of 3
+        ([0, 1, 10], 0, None),
+        ([1e-40, 1e40], 1, None),
+    ],
+)
+def test_a_gradients_interval_is_that_of_the_logarithms(norms, mean, interval):
+    trials = [logged(0, 6, {1: norms, 2: [1] * len(norms)})]
+    point = gradient_curve(trials).series[0].points[0]
+    assert point.mean == pytest.approx(mean)
+    assert point.ci95 == (interval and pytest.approx(interval, rel=1e-4))
+    assert b"Geometric mean" in export("gradients", "svg", Results(sweep(), trials))[0]
