@@ -1,6 +1,7 @@
 """The life of one trial on a worker: start or restore, train an epoch a step, save, finish."""
 
 import errno
+import json
 import math
 import shutil
 import socket
@@ -12,6 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from depthsweep.sweeps.driver.checkpoints import Checkpoints, Position
 from depthsweep.sweeps.driver.messages import MARKER, Job, Report, Signal, versions
@@ -200,7 +202,7 @@ class TrialRunner:
             epoch=epoch,
             metrics=self._position.metrics,
             seconds=seconds,
-            details={"node": self._node, "versions": versions()} | training.details(),
+            details={"node": self._node, "versions": versions()} | _as_json(training.details()),
             resumable=training.resumable,
         )
 
@@ -249,6 +251,12 @@ def _checked(metrics: Metrics) -> Metrics:
             if not math.isfinite(value):
                 raise Diverged(f"{name} is {value} in replicate {replicate}")
     return {name: values for name, values in plain.items() if values}
+
+
+def _as_json(details: dict[str, Any]) -> dict[str, Any]:
+    """The ledger refuses what JSON cannot hold, such as infinity or a path, so that is text."""
+    text = json.dumps(details, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    return dict(json.loads(text, parse_constant=str))
 
 
 def _means(metrics: Metrics) -> str:

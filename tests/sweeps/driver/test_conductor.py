@@ -1,6 +1,8 @@
 import errno
+from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from depthsweep.service.supervisor import chores
@@ -345,3 +347,12 @@ def test_an_epoch_counts_once_against_the_timeout(rig, monkeypatch):
     driver = rig.driver(rig.submit(toy_spec(top={"trial_timeout": 100}))).rounds(2)
     assert driver.runners[0].seconds_left == 40
     driver.die()
+
+
+def test_details_that_json_cannot_hold_are_recorded_as_text(rig, monkeypatch):
+    odd = {"loss": [float("inf"), float("nan")], "file": Path("a"), "size": np.int64(3)}
+    monkeypatch.setattr("toy_trainer.ToyTraining.details", lambda self: odd)
+    sweep = rig.run(rig.submit(toy_spec(x=0.5)))
+    (trial,) = rig.trials(sweep.id)
+    assert trial.state == "complete"
+    assert [trial.details[name] for name in odd] == [["Infinity", "NaN"], "a", 3]
