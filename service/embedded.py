@@ -19,7 +19,8 @@ from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.spec.plan import Plan
 from depthsweep.sweeps.states import SweepState
 
-_POLL_SECONDS = 0.2
+_NEWS_SECONDS = 0.5
+_MIRROR_POLL_SECONDS = 0.1
 _MIRROR_PATIENCE_SECONDS = 15.0
 
 
@@ -74,7 +75,7 @@ class Embedded:
             sweep, news = changes.since(self.db, sweep_id, seen, self.supervisor.mlflow_url)
             yield from news
             seen = sweep.revision
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_NEWS_SECONDS)
 
     def pause(self, sweep_id: str) -> None:
         with suppress(Conflict):
@@ -89,6 +90,6 @@ class Embedded:
                 fine_at = time.monotonic()
             elif time.monotonic() - fine_at > _MIRROR_PATIENCE_SECONDS:
                 return trouble
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_MIRROR_POLL_SECONDS)
         self.supervisor.call_webhooks()
         return None

@@ -21,6 +21,7 @@ from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.states import SweepState
 
 _FAILURES_TO_PAUSE = 5
+_STARTING_SECONDS = 10.0
 _UNWANTED_SECONDS = 15.0
 _HEALTHY_SECONDS = 120.0
 log = logging.getLogger(__name__)
@@ -47,6 +48,12 @@ class Drivers:
         self._looked_at = 0.0
         # A driver's imports take seconds, so one is kept ready.
         self._spare: Child | None = start()
+
+    @property
+    def steady(self) -> bool:
+        """Whether sweeps run, and all of them are past their start."""
+        now, drivers = time.monotonic(), self._running.values()
+        return bool(drivers) and all(now - d.started_at > _STARTING_SECONDS for d in drivers)
 
     def tick(
         self, address: str | None, nodes: Sequence[Node], trouble: str | None, only: str | None
@@ -129,8 +136,7 @@ class Drivers:
 
     def _keep_spare(self) -> None:
         # Not while a sweep starts up, when its workers need the cores for their own imports.
-        calm = all(time.monotonic() - d.started_at > 10 for d in self._running.values())
-        if self._spare is None and calm:
+        if self._spare is None and (self.steady or not self._running):
             self._spare = self._start()
 
     def _reap(self, cluster_up: bool) -> None:

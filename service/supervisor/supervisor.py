@@ -25,6 +25,8 @@ from depthsweep.sweeps.tune.environment import is_local, ray_environment
 
 DEFAULT_MLFLOW_PORT = 5000
 _TICK_SECONDS = 0.25
+_STEADY_SECONDS = 1.0
+"""The tick while trials train, from which every look at the ledger takes time."""
 _CHORE_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
@@ -124,13 +126,14 @@ class Supervisor:
             if helper.child:
                 helper.child.stop(self.hurry)
 
-    def _every(self, seconds: float, duty: Callable[[], None]) -> None:
+    def _every(self, seconds: float, duty: Callable[[], float | None]) -> None:
+        """A duty may return another time to wait for its next turn."""
+
         def repeat() -> None:
             wait = 0.0
             while not self._stopping.wait(wait):
-                wait = seconds
                 try:
-                    duty()
+                    wait = duty() or seconds
                 except Exception as error:
                     expected = isinstance(error, Unavailable | StorageError | OSError)
                     log.warning("supervision is held up: %s", error, exc_info=not expected)
@@ -139,10 +142,11 @@ class Supervisor:
         self._threads.append(threading.Thread(target=repeat, daemon=True))
         self._threads[-1].start()
 
-    def _drive(self) -> None:
+    def _drive(self) -> float | None:
         assert self._drivers is not None
         address = self._cluster.message.get("address")
         self._drivers.tick(address, self.nodes() or [], self.cluster_trouble(), self._only)
+        return _STEADY_SECONDS if self._drivers.steady else None
 
     def _keep_mirror(self) -> None:
         if self._port is not None:

@@ -23,7 +23,7 @@ from depthsweep.sweeps.states import SweepState, TrialState
 from depthsweep.sweeps.storage import Storage, StorageError
 
 CRASHES_TO_FAIL = 5
-_NOTE_SECONDS = 1.0
+_NOTE_SECONDS = 2.0
 _PATIENCE_SECONDS = 20.0
 
 

@@ -21,9 +21,10 @@ from depthsweep.sweeps.mirror.sync import Mirror
 from depthsweep.sweeps.mirror.tracking import Tracking
 
 _ROUND_SECONDS = 0.5
-_REST_SECONDS = 5.0
+_REST_SECONDS = 10.0
 """Between copies of a sweep that is training. Each has a cost of its own, however little is new."""
 _RETRY_SECONDS = 5.0
+_NICENESS = 7
 _FOR_THE_REPORT = ("depthsweep.sweeps.report.figures.curves", "sklearn.ensemble")
 """Imported ahead, rather than while the user waits at a sweep's end."""
 
@@ -49,6 +50,7 @@ def keep_level(orders: dict[str, Any], leaving: threading.Event) -> None:
     with quick_imports():
         for name in _FOR_THE_REPORT:
             import_module(name)
+    give_way()
     retry_at: dict[str, float] = {}
     copied_at: dict[str, float] = {}
     last_round = False
@@ -72,6 +74,15 @@ def keep_level(orders: dict[str, Any], leaving: threading.Event) -> None:
                 logging.warning("sweep %s is not mirrored yet: %s", sweep_id, cause)
                 lifeline.tell(ready=True, error=cause)
                 retry_at[sweep_id] = time.monotonic() + _RETRY_SECONDS
+
+
+def give_way() -> None:
+    """On a full machine, starting trials comes before copying them. Nothing is lost by waiting."""
+    os.nice(_NICENESS)
+    # Linux may share the cores between sessions first, and each helper has one of its own.
+    if os.getsid(0) == os.getpid():
+        with suppress(OSError):
+            Path("/proc/self/autogroup").write_text(str(_NICENESS))
 
 
 def describe(error: Exception) -> str:

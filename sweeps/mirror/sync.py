@@ -28,7 +28,7 @@ from depthsweep.sweeps.states import TrialState
 from depthsweep.sweeps.storage import Storage
 from depthsweep.trainers.data.errors import DataError
 
-REDRAW_SECONDS = 20.0
+REDRAW_SECONDS = 60.0
 
 
 class Mirror:

@@ -20,7 +20,7 @@ from depthsweep.sweeps.driver.messages import Signal
 from depthsweep.sweeps.tune.worker import Worker, hung, send_signals
 from depthsweep.trainers.data.dataset import Dataset
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 _TUNE_SETTINGS = {
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # the conductor limits trials, not Tune
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # the ledger is the only record

@@ -38,6 +38,11 @@ def grid(service):
     return service.mirrored(answer.json()["id"])
 
 
+def test_the_mirror_gives_way_to_the_rest_of_the_service(service, grid):
+    (mirror,) = service.processes("mirror.process")
+    assert mirror.nice() > mirror.parent().nice()
+
+
 def test_a_grid_trains_each_point_once_and_picks_by_validation(service, grid):
     trials = list(service.client.trials(grid.id))
     points = {(t.params["arch"], t.params["depth"], t.params.get("p_s")) for t in trials}
