@@ -8,8 +8,8 @@ parameters:
   p_s: [0.2, 0.8]  # Both readings of the paper's 0.8.
   pools: early
   block: pre_activation
-  lr: 5e-3
-  epochs: 5
+  lr: 2e-3
+  epochs: 3
   label_smoothing: 0
 seeds: 5
 validation: 0

@@ -7,8 +7,8 @@ parameters:
   p_s: [0.2, 0.4, 0.6, 0.8, 1.0]
   pools: early
   block: pre_activation
-  lr: 5e-3
-  epochs: 5
+  lr: 2e-3
+  epochs: 3
   label_smoothing: 0
 seeds: 3
 validation: 0
