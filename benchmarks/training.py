@@ -3,6 +3,7 @@
     python -m benchmarks.training                  one CPU core: USPS, depth 54, 1 seed
     python -m benchmarks.training --gpu --tests    the GPU tests, then USPS and MNIST with 8 seeds
 
+With several seeds, it also times separate networks against one of grouped convolutions.
 Random images of the same size and number stand in for a set that DEPTHSWEEP_DATA_DIR lacks.
 """
 
@@ -17,7 +18,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import stand_in, textbook
+from benchmarks import grouped, stand_in, textbook
 from benchmarks.results import Options, Row, ratios, spread, table
 from depthsweep.trainers.interface import Context, Params
 from depthsweep.trainers.sresnet import SResNetTrainer
@@ -40,7 +41,8 @@ def gpu(options: Options) -> list[Row]:
         ]
     names, depth = (["digits"], 8) if options.smoke else (["usps", "mnist"], 54)
     return [
-        compare(name, depth=depth, seeds=8, rounds=options.rounds, threads=1, gpu=True)
+        measure(name, depth=depth, seeds=8, rounds=options.rounds, threads=1, gpu=True)
+        for measure in (compare, grouped.compare)
         for name in names
     ]
 
@@ -118,16 +120,18 @@ def main() -> None:
     status = 0
     if options.tests:
         status = subprocess.call([sys.executable, "-m", "pytest", "--noconftest", str(GPU_TESTS)])
-    for name in options.data or (["usps", "mnist"] if options.gpu else ["usps"]):
-        row = compare(
-            name,
-            depth=options.depth,
-            seeds=options.seeds or (8 if options.gpu else 1),
-            rounds=options.rounds,
-            threads=options.threads,
-            gpu=options.gpu,
-        )
-        print(table([row]), end="\n\n", flush=True)
+    seeds = options.seeds or (8 if options.gpu else 1)
+    for measure in [compare, grouped.compare] if seeds > 1 else [compare]:
+        for name in options.data or (["usps", "mnist"] if options.gpu else ["usps"]):
+            row = measure(
+                name,
+                depth=options.depth,
+                seeds=seeds,
+                rounds=options.rounds,
+                threads=options.threads,
+                gpu=options.gpu,
+            )
+            print(table([row]), end="\n\n", flush=True)
     sys.exit(status)
 
 
