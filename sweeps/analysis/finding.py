@@ -51,11 +51,10 @@ def _result(trial: Trial, metric: str, seed: str = "seed") -> str:
 
 
 def _lead(ranked: list[Ranked]) -> str:
-    best, *others = ranked
-    copies = [one for one in others if constant(best.score.values) and constant(one.score.values)]
-    if unjudged := sum(one.tied is None for one in copies):
-        over = "" if len(copies) == len(others) else f" over {unjudged} of the other {len(others)}"
-        return f"Its lead{over} cannot be judged, because {SEED_UNUSED}."
+    others = ranked[1:]
+    # One trial that varies shows that the seed is used: the rest may sit at a floor, such as 0.
+    if all(constant(one.score.values) for one in ranked):
+        return f"Its lead cannot be judged, because {SEED_UNUSED}."
     open_cases = sum(one.tied is not False for one in others)
     if all(one.tied is None for one in others):
         return "With one seed, there is no telling whether its lead is real."

@@ -88,7 +88,12 @@ def test_copies_of_one_run_are_not_judged():
     )
     trials += [trial(3, {"x": 3}, [0.5] * 10), trial(4, {"x": 4}, [9.0, 9.1] * 5)]
     assert [r.tied for r in ranking(sweep(), trials)] == [True, True, None, None, False]
-    assert "over 2 of the other 4 cannot be judged" in finding(sweep(trials), trials)
+
+
+def test_trials_at_a_floor_are_not_taken_for_an_unused_seed():
+    errors = [[0.0] * 3, [0.0] * 3, [0.0] * 3, [86.0, 86.5, 87.0], [95.0] * 3]
+    trials = [trial(i, {"x": i}, values) for i, values in enumerate(errors)]
+    assert finding(sweep(trials), trials).endswith("3 of the other 4 cannot be told from it.")
 
 
 def test_a_constant_gap_between_varying_trials_gets_the_sign_test():
