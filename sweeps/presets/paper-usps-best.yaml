@@ -6,9 +6,8 @@ parameters:
   depth: 54
   width: 24
   kernel: 3
-  block: pre_activation
+  eval_shortcuts: expected
   lr: 5e-3
-  weight_decay: 0.1
   label_smoothing: 0.1
   epochs: 18
 seeds: 5
