@@ -12,6 +12,8 @@ from tests.sweeps.analysis.made_up import grid
 
 PAPER = [name for name in presets() if name.startswith("paper-")]
 RECORDED = [file.stem for file in recorded.FOLDER.glob("*.csv")]
+ARCHS = ["sresnet", "resnet"]
+CURVES = {data: [f"{data}-depth", f"{data}-ps"] for data in ("usps", "mnist")}
 
 
 def trials_of(preset):
@@ -40,14 +42,24 @@ def test_the_claims_are_tested_with_no_regulariser_but_the_papers(name):
             assert params["label_smoothing"] == params["weight_decay"] == 0
 
 
-@pytest.mark.parametrize("arch", ["sresnet", "resnet"])
-def test_the_curves_recipe_won_each_archs_search_on_validation_data(arch):
-    trials = recorded.load(f"search-usps-claims-{arch}")
+@pytest.mark.parametrize(
+    ("search", "arch", "preset"),
+    [
+        *[(f"usps-claims-{arch}", arch, preset) for arch in ARCHS for preset in CURVES["usps"]],
+        *[("mnist-claims", arch, preset) for arch in ARCHS for preset in CURVES["mnist"]],
+        ("usps-best", "sresnet", "usps-best"),
+        ("mnist-best", "sresnet", "mnist-best"),
+    ],
+)
+def test_each_recipe_won_its_search_on_validation_data(search, arch, preset):
+    trials = [t for t in recorded.load(f"search-{search}") if t.params["arch"] == arch]
     assert not any(name.startswith("test") for trial in trials for name in trial.metrics)
     best = min(trials, key=lambda trial: rank_key(trial, "val_error", "minimize")).params
-    for params in trials_of("paper-usps-depth") + trials_of("paper-usps-ps"):
+    for params in trials_of(f"paper-{preset}"):
+        # The searches drew learning rates that the presets round.
         assert params["lr"] == pytest.approx(best["lr"], rel=0.01)
-        assert all(params[name] == best[name] for name in ("block", "batch_size", "p_h"))
+        differing = {name for name in params.keys() & best.keys() if params[name] != best[name]}
+        assert differing <= {"lr", "arch", "depth", "p_s", "epochs"}
 
 
 def test_a_table_shows_what_a_file_holds_and_marks_what_it_lacks(tmp_path, monkeypatch):

@@ -1,5 +1,5 @@
 name: search-mnist-best
-description: The recipe of paper-mnist-best, starting from that of paper-usps-best.
+description: The recipe of paper-mnist-best.
 dataset: mnist
 method: grid
 validation: 0.2
