@@ -40,7 +40,7 @@ def run(
     """Run a sweep to its end, with no server. Run it again to continue after an interruption."""
     with quick_imports():
         from depthsweep.service import submission
-        from depthsweep.service.cli import display
+        from depthsweep.service.cli import display, following
         from depthsweep.service.embedded import Embedded
         from depthsweep.service.settings import load_settings
         from depthsweep.service.spec_files import read_spec
@@ -57,7 +57,7 @@ def run(
             sweep_id, continued = embedded.take_on(plan, fresh=fresh)
             if continued:
                 err.print(f"Continuing sweep {sweep_id}; --fresh would start another.")
-            display.follow(embedded.show(sweep_id), embedded.events(sweep_id))
+            following.follow(embedded.show(sweep_id), embedded.events(sweep_id))
             if embedded.interrupted.is_set():
                 err.print("Stopping: running trials save first. Ctrl-C again stops at once.")
                 embedded.pause(sweep_id)

@@ -112,10 +112,10 @@ def show(sweep_id: SweepId, url: Url = None, as_json: AsJson = False) -> None:
 @app.command()
 def watch(sweep_id: SweepId, url: Url = None, as_json: AsJson = False) -> None:
     """Follow a sweep until it ends or is paused."""
-    from depthsweep.service.cli import display
+    from depthsweep.service.cli import following
 
     with connected(url, as_json) as client:
-        sweep = display.follow(client.sweep(sweep_id), client.events(sweep_id))
+        sweep = following.follow(client.sweep(sweep_id), client.events(sweep_id))
     show(sweep_id, url, as_json)
     if sweep.state != "finished":
         raise typer.Exit(FAILED)

@@ -1,0 +1,81 @@
+"""A running sweep's progress: a live board on a terminal, and plain lines in a log."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from depthsweep.service import views
+from depthsweep.service.cli.common import err
+from depthsweep.service.cli.display import estimate, params_text, status_text
+from depthsweep.sweeps.analysis.parameters import flatten
+from depthsweep.sweeps.states import TrialState
+
+_RUNNING_ROWS = 12
+_QUIET_SECONDS = 60
+
+
+class _Board:
+    """The latest word on a sweep and its running trials."""
+
+    def __init__(self, sweep: views.Sweep) -> None:
+        self.sweep = sweep
+        self.running: dict[int, views.Trial] = {}
+
+    def describe(self, trial: views.Trial) -> str:
+        metric = self.sweep.spec["metric"]["name"]
+        # What the spec gives one value is the same in every trial.
+        given = self.sweep.spec["parameters"]
+        varied = {k: v for k, v in trial.params.items() if "value" not in given.get(k, ["value"])}
+        score = f"  {metric} {estimate(trial.metrics[metric])}" if metric in trial.metrics else ""
+        head = f"trial {trial.number} {trial.state}  {params_text(flatten(varied))}".rstrip()
+        return f"{head}  epoch {trial.epochs_done}{score}"
+
+    def __rich__(self) -> RenderableType:
+        sweep = self.sweep
+        left = f", about {_duration(sweep.seconds_left)} left" if sweep.seconds_left else ""
+        ended = sum(count for state, count in sweep.counts.items() if TrialState(state).ended)
+        running = sorted(self.running.items())[:_RUNNING_ROWS]
+        return Group(
+            Text(status_text(sweep) + left, style="bold"),
+            *(Text(self.describe(trial)) for _, trial in running),
+            ProgressBar(total=sweep.total, completed=ended, width=60),
+        )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def follow(sweep: views.Sweep, events: Iterator[views.Sweep | views.Trial]) -> views.Sweep:
+    """Show progress on stderr until the sweep has ended or is paused. Returns it as it is then."""
+    board, told = _Board(sweep), set()
+    last_line: dict[int, float] = {}
+    live = Live(board, console=err, transient=True, refresh_per_second=2, redirect_stdout=False)
+    with live if err.is_terminal else nullcontext():
+        for event in events:
+            if isinstance(event, views.Sweep):
+                changed = (event.state, event.reason) != (board.sweep.state, board.sweep.reason)
+                board.sweep = event
+                if not event.state.active:
+                    break
+                if changed and not err.is_terminal:
+                    err.print(status_text(event))
+                continue
+            # Replaced, not changed: another thread draws the board.
+            running = {k: t for k, t in board.running.items() if k != event.number}
+            board.running = running | ({event.number: event} if event.state == "running" else {})
+            if event.state.ended and (event.number, event.state) not in told:
+                told.add((event.number, event.state))
+                why = f"  ({event.reason})" if event.reason else ""
+                err.print(board.describe(event) + why)
+            due = event.seconds >= last_line.get(event.number, 0) + _QUIET_SECONDS
+            if due and event.state == "running" and not err.is_terminal:
+                last_line[event.number] = event.seconds
+                err.print(board.describe(event))
+    return board.sweep

@@ -1,0 +1,22 @@
+"""Progress as a log gets it."""
+
+from depthsweep.service import views
+from depthsweep.service.cli.following import follow
+from tests.sweeps.analysis import made_up
+
+
+def test_a_long_trial_is_heard_from_once_a_minute_and_a_short_one_at_its_end(capsys):
+    sweep = views.Sweep.of(made_up.sweep(state="queued", parameters={}), "")
+
+    def event(number, state, epoch, seconds):
+        trial = made_up.trial(number, val=[2.5], state=state, epochs_done=epoch, seconds=seconds)
+        return views.Trial.of(trial)
+
+    long = [event(0, "running", epoch, 40 * epoch) for epoch in (0, 1, 2, 2, 3, 4)]
+    short = [event(1, "running", 1, 5), event(1, "complete", 2, 10)]
+    follow(sweep, iter(long + short))
+    assert capsys.readouterr().err.splitlines() == [
+        "trial 0 running  epoch 2  val_error 2.5",
+        "trial 0 running  epoch 4  val_error 2.5",
+        "trial 1 complete  epoch 2  val_error 2.5",
+    ]
