@@ -55,9 +55,15 @@ def _lead(ranked: list[Ranked]) -> str:
     # One trial that varies shows that the seed is used: the rest may sit at a floor, such as 0.
     if all(constant(one.score.values) for one in ranked):
         return f"Its lead cannot be judged, because {SEED_UNUSED}."
-    open_cases = sum(one.tied is not False for one in others)
-    if all(one.tied is None for one in others):
+    unjudged = sum(one.tied is None for one in others)
+    if unjudged == len(others):
         return "With one seed, there is no telling whether its lead is real."
+    open_cases = sum(one.tied is True for one in others)
+    if unjudged:
+        clear = len(others) - open_cases - unjudged
+        counts = {"cannot be told from it": open_cases, "can be told from it": clear}
+        judged = "".join(f"{count} {words}, " for words, count in counts.items() if count)
+        return f"Of the other {len(others)}, {judged}and {unjudged} cannot be judged."
     if len(others) == 1:
         return "The other cannot be told from it." if open_cases else "Its lead is more than noise."
     if not open_cases:

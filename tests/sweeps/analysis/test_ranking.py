@@ -93,7 +93,9 @@ def test_copies_of_one_run_are_not_judged():
 def test_trials_at_a_floor_are_not_taken_for_an_unused_seed():
     errors = [[0.0] * 3, [0.0] * 3, [0.0] * 3, [86.0, 86.5, 87.0], [95.0] * 3]
     trials = [trial(i, {"x": i}, values) for i, values in enumerate(errors)]
-    assert finding(sweep(trials), trials).endswith("3 of the other 4 cannot be told from it.")
+    assert finding(sweep(trials), trials).endswith(
+        "Of the other 4, 2 cannot be told from it, 1 can be told from it, and 1 cannot be judged."
+    )
 
 
 def test_a_constant_gap_between_varying_trials_gets_the_sign_test():
