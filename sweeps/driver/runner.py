@@ -8,7 +8,7 @@ import socket
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -253,10 +253,15 @@ def _checked(metrics: Metrics) -> Metrics:
     return {name: values for name, values in plain.items() if values}
 
 
-def _as_json(details: dict[str, Any]) -> dict[str, Any]:
+def _as_json(value: Any) -> Any:
     """The ledger refuses what JSON cannot hold, such as infinity or a path, so that is text."""
-    text = json.dumps(details, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
-    return dict(json.loads(text, parse_constant=str))
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(_as_json(key)): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return json.loads(json.dumps(value, default=str), parse_constant=str)
 
 
 def _means(metrics: Metrics) -> str:

@@ -351,8 +351,10 @@ def test_an_epoch_counts_once_against_the_timeout(rig, monkeypatch):
 
 def test_details_that_json_cannot_hold_are_recorded_as_text(rig, monkeypatch):
     odd = {"loss": [float("inf"), float("nan")], "file": Path("a"), "size": np.int64(3)}
+    odd["counts"] = {np.int64(7): np.array([1, 2]), Path("b"): {(0, 1): None}}
     monkeypatch.setattr("toy_trainer.ToyTraining.details", lambda self: odd)
     sweep = rig.run(rig.submit(toy_spec(x=0.5)))
     (trial,) = rig.trials(sweep.id)
     assert trial.state == "complete"
-    assert [trial.details[name] for name in odd] == [["Infinity", "NaN"], "a", 3]
+    counts = {"7": [1, 2], "b": {"[0, 1]": None}}
+    assert [trial.details[name] for name in odd] == [["Infinity", "NaN"], "a", 3, counts]
