@@ -12,9 +12,12 @@ from depthsweep.sweeps.analysis.summary import summarize
 from depthsweep.sweeps.records import Trial
 from depthsweep.trainers.interface import GRADIENT_NORM
 
-X, METRIC = "block", "grad_norm"
 _LARGEST_LOG = math.log(sys.float_info.max)
 _NAME = re.compile(re.escape(GRADIENT_NORM) + r"([1-9][0-9]{0,8})")
+
+
+class GradientCurve(Curve):
+    """Its means are geometric."""
 
 
 def gradient_curve(trials: Sequence[Trial]) -> Curve:
@@ -32,7 +35,9 @@ def gradient_curve(trials: Sequence[Trial]) -> Curve:
         setting = pick(flatten(trial.params), names)
         label = f"trial {trial.number}: {describe(setting)}".removesuffix(": ")
         series.append(Series(label=label, setting=setting, points=points))
-    return Curve(x=X, metric=METRIC, kind="grid", series=series, baselines=[], missing=[])
+    return GradientCurve(
+        x="block", metric="grad_norm", kind="grid", series=series, baselines=[], missing=[]
+    )
 
 
 def _point(block: int, norms: list[float], trial: int, rank: int) -> Point:

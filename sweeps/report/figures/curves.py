@@ -10,8 +10,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from depthsweep.sweeps.analysis import gradients
 from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Baseline, Curve, Point, Series
+from depthsweep.sweeps.analysis.gradients import GradientCurve
 from depthsweep.sweeps.analysis.parameters import Setting, identity
 from depthsweep.sweeps.report.figures import canvas
 from depthsweep.sweeps.report.figures.canvas import GREY, INK, Scale
@@ -55,9 +55,7 @@ def _note(curve: Curve, values: Sequence[Point | Baseline], cut: bool) -> str:
     if most == 1:
         return "One seed per point, so no intervals"
     seeds = str(most) if least == most else f"{least} to {most}"
-    mean = (
-        "Geometric mean" if (curve.x, curve.metric) == (gradients.X, gradients.METRIC) else "Mean"
-    )
+    mean = "Geometric mean" if isinstance(curve, GradientCurve) else "Mean"
     return f"{mean} of {seeds} seeds with its 95% t interval" + cut * " (some run off the axes)"
 
 

@@ -74,3 +74,9 @@ def test_a_gradients_interval_is_that_of_the_logarithms(norms, mean, interval):
     assert point.mean == pytest.approx(mean)
     assert point.ci95 == (interval and pytest.approx(interval, rel=1e-4))
     assert b"Geometric mean" in export("gradients", "svg", Results(sweep(), trials))[0]
+
+
+def test_a_users_own_gradient_metric_has_an_ordinary_mean():
+    trials = [trial(i, {"block": i}, metrics={"grad_norm": [1, 2 + i]}) for i in range(2)]
+    svg, _ = export("curves", "svg", Results(sweep(), trials), x="block", metric="grad_norm")
+    assert b"Mean of 2 seeds" in svg
