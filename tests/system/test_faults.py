@@ -88,10 +88,13 @@ def test_kills_of_each_process_and_of_all_change_no_number(stack):
 
 def test_training_never_waits_for_mlflow_which_catches_up_exactly(stack):
     sweep = stack.client.submit(
-        toy_spec(x=[0, 1, 2], epochs=25, sleep=0.2, top={"max_concurrent": 1})
+        toy_spec(x=[0, 1, 2], epochs=15, sleep=0.2, top={"max_concurrent": 1})
     )
-    eventually(lambda: any(t.mlflow_run_id for t in stack.client.trials(sweep.id)), "a first run")
-    runs = mlflow_runs(stack, stack.client.sweep(sweep.id))
+    # Paused, so that the rest of the training meets the outage however slow the mirror is.
+    eventually(lambda: epochs_done(stack, sweep.id), "a first epoch")
+    stack.client.pause(sweep.id)
+    stack.finish(sweep.id, "paused")
+    runs = mlflow_runs(stack, stack.mirrored(sweep.id))
     experiment = {"experiment_id": next(iter(runs.values()))["info"]["experiment_id"]}
     stack.mlflow("POST", "experiments/delete", json=experiment)
 
@@ -101,6 +104,7 @@ def test_training_never_waits_for_mlflow_which_catches_up_exactly(stack):
     for process in server:
         process.suspend()
     try:
+        stack.client.resume(sweep.id)
         assert not stack.finish(sweep.id).mirrored
     finally:
         stack.kill(server)

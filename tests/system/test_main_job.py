@@ -40,7 +40,7 @@ def grid(service):
 
 def test_the_mirror_gives_way_to_the_rest_of_the_service(service, grid):
     (mirror,) = service.processes("mirror.process")
-    assert mirror.nice() > mirror.parent().nice()
+    assert mirror.nice() == min(mirror.parent().nice() + 7, 19)
 
 
 def test_a_grid_trains_each_point_once_and_picks_by_validation(service, grid):

@@ -43,6 +43,7 @@ def test_the_mirror_tries_every_few_seconds_until_mlflow_is_back(tmp_path, monke
 
     monkeypatch.setattr(process, "time", clock)
     monkeypatch.setattr(process, "Tracking", Mock())
+    monkeypatch.setattr(process, "give_way", Mock())  # It would lower pytest's own priority.
     monkeypatch.setattr(process, "mirror_sweep", mirror_sweep)
     monkeypatch.setattr(process.outbox, "unmirrored_sweeps", lambda _: list(behind))
     monkeypatch.setattr(process.lifeline, "tell", lambda **said: told.append(said.get("error")))
