@@ -9,7 +9,7 @@ parameters:
   pools: early
   block: pre_activation
   lr: 2e-3
-  epochs: 3
+  epochs: 2
   label_smoothing: 0
 seeds: 5
 validation: 0
