@@ -258,7 +258,8 @@ def _as_json(value: Any) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(_as_json(key)): _as_json(item) for key, item in value.items()}
+        pairs = ((_as_json(key), _as_json(item)) for key, item in value.items())
+        return {key if isinstance(key, str) else json.dumps(key): item for key, item in pairs}
     if isinstance(value, list | tuple):
         return [_as_json(item) for item in value]
     return json.loads(json.dumps(value, default=str), parse_constant=str)

@@ -351,10 +351,10 @@ def test_an_epoch_counts_once_against_the_timeout(rig, monkeypatch):
 
 def test_details_that_json_cannot_hold_are_recorded_as_text(rig, monkeypatch):
     odd = {"loss": [float("inf"), float("nan")], "file": Path("a"), "size": np.int64(3)}
-    odd["counts"] = {np.int64(7): np.array([1, 2]), Path("b"): {(0, 1): None}}
+    odd["counts"] = {np.int64(7): np.array([1, 2]), Path("b"): {(0, 1): None, True: 1}}
     monkeypatch.setattr("toy_trainer.ToyTraining.details", lambda self: odd)
     sweep = rig.run(rig.submit(toy_spec(x=0.5)))
     (trial,) = rig.trials(sweep.id)
     assert trial.state == "complete"
-    counts = {"7": [1, 2], "b": {"[0, 1]": None}}
+    counts = {"7": [1, 2], "b": {"[0, 1]": None, "true": 1}}
     assert [trial.details[name] for name in odd] == [["Infinity", "NaN"], "a", 3, counts]
