@@ -57,7 +57,7 @@ class Grouped(nn.Module):
             wide = x.permute(0, 2, 3, 1).repeat_interleave(self.width, dim=3).permute(0, 3, 1, 2)
             for _ in range(count):
                 block, D = next(blocks)
-                H = block(H, wide if H is x else H, wide, D)
+                H = block(H, wide, D)
 
         def through(matrix: Tensor, H: Tensor) -> Tensor:
             return torch.einsum("roi,nri->nro", matrix, H.reshape(batch, replicates, -1))

@@ -14,6 +14,7 @@ from depthsweep.trainers.loop.optimizer import Optimizer
 from depthsweep.trainers.loop.randomness import drawing_from
 from depthsweep.trainers.loop.tensors import Tensors
 from depthsweep.trainers.model.preprocessing import Standardised
+from depthsweep.trainers.networks import shifted
 
 State = dict[str, Tensor]
 """A replicate's weights, statistics and optimiser state, in host memory. Never changed in place."""
@@ -37,6 +38,8 @@ class Lane:
         self._label_smoothing = params["label_smoothing"]
         self._augment = params.get("augment") is True
         self._loaded: State | None = None
+        if self.stream is None and shifted.pays():
+            shifted.adopt(model.network)
         self.wait()  # The data came by the default stream.
         with self.active():
             self.model = model.to(device)

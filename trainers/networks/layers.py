@@ -55,7 +55,8 @@ class _ZeroChannels(nn.Module):
 def repeat_channels(x: Tensor, width: int) -> Tensor:
     """Repeat x's channels, cyclically, up to H's."""
     repeats = -(-width // x.shape[1])
-    return x.permute(0, 2, 3, 1).repeat(1, 1, 1, repeats)[..., :width].permute(0, 3, 1, 2)
+    copies = x.permute(0, 2, 3, 1).unsqueeze(3).expand(-1, -1, -1, repeats, -1).contiguous()
+    return copies.flatten(3)[..., :width].permute(0, 3, 1, 2)
 
 
 def pool(H: Tensor) -> Tensor:

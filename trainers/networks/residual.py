@@ -10,6 +10,7 @@ A ReLU follows each sum. With pre-activation it leads F instead, and the sums ar
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,8 @@ from depthsweep.trainers.networks.layout import POOLS, Layout, pixels
 
 GATE_BIAS = -2.0
 """A highway block starts by mostly carrying its input."""
+Masks = Sequence[Tensor | None]
+"""Each block's D, or None if it has no input shortcut."""
 
 
 class Block(nn.Module):
@@ -33,13 +36,13 @@ class Block(nn.Module):
         arch: str,
         scale: float,
         shortcut: nn.Module | None,
-        relu_before: bool,
-        relu_after: bool,
+        on_image: bool,
+        pre_activation: bool,
         p_l: float,
     ) -> None:
         super().__init__()
-        self.arch, self.p_l, self.shortcut = arch, p_l, shortcut
-        self.relu_before, self.relu_after = relu_before, relu_after
+        self.arch, self.p_l, self.shortcut, self.on_image = arch, p_l, shortcut, on_image
+        self.relu_before, self.relu_after = pre_activation and not on_image, not pre_activation
         kernel = convolutions.kernel
         # An even filter grows the image by one, then shrinks it back, so nothing is copied to pad.
         self.first = convolutions.make(inputs, width, padding=kernel // 2)
@@ -53,12 +56,10 @@ class Block(nn.Module):
         residual: Tensor = self.second(self.first(H.relu() if self.relu_before else H).relu_())
         return residual
 
-    def forward(self, H: Tensor, carried: Tensor, x: Tensor, D: Tensor | None) -> Tensor:
-        """The sums are in place: F's output is not needed again.
-
-        `carried` is H, unless H is the image: the shortcut then has it repeated across channels.
-        """
+    def forward(self, H: Tensor, x: Tensor, D: Tensor | None) -> Tensor:
+        """x comes repeated across channels. The sums are in place: F is not needed again."""
         total = self.F(H)
+        carried = x if self.on_image else H
         if self.shortcut is not None:
             carried = self.shortcut(carried)
         if self.arch == "highway":
@@ -71,6 +72,13 @@ class Block(nn.Module):
         if D is not None:
             total.addcmul_(D, x)
         return total.relu_() if self.relu_after else total
+
+
+def stage(blocks: Sequence[Block], H: Tensor, x: Tensor, masks: Masks) -> Tensor:
+    """The blocks between two pools."""
+    for block, D in zip(blocks, masks, strict=True):
+        H = block(H, x, D)
+    return H
 
 
 class SResNet(nn.Module):
@@ -100,7 +108,7 @@ class SResNet(nn.Module):
         super().__init__()
         layout = Layout(depth, pools)
         self.stages, self.widths = layout.stages, layout.widths(width, widen)
-        self.p_s = p_s
+        self.p_s, self.stage = p_s, stage
         self.input_shortcuts = layout.input_shortcuts if arch == "sresnet" else 0
         self.D_at_test = p_s if eval_shortcuts == "expected" else 1.0
         self.pre_activation = block == "pre_activation"
@@ -129,8 +137,8 @@ class SResNet(nn.Module):
                         arch=arch,
                         scale=1 / layout.blocks if scaled else 1.0,
                         shortcut=layers.widening(shortcut, channels, wide) if widens else None,
-                        relu_before=self.pre_activation and not on_image,
-                        relu_after=not self.pre_activation,
+                        on_image=on_image,
+                        pre_activation=self.pre_activation,
                         p_l=1 - (1 - survival) * (len(self.blocks) + 1) / layout.blocks,
                     )
                 )
@@ -161,12 +169,11 @@ class SResNet(nn.Module):
         masks: list[Tensor | None] = [None] * (len(self.blocks) - self.input_shortcuts)
         if self.input_shortcuts:  # torch.export cannot load the parts of an empty tensor.
             masks += D.unbind()
-        blocks = zip(self.blocks, masks, strict=True)
-        for stage, (count, width) in enumerate(zip(self.stages, self.widths, strict=True)):
-            if stage:
+        blocks: list[Any] = list(self.blocks)
+        for pools, (count, width) in enumerate(zip(self.stages, self.widths, strict=True)):
+            if pools:
                 H, x = layers.pool(H), layers.pool(x)
-            x_wide = layers.repeat_channels(x, width) if count else x
-            for _ in range(count):
-                block, D_l = next(blocks)
-                H = block(H, x_wide if H is x else H, x_wide, D_l)
+            if count:
+                H = self.stage(blocks[:count], H, layers.repeat_channels(x, width), masks[:count])
+                del blocks[:count], masks[:count]
         return H
