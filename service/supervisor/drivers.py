@@ -45,6 +45,8 @@ class Drivers:
         self._start = start
         self._running: dict[str, _Driver] = {}
         self._failures: Counter[str] = Counter()
+        self._crowded: set[str] = set()
+        """The sweeps whose trials have run out of memory on part of a card."""
         self._looked_at = 0.0
         # A driver's imports take seconds, so one is kept ready.
         self._spare: Child | None = start()
@@ -90,7 +92,8 @@ class Drivers:
     def _claim(self, sweep: Sweep, nodes: Sequence[Node], on_cards: float) -> Claim:
         """`on_cards` is the demand of all the sweeps that may use GPUs."""
         asked = sweep.spec["resources"]
-        need = sharing.settle_need(asked["cpus"], asked["gpus"], on_cards, nodes)
+        sharers = 0 if sweep.id in self._crowded else on_cards
+        need = sharing.settle_need(asked["cpus"], asked["gpus"], sharers, nodes)
         if driver := self._running.get(sweep.id):
             # A driver keeps its need for life, so another need takes another driver.
             if need != driver.need and _worth_a_new_driver(sweep, driver, need, nodes):
@@ -147,6 +150,8 @@ class Drivers:
             child.kill()
             del self._running[sweep_id]
             log.info("a driver ended", extra={"sweep": sweep_id, "status": child.status})
+            if child.message.get("crowded"):
+                self._crowded.add(sweep_id)
             error = child.message.get("error")
             if child.status and not child.message.get("working"):
                 error = error or f"it ended with status {child.status}; see logs/driver.log"

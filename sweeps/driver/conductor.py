@@ -52,6 +52,8 @@ class Conductor:
         self._done = False
         self.leaving = False
         """Set to have all trials save and stop, as for a pause that the ledger does not hear of."""
+        self.crowded = False
+        """Its trials need a card each. They give way, since another need takes another driver."""
 
         progress.begin()
         self.sweep = reading.sweep(self._db, self._id)
@@ -86,7 +88,7 @@ class Conductor:
 
     @property
     def _slots(self) -> int:
-        halted = self.leaving or self.sweep.state is not SweepState.RUNNING
+        halted = self.leaving or self.crowded or self.sweep.state is not SweepState.RUNNING
         return 0 if halted else self.sweep.slots
 
     @property
@@ -210,6 +212,7 @@ class Conductor:
             validation=spec.validation,
             cpus=self.need.cpus,
             gpus=self.need.gpus,
+            may_have_card=spec.resources.gpus == "auto" and 0 < self.need.gpus < 1,
             timeout=spec.trial_timeout,
             keep_model=spec.keep_models > 0 and trial.model is None,
             storage_url=self._storage_url,
@@ -225,6 +228,7 @@ class Conductor:
         """Record a trial's step. Returns whether the trial goes on."""
         live = self._live[number]
         live.resumable = report.resumable
+        self.crowded |= report.crowded
         state, reason = report.state, report.reason
         if live.judged and report.epoch is not None and report.epoch > live.job.epochs_recorded:
             total = self._trainer.epochs(live.job.params)

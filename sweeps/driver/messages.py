@@ -29,6 +29,8 @@ class Job:
     validation: float
     cpus: float
     gpus: float
+    may_have_card: bool
+    """It has part of a card by our choice, so it is due a whole one if memory runs out."""
     timeout: float | None
     keep_model: bool
     storage_url: str
@@ -55,6 +57,8 @@ class Report:
     resumable: bool = True
     fault: str | None = None
     """Trouble that is not the trial's own, for which the sweep must pause."""
+    crowded: bool = False
+    """It ran out of memory on part of a card, and waits for a whole one."""
 
 
 class Signal(StrEnum):

@@ -83,6 +83,9 @@ class TrialRunner:
         if self._disk_is_full(error):
             fault = f"node {self._node}: no space is left on its disk for temporary files"
             return Report(state=TrialState.PENDING, fault=fault)
+        if self._job.may_have_card and _starved(error):
+            self._say("out of memory on a shared card: the sweep's trials will have one each")
+            return Report(state=TrialState.PENDING, crowded=True)
         return Report(state=TrialState.FAILED, reason=_describe(error))
 
     def _disk_is_full(self, error: BaseException) -> bool:
@@ -269,11 +272,14 @@ def _means(metrics: Metrics) -> str:
     return "  ".join(f"{name} {fmean(values):.4g}" for name, values in metrics.items())
 
 
+def _starved(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
+
+
 def _describe(error: BaseException) -> str:
     if isinstance(error, Failed):
         return str(error)
     text = str(error).strip().partition("\n")[0][:500]
-    starved = isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
-    if starved or "can't allocate memory" in text:
+    if _starved(error) or "can't allocate memory" in text:
         return f"out of memory: {text}" if text else "out of memory"
     return f"{type(error).__name__}: {text}"

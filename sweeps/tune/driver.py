@@ -48,6 +48,8 @@ def drive(orders: dict[str, Any], leaving: threading.Event) -> None:
         data = store.load(info.fingerprint) if info and info.fingerprint else None
         _connect(orders["ray_address"], code, need)
         run_trials(conductor, data, leaving.is_set)
+        if conductor.crowded:
+            lifeline.tell(working=True, crowded=True)
         conductor.conclude()
 
 

@@ -59,6 +59,18 @@ def test_a_sweep_that_has_a_whole_card_shares_it_with_a_newcomer(rig, tick):
     assert [rig.sweep(id).slots for id in (first, second)] == [1, 1]
 
 
+def test_a_crowded_sweep_gets_whole_cards_and_keeps_them(rig, tick):
+    sweep_id = rig.submit(toy_spec(x=[0, 1, 2, 3]))
+    (driver,) = tick()
+    assert driver.orders["need"]["gpus"] == 0.25
+    driver.message = {"working": True, "crowded": True}
+    driver.kill(status=0)
+    tick()
+    (driver,) = tick()
+    assert (driver.orders["need"]["gpus"], rig.sweep(sweep_id).slots) == (1, 1)
+    assert not driver.asked
+
+
 def test_a_sweep_that_fits_no_node_waits_and_says_why(rig, tick):
     sweep_id = rig.submit(toy_spec(top={"resources": {"gpus": 2}}))
     assert tick() == []

@@ -41,8 +41,8 @@ class Rig:
     def trials(self, sweep_id):
         return reading.trials(self.db, sweep_id)
 
-    def driver(self, sweep_id, slots=2, checkpoint_seconds=0.0):
-        return Driver(self, sweep_id, slots, checkpoint_seconds)
+    def driver(self, sweep_id, slots=2, checkpoint_seconds=0.0, gpus=0):
+        return Driver(self, sweep_id, slots, checkpoint_seconds, gpus)
 
     def run(self, sweep_id, slots=2):
         self.driver(sweep_id, slots).finish()
@@ -50,13 +50,13 @@ class Rig:
 
 
 class Driver:
-    def __init__(self, rig, sweep_id, slots, checkpoint_seconds):
+    def __init__(self, rig, sweep_id, slots, checkpoint_seconds, gpus):
         self.db, self.sweep_id = rig.db, sweep_id
         self.lease = leases.acquire(self.db, leases.driver(sweep_id), os.getpid())
         control.grant(self.db, sweep_id, slots)
         progress = Progress(self.db, sweep_id, self.lease)
         storage = rig.settings.storage_url
-        self.conductor = Conductor(progress, Need(1, 0), storage, checkpoint_seconds)
+        self.conductor = Conductor(progress, Need(1, gpus), storage, checkpoint_seconds)
         self.runners, self.signals = {}, {}
         self.steps = 0
         self.job_changes = {}

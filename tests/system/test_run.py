@@ -58,6 +58,17 @@ def test_an_interrupted_run_leaves_no_process_and_is_continued(stack, tmp_path):
     assert (stack.home / "results" / done["id"] / "replicates.csv").exists()
 
 
+def test_trials_that_are_crowded_on_a_shared_card_take_turns_on_it(stack, tmp_path):
+    spec = tmp_path / "spec.json"
+    spec.write_text(json.dumps(toy_spec(x=[0, 1], fault="crowded")))
+    one_card = stack.env | {"DEPTHSWEEP_GPUS": "1"}
+    output = subprocess.check_output([*COMMAND, "run", spec, "--json"], env=one_card, timeout=300)
+    done = json.loads(output)
+    assert done["counts"]["complete"] == 2
+    logs = (stack.home / "sweeps" / done["id"] / "logs").iterdir()
+    assert any("out of memory on a shared card" in log.read_text() for log in logs)
+
+
 _ONE_SWEEP = """
 import sys
 from tests.support.stack import Stack, toy_spec

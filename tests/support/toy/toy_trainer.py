@@ -14,7 +14,7 @@ import numpy as np
 
 from depthsweep.trainers.interface import Parameter, Trainer, Training
 
-FAULTS = ("none", "raise", "nan", "memory", "die", "hang", "silent")
+FAULTS = ("none", "raise", "nan", "memory", "crowded", "die", "hang", "silent")
 UNSEEDED = np.random.random()
 
 
@@ -35,7 +35,7 @@ class ToyTrainer(Trainer):
 class ToyTraining(Training):
     def __init__(self, params, context):
         self.params = params
-        self.seeds = context.seeds
+        self.seeds, self.gpus = context.seeds, context.gpus
         self.epoch = 0
         self.walk = [0.0 for _ in self.seeds]
 
@@ -49,7 +49,7 @@ class ToyTraining(Training):
         ]
         values = [(x - 0.3) ** 2 + 1 / self.epoch + walk for walk in self.walk]
         if self.epoch == 2:
-            misbehave(fault, values)
+            misbehave("memory" if fault == "crowded" and self.gpus < 1 else fault, values)
         return {"other" if fault == "silent" else "val_error": values}
 
     def finish(self):

@@ -80,6 +80,24 @@ def test_a_search_that_dies_after_every_step_keeps_its_points_and_rungs(rig):
     assert outcome(rig, sweep_id) == undisturbed(rig, spec, slots=1)
 
 
+def test_a_trial_that_is_crowded_on_a_card_goes_on_with_a_whole_one(rig):
+    spec = toy_spec(x=XS[:2], fault=["crowded", "none"], epochs=5)
+    sweep_id = rig.submit(spec)
+    assert rig.driver(sweep_id, gpus=0.5).finish().conductor.crowded
+    assert {trial.state for trial in rig.trials(sweep_id)} == {"pending"}
+    rig.driver(sweep_id, gpus=1).finish()
+    assert rig.sweep(sweep_id).counts["complete"] == 4
+    rig.driver(alone := rig.submit(spec), gpus=1).finish()
+    assert outcome(rig, sweep_id) == outcome(rig, alone)
+
+
+@pytest.mark.parametrize(("asked", "given"), [("auto", 1), ("auto", 0), (0.5, 0.5)])
+def test_running_out_of_memory_is_a_failure_when_no_more_of_a_card_is_due(rig, asked, given):
+    sweep_id = rig.submit(toy_spec(fault="memory", top={"resources": {"gpus": asked}}))
+    rig.driver(sweep_id, gpus=given).finish()
+    assert "failed; trial 0: out of memory" in rig.sweep(sweep_id).reason
+
+
 def test_a_finite_space_ends_when_it_is_used_up(rig):
     spec = toy_spec(x=XS, ballast=[0, 1], epochs=1, top={"method": "bayes", "run_cap": 30})
     assert rig.run(rig.submit(spec)).counts["complete"] == 8
