@@ -6,8 +6,8 @@ from pkgutil import resolve_name
 import pytest
 
 from benchmarks import __main__ as runner
-from benchmarks import curves, search
-from benchmarks.results import Row, ratios, spread
+from benchmarks import accuracy, curves, search
+from benchmarks.results import Options, Row, ratios, spread
 from benchmarks.sides import Timing
 
 POINTS = list(itertools.product(*curves.GRID.values()))
@@ -27,6 +27,12 @@ def test_cost_per_trial_leaves_out_the_start():
 def test_every_benchmark_exists():
     for function, *_ in runner.BENCHMARKS.values():
         assert callable(resolve_name(f"benchmarks.{function}"))
+
+
+def test_no_test_error_is_read_off_random_images(monkeypatch):
+    monkeypatch.delenv("DEPTHSWEEP_DATA_DIR", raising=False)
+    (row,) = accuracy.against_textbook(Options(rounds=1, cores=1, smoke=False))
+    assert row.ours.startswith("not measured")
 
 
 def test_a_failure_is_shown_and_the_rest_still_run(monkeypatch, capsys):

@@ -53,7 +53,8 @@ def stage(blocks: Sequence[Block], H: Tensor, x: Tensor, masks: Masks) -> Tensor
     if blocks[0].on_image:  # Its filters take the image's channels, and none of their repeats.
         weights[0] = pad(blocks[0].first.get_parameter("weight"), (0,) * 5 + (width - H.shape[1],))
         H = x
-    out: Tensor = _Stage.apply(H, x, masks, *weights)  # type: ignore[no-untyped-call]
+    keep = torch.is_grad_enabled()  # Inside a Function's forward it is always off.
+    out: Tensor = _Stage.apply(H, x, masks, keep, *weights)  # type: ignore[no-untyped-call]
     return out
 
 
@@ -120,7 +121,9 @@ class _Stage(torch.autograd.Function):
     """H ← relu(second(relu(first(H))) + H + D·x) for each block. x and D get no gradient."""
 
     @staticmethod
-    def forward(ctx: Any, H: Tensor, x: Tensor, masks: Masks, *weights: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, H: Tensor, x: Tensor, masks: Masks, keep: bool, *weights: Tensor
+    ) -> Tensor:
         frames = ctx.frames = _Frames(H.shape)
         H, x = frames.rows(H), frames.images(frames.rows(x))
         # Convolution, the tap's line and column, input channel, output channel.
@@ -137,7 +140,9 @@ class _Stage(torch.autograd.Function):
                 images.addcmul_(D, x)
             for frame in images.select(1, 0), images.select(2, 0), H[frames.pixels :]:
                 frame.zero_()
-            kept += A, H.relu_()
+            H.relu_()
+            if keep:
+                kept += A, H
         ctx.save_for_backward(W, *kept)
         return frames.maps(H)
 
@@ -164,4 +169,4 @@ class _Stage(torch.autograd.Function):
                 frames.add_shrunk(G, dA, turned[first])
         dH = frames.maps(G) if ctx.needs_input_grad[0] else None
         filters = dW.permute(0, 4, 1, 2, 3).contiguous().permute(0, 1, 4, 2, 3)  # channels-last
-        return dH, None, None, *chain.from_iterable(zip(filters, reversed(db), strict=True))
+        return dH, None, None, None, *chain.from_iterable(zip(filters, reversed(db), strict=True))

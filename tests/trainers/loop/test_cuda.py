@@ -4,7 +4,7 @@ from torch import nn
 
 from depthsweep.trainers.loop import graph
 from depthsweep.trainers.loop.lane import Lane
-from tests.trainers.toys import Perceptron, history, replicate, started, to_the_end
+from tests.trainers.toys import Perceptron, history, replicate, started, to_the_end, toy_data
 
 pytestmark = [
     pytest.mark.gpu,
@@ -43,6 +43,17 @@ def test_the_graph_trains_as_the_eager_step_does(options, monkeypatch):
         assert training.details()["execution"] == "CUDA graph"
     monkeypatch.setattr(graph, "capture_for", lambda _: None)
     assert losses(captured) == close_to(history((0, 1), context=CARD, **options))
+
+
+def test_a_deep_network_passes_the_check_under_the_settings_of_real_trials(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", False)
+    sizes = {"depth": 54, "width": 16, "fc_units": 300, "batch_size": 64}
+    with started((0, 1), data=toy_data((1, 16, 16), 200), context=CARD, **sizes) as training:
+        training.train_epoch()
+        assert training.details()["execution"] == "CUDA graph"
+        assert torch.backends.cuda.matmul.allow_tf32
+    assert not torch.backends.cuda.matmul.allow_tf32
 
 
 def test_with_no_noise_a_card_trains_as_a_cpu_does():

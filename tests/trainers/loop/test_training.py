@@ -8,6 +8,7 @@ from depthsweep.trainers.data.dataset import Split
 from depthsweep.trainers.interface import Diverged
 from depthsweep.trainers.loop import checkpoint, tensors
 from depthsweep.trainers.loop.lane import Lane
+from depthsweep.trainers.networks import shifted
 from tests.trainers.toys import Perceptron, history, replicate, started, to_the_end, toy_data
 
 KINDS = [
@@ -37,6 +38,13 @@ def test_it_learns(options):
     assert final["test_error"][0] < 25  # Chance is 67.
 
 
+@pytest.fixture(params=[False, True], ids=["convolutions", "products"])
+def either_way(request, monkeypatch):
+    """Whichever this processor would take."""
+    monkeypatch.setattr(shifted, "pays", lambda: request.param)
+
+
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("options", KINDS)
 @pytest.mark.parametrize("stop", [0, 1, 3])
 def test_a_resumed_run_equals_an_unbroken_one(options, stop, tmp_path):
@@ -85,6 +93,7 @@ def test_an_epoch_shows_every_image_in_full_batches(images, batch_size, steps, m
     assert not torch.equal(plans[0], plans[1])
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_huge_rate_diverges():
     with pytest.raises(Diverged, match=r"seed 0 is (nan|inf) in epoch 1"):
         history(optimizer="sgd", lr=1e30)

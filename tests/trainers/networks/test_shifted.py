@@ -2,11 +2,12 @@
 
 import pytest
 import torch
+from torch.autograd.function import FunctionCtx
 
 from depthsweep.trainers.model import kept
-from depthsweep.trainers.networks import residual, shifted
+from depthsweep.trainers.networks import shifted
 from tests.trainers.networks.test_residual import network
-from tests.trainers.toys import history, started, to_the_end
+from tests.trainers.toys import history, started, to_the_end, toy_data
 
 
 @pytest.fixture
@@ -80,19 +81,36 @@ def test_a_trial_takes_products_on_one_intel_core(threads, intel, stages, monkey
     assert bool(stages) == (intel and threads == 1)
 
 
-def test_a_trial_learns_and_logs_the_same_either_way(monkeypatch):
+def test_a_trial_learns_and_logs_the_same_either_way(monkeypatch, stages):
     runs = []
     for pays in False, True:
         monkeypatch.setattr(shifted, "pays", lambda pays=pays: pays)
         runs.append(history(depth=14, epochs=2, optimizer="sgd", log_gradients=True))
+        assert bool(stages) == pays
     assert "grad_norm/5" in runs[0][0]
     torch.testing.assert_close(*runs, rtol=1e-3, atol=1e-5)
 
 
-def test_the_kept_model_has_ordinary_convolutions(tmp_path, monkeypatch, stages):
+def test_the_kept_model_gives_the_trials_loss_with_convolutions(tmp_path, monkeypatch, stages):
     monkeypatch.setattr(shifted, "pays", lambda: True)
     with started(epochs=1) as training:
-        to_the_end(training)
+        final = to_the_end(training)[-1]
         training.export(tmp_path, 0)
-    assert stages
-    assert kept.load(tmp_path).network.stage is residual.stage
+    before, test = len(stages), toy_data().test
+    logits = kept.load(tmp_path)(torch.tensor(test.images) / 255)
+    assert len(stages) == before > 0
+    loss = torch.nn.functional.cross_entropy(logits, torch.tensor(test.labels))
+    assert loss.item() == pytest.approx(final["test_loss"][0], rel=1e-5)
+
+
+@pytest.mark.parametrize(("learning", "maps"), [(True, 1 + 2 * 2), (False, 1)])
+def test_evaluation_holds_no_earlier_blocks_maps(learning, maps, monkeypatch):
+    held = []
+    monkeypatch.setattr(
+        FunctionCtx, "save_for_backward", lambda _, W, *kept: held.append(len(kept))
+    )
+    net = network(depth=16, kernel=2)
+    shifted.adopt(net)
+    with torch.set_grad_enabled(learning):
+        net(torch.ones(2, 1, 4, 4))
+    assert held == [maps] * 3
