@@ -23,9 +23,9 @@ from benchmarks.results import Options, Row, table
 BENCHMARKS = {
     "short": ("whole_sweeps:short", 3, "24 short trials, against the usual and the tuned glue"),
     "trial-cost": ("warm_service:trial_cost", 2, "the service's cost for one more trial"),
-    "overhead": ("whole_sweeps:overhead", 1, "16 trials of 30 s, against our trainer run bare"),
+    "overhead": ("whole_sweeps:overhead", 3, "16 trials of 30 s, against our trainer run bare"),
     "first-epoch": ("warm_service:first_epoch", 3, "POST to first recorded epoch"),
-    "scale": ("warm_service:scale", 1, "cost and memory at 2,000 trials against 200"),
+    "scale": ("warm_service:scale", 3, "cost and memory at 2,000 trials against 200"),
     "cpu": ("training:cpu", 9, "training at depth 54, against the textbook loop"),
     "test-error": ("accuracy:against_textbook", 5, "what that training reaches, seed by seed"),
     "gpu": ("training:gpu", 3, "the same on a card, with 8 seeds"),
@@ -81,7 +81,7 @@ def main(arguments: list[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all")
-    parser.add_argument("--rounds", type=int, help="by default, 1 to 9: about an hour in all")
+    parser.add_argument("--rounds", type=int, help="by default, 1 to 9: about 90 minutes in all")
     parser.add_argument("--cores", type=int, default=2, help="by default, 2")
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to see that all runs")
     given = parser.parse_args(arguments)
