@@ -22,6 +22,7 @@ from depthsweep.sweeps.states import TrialState
 from depthsweep.sweeps.storage import Storage, StorageError
 from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.interface import Context, Diverged, Failed, Interrupted, Metrics, Training
+from depthsweep.trainers.memory import out_of_memory
 
 
 class _WrongNode(Exception):
@@ -83,7 +84,7 @@ class TrialRunner:
         if self._disk_is_full(error):
             fault = f"node {self._node}: no space is left on its disk for temporary files"
             return Report(state=TrialState.PENDING, fault=fault)
-        if self._job.may_have_card and _starved(error):
+        if self._job.may_have_card and out_of_memory(error):
             self._say("out of memory on a shared card: the sweep's trials will have one each")
             return Report(state=TrialState.PENDING, crowded=True)
         return Report(state=TrialState.FAILED, reason=_describe(error))
@@ -272,14 +273,10 @@ def _means(metrics: Metrics) -> str:
     return "  ".join(f"{name} {fmean(values):.4g}" for name, values in metrics.items())
 
 
-def _starved(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
-
-
 def _describe(error: BaseException) -> str:
     if isinstance(error, Failed):
         return str(error)
     text = str(error).strip().partition("\n")[0][:500]
-    if _starved(error) or "can't allocate memory" in text:
+    if out_of_memory(error) or "can't allocate memory" in text:
         return f"out of memory: {text}" if text else "out of memory"
     return f"{type(error).__name__}: {text}"

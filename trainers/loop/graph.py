@@ -7,6 +7,7 @@ from torch import Tensor
 
 from depthsweep.trainers.loop.lane import Lane, State
 from depthsweep.trainers.loop.randomness import drawing_from
+from depthsweep.trainers.memory import out_of_memory
 
 TOLERANCE = 0.05
 """Of the size of the eager steps' change. cuDNN's sums are not repeatable to the last bit."""
@@ -60,12 +61,6 @@ def try_graph(lane: Lane, state: State, batches: Tensor, capture: Capture) -> st
     lane.model.zero_grad()
     lane.generator = torch.Generator(lane.device)  # A broken capture leaves the old one locked.
     return reason
-
-
-def out_of_memory(error: RuntimeError) -> bool:
-    """cuBLAS, cuDNN and the driver report it as a plain RuntimeError."""
-    signs = ("out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
-    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 def _probe(lane: Lane, state: State, batches: Tensor) -> tuple[State, State]:

@@ -27,6 +27,7 @@ from depthsweep.trainers.loop.lane import Lane, State
 from depthsweep.trainers.loop.optimizer import learning_rates
 from depthsweep.trainers.loop.randomness import Purpose, derive_seed, drawing_from
 from depthsweep.trainers.loop.tensors import prepare
+from depthsweep.trainers.memory import out_of_memory
 from depthsweep.trainers.model import files
 from depthsweep.trainers.model.preprocessing import Standardised, standardise
 
@@ -142,7 +143,7 @@ class ClassifierTraining(Training):
             try:
                 return self._in_groups(work)
             except RuntimeError as error:
-                if not graph.out_of_memory(error):
+                if not out_of_memory(error):
                     raise
                 if self._at_once == 1:
                     raise MemoryError(

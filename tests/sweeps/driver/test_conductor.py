@@ -10,6 +10,7 @@ from depthsweep.sweeps.driver import policy, runner
 from depthsweep.sweeps.errors import BadInput, Conflict
 from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.progress import Dismissed
+from depthsweep.trainers.interface import Failed
 from tests.support.stack import toy_spec
 
 XS = [0.0, 0.3, 0.6, 0.9]
@@ -89,6 +90,30 @@ def test_a_trial_that_is_crowded_on_a_card_goes_on_with_a_whole_one(rig):
     assert rig.sweep(sweep_id).counts["complete"] == 4
     rig.driver(alone := rig.submit(spec), gpus=1).finish()
     assert outcome(rig, sweep_id) == outcome(rig, alone)
+
+
+@pytest.mark.parametrize(
+    ("error", "crowded"),
+    [
+        (RuntimeError("CUDA error: out of memory"), True),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`"), True),
+        (RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"), True),
+        (type("OutOfMemoryError", (RuntimeError,), {})(), True),
+        (RuntimeError("CUDA error: an illegal memory access was encountered"), False),
+        (Failed("the script exited with 1: CUDA error: out of memory"), False),
+    ],
+    ids=repr,
+)
+def test_a_full_card_is_known_whichever_library_reports_it(rig, monkeypatch, error, crowded):
+    def fail(self):
+        raise error
+
+    monkeypatch.setattr("toy_trainer.ToyTraining.train_epoch", fail)
+    sweep_id = rig.submit(toy_spec())
+    rig.driver(sweep_id, gpus=0.25).finish()
+    assert {trial.state for trial in rig.trials(sweep_id)} == {"pending" if crowded else "failed"}
+    rig.driver(alone := rig.submit(toy_spec()), gpus=1).finish()
+    assert rig.trials(alone)[0].reason.startswith("out of memory") == crowded
 
 
 @pytest.mark.parametrize(("asked", "given"), [("auto", 1), ("auto", 0), (0.5, 0.5)])
