@@ -46,8 +46,12 @@ def epochs_to_find(recorded: curves.Curves, **settings: Any) -> tuple[int, bool]
 
 
 def efficiency(options: Options) -> list[Row]:
-    recorded, seeds = curves.read(), range(2 if options.smoke else 20)
+    """The aim is set on 20 seeds. 400 show how much of that figure is luck."""
+    samples = [range(2)] if options.smoke else [range(20), range(400)]
+    return [row for seeds in samples for row in _compare(curves.read(), seeds)]
 
+
+def _compare(recorded: curves.Curves, seeds: range) -> list[Row]:
     def replay(**settings: Any) -> tuple[list[int], str]:
         runs = [epochs_to_find(recorded, seed=seed, **settings) for seed in seeds]
         spent, missed = [epochs for epochs, _ in runs], sum(not found for _, found in runs)
