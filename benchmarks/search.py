@@ -15,6 +15,11 @@ from depthsweep.sweeps.states import TrialState
 
 BEST_SHARE = 0.05
 HYPERBAND = {"type": "hyperband", "min_iter": 1, "eta": 3}
+SEARCHES: dict[str, dict[str, Any]] = {
+    "ours": {"method": "bayes", "early_terminate": HYPERBAND},
+    "random": {"method": "random"},
+    "random, stopped": {"method": "random", "early_terminate": HYPERBAND},
+}
 
 
 def good_points(recorded: curves.Curves) -> set[tuple[float, ...]]:
@@ -47,25 +52,31 @@ def epochs_to_find(recorded: curves.Curves, **settings: Any) -> tuple[int, bool]
 
 def efficiency(options: Options) -> list[Row]:
     """The aim is set on 20 seeds. 400 show how much of that figure is luck."""
-    samples = [range(2)] if options.smoke else [range(20), range(400)]
-    return [row for seeds in samples for row in _compare(curves.read(), seeds)]
+    recorded, sizes = curves.read(), [2] if options.smoke else [20, 400]
+    runs = {
+        name: [epochs_to_find(recorded, seed=seed, **settings) for seed in range(max(sizes))]
+        for name, settings in SEARCHES.items()
+    }
+    return [row for size in sizes for row in _compare(recorded, runs, size)]
 
 
-def _compare(recorded: curves.Curves, seeds: range) -> list[Row]:
-    def replay(**settings: Any) -> tuple[list[int], str]:
-        runs = [epochs_to_find(recorded, seed=seed, **settings) for seed in seeds]
-        spent, missed = [epochs for epochs, _ in runs], sum(not found for _, found in runs)
+def _compare(
+    recorded: curves.Curves, runs: dict[str, list[tuple[int, bool]]], size: int
+) -> list[Row]:
+    def summary(name: str) -> tuple[list[int], str]:
+        sample = runs[name][:size]
+        spent, missed = [epochs for epochs, _ in sample], sum(not found for _, found in sample)
         text = f"mean {fmean(spent):.0f} ({min(spent)} to {max(spent)}, n={len(spent)})"
         return spent, text + (f"; {missed} never found one" if missed else "")
 
-    ours, text = replay(method="bayes", early_terminate=HYPERBAND)
+    ours, text = summary("ours")
     good = len(good_points(recorded))
     # A mean of 20 random searches is rough, but drawing without repeats has an exact one.
     exact = curves.FIXED["epochs"] * (len(recorded) + 1) / (good + 1)
     baselines = {
-        "random search": replay(method="random"),
+        "random search": summary("random"),
         "random search's exact mean": ([exact], f"{exact:.0f}"),
-        "random search with early stopping": replay(method="random", early_terminate=HYPERBAND),
+        "random search with early stopping": summary("random, stopped"),
     }
     subject = f"Epochs to one of the best {good} of {len(recorded)}: bayes with early stopping"
     return [
