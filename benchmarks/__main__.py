@@ -1,7 +1,7 @@
 """Run ours and the baselines in turn, on the same work, and print a Markdown table.
 
 Each figure is a median, with the least and the greatest of its rounds. Use an idle machine.
-USPS is read from DEPTHSWEEP_DATA_DIR if it is there; if not, random images of its size stand in.
+USPS is read from depthsweep_DATA_DIR if it is there; if not, random images of its size stand in.
 """
 
 import argparse
@@ -28,7 +28,7 @@ BENCHMARKS = {
     "scale": ("warm_service:scale", 3, "cost and memory at 2,000 trials against 200"),
     "cpu": ("training:cpu", 9, "training at depth 54, against the textbook loop"),
     "test-error": ("accuracy:against_textbook", 5, "what that training reaches, seed by seed"),
-    "gpu": ("training:gpu", 3, "the same on a card, with 8 seeds"),
+    "gpu": ("training:gpu", 3, "the same on a GPU, with 8 seeds"),
     "search": ("search:efficiency", 1, "epochs that bayes with early stopping spends"),
     "data": ("__main__:data", 2, "registering a large CSV"),
     "ledger": ("__main__:ledger", 1, "reading a large ledger"),

@@ -1,6 +1,6 @@
 """The two ways to train replicates as one: each on its own stream, or grouped in one network.
 
-The trainer uses streams. This times both ways' bare steps, so that a card can overrule that choice.
+The trainer uses streams. This times both ways' bare steps, so that a GPU can overrule that choice.
 """
 
 import copy
@@ -77,7 +77,7 @@ def _side_by_side(layers: Sequence[nn.Conv2d]) -> nn.Conv2d:
 
 
 def _step(model: nn.Module, images: Tensor, labels: Tensor) -> Step:
-    """On a card, the step is a graph that replays on a stream of its own."""
+    """On a GPU, the step is a graph that replays on a stream of its own."""
     model.to(images.device)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True, capturable=images.is_cuda)
 

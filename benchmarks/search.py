@@ -7,11 +7,11 @@ from typing import Any
 
 from benchmarks import curves, stand_in
 from benchmarks.results import Options, Row
-from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.search.stopping import Stopper
 from depthsweep.sweeps.spec.plan import make_plan
-from depthsweep.sweeps.states import TrialState
 
 BEST_SHARE = 0.05
 HYPERBAND = {"type": "hyperband", "min_iter": 1, "eta": 3}

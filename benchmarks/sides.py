@@ -13,9 +13,9 @@ from typing import Any
 
 import psutil
 
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.states import TrialState
 from tests.support.stack import Stack, environment, marked_processes
 
 Spec = dict[str, Any]

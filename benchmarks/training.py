@@ -91,7 +91,7 @@ def _open(ours: bool, params: Params, settings: dict) -> None:
 
 
 def _time_epoch() -> tuple[float, object]:
-    """Both sides end an epoch by reading its metrics, so the card has finished by then."""
+    """Both sides end an epoch by reading its metrics, so the GPU has finished by then."""
     start = time.perf_counter()
     outcome = next(_epochs)
     return time.perf_counter() - start, outcome

@@ -79,7 +79,7 @@ class Context:
     """A folder that is removed when the trial leaves the worker."""
     threads: int = 1
     gpus: float = 0.0
-    """Cards granted: 0, a fraction of one, or several. Only those are visible."""
+    """GPUs granted: 0, a fraction of one, or several. Only those are visible."""
     log: Callable[[str], None] = print
     should_stop: Callable[[], bool] = lambda: False
     """True once the trial should give way. Only calls that outlast an epoch need to ask."""

@@ -7,10 +7,10 @@ from benchmarks.paper.recorded import load
 from benchmarks.paper.tables import TABLES
 from depthsweep.sweeps.analysis.curves import curve
 from depthsweep.sweeps.analysis.gradients import gradient_curve
-from depthsweep.sweeps.records import Sweep
+from depthsweep.sweeps.domain.records import Sweep
+from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.report.figures.canvas import draw
 from depthsweep.sweeps.report.figures.curves import draw_curve
-from depthsweep.sweeps.states import SweepState
 
 FILE = Path(__file__).parents[2] / "docs/reproduction.md"
 PLOTS = {

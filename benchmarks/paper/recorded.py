@@ -6,11 +6,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.records import Trial
 from depthsweep.sweeps.report.tables import Table, replicate_table
-from depthsweep.sweeps.states import SweepState, TrialState
 
 FOLDER = Path(__file__).parent / "results"
 

@@ -8,15 +8,14 @@ from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 
 from depthsweep.service.api.deps import LARGEST, Service, TheService
-from depthsweep.service.views import Standings
-from depthsweep.sweeps import results
+from depthsweep.service.presentation.schemas import Standings
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import Comparison, compare
 from depthsweep.sweeps.analysis.curves import Curve, curve
-from depthsweep.sweeps.errors import BadInput, Conflict, Mistake
+from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.report import exports, page
+from depthsweep.sweeps.report import exports, page, results
 
 router = APIRouter(prefix="/sweeps/{id}", tags=["analysis"])
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from depthsweep.service.problems import TooLarge
+from depthsweep.service.presentation.problems import TooLarge
 from depthsweep.sweeps.spec.limits import MAX_SPEC_BYTES
 
 

@@ -14,10 +14,10 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from starlette.types import Message
 
-from depthsweep.service import views
 from depthsweep.service.api.deps import Cursor, Limit, TheService
-from depthsweep.service.problems import TooLarge
-from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.service.presentation import schemas
+from depthsweep.service.presentation.problems import TooLarge
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.data.options import ReadOptions
 from depthsweep.trainers.data.store import DataStore
@@ -87,12 +87,12 @@ router = APIRouter(tags=["data sets"], route_class=_BoundedForm)
 @router.get("/datasets")
 def list_datasets(
     store: TheStore, limit: Limit = 100, cursor: Cursor = None
-) -> views.Page[DataInfo]:
+) -> schemas.Page[DataInfo]:
     """The built-in sets, then the registered ones. One not fetched yet has no fingerprint."""
     names, start = store.names(), int(cursor or 0)
     end = start + limit
     items = [store.info(name) for name in names[start:end]]
-    return views.Page[DataInfo](items=items, next=str(end) if end < len(names) else None)
+    return schemas.Page[DataInfo](items=items, next=str(end) if end < len(names) else None)
 
 
 @router.post("/datasets", status_code=201)

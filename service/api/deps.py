@@ -6,8 +6,8 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
 
-from depthsweep.service import views
-from depthsweep.service.settings import Settings
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.presentation import schemas
 from depthsweep.service.supervisor.supervisor import Supervisor
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
@@ -24,8 +24,8 @@ class Service:
     closing: threading.Event = field(default_factory=threading.Event)
     """Set when the server begins to stop, so that open streams end."""
 
-    def show(self, sweep_id: str) -> views.Sweep:
-        return views.Sweep.of(reading.sweep(self.db, sweep_id), self.supervisor.mlflow_url)
+    def show(self, sweep_id: str) -> schemas.Sweep:
+        return schemas.Sweep.of(reading.sweep(self.db, sweep_id), self.supervisor.mlflow_url)
 
 
 async def _service(request: Request) -> Service:

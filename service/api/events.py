@@ -9,9 +9,9 @@ from fastapi import APIRouter, Header
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from depthsweep.service import changes, views
 from depthsweep.service.api.deps import LARGEST, Service, TheService
-from depthsweep.sweeps.errors import SweepError
+from depthsweep.service.presentation import changes, schemas
+from depthsweep.sweeps.domain.errors import SweepError
 from depthsweep.sweeps.ledger import reading
 
 router = APIRouter(tags=["sweeps"])
@@ -22,7 +22,7 @@ _POLLS_PER_KEEPALIVE = 20
 def _news(service: Service, sweep_id: str, seen: int | None) -> tuple[str, int, bool]:
     """The events since revision `seen`, the revision now, and whether the sweep has ended."""
     sweep, news = changes.since(service.db, sweep_id, seen, service.supervisor.mlflow_url)
-    heads = {views.Trial: "event: trial", views.Sweep: f"event: sweep\nid: {sweep.revision}"}
+    heads = {schemas.Trial: "event: trial", schemas.Sweep: f"event: sweep\nid: {sweep.revision}"}
     events = (f"{heads[type(view)]}\ndata: {view.model_dump_json()}\n\n" for view in news)
     return "".join(events), sweep.revision, sweep.state.ended
 

@@ -3,11 +3,11 @@
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
-from depthsweep.service import views
 from depthsweep.service.api.deps import TheService
-from depthsweep.sweeps.errors import Unavailable
+from depthsweep.service.presentation import schemas
+from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import outbox, reading
-from depthsweep.sweeps.states import TrialState
 
 router = APIRouter(tags=["operation"])
 
@@ -37,11 +37,11 @@ def readyz(service: TheService) -> dict[str, str]:
 
 
 @router.get("/cluster")
-def cluster(service: TheService) -> views.Cluster:
+def cluster(service: TheService) -> schemas.Cluster:
     """The nodes, their use, and each active sweep's share."""
     nodes = service.supervisor.nodes()
     shares = [
-        views.Share(
+        schemas.Share(
             sweep_id=sweep.id,
             name=sweep.name,
             state=sweep.state,
@@ -51,7 +51,7 @@ def cluster(service: TheService) -> views.Cluster:
         )
         for sweep in reading.active_sweeps(service.db)
     ]
-    return views.Cluster(
+    return schemas.Cluster(
         ready=nodes is not None,
         reason=service.supervisor.cluster_trouble(),
         mirror_error=service.supervisor.mirror_trouble(),

@@ -6,8 +6,8 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import Response
 
 from depthsweep.service.api.deps import Service
+from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.ledger import rendered
-from depthsweep.sweeps.states import SweepState
 
 # More threads would only fight for Python's lock.
 _TWO_AT_A_TIME = CapacityLimiter(2)

@@ -7,9 +7,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from depthsweep.service.problems import EXPECTED, problem, problem_of
-from depthsweep.service.views import Problem
-from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.service.presentation.problems import EXPECTED, problem, problem_of
+from depthsweep.service.presentation.schemas import Problem
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -6,15 +6,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Response
 from pydantic import ValidationError
 
-from depthsweep.service import submission, views
 from depthsweep.service.api import polling
 from depthsweep.service.api.bodies import RawBody
 from depthsweep.service.api.deps import Cursor, Limit, TheService
-from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.service.presentation import schemas
+from depthsweep.service.submission import submission
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.ledger import control, rendered
 from depthsweep.sweeps.spec.schema import json_schema
-from depthsweep.sweeps.states import SweepState
-from depthsweep.sweeps.storage import Storage
+from depthsweep.sweeps.storage.files import Storage
 
 router = APIRouter(tags=["sweeps"])
 
@@ -31,14 +32,17 @@ _SPEC_BODY = {
     "application/yaml": {"schema": {"type": "string"}, "example": _EXAMPLE_YAML},
 }
 _CHANGE_BODY = {
-    "application/json": {"schema": views.Change.model_json_schema(), "example": {"run_cap": 60}}
+    "application/json": {"schema": schemas.Change.model_json_schema(), "example": {"run_cap": 60}}
 }
 
 
 @router.post(
     "/sweeps",
     status_code=201,
-    responses={201: {"model": views.Sweep}, 200: {"model": views.Plan, "description": "The plan"}},
+    responses={
+        201: {"model": schemas.Sweep},
+        200: {"model": schemas.Plan, "description": "The plan"},
+    },
     response_model=None,
     openapi_extra={"requestBody": {"required": True, "content": _SPEC_BODY}},
 )
@@ -49,7 +53,7 @@ def submit(
     dry_run: bool = False,
     overrides: Annotated[list[str], Query(alias="set", description="KEY=VALUE")] = [],  # noqa: B006
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
-) -> views.Sweep | views.Plan:
+) -> schemas.Sweep | schemas.Plan:
     """Queue a sweep. The body is its spec, in YAML or JSON; `GET /spec.schema.json` describes it.
 
     With `dry_run` the spec is only checked. Sent again with the same `Idempotency-Key`, it gives
@@ -74,7 +78,7 @@ def spec_schema() -> dict[str, Any]:
     return json_schema()
 
 
-@router.get("/sweeps", response_model=views.Page[views.Sweep])
+@router.get("/sweeps", response_model=schemas.Page[schemas.Sweep])
 async def list_sweeps(
     service: TheService,
     state: Annotated[list[SweepState], Query()] = [],  # noqa: B006
@@ -91,34 +95,34 @@ async def list_sweeps(
     )
 
 
-@router.get("/sweeps/{id}", response_model=views.Sweep)
+@router.get("/sweeps/{id}", response_model=schemas.Sweep)
 async def get_sweep(service: TheService, id: str) -> Response:
     url = service.supervisor.mlflow_url
     return await polling.answer(service, lambda: rendered.sweep(service.db, id, url))
 
 
 @router.post("/sweeps/{id}/pause")
-def pause(service: TheService, id: str) -> views.Sweep:
+def pause(service: TheService, id: str) -> schemas.Sweep:
     """Trials save at the end of their epoch and free their resources."""
     control.pause(service.db, id)
     return service.show(id)
 
 
 @router.post("/sweeps/{id}/resume")
-def resume(service: TheService, id: str) -> views.Sweep:
+def resume(service: TheService, id: str) -> schemas.Sweep:
     control.resume(service.db, id)
     return service.show(id)
 
 
 @router.post("/sweeps/{id}/cancel")
-def cancel(service: TheService, id: str) -> views.Sweep:
+def cancel(service: TheService, id: str) -> schemas.Sweep:
     """Stop for good. Trials that have ended keep their results."""
     control.cancel(service.db, id)
     return service.show(id)
 
 
 @router.post("/sweeps/{id}/retry")
-def retry(service: TheService, id: str) -> views.Sweep:
+def retry(service: TheService, id: str) -> schemas.Sweep:
     """Run the failed trials again."""
     control.retry(service.db, id)
     return service.show(id)
@@ -127,12 +131,12 @@ def retry(service: TheService, id: str) -> views.Sweep:
 @router.patch(
     "/sweeps/{id}", openapi_extra={"requestBody": {"required": True, "content": _CHANGE_BODY}}
 )
-def change(service: TheService, id: str, body: RawBody) -> views.Sweep:
+def change(service: TheService, id: str, body: RawBody) -> schemas.Sweep:
     """Change the budget, concurrency or priority, or add seeds to a finished sweep."""
     try:
-        wanted = views.Change.model_validate_json(body, strict=True)
+        wanted = schemas.Change.model_validate_json(body, strict=True)
     except ValidationError as error:
-        known = f"; only {', '.join(views.Change.model_fields)} can be changed"
+        known = f"; only {', '.join(schemas.Change.model_fields)} can be changed"
         mistakes = (
             Mistake(str(*e["loc"][:1]), e["msg"] + known * (e["type"] == "extra_forbidden"))
             for e in error.errors()

@@ -5,17 +5,18 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
 
-from depthsweep.service import models, views
 from depthsweep.service.api import polling
 from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
+from depthsweep.service.home import models
+from depthsweep.service.presentation import schemas
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import reading, rendered
-from depthsweep.sweeps.states import TrialState
-from depthsweep.sweeps.storage import Storage, log_name
+from depthsweep.sweeps.storage.files import Storage, log_name
 
 router = APIRouter(prefix="/sweeps/{id}/trials", tags=["trials"])
 
 
-@router.get("", response_model=views.Page[views.Trial])
+@router.get("", response_model=schemas.Page[schemas.Trial])
 async def list_trials(
     service: TheService,
     id: str,
@@ -31,7 +32,7 @@ async def list_trials(
     )
 
 
-@router.get("/{number}", response_model=views.Trial)
+@router.get("/{number}", response_model=schemas.Trial)
 async def get_trial(service: TheService, id: str, number: TrialNumber) -> Response:
     return await polling.answer(service, lambda: rendered.trial(service.db, id, number))
 
@@ -39,13 +40,13 @@ async def get_trial(service: TheService, id: str, number: TrialNumber) -> Respon
 @router.get("/{number}/history")
 def history(
     service: TheService, id: str, number: TrialNumber, limit: Limit = 1000, cursor: Cursor = None
-) -> views.Page[views.Epoch]:
+) -> schemas.Page[schemas.Epoch]:
     """Each epoch's metrics."""
     reading.trial(service.db, id, number)
     found = reading.epochs(service.db, id, number=number, after=int(cursor or 0))
-    items = [views.Epoch.of(epoch) for epoch in found[:limit]]
+    items = [schemas.Epoch.of(epoch) for epoch in found[:limit]]
     more = str(items[-1].epoch) if len(found) > limit else None
-    return views.Page[views.Epoch](items=items, next=more)
+    return schemas.Page[schemas.Epoch](items=items, next=more)
 
 
 @router.get("/{number}/logs", response_class=PlainTextResponse)

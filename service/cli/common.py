@@ -13,7 +13,7 @@ import typer
 from rich.console import Console
 
 if TYPE_CHECKING:
-    from depthsweep.service.views import Problem
+    from depthsweep.service.presentation.schemas import Problem
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -50,7 +50,7 @@ def reporting(as_json: bool) -> Iterator[None]:
         raise
     except Exception as error:
         from depthsweep.service.client import ApiError
-        from depthsweep.service.problems import EXPECTED, problem_of
+        from depthsweep.service.presentation.problems import EXPECTED, problem_of
 
         if not isinstance(error, (ApiError, *EXPECTED)):
             raise
@@ -60,7 +60,7 @@ def reporting(as_json: bool) -> Iterator[None]:
 
 
 def _print_problem(problem: Problem, as_json: bool) -> None:
-    from depthsweep.sweeps.errors import Mistake
+    from depthsweep.sweeps.domain.errors import Mistake
 
     if as_json:
         print_json(problem)

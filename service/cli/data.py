@@ -68,7 +68,7 @@ def add(
 
 @app.command()
 def fetch(name: str, home: Home = None, as_json: AsJson = False) -> None:
-    """Get a built-in data set, from DEPTHSWEEP_DATA_DIR or else by download."""
+    """Get a built-in data set, from depthsweep_DATA_DIR or else by download."""
     with reporting(as_json):
         store = _store(home)
         with download_bar() as progress:
@@ -94,7 +94,7 @@ def ls(home: Home = None, as_json: AsJson = False) -> None:
 
 
 def _store(home: Path | None) -> DataStore:
-    from depthsweep.service.settings import load_settings
+    from depthsweep.service.config.settings import load_settings
     from depthsweep.trainers.data.store import DataStore
 
     settings = load_settings(home=home)

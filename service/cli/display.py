@@ -7,8 +7,8 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from depthsweep.service import views
 from depthsweep.service.cli.common import err, out
+from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.analysis.ranking import Ranked
 from depthsweep.sweeps.analysis.summary import Summary
 
@@ -41,12 +41,12 @@ def estimate(summary: Summary | None) -> str:
     return f"{summary.mean:.4g}{margin}"
 
 
-def counts_text(sweep: views.Sweep) -> str:
+def counts_text(sweep: schemas.Sweep) -> str:
     counts = ", ".join(f"{count} {state}" for state, count in sweep.counts.items() if count)
     return (counts or "no trials yet") + (f" of {sweep.total}" if sweep.total else "")
 
 
-def status_text(sweep: views.Sweep) -> str:
+def status_text(sweep: schemas.Sweep) -> str:
     reason = f" ({sweep.reason})" if sweep.reason else ""
     return f"{sweep.name} [{sweep.id}] is {sweep.state}{reason}: {counts_text(sweep)}"
 
@@ -56,7 +56,7 @@ def print_warnings(warnings: Iterable[str]) -> None:
         err.print(f"warning: {warning}", style="yellow")
 
 
-def print_standings(sweep: views.Sweep, standings: views.Standings) -> None:
+def print_standings(sweep: schemas.Sweep, standings: schemas.Standings) -> None:
     metric = sweep.spec["metric"]["name"]
     for title, ranked in (("Ranking", standings.ranking), ("Confirmed", standings.confirmation)):
         if ranked:

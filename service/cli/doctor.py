@@ -11,8 +11,8 @@ _STYLES = {"ok": "", "warning": "yellow", "error": "red"}
 @app.command()
 def doctor(home: Home = None, as_json: AsJson = False) -> None:
     """Check that this machine and its settings can run sweeps."""
-    from depthsweep.service.checkup import check_all
-    from depthsweep.service.settings import load_settings
+    from depthsweep.service.config.settings import load_settings
+    from depthsweep.service.home.checkup import check_all
 
     with reporting(as_json):
         checks = list(check_all(load_settings(home=home)))

@@ -8,11 +8,11 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from depthsweep.service import views
 from depthsweep.service.cli.common import err
 from depthsweep.service.cli.display import estimate, params_text, status_text
+from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.analysis.parameters import flatten
-from depthsweep.sweeps.states import TrialState
+from depthsweep.sweeps.domain.states import TrialState
 
 _RUNNING_ROWS = 12
 _QUIET_SECONDS = 60
@@ -21,11 +21,11 @@ _QUIET_SECONDS = 60
 class _Board:
     """The latest word on a sweep and its running trials."""
 
-    def __init__(self, sweep: views.Sweep) -> None:
+    def __init__(self, sweep: schemas.Sweep) -> None:
         self.sweep = sweep
-        self.running: dict[int, views.Trial] = {}
+        self.running: dict[int, schemas.Trial] = {}
 
-    def describe(self, trial: views.Trial) -> str:
+    def describe(self, trial: schemas.Trial) -> str:
         metric = self.sweep.spec["metric"]["name"]
         # What the spec gives one value is the same in every trial.
         given = self.sweep.spec["parameters"]
@@ -52,14 +52,14 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def follow(sweep: views.Sweep, events: Iterator[views.Sweep | views.Trial]) -> views.Sweep:
+def follow(sweep: schemas.Sweep, events: Iterator[schemas.Sweep | schemas.Trial]) -> schemas.Sweep:
     """Show progress on stderr until the sweep has ended or is paused. Returns it as it is then."""
     board, told = _Board(sweep), set()
     last_line: dict[int, float] = {}
     live = Live(board, console=err, transient=True, refresh_per_second=2, redirect_stdout=False)
     with live if err.is_terminal else nullcontext():
         for event in events:
-            if isinstance(event, views.Sweep):
+            if isinstance(event, schemas.Sweep):
                 changed = (event.state, event.reason) != (board.sweep.state, board.sweep.reason)
                 board.sweep = event
                 if not event.state.active:

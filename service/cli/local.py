@@ -20,11 +20,11 @@ from depthsweep.service.cli.common import (
     print_json,
     reporting,
 )
-from depthsweep.sweeps.imports import quick_imports
+from depthsweep.sweeps.processes.imports import quick_imports
 from depthsweep.sweeps.spec.limits import MAX_SAMPLES
 
 if TYPE_CHECKING:
-    from depthsweep.service.embedded import Embedded
+    from depthsweep.service.runtime.embedded import Embedded
 
 app = typer.Typer()
 
@@ -39,11 +39,11 @@ def run(
 ) -> None:
     """Run a sweep to its end, with no server. Run it again to continue after an interruption."""
     with quick_imports():
-        from depthsweep.service import submission
         from depthsweep.service.cli import display, following
-        from depthsweep.service.embedded import Embedded
-        from depthsweep.service.settings import load_settings
-        from depthsweep.service.spec_files import read_spec
+        from depthsweep.service.config.settings import load_settings
+        from depthsweep.service.runtime.embedded import Embedded
+        from depthsweep.service.submission import submission
+        from depthsweep.service.submission.spec_files import read_spec
 
     with reporting(as_json):
         settings = load_settings(home=home)
@@ -72,8 +72,8 @@ def _folders(spec: str) -> list[Path]:
 
 
 def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
-    from depthsweep.service import views
     from depthsweep.service.cli import display
+    from depthsweep.service.presentation import schemas
     from depthsweep.sweeps.ledger import reading
 
     sweep, db, home = embedded.show(sweep_id), embedded.db, embedded.settings.home
@@ -83,7 +83,7 @@ def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
     if as_json:
         print_json(sweep)
     elif sweep.state.ended:
-        standings = views.Standings.of(reading.sweep(db, sweep_id), reading.trials(db, sweep_id))
+        standings = schemas.Standings.of(reading.sweep(db, sweep_id), reading.trials(db, sweep_id))
         display.print_standings(sweep, standings)
         folder = home / "results" / sweep_id
         out.print()
@@ -107,8 +107,8 @@ def serve(
 ) -> None:
     """Start the API, the dashboard, the MLflow UI and Ray."""
     with quick_imports():
-        from depthsweep.service import server
-        from depthsweep.service.settings import load_settings
+        from depthsweep.service.config.settings import load_settings
+        from depthsweep.service.runtime import server
 
     with reporting(as_json=False):
         server.serve(load_settings(home=home), host, port, mlflow_port, out.print)
@@ -123,9 +123,9 @@ def validate(
     as_json: AsJson = False,
 ) -> None:
     """Check a spec, and show what it would run."""
-    from depthsweep.service import submission
-    from depthsweep.service.settings import load_settings
-    from depthsweep.service.spec_files import read_spec
+    from depthsweep.service.config.settings import load_settings
+    from depthsweep.service.submission import submission
+    from depthsweep.service.submission.spec_files import read_spec
 
     with reporting(as_json):
         settings = load_settings(home=home)
@@ -164,8 +164,8 @@ def presets(
     """List the specs that come with depthsweep, or print one to start from."""
     from ruamel.yaml import YAML
 
-    from depthsweep.service import spec_files
-    from depthsweep.sweeps.errors import NotFound
+    from depthsweep.service.submission import spec_files
+    from depthsweep.sweeps.domain.errors import NotFound
 
     texts, read = spec_files.presets(), YAML(typ="safe").load
     with reporting(as_json):

@@ -37,7 +37,7 @@ def predict(
     """Label image files. Needs no server."""
     import tempfile
 
-    from depthsweep.sweeps.errors import BadInput, Mistake
+    from depthsweep.sweeps.domain.errors import BadInput, Mistake
     from depthsweep.trainers.model import files
 
     with reporting(as_json), tempfile.TemporaryDirectory() as scratch:
@@ -64,10 +64,10 @@ def predict(
 
 
 def _from_home(home: Path | None, sweep_id: str, number: int | None) -> bytes:
-    from depthsweep.service import models
-    from depthsweep.service.home import open_ledger
-    from depthsweep.service.settings import load_settings
-    from depthsweep.sweeps.errors import Conflict, NotFound
+    from depthsweep.service.config.settings import load_settings
+    from depthsweep.service.home import models
+    from depthsweep.service.home.ledger import open_ledger
+    from depthsweep.sweeps.domain.errors import Conflict, NotFound
     from depthsweep.sweeps.ledger import reading
 
     settings = load_settings(home=home)

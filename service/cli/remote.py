@@ -22,8 +22,8 @@ from depthsweep.service.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from depthsweep.service import views
     from depthsweep.service.client import Client
+    from depthsweep.service.presentation import schemas
 
 app = typer.Typer()
 
@@ -42,7 +42,7 @@ def connected(url: str | None, as_json: bool) -> Iterator[Client]:
         yield client
 
 
-def _print(sweep: views.Sweep, as_json: bool) -> None:
+def _print(sweep: schemas.Sweep, as_json: bool) -> None:
     from depthsweep.service.cli import display
 
     if as_json:
@@ -62,7 +62,7 @@ def submit(
 ) -> None:
     """Queue a sweep."""
     from depthsweep.service.cli import display
-    from depthsweep.service.spec_files import read_spec
+    from depthsweep.service.submission.spec_files import read_spec
 
     with connected(url, as_json) as client:
         sweep = client.submit(read_spec(spec), overrides or (), idempotency_key)
@@ -157,7 +157,7 @@ def extend(
     as_json: AsJson = False,
 ) -> None:
     """Give a sweep more trials, time or seeds, or change its concurrency or priority."""
-    from depthsweep.sweeps.errors import BadInput, Mistake
+    from depthsweep.sweeps.domain.errors import BadInput, Mistake
 
     given: dict[str, float | str | None] = {
         "run_cap": run_cap,

@@ -19,7 +19,7 @@ ReadyFile = Annotated[Path | None, typer.Option(hidden=True)]
 def worker(
     address: Address,
     cpus: Annotated[int | None, typer.Option(min=1, help="Cores to offer. Default: all.")] = None,
-    gpus: Annotated[int | None, typer.Option(min=0, help="Cards to offer. Default: all.")] = None,
+    gpus: Annotated[int | None, typer.Option(min=0, help="GPUs to offer. Default: all.")] = None,
     node_ip: Annotated[
         str | None,
         typer.Option(help="Where other nodes reach this one. Default: where the head sees it."),
@@ -28,8 +28,8 @@ def worker(
     ready_file: ReadyFile = None,
 ) -> None:
     """Join a cluster and run its trials. Its token comes from RAY_AUTH_TOKEN."""
-    from depthsweep.service.nodes import keep_node
-    from depthsweep.service.settings import load_settings
+    from depthsweep.service.config.settings import load_settings
+    from depthsweep.service.runtime.nodes import keep_node
 
     with reporting(as_json=False):
         settings = load_settings(home=home, ray_address=address, cpus=cpus, gpus=gpus)
@@ -39,8 +39,8 @@ def worker(
 @app.command(hidden=True)
 def head(address: Address, home: Home = None, ready_file: ReadyFile = None) -> None:
     """The Ray head of the Compose stack."""
-    from depthsweep.service.nodes import keep_node
-    from depthsweep.service.settings import load_settings
+    from depthsweep.service.config.settings import load_settings
+    from depthsweep.service.runtime.nodes import keep_node
 
     with reporting(as_json=False):
         keep_node(load_settings(home=home, ray_address=address), out.print, ready_file, head=True)
@@ -49,9 +49,9 @@ def head(address: Address, home: Home = None, ready_file: ReadyFile = None) -> N
 @app.command(hidden=True)
 def mlflow(store: str, artifacts: Path, host: str = "127.0.0.1", port: int = 5000) -> None:
     """The MLflow server of the Compose stack, open to the holders of DEPTHSWEEP_TOKEN."""
-    from depthsweep.service.server import listen
-    from depthsweep.service.settings import load_settings
-    from depthsweep.sweeps.errors import BadInput, Mistake
+    from depthsweep.service.config.settings import load_settings
+    from depthsweep.service.runtime.server import listen
+    from depthsweep.sweeps.domain.errors import BadInput, Mistake
     from depthsweep.sweeps.mirror.server import serve
 
     with reporting(as_json=False):

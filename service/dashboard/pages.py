@@ -7,18 +7,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
 
-from depthsweep.service import views
 from depthsweep.service.api import operation, polling, trials
 from depthsweep.service.api.deps import LARGEST, Cursor, Service, TheService, TrialNumber
 from depthsweep.service.dashboard.rendering import render
 from depthsweep.service.dashboard.snapshots import snapshot
-from depthsweep.service.problems import EXPECTED, problem_of
-from depthsweep.service.spec_files import presets
+from depthsweep.service.presentation import schemas
+from depthsweep.service.presentation.problems import EXPECTED, problem_of
+from depthsweep.service.submission.spec_files import presets
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import CAVEAT
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.states import TrialState
 
 _SWEEPS_PER_PAGE = 25
 _TRIALS_PER_PAGE = 50
@@ -63,7 +63,7 @@ def home(
     service: TheService, name: Annotated[str, Query(max_length=200)] = "", cursor: Cursor = None
 ) -> Response:
     text = polling.page_of_sweeps(service, name=name, cursor=cursor, limit=_SWEEPS_PER_PAGE)
-    found = views.Page[views.Sweep].model_validate_json(text)
+    found = schemas.Page[schemas.Sweep].model_validate_json(text)
     cluster = operation.cluster(service)
     return _page(service, "home.html", sweeps=found, cluster=cluster, name=name, cursor=cursor)
 
@@ -99,10 +99,10 @@ def sweep_page(
     return _page(
         service,
         "sweep.html",
-        sweep=views.Sweep.of(sweep, service.supervisor.mlflow_url),
+        sweep=schemas.Sweep.of(sweep, service.supervisor.mlflow_url),
         known=known,
         caveat=CAVEAT,
-        trials=[views.Trial.of(trial) for trial in shown],
+        trials=[schemas.Trial.of(trial) for trial in shown],
         names=scope.differing(everyone),
         metrics=[name for name in metrics if any(name in trial.metrics for trial in everyone)],
         state=state,
@@ -124,7 +124,7 @@ def trial_page(service: TheService, id: str, number: TrialNumber) -> Response:
         service,
         "trial.html",
         sweep=service.show(id),
-        trial=views.Trial.of(reading.trial(service.db, id, number)),
+        trial=schemas.Trial.of(reading.trial(service.db, id, number)),
         log=log[-_LOG_TAIL_BYTES:].decode(errors="replace"),
         log_is_cut=len(log) > _LOG_TAIL_BYTES,
     )

@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from depthsweep import __version__
 from depthsweep.sweeps.analysis.parameters import flatten, show
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.report.wording import rounded
-from depthsweep.sweeps.states import TrialState
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src {style}; img-src 'self' data:; "

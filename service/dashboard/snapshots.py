@@ -6,13 +6,13 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property
 
-from depthsweep.service.views import Standings
+from depthsweep.service.presentation.schemas import Standings
 from depthsweep.sweeps.analysis.ranking import Ranked
-from depthsweep.sweeps.errors import NotFound
-from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.domain.errors import NotFound
+from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.report.exports import Results, View, telling_curves
-from depthsweep.sweeps.results import preferred_axes
-from depthsweep.sweeps.states import TrialState
+from depthsweep.sweeps.report.results import preferred_axes
 
 _MOST_SWEEPS = 8
 _REST_SECONDS = 5.0

@@ -15,8 +15,8 @@ from typing import Any
 
 import psutil
 
-from depthsweep.service.logs import LOG_BYTES
-from depthsweep.sweeps import lifeline
+from depthsweep.service.config.logs import LOG_BYTES
+from depthsweep.sweeps.processes import lifeline
 
 _STOP_SECONDS = 35.0  # Past every helper's own grace, for one that is stuck.
 log = logging.getLogger(__name__)

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import httpx
 
-from depthsweep.service import views
-from depthsweep.service.settings import Settings
-from depthsweep.service.submission import webhook_allowed
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.presentation import schemas
+from depthsweep.service.submission.submission import webhook_allowed
+from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.driver import checkpoints
-from depthsweep.sweeps.errors import Conflict, NotFound
 from depthsweep.sweeps.ledger import control, outbox, reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.storage import Storage
+from depthsweep.sweeps.storage.files import Storage
 
 RESERVE_BYTES = 32 * 2**20
 _LAST_WRITES_SECONDS = 3.0
@@ -59,7 +59,7 @@ def call_webhooks(settings: Settings, db: Database, only: str | None, mlflow_url
         if not webhook_allowed(settings, url):
             log.warning("a webhook's host is no longer allowed", extra={"sweep": sweep_id})
             continue
-        sweep = views.Sweep.of(reading.sweep(db, sweep_id), mlflow_url)
+        sweep = schemas.Sweep.of(reading.sweep(db, sweep_id), mlflow_url)
         try:
             # No redirect is followed, and no more than the status is read.
             body = sweep.model_dump(mode="json")

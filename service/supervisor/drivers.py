@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-from depthsweep.service.settings import Settings
+from depthsweep.service.config.settings import Settings
 from depthsweep.service.supervisor.child import Child
-from depthsweep.sweeps import sharing
+from depthsweep.sweeps.domain.errors import Conflict, NotFound
+from depthsweep.sweeps.domain.records import Sweep
+from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.driver.policy import demand
-from depthsweep.sweeps.errors import Conflict, NotFound
 from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.records import Sweep
-from depthsweep.sweeps.sharing import Claim, Need, Node
+from depthsweep.sweeps.scheduling import sharing
+from depthsweep.sweeps.scheduling.sharing import Claim, Node, Resources
 from depthsweep.sweeps.spec.model import Spec
-from depthsweep.sweeps.states import SweepState
 
 _FAILURES_TO_PAUSE = 5
 _STARTING_SECONDS = 10.0
@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 @dataclass
 class _Driver:
     child: Child
-    need: Need
-    cards: float
+    need: Resources
+    gpus: float
     """The cluster's GPUs when `need` was settled."""
     started_at: float
     wanted_at: float
@@ -46,7 +46,7 @@ class Drivers:
         self._running: dict[str, _Driver] = {}
         self._failures: Counter[str] = Counter()
         self._crowded: set[str] = set()
-        """The sweeps whose trials have run out of memory on part of a card."""
+        """The sweeps whose trials have run out of memory on part of a GPU."""
         self._looked_at = 0.0
         # A driver's imports take seconds, so one is kept ready.
         self._spare: Child | None = start()
@@ -68,8 +68,8 @@ class Drivers:
         elsewhere = {s.id for s in sweeps if leases.driver(s.id) in held} - set(self._running)
         # Another service's sweeps count only on a cluster that the two may share.
         counted = [s for s in sweeps if self._settings.ray_address or s.id not in elsewhere]
-        on_cards = sum(demand(s) for s in counted if s.spec["resources"]["gpus"])
-        claims = {s.id: self._claim(s, nodes, on_cards) for s in counted}
+        on_gpus = sum(demand(s) for s in counted if s.spec["resources"]["gpus"])
+        claims = {s.id: self._claim(s, nodes, on_gpus) for s in counted}
         wanting = [claims[s.id] for s in counted if s.state is not SweepState.PAUSING]
         slots = sharing.allocate(wanting, nodes)
         for sweep in sweeps:
@@ -89,11 +89,11 @@ class Drivers:
         if only is None:
             self._keep_spare()
 
-    def _claim(self, sweep: Sweep, nodes: Sequence[Node], on_cards: float) -> Claim:
-        """`on_cards` is the demand of all the sweeps that may use GPUs."""
+    def _claim(self, sweep: Sweep, nodes: Sequence[Node], on_gpus: float) -> Claim:
+        """`on_gpus` is the demand of all the sweeps that may use GPUs."""
         asked = sweep.spec["resources"]
-        sharers = 0 if sweep.id in self._crowded else on_cards
-        need = sharing.settle_need(asked["cpus"], asked["gpus"], sharers, nodes)
+        sharers = 0 if sweep.id in self._crowded else on_gpus
+        need = sharing.resolve_resources(asked["cpus"], asked["gpus"], sharers, nodes)
         if driver := self._running.get(sweep.id):
             # A driver keeps its need for life, so another need takes another driver.
             if need != driver.need and _worth_a_new_driver(sweep, driver, need, nodes):
@@ -114,7 +114,7 @@ class Drivers:
                 driver.child.kill()
 
     def _launch(
-        self, sweep: Sweep, slots: int, need: Need, address: str, nodes: Sequence[Node]
+        self, sweep: Sweep, slots: int, need: Resources, address: str, nodes: Sequence[Node]
     ) -> None:
         if self._spare is None or self._spare.status is not None:
             self._spare = self._start()
@@ -134,7 +134,7 @@ class Drivers:
             checkpoint_seconds=self._settings.checkpoint_seconds,
         )
         now = time.monotonic()
-        self._running[sweep.id] = _Driver(child, need, _cards(nodes), now, now)
+        self._running[sweep.id] = _Driver(child, need, _gpus(nodes), now, now)
         log.info("a driver started", extra={"sweep": sweep.id, "pid": child.pid, "slots": slots})
 
     def _keep_spare(self) -> None:
@@ -181,17 +181,19 @@ class Drivers:
                 control.park(self._db, sweep_id, "the service was stopped")
 
 
-def _cards(nodes: Sequence[Node]) -> float:
+def _gpus(nodes: Sequence[Node]) -> float:
     return sum(node.gpus for node in nodes)
 
 
-def _worth_a_new_driver(sweep: Sweep, driver: _Driver, need: Need, nodes: Sequence[Node]) -> bool:
+def _worth_a_new_driver(
+    sweep: Sweep, driver: _Driver, need: Resources, nodes: Sequence[Node]
+) -> bool:
     if Spec.from_json(sweep.spec).is_script:  # It may keep no checkpoint, and so lose its work.
-        return sharing.misfit(driver.need, nodes) is not None
-    return need.gpus < driver.need.gpus or _cards(nodes) != driver.cards
+        return sharing.why_unschedulable(driver.need, nodes) is not None
+    return need.gpus < driver.need.gpus or _gpus(nodes) != driver.gpus
 
 
-def _waiting_for(need: Need, nodes: Sequence[Node]) -> str:
-    if why := sharing.misfit(need, nodes):
+def _waiting_for(need: Resources, nodes: Sequence[Node]) -> str:
+    if why := sharing.why_unschedulable(need, nodes):
         return f"waiting for a node to join: {why}"
     return "waiting for a share of the cluster, which other sweeps fill"

@@ -11,16 +11,16 @@ from pathlib import Path
 import httpx
 from filelock import FileLock
 
-from depthsweep.service.links import for_asker
-from depthsweep.service.settings import Settings
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.presentation.links import for_asker
 from depthsweep.service.supervisor import chores
 from depthsweep.service.supervisor.child import Child, Helper
 from depthsweep.service.supervisor.drivers import Drivers
-from depthsweep.sweeps.errors import Unavailable
+from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
-from depthsweep.sweeps.sharing import Node
-from depthsweep.sweeps.storage import StorageError
+from depthsweep.sweeps.scheduling.sharing import Node
+from depthsweep.sweeps.storage.files import StorageError
 from depthsweep.sweeps.tune.environment import is_local, ray_environment
 
 DEFAULT_MLFLOW_PORT = 5000

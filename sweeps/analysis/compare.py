@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from depthsweep.sweeps.analysis.scope import unknown
 from depthsweep.sweeps.analysis.summary import Interval, mean, summarize
-from depthsweep.sweeps.errors import BadInput, Conflict, Mistake
-from depthsweep.sweeps.records import Trial
-from depthsweep.sweeps.states import TrialState
+from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import TrialState
 
 ALPHA = 0.05
 POWER = 0.8

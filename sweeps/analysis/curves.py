@@ -20,8 +20,8 @@ from depthsweep.sweeps.analysis.parameters import (
     varied,
 )
 from depthsweep.sweeps.analysis.summary import Interval, summarize
-from depthsweep.sweeps.records import Sweep, Trial
-from depthsweep.sweeps.states import TrialState
+from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.states import TrialState
 
 ALL_TRIALS = "all trials"
 

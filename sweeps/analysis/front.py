@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import is_number
 from depthsweep.sweeps.analysis.summary import Interval, summarize
-from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.domain.records import Sweep, Trial
 
 COSTS = ("seconds", "model_size")
 

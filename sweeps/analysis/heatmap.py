@@ -20,9 +20,9 @@ from depthsweep.sweeps.analysis.parameters import (
     values_of,
 )
 from depthsweep.sweeps.analysis.summary import Interval, summarize
-from depthsweep.sweeps.errors import BadInput, Mistake
-from depthsweep.sweeps.records import Sweep, Trial
-from depthsweep.sweeps.states import TrialState
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.states import TrialState
 
 _MOST_VALUES = 12
 _BINS = 6

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
 from depthsweep.sweeps.analysis.summary import mean
-from depthsweep.sweeps.records import Epoch, Sweep, Trial
-from depthsweep.sweeps.states import TrialState
+from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
+from depthsweep.sweeps.domain.states import TrialState
 
 
 @dataclass(frozen=True, kw_only=True)

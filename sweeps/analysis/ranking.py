@@ -11,7 +11,7 @@ from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import ALPHA, constant, differences, rounding, sign_test
 from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
 from depthsweep.sweeps.analysis.summary import Summary, summarize
-from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.domain.records import Sweep, Trial
 
 
 @dataclass(frozen=True, kw_only=True)

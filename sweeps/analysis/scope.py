@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
-from depthsweep.sweeps.errors import BadInput, Mistake
-from depthsweep.sweeps.records import Sweep, Trial, rank_key
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.records import Sweep, Trial, rank_key
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.spec.metric_names import implied_goal
-from depthsweep.sweeps.states import TrialState
 
 TEST_ERROR = "test_error"
 

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from depthsweep.sweeps.storage import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage, StorageError
 from depthsweep.trainers.interface import Metrics, Training
 
 FORMAT = 1

@@ -8,19 +8,19 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from depthsweep.sweeps.domain.errors import NotFound
+from depthsweep.sweeps.domain.records import Epoch, Trial
+from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.driver import checkpoints, policy
 from depthsweep.sweeps.driver.messages import MARKER, Job, Report, Signal, versions
 from depthsweep.sweeps.driver.runner import timed_out
-from depthsweep.sweeps.errors import NotFound
 from depthsweep.sweeps.ledger import reading
-from depthsweep.sweeps.ledger.progress import Dismissed, Progress
-from depthsweep.sweeps.records import Epoch, Trial
+from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
+from depthsweep.sweeps.scheduling.sharing import Resources
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.search.stopping import Stopper
-from depthsweep.sweeps.sharing import Need
 from depthsweep.sweeps.spec.model import Spec
-from depthsweep.sweeps.states import SweepState, TrialState
-from depthsweep.sweeps.storage import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage, StorageError
 
 CRASHES_TO_FAIL = 5
 _NOTE_SECONDS = 2.0
@@ -40,7 +40,7 @@ class _Live:
 
 class Conductor:
     def __init__(
-        self, progress: Progress, need: Need, storage_url: str, checkpoint_seconds: float
+        self, progress: DriverWriter, need: Resources, storage_url: str, checkpoint_seconds: float
     ) -> None:
         self._progress = progress
         self._db, self._id = progress.db, progress.sweep_id
@@ -53,7 +53,7 @@ class Conductor:
         self.leaving = False
         """Set to have all trials save and stop, as for a pause that the ledger does not hear of."""
         self.crowded = False
-        """Its trials need a card each. They give way, since another need takes another driver."""
+        """Its trials need a GPU each. They give way, since another need takes another driver."""
 
         progress.begin()
         self.sweep = reading.sweep(self._db, self._id)
@@ -212,7 +212,7 @@ class Conductor:
             validation=spec.validation,
             cpus=self.need.cpus,
             gpus=self.need.gpus,
-            may_have_card=spec.resources.gpus == "auto" and 0 < self.need.gpus < 1,
+            may_have_gpu=spec.resources.gpus == "auto" and 0 < self.need.gpus < 1,
             timeout=spec.trial_timeout,
             keep_model=spec.keep_models > 0 and trial.model is None,
             storage_url=self._storage_url,

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from depthsweep import __version__
-from depthsweep.sweeps.states import TrialState
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.trainers.interface import Metrics, Params, Trainer
 
 
@@ -29,8 +29,8 @@ class Job:
     validation: float
     cpus: float
     gpus: float
-    may_have_card: bool
-    """It has part of a card by our choice, so it is due a whole one if memory runs out."""
+    may_have_gpu: bool
+    """It has part of a GPU by our choice, so it is due a whole one if memory runs out."""
     timeout: float | None
     keep_model: bool
     storage_url: str
@@ -58,7 +58,7 @@ class Report:
     fault: str | None = None
     """Trouble that is not the trial's own, for which the sweep must pause."""
     crowded: bool = False
-    """It ran out of memory on part of a card, and waits for a whole one."""
+    """It ran out of memory on part of a GPU, and waits for a whole one."""
 
 
 class Signal(StrEnum):

@@ -3,9 +3,9 @@
 import hashlib
 from statistics import fmean
 
-from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.spec.model import Spec
-from depthsweep.sweeps.states import SweepState, TrialState
 
 FAILURES_TO_GIVE_UP = 5
 

@@ -15,11 +15,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.checkpoints import Checkpoints, Position
 from depthsweep.sweeps.driver.messages import MARKER, Job, Report, Signal, versions
 from depthsweep.sweeps.driver.trial_log import TrialLog
-from depthsweep.sweeps.states import TrialState
-from depthsweep.sweeps.storage import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage, StorageError
 from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.interface import Context, Diverged, Failed, Interrupted, Metrics, Training
 from depthsweep.trainers.memory import out_of_memory
@@ -84,8 +84,8 @@ class TrialRunner:
         if self._disk_is_full(error):
             fault = f"node {self._node}: no space is left on its disk for temporary files"
             return Report(state=TrialState.PENDING, fault=fault)
-        if self._job.may_have_card and out_of_memory(error):
-            self._say("out of memory on a shared card: the sweep's trials will have one each")
+        if self._job.may_have_gpu and out_of_memory(error):
+            self._say("out of memory on a shared GPU: the sweep's trials will have one each")
             return Report(state=TrialState.PENDING, crowded=True)
         return Report(state=TrialState.FAILED, reason=_describe(error))
 

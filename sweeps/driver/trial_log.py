@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 
-from depthsweep.sweeps.storage import Storage, StorageError, log_name
+from depthsweep.sweeps.storage.files import Storage, StorageError, log_name
 
 HEAD_BYTES = 256 * 1024
 TAIL_BYTES = 768 * 1024

@@ -7,12 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from depthsweep.sweeps.errors import Conflict
+from depthsweep.sweeps.domain.errors import Conflict
+from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import leases, rendered, schema
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.ledger.entry import editing
 from depthsweep.sweeps.ledger.reading import S
-from depthsweep.sweeps.states import SweepState, TrialState
+from depthsweep.sweeps.ledger.transaction import editing
 from depthsweep.trainers.data.dataset import DataInfo
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic_core import from_json
 
-from depthsweep.sweeps.errors import SweepError, Unavailable
+from depthsweep.sweeps.domain.errors import SweepError, Unavailable
 from depthsweep.sweeps.ledger.schema import VERSION_TABLE, VERSIONS
 
 _MIGRATION_LOCK = 0x64737770

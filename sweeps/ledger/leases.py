@@ -18,7 +18,7 @@ from typing import Any
 import psutil
 import sqlalchemy as sa
 
-from depthsweep.sweeps.errors import Unavailable
+from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.ledger import schema
 from depthsweep.sweeps.ledger.database import Database
 

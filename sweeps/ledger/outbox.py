@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.ledger import schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import TRIALS, S, T, as_trial
-from depthsweep.sweeps.records import Trial
 
 
 @dataclass(frozen=True)

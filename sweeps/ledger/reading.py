@@ -8,11 +8,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from depthsweep.sweeps.errors import NotFound
+from depthsweep.sweeps.domain.errors import NotFound
+from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
+from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import schema
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.records import Epoch, Sweep, Trial
-from depthsweep.sweeps.states import SweepState, TrialState
 from depthsweep.trainers.data.dataset import DataInfo
 
 S, T, E = schema.sweeps.c, schema.trials.c, schema.epochs.c

@@ -16,13 +16,12 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from depthsweep.sweeps import shown
-from depthsweep.sweeps.errors import NotFound
-from depthsweep.sweeps.ledger import reading, schema
+from depthsweep.sweeps.domain.errors import NotFound
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.ledger import reading, schema, shown
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import S, T
-from depthsweep.sweeps.records import Trial
-from depthsweep.sweeps.states import SweepState, TrialState
 
 _TRIAL = (T.number, sa.case((T.rendered_revision == T.revision, T.rendered)), T.mlflow_run_id)
 _SWEEPS = reading.SWEEPS.with_only_columns(

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from depthsweep.sweeps.records import Epoch, Sweep, Trial
+from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
 
 SWEEP_TAG = "depthsweep.sweep"
 RUN_TAG = "depthsweep.run"

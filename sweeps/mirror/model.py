@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from depthsweep import __version__
+from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.mirror import entries
 from depthsweep.sweeps.mirror.tracking import Tracking
-from depthsweep.sweeps.records import Trial
-from depthsweep.sweeps.storage import Storage
+from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.model import files
 

@@ -12,13 +12,13 @@ from typing import Any
 
 from filelock import FileLock
 
-from depthsweep.sweeps import lifeline
-from depthsweep.sweeps.errors import NotFound, Unavailable
-from depthsweep.sweeps.imports import quick_imports
+from depthsweep.sweeps.domain.errors import NotFound, Unavailable
 from depthsweep.sweeps.ledger import leases, outbox, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.sync import Mirror
 from depthsweep.sweeps.mirror.tracking import Tracking
+from depthsweep.sweeps.processes import lifeline
+from depthsweep.sweeps.processes.imports import quick_imports
 
 _ROUND_SECONDS = 0.5
 _REST_SECONDS = 10.0
@@ -38,7 +38,7 @@ def mirror_sweep(db: Database, mirror: Mirror, sweep_id: str, deleted: bool) -> 
             (mirror.remove if deleted else mirror.sync)(sweep_id)
 
 
-def keep_level(orders: dict[str, Any], leaving: threading.Event) -> None:
+def sync_loop(orders: dict[str, Any], leaving: threading.Event) -> None:
     home = Path(orders["home"])
     db = Database(orders["database_url"])
     artifacts = home / "mlartifacts" if orders["own_store"] else None
@@ -103,5 +103,5 @@ def _behind(db: Database, only: str | None) -> list[tuple[str, bool]]:
 
 
 def main() -> None:
-    keep_level(*lifeline.attach(grace=10))
+    sync_loop(*lifeline.attach(grace=10))
     lifeline.end_group()  # Python's own exit would spend a second on taking the modules apart.

@@ -14,9 +14,9 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from depthsweep.sweeps import lifeline
-from depthsweep.sweeps.imports import quick_imports
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
+from depthsweep.sweeps.processes import lifeline
+from depthsweep.sweeps.processes.imports import quick_imports
 
 _ARTIFACT_ROOT = "mlflow-artifacts:/"  # Clients send their files through the server.
 

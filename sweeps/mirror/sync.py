@@ -12,20 +12,19 @@ from concurrent.futures import BrokenExecutor
 from importlib import import_module
 from pathlib import Path
 
-from depthsweep.sweeps import results
-from depthsweep.sweeps.errors import SweepError
+from depthsweep.sweeps.domain.errors import SweepError
+from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import outbox, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror import entries
 from depthsweep.sweeps.mirror.drawing import forked_map
 from depthsweep.sweeps.mirror.model import log_model
 from depthsweep.sweeps.mirror.tracking import Tracking
-from depthsweep.sweeps.records import Sweep, Trial
-from depthsweep.sweeps.report import page
+from depthsweep.sweeps.report import page, results
 from depthsweep.sweeps.report.files import curve_files, curve_metrics
 from depthsweep.sweeps.report.tables import replicate_table
-from depthsweep.sweeps.states import TrialState
-from depthsweep.sweeps.storage import Storage
+from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.errors import DataError
 
 REDRAW_SECONDS = 60.0

@@ -14,8 +14,8 @@ from depthsweep.sweeps.analysis.heatmap import heatmap
 from depthsweep.sweeps.analysis.learning import learning
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
 from depthsweep.sweeps.analysis.ranking import confirmation, ranking
-from depthsweep.sweeps.errors import BadInput, Mistake
-from depthsweep.sweeps.records import Epoch, Sweep, Trial
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
 from depthsweep.sweeps.report import tables
 from depthsweep.sweeps.report.tables import Table
 

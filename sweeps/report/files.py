@@ -9,7 +9,7 @@ from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Curve, curve_axes, def
 from depthsweep.sweeps.analysis.gradients import gradient_curve
 from depthsweep.sweeps.analysis.parameters import distinct, is_number
 from depthsweep.sweeps.analysis.scope import TEST_ERROR
-from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.report.tables import curve_table
 
 

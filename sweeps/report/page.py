@@ -26,7 +26,8 @@ from depthsweep.sweeps.analysis.parameters import (
     varied,
 )
 from depthsweep.sweeps.analysis.ranking import confirmation, ranking
-from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.report.exports import (
     FIGURE_FORMATS,
     MEDIA_TYPES,
@@ -39,7 +40,6 @@ from depthsweep.sweeps.report.exports import (
 from depthsweep.sweeps.report.files import curve_stem
 from depthsweep.sweeps.report.tables import Table
 from depthsweep.sweeps.report.wording import rounded
-from depthsweep.sweeps.states import TrialState
 
 _MOST_TABLE_BYTES = 200_000
 

@@ -15,7 +15,7 @@ from depthsweep.sweeps.analysis.parameters import flatten, is_number, names_in, 
 from depthsweep.sweeps.analysis.ranking import Ranked
 from depthsweep.sweeps.analysis.scope import TEST_ERROR, final_values
 from depthsweep.sweeps.analysis.summary import Interval
-from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.domain.records import Trial
 
 _TEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

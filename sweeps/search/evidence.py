@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
-from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.spec.dimensions import identity
 from depthsweep.sweeps.spec.model import Metric
 from depthsweep.sweeps.spec.space import ABSENT, Axis
-from depthsweep.sweeps.states import TrialState
 from depthsweep.trainers.interface import Params
 
 Unit = dict[str, float]

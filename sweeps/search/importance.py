@@ -4,12 +4,12 @@ import random
 from collections.abc import Sequence
 from statistics import fmean
 
-from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.search.evidence import Evidence, locate
 from depthsweep.sweeps.spec.dimensions import identity
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.space import ABSENT, make_axes
-from depthsweep.sweeps.states import TrialState
 
 _MOST_TRIALS = 1_000
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from depthsweep.sweeps.errors import Conflict
-from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.domain.errors import Conflict
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.search.evidence import Evidence, Unit, locate, standing, weigh
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.limits import MAX_TRIALS
 from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
 from depthsweep.sweeps.spec.space import ABSENT, Point, Space
-from depthsweep.sweeps.states import TrialState
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.interface import Params
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean, median
 
-from depthsweep.sweeps.records import Epoch
+from depthsweep.sweeps.domain.records import Epoch
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.trainers.interface import Metrics
 

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.limits import MAX_DEPTH, MAX_NODES, MAX_SPEC_BYTES
 
 Path = tuple[str | int, ...]

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.document import Document, Path, dotted
 from depthsweep.sweeps.spec.limits import MAX_MISTAKES
 

@@ -39,7 +39,7 @@ def _gpus(value: Any) -> Literal["auto"] | float:
     except ValueError:
         gpus = -1
     if not (gpus == 0 or 0.01 <= gpus < 1 or (1 <= gpus <= 1024 and gpus.is_integer())):
-        raise ValueError(f"write auto, 0, a fraction from 0.01 or whole cards, not {show(value)}")
+        raise ValueError(f"write auto, 0, a fraction from 0.01 or whole GPUs, not {show(value)}")
     return gpus
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.document import Document, Path, decode, parse
 from depthsweep.sweeps.spec.findings import spelling
 from depthsweep.sweeps.spec.limits import MAX_DEPTH

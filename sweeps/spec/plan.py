@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from graphlib import CycleError
 
-from depthsweep.sweeps.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec import checks
 from depthsweep.sweeps.spec.document import decode, parse
 from depthsweep.sweeps.spec.draws import Draws

@@ -13,7 +13,7 @@ from typing import Any
 
 import ray
 
-from depthsweep.sweeps import lifeline
+from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.tune import node, scratch
 
 

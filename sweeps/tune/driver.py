@@ -11,17 +11,17 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from depthsweep.sweeps import lifeline
+from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
-from depthsweep.sweeps.errors import Unavailable
 from depthsweep.sweeps.ledger import leases
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.ledger.progress import Dismissed, Progress
-from depthsweep.sweeps.records import Sweep
-from depthsweep.sweeps.sharing import Need
+from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
+from depthsweep.sweeps.processes import lifeline
+from depthsweep.sweeps.scheduling.sharing import Resources
 from depthsweep.sweeps.spec.model import Spec
-from depthsweep.sweeps.storage import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage, StorageError
 from depthsweep.sweeps.tune.cluster import connect
 from depthsweep.sweeps.tune.setup_worker import MAY_FORK
 from depthsweep.sweeps.tune.tuner import run_trials
@@ -34,10 +34,10 @@ GRACE_SECONDS = 30.0
 def drive(orders: dict[str, Any], leaving: threading.Event) -> None:
     db = Database(orders["database_url"], patience=600)
     lease = leases.Lease(**orders["lease"])
-    progress = Progress(db, orders["sweep_id"], lease)
+    progress = DriverWriter(db, orders["sweep_id"], lease)
     with leases.kept_alive(db, lease, on_loss=lifeline.end_group):
         try:
-            need = Need(**orders["need"])
+            need = Resources(**orders["need"])
             conductor = Conductor(progress, need, orders["storage"], orders["checkpoint_seconds"])
             code = _code_of(conductor.sweep, orders["storage"])
         except StorageError as error:
@@ -61,7 +61,7 @@ def _code_of(sweep: Sweep, storage_url: str) -> bytes | None:
     raise StorageError(f"the sweep's code, {CODE_ARCHIVE}, is missing from the storage")
 
 
-def _connect(address: str, code: bytes | None, need: Need) -> None:
+def _connect(address: str, code: bytes | None, need: Resources) -> None:
     if code is None:
         # In a forked worker, libraries such as numpy have settled on one thread.
         connect(address, {"env_vars": {MAY_FORK: "1"} if need.cpus < 2 else {}})

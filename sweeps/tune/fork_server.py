@@ -15,11 +15,11 @@ from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
 
-from depthsweep.sweeps import lifeline
-from depthsweep.sweeps.imports import quick_imports
+from depthsweep.sweeps.processes import lifeline
+from depthsweep.sweeps.processes.imports import quick_imports
 from depthsweep.sweeps.tune import setup_worker
 
-# None of these may touch a GPU: a copy learns only later which cards are its own.
+# None of these may touch a GPU: a copy learns only later which GPUs are its own.
 _PRELOADED = ("depthsweep.sweeps.tune.worker", "depthsweep.trainers.loop.training")
 
 

@@ -16,7 +16,7 @@ from ray._private.parameter import RayParams
 from ray.core.generated.gcs_pb2 import GcsNodeInfo
 from ray.exceptions import AuthenticationError, RpcError
 
-from depthsweep.sweeps.sharing import Node
+from depthsweep.sweeps.scheduling.sharing import Node
 from depthsweep.sweeps.tune import fork_server
 from depthsweep.sweeps.tune.environment import head_environment, is_local, split_address
 

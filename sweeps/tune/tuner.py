@@ -14,9 +14,9 @@ from ray.air._internal import usage
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from depthsweep.sweeps import lifeline
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.driver.messages import Signal
+from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.tune.worker import Worker, hung, send_signals
 from depthsweep.trainers.data.dataset import Dataset
 

@@ -13,9 +13,9 @@ from ray import tune
 from ray.exceptions import RayError
 from ray.experimental import internal_kv
 
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.messages import Job, Report, Signal
 from depthsweep.sweeps.driver.runner import TrialRunner
-from depthsweep.sweeps.states import TrialState
 from depthsweep.sweeps.tune.environment import restore_home
 from depthsweep.trainers.data.dataset import Dataset
 

@@ -3,8 +3,8 @@
 import pytest
 
 from benchmarks.paper import page, recorded, tables
-from depthsweep.service.spec_files import presets
-from depthsweep.sweeps.records import rank_key
+from depthsweep.service.submission.spec_files import presets
+from depthsweep.sweeps.domain.records import rank_key
 from depthsweep.sweeps.report.tables import replicate_table
 from depthsweep.sweeps.spec.plan import make_plan
 from depthsweep.trainers.data.named import NAMED

@@ -39,9 +39,9 @@ def test_a_variant_is_valid_and_closed(files):
     alone = MULTI_NODE not in files and WORKER not in files
     found = services(*files, **({} if alone else CLUSTER))
     worker = found["worker"]
-    cards = worker.get("deploy", {}).get("resources", {}).get("reservations", {}).get("devices")
-    all_cards = [{"driver": "nvidia", "count": -1, "capabilities": ["gpu"]}]
-    assert cards == (None if CPU in files else all_cards)
+    gpus = worker.get("deploy", {}).get("resources", {}).get("reservations", {}).get("devices")
+    all_gpus = [{"driver": "nvidia", "count": -1, "capabilities": ["gpu"]}]
+    assert gpus == (None if CPU in files else all_gpus)
     assert ("TORCH_INDEX" in worker["build"]["args"]) == (CPU in files)
     for name, service in found.items():
         assert (service["image"] == worker["image"]) == (name != "postgres")

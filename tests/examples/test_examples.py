@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from depthsweep.service import submission
+from depthsweep.service.submission import submission
 from depthsweep.sweeps.driver.runner import TrialRunner
-from depthsweep.sweeps.storage import Storage
+from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers import registry
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.model import kept

@@ -7,10 +7,10 @@ import pytest
 from fastapi.testclient import TestClient
 
 from depthsweep.service.api import sessions
-from depthsweep.service.api.app import create_app
 from depthsweep.service.api.deps import Service
-from depthsweep.service.home import open_ledger
-from depthsweep.service.settings import Settings
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.home.ledger import open_ledger
+from depthsweep.service.runtime.app import create_app
 from depthsweep.service.supervisor.supervisor import Supervisor
 
 TOKEN = "token-secret-4711"

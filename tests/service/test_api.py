@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, Phase, given, settings, strategies
 from hypothesis.errors import Unsatisfiable
 from schemathesis.core.control import SkipTest
 
-from depthsweep.service.api.app import create_app
 from depthsweep.service.api.deps import Service
+from depthsweep.service.runtime.app import create_app
 from depthsweep.service.supervisor.supervisor import Supervisor
 from depthsweep.sweeps.ledger import outbox
 from depthsweep.sweeps.spec.limits import MAX_SPEC_BYTES

@@ -4,7 +4,7 @@ import os
 import time
 
 from depthsweep.service.supervisor import chores
-from depthsweep.sweeps.storage import Storage
+from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.store import DataStore
 from tests.support.stack import toy_spec
 

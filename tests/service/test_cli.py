@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from depthsweep.service.cli.main import app
-from depthsweep.service.spec_files import presets
+from depthsweep.service.submission.spec_files import presets
 from tests.support.stack import free_port
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from depthsweep.service.api import datasets, problems
 from depthsweep.service.cli import data
-from depthsweep.service.settings import Settings
+from depthsweep.service.config.settings import Settings
 from depthsweep.trainers.data.options import ReadOptions
 from tests.trainers.data.samples import CSV, IMAGES, LABELS, ROWS, idx, npz, table
 

@@ -1,16 +1,16 @@
 """Progress as a log gets it."""
 
-from depthsweep.service import views
 from depthsweep.service.cli.following import follow
+from depthsweep.service.presentation import schemas
 from tests.sweeps.analysis import made_up
 
 
 def test_a_long_trial_is_heard_from_once_a_minute_and_a_short_one_at_its_end(capsys):
-    sweep = views.Sweep.of(made_up.sweep(state="queued", parameters={}), "")
+    sweep = schemas.Sweep.of(made_up.sweep(state="queued", parameters={}), "")
 
     def event(number, state, epoch, seconds):
         trial = made_up.trial(number, val=[2.5], state=state, epochs_done=epoch, seconds=seconds)
-        return views.Trial.of(trial)
+        return schemas.Trial.of(trial)
 
     long = [event(0, "running", epoch, 40 * epoch) for epoch in (0, 1, 2, 2, 3, 4)]
     short = [event(1, "running", 1, 5), event(1, "complete", 2, 10)]

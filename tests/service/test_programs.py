@@ -8,8 +8,8 @@ from io import BytesIO
 
 import pytest
 
-from depthsweep.service import snapshot, submission
-from depthsweep.sweeps.errors import BadInput
+from depthsweep.service.submission import snapshot, submission
+from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.ledger import control, reading
 from tests.support.script_rig import log_of, plan, run, submitted
 from tests.trainers.script.scripts import FAMILY, WALKER, assert_ended, pids_in, write_script

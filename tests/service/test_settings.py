@@ -1,7 +1,7 @@
 import pytest
 
-from depthsweep.service.settings import load_settings
-from depthsweep.sweeps.errors import BadInput
+from depthsweep.service.config.settings import load_settings
+from depthsweep.sweeps.domain.errors import BadInput
 
 
 @pytest.fixture

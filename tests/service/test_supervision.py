@@ -8,10 +8,10 @@ import pytest
 from depthsweep.service.supervisor import drivers
 from depthsweep.service.supervisor.child import Child
 from depthsweep.sweeps.ledger import control, leases
-from depthsweep.sweeps.sharing import Node
+from depthsweep.sweeps.scheduling.sharing import Node
 from tests.support.stack import eventually, toy_spec
 
-ONE_CARD = [Node(id="n", name="n", address="n", cpus=8, gpus=1)]
+ONE_GPU = [Node(id="n", name="n", address="n", cpus=8, gpus=1)]
 
 
 class StandIn:
@@ -40,14 +40,14 @@ def tick(rig):
         rig.settings, rig.db, lambda: made.append(StandIn(rig.db)) or made[-1]
     )
 
-    def once(nodes=ONE_CARD):
+    def once(nodes=ONE_GPU):
         supervised.tick("address", nodes, None, None)
         return [child for child in made if child.orders and child.status is None]
 
     return once
 
 
-def test_a_sweep_that_has_a_whole_card_shares_it_with_a_newcomer(rig, tick):
+def test_a_sweep_that_has_a_whole_gpu_shares_it_with_a_newcomer(rig, tick):
     first = rig.submit(toy_spec())
     (driver,) = tick()
     assert driver.orders["need"]["gpus"] == 1
@@ -59,7 +59,7 @@ def test_a_sweep_that_has_a_whole_card_shares_it_with_a_newcomer(rig, tick):
     assert [rig.sweep(id).slots for id in (first, second)] == [1, 1]
 
 
-def test_a_crowded_sweep_gets_whole_cards_and_keeps_them(rig, tick):
+def test_a_crowded_sweep_gets_whole_gpus_and_keeps_them(rig, tick):
     sweep_id = rig.submit(toy_spec(x=[0, 1, 2, 3]))
     (driver,) = tick()
     assert driver.orders["need"]["gpus"] == 0.25
@@ -102,7 +102,7 @@ def test_a_driver_that_stays_after_a_cancel_is_killed(rig, tick, monkeypatch):
 def test_a_helper_has_its_whole_grace_however_often_it_is_asked_to_leave(tmp_path):
     (tmp_path / "slow_saver.py").write_text(
         "import time\n"
-        "from depthsweep.sweeps import lifeline\n"
+        "from depthsweep.sweeps.processes import lifeline\n"
         "def main():\n"
         "    lifeline.attach(grace=30)[1].wait()\n"
         "    time.sleep(2)\n"

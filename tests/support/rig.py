@@ -4,14 +4,15 @@ import json
 import os
 from dataclasses import replace
 
-from depthsweep.service import submission, views
-from depthsweep.service.home import open_ledger
-from depthsweep.service.settings import Settings
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.home.ledger import open_ledger
+from depthsweep.service.presentation import schemas
+from depthsweep.service.submission import submission
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.driver.runner import TrialRunner
 from depthsweep.sweeps.ledger import control, leases, reading
-from depthsweep.sweeps.ledger.progress import Progress
-from depthsweep.sweeps.sharing import Need
+from depthsweep.sweeps.ledger.driver_writer import DriverWriter
+from depthsweep.sweeps.scheduling.sharing import Resources
 from depthsweep.sweeps.spec.plan import make_plan
 
 
@@ -33,7 +34,7 @@ class Rig:
         )
 
     def change(self, sweep_id, **changes):
-        submission.change(self.db, sweep_id, views.Change(**changes))
+        submission.change(self.db, sweep_id, schemas.Change(**changes))
 
     def sweep(self, sweep_id):
         return reading.sweep(self.db, sweep_id)
@@ -54,9 +55,9 @@ class Driver:
         self.db, self.sweep_id = rig.db, sweep_id
         self.lease = leases.acquire(self.db, leases.driver(sweep_id), os.getpid())
         control.grant(self.db, sweep_id, slots)
-        progress = Progress(self.db, sweep_id, self.lease)
+        progress = DriverWriter(self.db, sweep_id, self.lease)
         storage = rig.settings.storage_url
-        self.conductor = Conductor(progress, Need(1, gpus), storage, checkpoint_seconds)
+        self.conductor = Conductor(progress, Resources(1, gpus), storage, checkpoint_seconds)
         self.runners, self.signals = {}, {}
         self.steps = 0
         self.job_changes = {}

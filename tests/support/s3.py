@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from depthsweep.sweeps.storage import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage, StorageError
 from tests.support.stack import eventually, free_port
 
 WEED = Path(sys.prefix, "programs", "bin", "weed")

@@ -4,9 +4,9 @@ import json
 import os
 from contextlib import chdir, contextmanager
 
-from depthsweep.service import submission
+from depthsweep.service.submission import submission
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
-from depthsweep.sweeps.storage import Storage, log_name
+from depthsweep.sweeps.storage.files import Storage, log_name
 
 
 def plan(rig, spec, *folders, overrides=()):

@@ -1,6 +1,6 @@
 """A service attached to an outside Ray cluster, S3 storage and a guarded MLflow server.
 
-The cluster has two nodes with four declared GPUs each. No card is needed to see who is given which.
+The cluster has two nodes with four declared GPUs each. No GPU is needed to see who is given which.
 """
 
 import re
@@ -12,7 +12,7 @@ import httpx
 import psutil
 import pytest
 
-from depthsweep.sweeps.storage import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage, StorageError
 from tests.support.checks import assert_mirrored, assert_undisturbed
 from tests.support.s3 import SECRET, s3_server
 from tests.support.stack import COMMAND, Stack, environment, eventually, free_port, toy_spec
@@ -54,7 +54,7 @@ class Cluster(Stack):
             self.stop_role(name)
         super().stop()
 
-    def wait_for_cards(self, count):
+    def wait_for_gpus(self, count):
         eventually(lambda: sum(n.gpus for n in self.client.cluster().nodes) == count, "the nodes")
 
     def node_of(self, trial):
@@ -84,13 +84,13 @@ def cluster(tmp_path_factory):
         for name in "ab":
             made.start_role(name, "worker", "--address", made.address, "--cpus=8", "--gpus=4")
         made.start()
-        made.wait_for_cards(8)
+        made.wait_for_gpus(8)
         yield made
 
 
 @pytest.fixture
 def place(cluster):
-    """Starts endless trials, and gives the (node, card) pairs that each of them sees."""
+    """Starts endless trials, and gives the (node, GPU) pairs that each of them sees."""
     sweeps = []
 
     def start(count, **resources):
@@ -99,7 +99,7 @@ def place(cluster):
         trials = cluster.running(sweeps[-1].id, count)
         assert all(trial.details["node"] for trial in trials)
         visible = [(cluster.node_of(t), t.details["visible_gpus"]) for t in trials]
-        return [[(node, card) for card in cards.split(",") if card] for node, cards in visible]
+        return [[(node, gpu) for gpu in gpus.split(",") if gpu] for node, gpus in visible]
 
     yield start
     for sweep in sweeps:
@@ -107,11 +107,11 @@ def place(cluster):
     eventually(lambda: not any(n.cpus_used for n in cluster.client.cluster().nodes), "free nodes")
 
 
-def test_whole_requests_get_cards_of_their_own(cluster, place):
+def test_whole_requests_get_gpus_of_their_own(cluster, place):
     trials = place(4, gpus=2)
-    assert [len(cards) for cards in trials] == [2, 2, 2, 2]
-    assert sorted(card for cards in trials for card in cards) == [
-        (node, card) for node in "ab" for card in "0123"
+    assert [len(gpus) for gpus in trials] == [2, 2, 2, 2]
+    assert sorted(gpu for gpus in trials for gpu in gpus) == [
+        (node, gpu) for node in "ab" for gpu in "0123"
     ]
     assert place(1, gpus=0) == [[]]
 
@@ -122,11 +122,11 @@ def test_whole_requests_get_cards_of_their_own(cluster, place):
     eventually(lambda: use() == (5, [0, 0, 4, 4]), "the nodes to show their use")
 
 
-def test_halves_share_a_card_and_auto_spreads_over_others(place):
-    halves = Counter(card for [card] in place(4, cpus=3, gpus=0.5))
+def test_halves_share_a_gpu_and_auto_spreads_over_others(place):
+    halves = Counter(gpu for [gpu] in place(4, cpus=3, gpus=0.5))
     assert sorted(node for node, _ in halves) == ["a", "b"]
     assert list(halves.values()) == [2, 2]
-    spread = {card for [card] in place(2, gpus="auto")}
+    spread = {gpu for [gpu] in place(2, gpus="auto")}
     assert len(spread) == 2
     assert not spread & set(halves)
 
@@ -170,7 +170,7 @@ def test_a_sweep_resumes_from_s3_when_its_node_leaves_and_when_the_head_restarts
     [trial] = cluster.running(sweep.id, 1, past_epoch=2)
     assert Storage(cluster.storage, sweep.id).names("checkpoints/0/0")
     assert cluster.stop_role(cluster.node_of(trial)) == 0
-    cluster.wait_for_cards(4)
+    cluster.wait_for_gpus(4)
     left_at = cluster.client.trial(sweep.id, 0).epochs_done
     cluster.running(sweep.id, 1, past_epoch=left_at + 1)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from depthsweep.service import views
 from depthsweep.service.client import ApiError
+from depthsweep.service.presentation import schemas
 from tests.support.checks import assert_mirrored, assert_undisturbed, mlflow_runs
 from tests.support.stack import eventually, toy_spec
 
@@ -42,7 +42,7 @@ def test_pause_resume_extend_and_delete(service):
     client.resume(sweep.id)
     events = list(client.events(sweep.id))
     assert events[-1].state == "finished"
-    assert len({event.epochs_done for event in events if isinstance(event, views.Trial)}) > 1
+    assert len({event.epochs_done for event in events if isinstance(event, schemas.Trial)}) > 1
     assert f"checkpoint of epoch {reached}\n" in client.logs(sweep.id, 0)
     service.mirrored(sweep.id)
 

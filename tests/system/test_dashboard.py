@@ -12,17 +12,17 @@ import pytest
 import uvicorn
 from playwright.sync_api import expect, sync_playwright
 
-from depthsweep.service import submission
-from depthsweep.service.api.app import create_app
 from depthsweep.service.api.deps import Service
-from depthsweep.service.home import open_ledger
-from depthsweep.service.server import listen
-from depthsweep.service.settings import Settings
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.home.ledger import open_ledger
+from depthsweep.service.runtime.app import create_app
+from depthsweep.service.runtime.server import listen
+from depthsweep.service.submission import submission
 from depthsweep.service.supervisor.supervisor import Supervisor
+from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import leases, reading
-from depthsweep.sweeps.ledger.progress import Progress
+from depthsweep.sweeps.ledger.driver_writer import DriverWriter
 from depthsweep.sweeps.report.figures import canvas
-from depthsweep.sweeps.states import SweepState, TrialState
 from tests.support.stack import eventually
 from tests.sweeps.analysis import made_up
 
@@ -89,7 +89,7 @@ def begin(service, **spec):
     plan = submission.plan(service.settings, json.dumps(spec).encode())
     sweep_id = submission.submit(service.db, plan)
     lease = leases.acquire(service.db, leases.driver(sweep_id), os.getpid())
-    progress = Progress(service.db, sweep_id, lease)
+    progress = DriverWriter(service.db, sweep_id, lease)
     progress.begin()
     return progress
 

@@ -12,14 +12,14 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from depthsweep.service import models
 from depthsweep.service.cli.main import app
 from depthsweep.service.client import ApiError
-from depthsweep.sweeps.errors import Conflict, NotFound
+from depthsweep.service.home import models
+from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
-from depthsweep.sweeps.storage import Storage
+from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.store import DataStore
 from tests.support.checks import tags_of
 from tests.support.stack import toy_spec

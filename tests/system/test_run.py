@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 
-from depthsweep.sweeps.errors import SweepError
+from depthsweep.sweeps.domain.errors import SweepError
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 from tests.support.stack import COMMAND, Stack, eventually, toy_spec
@@ -58,15 +58,15 @@ def test_an_interrupted_run_leaves_no_process_and_is_continued(stack, tmp_path):
     assert (stack.home / "results" / done["id"] / "replicates.csv").exists()
 
 
-def test_trials_that_are_crowded_on_a_shared_card_take_turns_on_it(stack, tmp_path):
+def test_trials_that_are_crowded_on_a_shared_gpu_take_turns_on_it(stack, tmp_path):
     spec = tmp_path / "spec.json"
     spec.write_text(json.dumps(toy_spec(x=[0, 1], fault="crowded")))
-    one_card = stack.env | {"DEPTHSWEEP_GPUS": "1"}
-    output = subprocess.check_output([*COMMAND, "run", spec, "--json"], env=one_card, timeout=300)
+    one_gpu = stack.env | {"DEPTHSWEEP_GPUS": "1"}
+    output = subprocess.check_output([*COMMAND, "run", spec, "--json"], env=one_gpu, timeout=300)
     done = json.loads(output)
     assert done["counts"]["complete"] == 2
     logs = (stack.home / "sweeps" / done["id"] / "logs").iterdir()
-    assert any("out of memory on a shared card" in log.read_text() for log in logs)
+    assert any("out of memory on a shared GPU" in log.read_text() for log in logs)
 
 
 _ONE_SWEEP = """

@@ -1,1 +1,1 @@
-"""The training loop for image classifiers, on CPUs and CUDA cards."""
+"""The training loop for image classifiers, on CPUs and CUDA GPUs."""

@@ -8,7 +8,7 @@ import torch
 from depthsweep.trainers.interface import Context
 from depthsweep.trainers.loop.heap import keeping_freed_memory
 
-STREAMS_PER_CARD = 16
+STREAMS_PER_GPU = 16
 
 
 def granted(context: Context) -> list[torch.device]:
@@ -19,13 +19,13 @@ def granted(context: Context) -> list[torch.device]:
             f"the trial was granted a GPU, but torch {torch.__version__} finds no CUDA device; "
             "install a CUDA build of torch, or set `resources: {gpus: 0}`"
         )
-    cards = min(max(1, int(context.gpus)), torch.cuda.device_count(), len(context.seeds))
-    return [torch.device("cuda", index) for index in range(cards)]
+    gpus = min(max(1, int(context.gpus)), torch.cuda.device_count(), len(context.seeds))
+    return [torch.device("cuda", index) for index in range(gpus)]
 
 
 def lane_limit(devices: list[torch.device]) -> int:
     """A CPU gains nothing from taking turns between replicates, and would lose its cache."""
-    return STREAMS_PER_CARD * len(devices) if devices[0].type == "cuda" else 1
+    return STREAMS_PER_GPU * len(devices) if devices[0].type == "cuda" else 1
 
 
 def describe(devices: list[torch.device]) -> str:
@@ -55,7 +55,7 @@ def wait(devices: list[torch.device]) -> None:
 
 
 def release(devices: list[torch.device]) -> None:
-    """Return freed memory to the cards, for the other trials that share them."""
+    """Return freed memory to the GPUs, for the other trials that share them."""
     if devices[0].type != "cuda":
         return
     gc.collect()

@@ -22,7 +22,7 @@ def capture_for(device: torch.device) -> Capture | None:
 
 
 def _capture_cuda_graph(lane: Lane) -> Callable[[], None]:
-    # A step that waits for the card would break off the capture, which can leave the allocator
+    # A step that waits for the GPU would break off the capture, which can leave the allocator
     # unusable. This finds such a step harmlessly.
     mode = torch.cuda.get_sync_debug_mode()
     with lane.active(), drawing_from(lane.generator):

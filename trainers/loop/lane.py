@@ -1,4 +1,4 @@
-"""A lane trains one replicate at a time: a model, its optimiser, and on a card its own stream."""
+"""A lane trains one replicate at a time: a model, its optimiser, and on a GPU its own stream."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ State = dict[str, Tensor]
 class Lane:
     """Its tensors never move, so a captured step serves any replicate that is loaded into it.
 
-    On a card, its methods only queue work: `wait` before reading what they return.
+    On a GPU, its methods only queue work: `wait` before reading what they return.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Lane:
         self._label_smoothing = params["label_smoothing"]
         self._augment = params.get("augment") is True
         self._loaded: State | None = None
-        if self.stream is None and shifted.pays():
+        if self.stream is None and shifted.matmul_is_faster():
             shifted.adopt(model.network)
         self.wait()  # The data came by the default stream.
         with self.active():
@@ -126,7 +126,7 @@ class Lane:
             return torch.stack([loss, 100 * wrong / len(examples)])
 
     def gradient_norms(self) -> list[float]:
-        """In evaluation mode, so that measuring changes no statistics. This waits for the card."""
+        """In evaluation mode, so that measuring changes no statistics. This waits for the GPU."""
         self.model.eval()
         with self.active():
             sample = self._splits["sample"].take(slice(gradients.IMAGES))

@@ -50,7 +50,7 @@ _last: dict[tuple[str | None, float], Tensors] = {}
 
 
 def prepare(data: Dataset, validation: float) -> Tensors:
-    """The tensors are cached in host memory, so that an idle worker holds none of a card's."""
+    """The tensors are cached in host memory, so that an idle worker holds none of a GPU's."""
     key = (data.info.fingerprint, validation)
     if key not in _last or data.info.fingerprint is None:
         _last.clear()

@@ -1,7 +1,7 @@
 """One trial of an image classifier.
 
 Between epochs the replicates rest in host memory. An epoch loads them into lanes, as many at a
-time as there are lanes, and steps the lanes in turn, so that on a card their streams overlap.
+time as there are lanes, and steps the lanes in turn, so that on a GPU their streams overlap.
 Only a whole epoch replaces the resting states, so one that runs out of memory can be run again.
 """
 
@@ -148,7 +148,7 @@ class ClassifierTraining(Training):
                 if self._at_once == 1:
                     raise MemoryError(
                         "even one replicate does not fit in the device's memory; lower "
-                        "batch_size or the network's size, or share the card between fewer trials"
+                        "batch_size or the network's size, or share the GPU between fewer trials"
                     ) from error
             # Not in the handler, whose traceback still holds the lanes.
             self._drop_lanes()

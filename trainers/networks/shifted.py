@@ -25,7 +25,7 @@ MOST_PIXELS = 8192
 """In a whole batch. Past either limit the library's convolutions are as fast, or faster."""
 
 
-def pays() -> bool:
+def matmul_is_faster() -> bool:
     """MKL has quick small products for Intel's processors alone, and threads do not help them."""
     return _is_intel() and torch.backends.mkl.is_available() and torch.get_num_threads() == 1
 

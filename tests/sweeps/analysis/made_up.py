@@ -6,8 +6,8 @@ import random
 from dataclasses import replace
 
 from depthsweep.sweeps.analysis.scope import best_first
-from depthsweep.sweeps.records import Epoch, Sweep, Trial
-from depthsweep.sweeps.states import SweepState, TrialState
+from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
+from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.trainers.data.dataset import DataInfo
 
 DATA = DataInfo(

@@ -5,7 +5,7 @@ from scipy import stats
 
 from depthsweep.sweeps.analysis.compare import compare, seeds_needed
 from depthsweep.sweeps.analysis.scope import direction
-from depthsweep.sweeps.errors import BadInput, Conflict
+from depthsweep.sweeps.domain.errors import BadInput, Conflict
 from tests.sweeps.analysis.made_up import sweep, trial
 
 A, B = [2.0, 3.1, 4.0, 2.6], [2.5, 3.5, 4.6, 3.0]

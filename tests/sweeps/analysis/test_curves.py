@@ -4,7 +4,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from depthsweep.sweeps.analysis.curves import Curve, curve, curve_axes
-from depthsweep.sweeps.errors import BadInput
+from depthsweep.sweeps.domain.errors import BadInput
 from tests.sweeps.analysis.made_up import grid, sweep, trial
 
 

@@ -5,8 +5,8 @@ import pytest
 from depthsweep.sweeps.analysis.front import front
 from depthsweep.sweeps.analysis.heatmap import heatmap
 from depthsweep.sweeps.analysis.learning import learning
-from depthsweep.sweeps.errors import BadInput
-from depthsweep.sweeps.records import Epoch
+from depthsweep.sweeps.domain.errors import BadInput
+from depthsweep.sweeps.domain.records import Epoch
 from tests.sweeps.analysis.made_up import search, sweep, trial
 
 

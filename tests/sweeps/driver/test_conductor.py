@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from depthsweep.service.supervisor import chores
+from depthsweep.sweeps.domain.errors import BadInput, Conflict
 from depthsweep.sweeps.driver import policy, runner
-from depthsweep.sweeps.errors import BadInput, Conflict
 from depthsweep.sweeps.ledger import control, reading
-from depthsweep.sweeps.ledger.progress import Dismissed
+from depthsweep.sweeps.ledger.driver_writer import Dismissed
 from depthsweep.trainers.interface import Failed
 from tests.support.stack import toy_spec
 
@@ -81,7 +81,7 @@ def test_a_search_that_dies_after_every_step_keeps_its_points_and_rungs(rig):
     assert outcome(rig, sweep_id) == undisturbed(rig, spec, slots=1)
 
 
-def test_a_trial_that_is_crowded_on_a_card_goes_on_with_a_whole_one(rig):
+def test_a_trial_that_is_crowded_on_a_gpu_goes_on_with_a_whole_one(rig):
     spec = toy_spec(x=XS[:2], fault=["crowded", "none"], epochs=5)
     sweep_id = rig.submit(spec)
     assert rig.driver(sweep_id, gpus=0.5).finish().conductor.crowded
@@ -104,7 +104,7 @@ def test_a_trial_that_is_crowded_on_a_card_goes_on_with_a_whole_one(rig):
     ],
     ids=repr,
 )
-def test_a_full_card_is_known_whichever_library_reports_it(rig, monkeypatch, error, crowded):
+def test_a_full_gpu_is_known_whichever_library_reports_it(rig, monkeypatch, error, crowded):
     def fail(self):
         raise error
 
@@ -117,7 +117,7 @@ def test_a_full_card_is_known_whichever_library_reports_it(rig, monkeypatch, err
 
 
 @pytest.mark.parametrize(("asked", "given"), [("auto", 1), ("auto", 0), (0.5, 0.5)])
-def test_running_out_of_memory_is_a_failure_when_no_more_of_a_card_is_due(rig, asked, given):
+def test_running_out_of_memory_is_a_failure_when_no_more_of_a_gpu_is_due(rig, asked, given):
     sweep_id = rig.submit(toy_spec(fault="memory", top={"resources": {"gpus": asked}}))
     rig.driver(sweep_id, gpus=given).finish()
     assert "failed; trial 0: out of memory" in rig.sweep(sweep_id).reason

@@ -12,12 +12,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.migration import MigrationContext
 
-from depthsweep.sweeps import shown
-from depthsweep.sweeps.errors import Conflict, NotFound, SweepError, Unavailable
-from depthsweep.sweeps.ledger import control, leases, outbox, reading, rendered, schema
+from depthsweep.sweeps.domain.errors import Conflict, NotFound, SweepError, Unavailable
+from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.ledger import control, leases, outbox, reading, rendered, schema, shown
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.ledger.progress import Dismissed, Progress
-from depthsweep.sweeps.states import SweepState, TrialState
+from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
 
 SPEC = {"metric": {"name": "val_error", "goal": "minimize"}, "seeds": 1}
 
@@ -43,7 +42,7 @@ def create(db, **values):
 
 
 def drive(db, sweep_id):
-    progress = Progress(db, sweep_id, leases.acquire(db, leases.driver(sweep_id), os.getpid()))
+    progress = DriverWriter(db, sweep_id, leases.acquire(db, leases.driver(sweep_id), os.getpid()))
     progress.begin()
     return progress
 

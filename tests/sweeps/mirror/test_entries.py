@@ -1,9 +1,9 @@
 import pytest
 from mlflow.utils.validation import _validate_metric_name
 
+from depthsweep.sweeps.domain.records import Epoch, Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.mirror import entries
-from depthsweep.sweeps.records import Epoch, Trial
-from depthsweep.sweeps.states import TrialState
 
 NAMES = ["val/acc", "acc@1", "acc#1", "../x", "/", "a//b", "a/", "", "é", "x" * 400, "a:b", "a/./b"]
 

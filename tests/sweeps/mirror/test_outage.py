@@ -48,7 +48,7 @@ def test_the_mirror_tries_every_few_seconds_until_mlflow_is_back(tmp_path, monke
     monkeypatch.setattr(process.outbox, "unmirrored_sweeps", lambda _: list(behind))
     monkeypatch.setattr(process.lifeline, "tell", lambda **said: told.append(said.get("error")))
     orders = dict.fromkeys(["own_store", "tracking_uri", "storage", "only"])
-    process.keep_level(orders | {"home": tmp_path, "database_url": "sqlite:///unused"}, clock)
+    process.sync_loop(orders | {"home": tmp_path, "database_url": "sqlite:///unused"}, clock)
     assert_steady(tries, longest_pause=6)
     assert told[-2:] == ["MLflow is down", None]
 

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from depthsweep.sweeps.errors import BadInput
-from depthsweep.sweeps.records import Epoch
+from depthsweep.sweeps.domain.errors import BadInput
+from depthsweep.sweeps.domain.records import Epoch
 from depthsweep.sweeps.report.exports import VIEWS, Results, export
 from depthsweep.sweeps.report.tables import Table
 from tests.sweeps.analysis.made_up import grid, history, search, sweep, trial

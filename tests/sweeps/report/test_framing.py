@@ -1,9 +1,9 @@
 from matplotlib.figure import Figure
 
 from depthsweep.sweeps.analysis.curves import curve
-from depthsweep.sweeps.records import Sweep, Trial
+from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.report.figures.curves import _limit
-from depthsweep.sweeps.states import SweepState, TrialState
 
 
 def test_means_that_differ_by_less_than_their_noise_are_shown_with_their_whole_bands():

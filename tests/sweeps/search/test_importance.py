@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.search.importance import importance
-from depthsweep.sweeps.states import TrialState
 from tests.sweeps.spec.planning import RANDOM, anything, built_in, plan
 
 MIXED = anything("x: {min: 0.0, max: 1.0}, kind: [a, null], idle: [1, 2, 3], fixed: 1", RANDOM)

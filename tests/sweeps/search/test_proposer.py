@@ -7,12 +7,12 @@ from statistics import fmean
 
 import pytest
 
-from depthsweep.sweeps.errors import Conflict
-from depthsweep.sweeps.records import Trial
+from depthsweep.sweeps.domain.errors import Conflict
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import TrialState as State
 from depthsweep.sweeps.search.evidence import weigh
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.spec.model import ADAPTIVE, Method, Metric
-from depthsweep.sweeps.states import TrialState as State
 from tests.sweeps.spec.planning import Anything, anything, built_in, install, plan
 
 every_method = pytest.mark.parametrize("method", Method.__args__)

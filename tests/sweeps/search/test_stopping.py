@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from depthsweep.sweeps.records import Epoch
+from depthsweep.sweeps.domain.records import Epoch
 from depthsweep.sweeps.search.stopping import Stopper
 from depthsweep.sweeps.spec.model import EarlyTerminate, Spec
 

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from depthsweep.sweeps.errors import BadInput
+from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.spec.plan import make_plan
 from depthsweep.trainers import registry
 from depthsweep.trainers.data.dataset import DataInfo

@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from depthsweep.sweeps.errors import BadInput
+from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.parameter import Distribution, ParameterSpec
 from depthsweep.sweeps.spec.space import Space

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from depthsweep.sweeps.errors import BadInput
+from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.trainers.interface import Parameter
 from tests.sweeps.spec.planning import Anything, anything, built_in, install, mistake, plan
@@ -40,7 +40,7 @@ def test_durations(text, seconds):
         ("validation: 0\nmethod: random", "validation", "nothing to judge"),
         ("validation: 0\nconfirm: {top: 2}", "validation", "confirm"),
         ("validation: 0\nearly_terminate: median", "validation", "early_terminate"),
-        ("resources: {gpus: 1.5}", "resources.gpus", "whole cards"),
+        ("resources: {gpus: 1.5}", "resources.gpus", "whole GPUs"),
         ("resources: {gpu: 1}", "resources.gpu", "did you mean gpus?"),
         ("resources: 2", "resources", "mapping"),
         ("early_terminate: {min_iter: 2}", "early_terminate.type", "needed"),

@@ -5,8 +5,8 @@ from unittest.mock import Mock
 import pytest
 from ray.exceptions import AuthenticationError, GetTimeoutError, RpcError
 
+from depthsweep.sweeps.domain.states import TrialState as State
 from depthsweep.sweeps.driver.messages import Report, Signal
-from depthsweep.sweeps.states import TrialState as State
 from depthsweep.sweeps.tune import worker
 
 

@@ -41,7 +41,7 @@ def test_it_learns(options):
 @pytest.fixture(params=[False, True], ids=["convolutions", "products"])
 def either_way(request, monkeypatch):
     """Whichever this processor would take."""
-    monkeypatch.setattr(shifted, "pays", lambda: request.param)
+    monkeypatch.setattr(shifted, "matmul_is_faster", lambda: request.param)
 
 
 @pytest.mark.usefixtures("either_way")
@@ -141,7 +141,7 @@ def test_each_channel_is_standardised_by_the_training_images(floats):
     assert prepared.std == pytest.approx([*np.std(scaled, (0, 2, 3))[:2], 1], rel=1e-5)
 
 
-def test_a_granted_card_that_torch_cannot_use_is_named(monkeypatch):
+def test_a_granted_gpu_that_torch_cannot_use_is_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(RuntimeError, match=r"granted a GPU.*no CUDA device"):
         history(context={"gpus": 0.5})

@@ -83,16 +83,16 @@ def test_a_trial_takes_products_on_one_intel_core(threads, intel, stages, monkey
 
 def test_a_trial_learns_and_logs_the_same_either_way(monkeypatch, stages):
     runs = []
-    for pays in False, True:
-        monkeypatch.setattr(shifted, "pays", lambda pays=pays: pays)
+    for faster in False, True:
+        monkeypatch.setattr(shifted, "matmul_is_faster", lambda faster=faster: faster)
         runs.append(history(depth=14, epochs=2, optimizer="sgd", log_gradients=True))
-        assert bool(stages) == pays
+        assert bool(stages) == faster
     assert "grad_norm/5" in runs[0][0]
     torch.testing.assert_close(*runs, rtol=1e-3, atol=1e-5)
 
 
 def test_the_kept_model_gives_the_trials_loss_with_convolutions(tmp_path, monkeypatch, stages):
-    monkeypatch.setattr(shifted, "pays", lambda: True)
+    monkeypatch.setattr(shifted, "matmul_is_faster", lambda: True)
     with started(epochs=1) as training:
         final = to_the_end(training)[-1]
         training.export(tmp_path, 0)

@@ -1,0 +1,1 @@
+"""The service's settings, and the form of its log."""

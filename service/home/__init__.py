@@ -1,0 +1,1 @@
+"""The folder that holds a service's state: opening, checking and backing it up."""

@@ -1,0 +1,122 @@
+"""Checks of this machine and its settings. Each says what it found, or what to do."""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+import httpx
+import psutil
+
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.home.ledger import open_ledger
+from depthsweep.sweeps.storage.files import Storage
+from depthsweep.trainers.data.store import DataStore
+
+Level = Literal["ok", "warning", "error"]
+Finding = tuple[Level, str]
+_GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    level: Level
+    message: str
+
+
+def _versions(settings: Settings) -> Finding:
+    found = (
+        f"{name} {version(name)}" for name in ("depthsweep", "torch", "ray", "optuna", "mlflow")
+    )
+    return "ok", f"Python {sys.version.split()[0]}, {', '.join(found)}"
+
+
+def _machine(settings: Settings) -> Finding:
+    memory, cores = psutil.virtual_memory().total / _GIB, settings.cpus or psutil.cpu_count()
+    found = f"{cores} cores, {memory:.0f} GiB of memory"
+    if memory < 2 + cores / 2:
+        return "warning", f"{found}; too little for a trial on each core, so set DEPTHSWEEP_CPUS"
+    return "ok", found
+
+
+def _gpus(settings: Settings) -> Finding:
+    import torch
+
+    if torch.cuda.is_available():
+        return "ok", ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
+    if shutil.which("nvidia-smi"):
+        cause = "the driver shows it no GPU" if torch.version.cuda else "it is a CPU build"
+        return "warning", f"NVIDIA's tools are here, but torch cannot use a GPU: {cause}"
+    return "ok", "none; trials train on the CPU"
+
+
+def _shared_memory(settings: Settings) -> Finding:
+    if not Path("/dev/shm").is_dir():
+        return "ok", "not limited"
+    size = shutil.disk_usage("/dev/shm").total / _GIB
+    if size < 1:
+        return (
+            "warning",
+            f"{size:.2f} GiB; Ray falls back to disk, so raise the container's shm_size",
+        )
+    return "ok", f"{size:.0f} GiB"
+
+
+def _ledger(settings: Settings) -> Finding:
+    open_ledger(settings).close()
+    return "ok", f"{settings.ledger_url.partition(':')[0]}, up to date"
+
+
+def _disk(settings: Settings) -> Finding:
+    free = shutil.disk_usage(settings.home).free / _GIB
+    return "ok" if free >= 1 else "warning", f"{free:.1f} GiB free in {settings.home}"
+
+
+def _storage(settings: Settings) -> Finding:
+    storage = Storage(settings.storage_url, "doctor")
+    storage.write("probe", b"probe")
+    storage.remove()
+    return "ok", "can be written to"
+
+
+def _data(settings: Settings) -> Finding:
+    if settings.data_dir and not settings.data_dir.is_dir():
+        return "error", f"DEPTHSWEEP_DATA_DIR is {settings.data_dir}, which is not a folder"
+    found = DataStore(settings.home, settings.data_dir).all()
+    return "ok", f"fetched: {', '.join(i.name for i in found if i.fingerprint) or 'none yet'}"
+
+
+def _mlflow(settings: Settings) -> Finding:
+    uri = settings.mlflow_tracking_uri and settings.mlflow_tracking_uri.get_secret_value()
+    if not uri or not uri.startswith("http"):
+        return "ok", "no outside server is used"
+    try:
+        httpx.get(f"{uri.rstrip('/')}/health", timeout=5).raise_for_status()
+    except httpx.HTTPError as error:  # Its text may hold a password.
+        return "error", f"the server does not answer ({type(error).__name__})"
+    return "ok", "the server answers"
+
+
+_CHECKS: dict[str, Callable[[Settings], Finding]] = {
+    "versions": _versions,
+    "machine": _machine,
+    "GPUs": _gpus,
+    "shared memory": _shared_memory,
+    "ledger": _ledger,
+    "disk": _disk,
+    "storage": _storage,
+    "data sets": _data,
+    "MLflow": _mlflow,
+}
+
+
+def check_all(settings: Settings) -> Iterator[Check]:
+    for name, check in _CHECKS.items():
+        try:
+            yield Check(name, *check(settings))
+        except Exception as error:
+            yield Check(name, "error", str(error))

@@ -1,0 +1,16 @@
+"""Opens the folder that holds a service's state."""
+
+from depthsweep.service.config.settings import Settings
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.ledger.database import Database
+
+
+def open_ledger(settings: Settings) -> Database:
+    """Make the home and the ledger if they are new, and migrate the ledger if it is old."""
+    try:
+        settings.home.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(Mistake("home", f"cannot make {settings.home}: {error.strerror}")) from error
+    db = Database(settings.ledger_url)
+    db.migrate()
+    return db

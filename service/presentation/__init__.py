@@ -1,0 +1,1 @@
+"""What clients are told: the API's JSON, its errors and its links."""

@@ -1,0 +1,96 @@
+"""One sweep run to its end with no server: the same supervisor, limited to that sweep."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from logging.handlers import RotatingFileHandler
+from types import FrameType
+from typing import Self
+
+from depthsweep.service.config.logs import LOG_BYTES, send_logs_to
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.home.ledger import open_ledger
+from depthsweep.service.presentation import changes, schemas
+from depthsweep.service.submission import submission
+from depthsweep.service.supervisor.supervisor import Supervisor
+from depthsweep.sweeps.domain.errors import Conflict
+from depthsweep.sweeps.domain.states import SweepState
+from depthsweep.sweeps.ledger import control, reading
+from depthsweep.sweeps.spec.plan import Plan
+
+_NEWS_SECONDS = 0.5
+_MIRROR_POLL_SECONDS = 0.1
+_MIRROR_PATIENCE_SECONDS = 15.0
+
+
+class Embedded:
+    """Ray runs inside the `with` block. A signal pauses the sweep; a second one stops at once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.db = open_ledger(settings)
+        self.supervisor = Supervisor(settings, self.db)
+        self.interrupted = threading.Event()
+        self._sweep_id: str | None = None
+
+    def __enter__(self) -> Self:
+        (self.settings.home / "logs").mkdir(exist_ok=True)
+        log = self.settings.home / "logs" / "run.log"
+        send_logs_to(RotatingFileHandler(log, maxBytes=LOG_BYTES, backupCount=1))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+        self.supervisor.start_cluster()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.supervisor.stop()
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        first = not self.interrupted.is_set()
+        self.interrupted.set()
+        if not first:
+            self.supervisor.hurry.set()
+        elif self._sweep_id is None:
+            raise KeyboardInterrupt
+
+    def take_on(self, plan: Plan, *, fresh: bool) -> tuple[str, bool]:
+        """Start the plan's sweep. Returns its id, and whether it is an unfinished one continued."""
+        if (nodes := self.supervisor.fixed_nodes()) is not None:
+            submission.check_resources(plan.spec, nodes)
+        twin = None if fresh else reading.unfinished_twin(self.db, submission.digest(plan))
+        if twin and twin.state in (SweepState.PAUSED, SweepState.PAUSING):
+            control.resume(self.db, twin.id)
+        self._sweep_id = twin.id if twin else submission.submit(self.db, plan)
+        self.supervisor.start_sweeps(only=self._sweep_id)
+        return self._sweep_id, twin is not None
+
+    def show(self, sweep_id: str) -> schemas.Sweep:
+        return schemas.Sweep.of(reading.sweep(self.db, sweep_id), self.supervisor.mlflow_url)
+
+    def events(self, sweep_id: str) -> Iterator[schemas.Sweep | schemas.Trial]:
+        """Each change, until a signal comes."""
+        seen = None
+        while not self.interrupted.is_set():
+            sweep, news = changes.since(self.db, sweep_id, seen, self.supervisor.mlflow_url)
+            yield from news
+            seen = sweep.revision
+            time.sleep(_NEWS_SECONDS)
+
+    def pause(self, sweep_id: str) -> None:
+        with suppress(Conflict):
+            control.pause(self.db, sweep_id, "interrupted")
+
+    def wait_for_mirror(self, sweep_id: str) -> str | None:
+        """Until MLflow has everything. Returns the cause if it cannot be written to."""
+        fine_at = time.monotonic()
+        while not self.show(sweep_id).mirrored and not self.interrupted.is_set():
+            trouble = self.supervisor.mirror_trouble()
+            if not trouble:
+                fine_at = time.monotonic()
+            elif time.monotonic() - fine_at > _MIRROR_PATIENCE_SECONDS:
+                return trouble
+            time.sleep(_MIRROR_POLL_SECONDS)
+        self.supervisor.call_webhooks()
+        return None

@@ -1,0 +1,77 @@
+"""Runs the API and its supervisor until a signal ends them."""
+
+import gc
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from types import FrameType
+
+import uvicorn
+
+from depthsweep.service.api.deps import Service
+from depthsweep.service.config.logs import send_logs_to
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.home.ledger import open_ledger
+from depthsweep.service.presentation.links import NoteHost
+from depthsweep.service.runtime.access import is_loopback
+from depthsweep.service.runtime.app import create_app
+from depthsweep.service.supervisor.supervisor import Supervisor
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+
+
+def listen(host: str, port: int, option: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise BadInput(Mistake(option, f"cannot listen on {host}:{port}: {cause}")) from error
+    # Connections inherit this. Without it, each answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(
+    settings: Settings, host: str, port: int, mlflow_port: int, say: Callable[[str], None]
+) -> None:
+    if not settings.token and not is_loopback(host):
+        message = f"other machines can reach {host!r}, so DEPTHSWEEP_TOKEN must be set"
+        raise BadInput(Mistake("--host", message))
+    listener = listen(host, port, "--port")
+    if not settings.mlflow_tracking_uri:
+        listen("127.0.0.1", mlflow_port, "--mlflow-port").close()
+    db = open_ledger(settings)
+    send_logs_to(logging.StreamHandler())
+    supervisor = Supervisor(settings, db, mlflow_port=mlflow_port)
+    service = Service(settings, db, supervisor)
+    app = NoteHost(create_app(service))
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3)
+    server = uvicorn.Server(config)
+
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        (supervisor.hurry if service.closing.is_set() else service.closing).set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    # In a thread, so that the signals are ours and not uvicorn's.
+    serving = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    gc.freeze()  # Or a full collection would walk every imported module, and stall all answers.
+    try:
+        supervisor.start_cluster()
+        supervisor.start_sweeps()
+        serving.start()
+        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        announced = False
+        while serving.is_alive() and not service.closing.wait(0.2):
+            if not announced and supervisor.mlflow_has_started and supervisor.nodes() is not None:
+                say(f"Ready. API: {address} (docs at /docs)  MLflow: {supervisor.mlflow_url}")
+                announced = True
+    finally:
+        say("Stopping: running trials save first. Press Ctrl-C again to stop at once.")
+        server.should_exit = True
+        supervisor.stop()
+        if serving.is_alive():
+            serving.join(5)

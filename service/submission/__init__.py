@@ -1,0 +1,1 @@
+"""From a spec and its code to a queued sweep."""

@@ -1,0 +1,167 @@
+"""Which scripts may run: any of a user's own, and over HTTP only the operator's."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.submission import snapshot
+from depthsweep.service.submission.snapshot import Snapshot
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.trainers.script import command as macros
+from depthsweep.trainers.script.trainer import PYTHONS
+from depthsweep.trainers.script.workplace import SECRETS, Workplace
+
+
+def operators(settings: Settings, spec: Spec) -> Snapshot:
+    """The code for a spec that came over HTTP. Raises `BadInput` unless it may run."""
+    if settings.programs_dir is None:
+        raise _refusal(
+            "program" if spec.program else "command",
+            "this service runs no scripts, as its operator has not set DEPTHSWEEP_PROGRAMS_DIR; "
+            "`depthsweep run` runs your own",
+        )
+    if not settings.programs_dir.is_dir():
+        raise _refusal("program", "the service's DEPTHSWEEP_PROGRAMS_DIR is not a folder")
+    if spec.program is None:
+        raise _refusal("program", "is needed over HTTP, and names a file in the operator's folder")
+    command = spec.command or macros.DEFAULT
+    if macros.variables(command):
+        raise _refusal("command", "${envvar:NAME} is refused over HTTP; use a parameter")
+    rest = list(command[command[0] == "${env}" :])
+    interpreted = bool(rest) and rest[0] in ("${interpreter}", *PYTHONS)
+    if interpreted:
+        rest = rest[2:] if rest[1:2] == ["-u"] else rest[1:]
+    if not rest or rest[0] not in ("${program}", spec.program):
+        raise _refusal(
+            "command",
+            "over HTTP it can start nothing but the program: begin it with "
+            "${env}, ${interpreter}, ${program}, or with ${program} alone",
+        )
+    with _reading():
+        root = settings.programs_dir.resolve()
+        # Looked up among the folder's own files, so the answer tells nothing of any other path.
+        files, name = snapshot.listing(root, _homes(settings)), Path(spec.program)
+        if name not in files:
+            raise _refusal("program", f"the operator's folder has no program {spec.program!r}")
+        if not (name.suffix == ".py" if interpreted else os.access(root / name, os.X_OK)):
+            raise _refusal("program", f"is not {'a .py file' if interpreted else 'executable'}")
+        return snapshot.take(Workplace(origin=str(root), files={spec.program: str(name)}), files)
+
+
+def users_own(settings: Settings, spec: Spec, folders: Sequence[Path]) -> Snapshot:
+    """The code for `depthsweep run`. The script works in the first of `folders` that has it.
+
+    The first of them all is the current folder.
+    """
+    command = spec.command or macros.DEFAULT
+    words = [word for word in command if snapshot.is_source(Path(word)) and len(word) < 256]
+    with _reading():
+        sought = [spec.program] if spec.program else words
+        having = (f for f in folders if any((f / word).is_file() for word in sought))
+        root = folder = next(having, folders[0]).resolve()
+        named = [word for word in words if (folder / word).is_file()]
+        if spec.program and (folder / spec.program).is_file():
+            named.insert(0, spec.program)
+        elif spec.program and ("-m", "${program}") not in pairwise(command):
+            places = " or ".join(dict.fromkeys(map(str, folders)))
+            raise _refusal("program", f"there is no file {spec.program!r} in {places}")
+        paths = {word: (folder / word).resolve() for word in named}
+        if named and not paths[named[0]].is_relative_to(root):
+            root = paths[named[0]].parent
+        files = {w: str(p.relative_to(root)) for w, p in paths.items() if p.is_relative_to(root)}
+        workplace = Workplace(
+            origin=str(root), files=files, folder=str(folder), secrets=_secrets(settings)
+        )
+        if not settings.ray_address:  # Other nodes have other variables and programs.
+            _check_runs_here(command, workplace, folder)
+        sizes, here = snapshot.listing(root, _homes(settings)), folders[0].resolve()
+        if here in root.parents and not Path.home().resolve().is_relative_to(here):
+            with suppress(BadInput):  # Too large to be a project.
+                return _whole_project(here, workplace, sizes, _homes(settings))
+        return snapshot.take(workplace, sizes)
+
+
+def _whole_project(
+    project: Path, workplace: Workplace, sizes: dict[Path, int], skip: list[Path]
+) -> Snapshot:
+    """A script in a folder of the project may import from the folders above it."""
+    inner = Path(workplace.origin).relative_to(project)
+    files = {word: str(inner / name) for word, name in workplace.files.items()}
+    sizes = snapshot.listing(project, skip) | {inner / path: size for path, size in sizes.items()}
+    return snapshot.take(replace(workplace, origin=str(project), files=files), sizes)
+
+
+def _check_runs_here(command: Sequence[str], workplace: Workplace, folder: Path) -> None:
+    for name in macros.variables(command):
+        if name not in workplace.inherited(os.environ):
+            why = "is the service's own" if name in os.environ else "is not set"
+            raise _refusal("command", f"the variable {name} {why}")
+    first = command[0]
+    if "${" not in first and not shutil.which(folder / first if "/" in first else first):
+        hint = "; write each argument as an item of its own" if " " in first else ""
+        raise _refusal("command", f"there is no executable {first!r}{hint}")
+
+
+def warnings(spec: Spec, code: Snapshot) -> list[str]:
+    found = []
+    if spec.dataset:
+        found.append("dataset: a script loads its own data, so it does not get this")
+    if spec.parameters and spec.command and not any("${args" in word for word in spec.command):
+        found.append("command: it has no ${args}, so only DEPTHSWEEP_PARAMS holds the parameters")
+    if _may_prune_at_the_end(spec):
+        found.append(
+            "early_terminate: a script can be pruned after its last epoch and lose its result; "
+            "set max_iter to its number of epochs"
+        )
+    if code.left_out:
+        more = f" and {len(code.left_out) - 1:,} more" if code.left_out[1:] else ""
+        found.append(
+            f"program: the copy of the code has no room for {code.left_out[0]}{more}, "
+            "which only a node that has the original folder will find"
+        )
+    return found
+
+
+def _may_prune_at_the_end(spec: Spec) -> bool:
+    """Not if the spec lists the values of `epochs`, and hyperband checks at none of them."""
+    rule = spec.early_terminate
+    if rule is None or rule.max_iter:
+        return False
+    epochs = spec.to_json().get("parameters", {}).get("epochs", {})
+    lengths = epochs.get("values") or [epochs.get("value")]
+    rungs = rule.rungs()
+    return rule.type != "hyperband" or any(not isinstance(n, int) or n in rungs for n in lengths)
+
+
+def _secrets(settings: Settings) -> list[str]:
+    """A user's keys for a cloud or a database are theirs, unless we are using them too."""
+    used = {
+        "AWS_*": settings.storage_url.startswith("s3:"),
+        "GOOGLE_APPLICATION_CREDENTIALS": settings.storage_url.startswith(("gs:", "gcs:")),
+        "PG*": settings.ledger_url.startswith("postgres"),
+        "MLFLOW_TRACKING_*": settings.mlflow_tracking_uri is not None,
+    }
+    return [*SECRETS, *(pattern for pattern, ours in used.items() if ours)]
+
+
+def _homes(settings: Settings) -> list[Path]:
+    folders = [settings.home, settings.data_dir, Path(settings.storage_url)]
+    return [folder.resolve() for folder in folders if folder]
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _refusal("program", f"the code cannot be read: {error.strerror}") from error
+
+
+def _refusal(field: str, message: str) -> BadInput:
+    return BadInput(Mistake(field, message))

@@ -1,0 +1,121 @@
+"""A copy of a folder of code, as it is when a sweep is submitted."""
+
+import hashlib
+import os
+import re
+import subprocess
+import zipfile
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from io import BytesIO
+from pathlib import Path
+
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.trainers.script.workplace import CODE, MANIFEST, Workplace
+
+MAX_BYTES = 50 * 2**20
+MAX_FILES = 10_000
+MAX_DATA_FILE_BYTES = 10 * 2**20
+_MAX_VISITS = 200_000
+_SOURCES = {".py", ".pyx", ".sh", ".r", ".jl", ".lua", ".js", ".c", ".cpp", ".cu", ".h"}
+_CONFIGURATION = {".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin"}
+_CONFIGURATION_FOLDERS = {"conf", "config", "configs", "cfg"}
+_OUTPUT_FOLDERS = {
+    *("outputs", "output", "multirun", "lightning_logs", "tb_logs"),
+    *("logs", "runs", "results", "checkpoints"),
+}
+_SPEC = re.compile(rb"(?=.*^parameters:)(?=.*^(?:program|command):)", re.MULTILINE | re.DOTALL)
+_TOOLS_FOLDERS = {"__pycache__", "node_modules", "site-packages", "mlruns", "wandb"}
+_NOT_CODE_IF_HOLDING = {"pyvenv.cfg", "conda-meta", "ray-token"}
+"""Virtual environments, and homes of ours."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    archive: bytes
+    digest: str
+    """Of the working folder's path, the source and the configuration, and not of any output."""
+    left_out: list[str]
+    """Files that are too large, or too many."""
+
+
+def is_source(path: Path) -> bool:
+    return path.suffix.lower() in _SOURCES
+
+
+def _is_configuration(root: Path, path: Path) -> bool:
+    """Not the record of its settings that a run leaves, nor a spec, which counts by its meaning."""
+    if path.suffix.lower() not in _CONFIGURATION:
+        return False
+    for folder in reversed(path.parents[:-1]):
+        if folder.name in _CONFIGURATION_FOLDERS:  # Where `logs` is a group of settings.
+            break
+        if folder.name in _OUTPUT_FOLDERS or (root / folder / ".hydra").is_dir():
+            return False
+    logged = path.name == "hparams.yaml" and path.parent.name.startswith("version_")  # Lightning
+    return not logged and not _SPEC.match((root / path).read_bytes())
+
+
+def listing(root: Path, skip: Collection[Path]) -> dict[Path, int]:
+    """The files that belong to the code, relative to `root`, and their sizes."""
+    skipped, found = {*skip, *_ignored_by_git(root)}, {}
+    for at, folders, names in os.walk(root):
+        if Path(at) != root and _NOT_CODE_IF_HOLDING & {*folders, *names}:
+            folders.clear()
+            continue
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name[0] != "." and name not in _TOOLS_FOLDERS and Path(at, name) not in skipped
+        )
+        for path in (Path(at, name) for name in sorted(names) if name[0] != "."):
+            wanted = path not in skipped and path.name != "ray-token" and str(path).isprintable()
+            readable = wanted and os.access(path, os.R_OK) and path.is_file()
+            if readable and (not path.is_symlink() or path.resolve().is_relative_to(root)):
+                found[path.relative_to(root)] = path.stat().st_size
+        if len(found) > _MAX_VISITS:
+            raise _too_large(root, f"more than {_MAX_VISITS:,} files")
+    return found
+
+
+def _ignored_by_git(root: Path) -> list[Path]:
+    command = ["git", "ls-files", "-z", "-o", "--ignored", "--exclude-standard", "--directory"]
+    try:
+        answer = subprocess.run(command, cwd=root, capture_output=True, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError):  # No git, or no repository.
+        return []
+    return [root / os.fsdecode(name) for name in answer.stdout.split(b"\0") if name]
+
+
+def take(workplace: Workplace, sizes: dict[Path, int]) -> Snapshot:
+    """Pack the files of a `listing`, and those that the workplace names."""
+    root = Path(workplace.origin)
+    named = {Path(name): (root / name).stat().st_size for name in workplace.files.values()}
+    sources = {path: size for path, size in sizes.items() if is_source(path)} | named
+    if not _fits(sources):
+        raise _too_large(root, f"more than {MAX_BYTES // 2**20} MiB or {MAX_FILES:,} files of code")
+    small = {path: size for path, size in sizes.items() if size <= MAX_DATA_FILE_BYTES}
+    counted = {path: small[path] for path in small if _is_configuration(root, path)} | sources
+    packed = next(filter(_fits, (small | sources, counted, sources)))
+    executables = [str(path) for path in packed if os.access(root / path, os.X_OK)]
+    digest, buffer = hashlib.sha256(os.fsencode(workplace.folder or "")), BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(MANIFEST, replace(workplace, executables=executables).to_json())
+        archive.mkdir(CODE)
+        for path in sorted(packed | counted):
+            content = (root / path).read_bytes()
+            if path in packed:
+                archive.writestr(f"{CODE}/{path}", content, zipfile.ZIP_DEFLATED, compresslevel=1)
+            if path in counted:
+                digest.update(bytes(path) + b"\0" + hashlib.sha256(content).digest())
+    left_out = [str(path) for path in sizes if path not in packed]
+    return Snapshot(buffer.getvalue(), digest.hexdigest(), left_out)
+
+
+def _fits(sizes: dict[Path, int]) -> bool:
+    return len(sizes) <= MAX_FILES and sum(sizes.values()) <= MAX_BYTES
+
+
+def _too_large(root: Path, what: str) -> BadInput:
+    advice = "give the script a folder of its own, or list the rest in its repository's .gitignore"
+    return BadInput(Mistake("program", f"{root} holds {what}; {advice}"))

@@ -1,0 +1,31 @@
+"""Finds the spec that a command names: a file, a preset, or standard input."""
+
+import difflib
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.spec.limits import MAX_SPEC_BYTES
+
+
+def presets() -> dict[str, str]:
+    """Each preset's name and text."""
+    found = sorted(files("depthsweep.sweeps.presets").iterdir(), key=lambda file: file.name)
+    return {f.name[:-5]: f.read_text("utf-8") for f in found if f.name.endswith(".yaml")}
+
+
+def read_spec(name: str) -> bytes:
+    """No more than one byte past the limit, which is enough to refuse a larger file."""
+    if name == "-":
+        return sys.stdin.buffer.read(MAX_SPEC_BYTES + 1)
+    try:
+        with Path(name).open("rb") as file:
+            return file.read(MAX_SPEC_BYTES + 1)
+    except OSError as error:
+        known = presets()
+        if name.lower() in known:
+            return known[name.lower()].encode()
+        close = difflib.get_close_matches(name.lower(), known, n=1)
+        hint = f"; did you mean the preset {close[0]!r}?" if close else ""
+        raise BadInput(Mistake("", f"cannot read {name!r}: {error.strerror}{hint}")) from error

@@ -1,0 +1,175 @@
+"""From a spec's bytes to a queued sweep, and from a change to an amended one."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.presentation import schemas
+from depthsweep.service.submission import programs
+from depthsweep.service.submission.snapshot import Snapshot
+from depthsweep.sweeps.domain.errors import BadInput, Mistake, NotFound
+from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
+from depthsweep.sweeps.ledger import control, reading
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.scheduling import sharing
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.plan import Plan, make_plan
+from depthsweep.sweeps.storage.files import Storage
+from depthsweep.trainers.data.download import Progress
+from depthsweep.trainers.data.errors import DataError
+from depthsweep.trainers.data.store import DataStore
+
+
+@dataclass(frozen=True)
+class _ScriptPlan(Plan):
+    code: Snapshot
+    storage_url: str
+
+
+def plan(
+    settings: Settings,
+    raw: bytes,
+    overrides: Sequence[str] = (),
+    samples: int = 5,
+    *,
+    own_folders: Sequence[Path] = (),
+) -> Plan:
+    """Check a spec. This needs no ledger, cluster or download.
+
+    `own_folders` are where to look for the script of a user who runs the sweep on their own
+    account. Without them, a script must be one of the operator's.
+    """
+    store = DataStore(settings.home, settings.data_dir)
+    planned = make_plan(raw, datasets=store.info, overrides=overrides, samples=samples)
+    if planned.spec.webhook and not webhook_allowed(settings, planned.spec.webhook):
+        message = "its host is not among those that the operator lists in DEPTHSWEEP_WEBHOOK_HOSTS"
+        raise BadInput(Mistake("webhook", message))
+    if not planned.spec.is_script:
+        return planned
+    if own_folders:
+        code = programs.users_own(settings, planned.spec, own_folders)
+    else:
+        code = programs.operators(settings, planned.spec)
+    planned = replace(planned, warnings=planned.warnings + programs.warnings(planned.spec, code))
+    return _ScriptPlan(**vars(planned), code=code, storage_url=settings.storage_url)
+
+
+def webhook_allowed(settings: Settings, url: str) -> bool:
+    address = urlsplit(url)
+    return bool({address.hostname, address.netloc.lower()} & set(settings.webhook_hosts))
+
+
+def shown_spec(spec: Spec) -> dict[str, Any]:
+    """The spec as it is stored and shown: without its webhook, whose address may be a secret."""
+    return spec.model_copy(update={"webhook": None}).to_json()
+
+
+def plan_view(planned: Plan) -> schemas.Plan:
+    return schemas.Plan(
+        spec=shown_spec(planned.spec),
+        trials=planned.trials,
+        warnings=planned.warnings,
+        samples=planned.samples,
+    )
+
+
+def check_resources(spec: Spec, nodes: Sequence[sharing.Node]) -> None:
+    """Refuse a request that these nodes, which no other can join, could never meet."""
+    need = sharing.resolve_resources(spec.resources.cpus, spec.resources.gpus, 1, nodes)
+    if why := sharing.why_unschedulable(need, nodes):
+        raise BadInput(Mistake("resources", why))
+
+
+def with_data(settings: Settings, planned: Plan, progress: Progress | None = None) -> Plan:
+    """Fetch the data set, which pins the plan to its fingerprint."""
+    if planned.data is None:
+        return planned
+    try:
+        data = DataStore(settings.home, settings.data_dir).fetch(planned.data.name, progress)
+    except DataError as error:
+        raise BadInput(Mistake("dataset", str(error))) from error
+    return replace(planned, data=data)
+
+
+def check_warm_start(db: Database, planned: Plan) -> None:
+    if planned.spec.warm_start is None:
+        return
+    try:
+        earlier = reading.sweep(db, planned.spec.warm_start)
+    except NotFound as error:
+        raise BadInput(Mistake("warm_start", str(error))) from error
+    # A set that has not been fetched, as in a dry run, has no fingerprint and trained no sweep.
+    ours, theirs = (data and data.fingerprint for data in (planned.data, earlier.data))
+    if ours != theirs:
+        raise BadInput(Mistake("warm_start", f"sweep {earlier.id} was trained on other data"))
+
+
+def digest(planned: Plan) -> str:
+    """Equal for two submissions that would do the same work."""
+    identity = [planned.spec.to_json(), planned.data and planned.data.fingerprint]
+    if isinstance(planned, _ScriptPlan):
+        identity.append(planned.code.digest)
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+
+def submit(db: Database, planned: Plan, idempotency_key: str | None = None) -> str:
+    """Queue a plan whose data is fetched. Returns the sweep's id."""
+    if earlier := control.submitted_before(db, idempotency_key, digest(planned)):
+        return earlier
+    check_warm_start(db, planned)
+    sweep_id, created = control.new_id(), None
+    if not isinstance(planned, _ScriptPlan):
+        return _create(db, sweep_id, planned, idempotency_key)
+    # The code comes first, since a driver may take the sweep as soon as the ledger has it.
+    storage = Storage(planned.storage_url, sweep_id)
+    storage.write(CODE_ARCHIVE, planned.code.archive)
+    try:
+        created = _create(db, sweep_id, planned, idempotency_key)
+        return created
+    finally:
+        if created != sweep_id:
+            storage.remove()
+
+
+def _create(db: Database, sweep_id: str, planned: Plan, idempotency_key: str | None) -> str:
+    spec = planned.spec
+    subject = spec.dataset or Path(spec.program or "").stem[:150] or spec.make_trainer().name
+    return control.create(
+        db,
+        sweep_id,
+        name=spec.name or f"{subject}-{spec.method}",
+        spec=shown_spec(spec),
+        digest=digest(planned),
+        planned=planned.trials,
+        warnings=planned.warnings,
+        data=planned.data,
+        webhook=spec.webhook,
+        idempotency_key=idempotency_key,
+    )
+
+
+def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
+    """The changed spec is checked as a new one would be."""
+    sweep = reading.sweep(db, sweep_id)
+    changes = wanted.model_dump(exclude_unset=True)
+    merged = {key: value for key, value in (sweep.spec | changes).items() if value is not None}
+
+    def its_data(name: str) -> Any:
+        return sweep.data
+
+    try:
+        planned = make_plan(json.dumps(merged).encode(), datasets=its_data, samples=0)
+    except BadInput as error:  # The lines are of a text that the user never saw.
+        raise BadInput(*(replace(mistake, line=None) for mistake in error.mistakes)) from None
+    if planned.spec.seeds < sweep.spec["seeds"]:
+        message = f"seeds can only be added, and the sweep has {sweep.spec['seeds']}"
+        raise BadInput(Mistake("seeds", message))
+    if changes.get("run_cap") and changes["run_cap"] < sweep.searched:
+        message = f"it is the new total, and the sweep has {sweep.searched} trials already"
+        raise BadInput(Mistake("run_cap", message))
+    control.amend(db, sweep_id, sweep.spec, shown_spec(planned.spec), planned.trials)

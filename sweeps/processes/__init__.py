@@ -1,0 +1,1 @@
+"""What the service's helper processes have in common."""

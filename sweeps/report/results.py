@@ -1,0 +1,29 @@
+"""Gathers from the ledger all that a sweep's report and figures show."""
+
+from depthsweep.sweeps.domain.records import Sweep
+from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.report.exports import Results
+from depthsweep.sweeps.search.importance import importance
+from depthsweep.sweeps.spec.model import Spec
+
+
+def preferred_axes(sweep: Sweep) -> list[str]:
+    try:
+        return list(Spec.from_json(sweep.spec).make_trainer().axes)
+    except LookupError:  # Results outlast the plug-in that made them.
+        return []
+
+
+def gather(
+    db: Database, sweep: Sweep, *, with_epochs: bool = True, with_importance: bool = True
+) -> Results:
+    trials = reading.trials(db, sweep.id)
+    searched = [trial for trial in trials if trial.confirms is None]
+    return Results(
+        sweep=sweep,
+        trials=trials,
+        epochs=reading.epochs(db, sweep.id) if with_epochs else [],
+        axes=preferred_axes(sweep),
+        importance=importance(Spec.from_json(sweep.spec), searched) if with_importance else {},
+    )

@@ -1,0 +1,1 @@
+"""How the cluster's resources are divided among sweeps."""

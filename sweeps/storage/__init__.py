@@ -1,0 +1,1 @@
+"""Where checkpoints, models, logs and code are kept."""

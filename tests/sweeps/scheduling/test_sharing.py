@@ -1,0 +1,85 @@
+import math
+
+import pytest
+
+from depthsweep.sweeps.scheduling.sharing import (
+    Claim,
+    Node,
+    Resources,
+    allocate,
+    resolve_resources,
+    why_unschedulable,
+)
+
+
+def nodes(*sizes):
+    return [
+        Node(id=str(i), name=f"node-{i}", address="", cpus=cpus, gpus=gpus)
+        for i, (cpus, gpus) in enumerate(sizes)
+    ]
+
+
+def claim(name, cpus=1, gpus=0, priority=1, demand=math.inf):
+    return Claim(sweep_id=name, need=Resources(cpus, gpus), priority=priority, demand=demand)
+
+
+@pytest.mark.parametrize(
+    ("demand", "sizes", "gpus"),
+    [
+        (100, [], 0),
+        (100, [(8, 0), (0, 0)], 0),
+        (1, [(16, 4), (16, 4)], 1),
+        (15, [(16, 4), (16, 4)], 1),
+        (16, [(16, 4), (16, 4)], 0.5),
+        (24, [(16, 4), (16, 4)], 0.33),
+        (math.inf, [(64, 4)], 0.25),
+        (math.inf, [(8, 4), (64, 4)], 0.5),  # Smaller shares would leave the first's GPUs idle.
+        (math.inf, [(2, 4)], 1),
+    ],
+)
+def test_auto_splits_a_gpu_only_when_every_gpu_gets_as_many_trials(demand, sizes, gpus):
+    assert resolve_resources(1, "auto", demand, nodes(*sizes)) == Resources(1, gpus)
+
+
+def test_a_stated_need_is_kept():
+    assert resolve_resources(2, 0, 100, nodes((16, 4))) == Resources(2, 0)
+    assert resolve_resources(1, 2, 100, nodes((16, 0))) == Resources(1, 2)
+
+
+def test_a_trial_must_fit_on_one_node():
+    two = nodes((0, 0), (8, 4), (8, 4))
+    assert why_unschedulable(Resources(8, 4), two) is None
+    assert why_unschedulable(Resources(1, 5), two) == (
+        "each trial needs 1 CPUs and 5 GPUs on one node, "
+        "but the cluster's nodes have 8 CPUs and 4 GPUs"
+    )
+    assert why_unschedulable(Resources(1, 0), nodes((0, 0))).endswith("no worker has joined")
+
+
+@pytest.mark.parametrize(("gpus", "slots"), [(0.33, 24), (0.4, 16), (0.6, 8), (1, 8), (3, 2)])
+def test_a_share_never_spans_gpus_and_a_trial_never_spans_nodes(gpus, slots):
+    assert allocate([claim("a", gpus=gpus)], nodes((64, 4), (64, 4))) == {"a": slots}
+
+
+def test_slots_follow_priorities():
+    assert allocate([claim("a"), claim("b", priority=3)], nodes((8, 0))) == {"a": 2, "b": 6}
+
+
+def test_what_one_sweep_cannot_use_goes_to_the_others():
+    claims = [claim("a", demand=1), claim("b"), claim("c", gpus=1)]
+    assert allocate(claims, nodes((8, 0))) == {"a": 1, "b": 7, "c": 0}
+
+
+def test_every_sweep_gets_a_slot_before_any_gets_a_second():
+    claims = [claim("a", priority=100), claim("b"), claim("c")]
+    assert allocate(claims, nodes((3, 0))) == {"a": 1, "b": 1, "c": 1}
+    assert allocate(claims, nodes((2, 0))) == {"a": 1, "b": 1, "c": 0}
+
+
+def test_cpu_trials_leave_the_cores_beside_gpus_to_gpu_trials():
+    claims = [claim("cpu", demand=8), claim("gpu", gpus=1)]
+    assert allocate(claims, nodes((4, 4), (8, 0))) == {"cpu": 8, "gpu": 4}
+
+
+def test_with_no_worker_nobody_gets_a_slot():
+    assert allocate([claim("a")], nodes((0, 0))) == allocate([claim("a")], []) == {"a": 0}
