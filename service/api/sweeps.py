@@ -68,6 +68,7 @@ def submit(
         return submission.plan_view(plan)
     plan = submission.with_data(service.settings, plan)
     sweep_id = submission.submit(service.db, plan, idempotency_key)
+    service.supervisor.news.set()
     response.headers["Location"] = f"/sweeps/{sweep_id}"
     return service.show(sweep_id)
 

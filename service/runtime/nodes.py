@@ -9,6 +9,10 @@ from typing import Any
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.supervisor.child import Child
 from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.processes.messages import (
+    Cluster,
+    NodeOrders,
+)
 from depthsweep.sweeps.tune.environment import is_local, ray_environment
 
 _POLL_SECONDS = 0.2
@@ -28,7 +32,8 @@ def keep_node(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: leaving.set())
     log_file = settings.home / "logs" / "node.log"
-    said = None
+    cpus, gpus, said = settings.cpus, settings.gpus, None
+    orders = NodeOrders(address=address, cpus=cpus, gpus=gpus, survey_seconds=2, **role)
 
     def report(status: str, *, ready: bool = False) -> None:
         nonlocal said
@@ -43,24 +48,22 @@ def keep_node(
     while not leaving.is_set():
         variables = ray_environment(None, single_node=is_local(address))
         child = Child("depthsweep.sweeps.tune.cluster", variables, log_file)
-        child.order(address=address, cpus=settings.cpus, gpus=settings.gpus, seconds=2, **role)
+        child.order(orders)
         try:
             while child.status is None and not leaving.wait(_POLL_SECONDS):
-                if joined := _joined(child.message):
+                if joined := _joined(child.message.cluster):
                     report(joined, ready=True)
         finally:
             child.stop(threading.Event())
-        cause = child.message.get("error") or f"the node ended with status {child.status}"
-        if child.message.get("refused"):
+        cause = child.message.error or f"the node ended with status {child.status}"
+        if child.message.refused:
             raise Unavailable(cause)
         report("Left the cluster." if leaving.is_set() else f"Waiting: {cause}")
         leaving.wait(_RETRY_SECONDS)
 
 
-def _joined(message: dict[str, Any]) -> str | None:
-    for node in message.get("nodes", []):
-        if node["id"] == message["own"]:
-            return "Joined as {name} ({address}) with {cpus:g} CPUs and {gpus:g} GPUs.".format(
-                **node
-            )
-    return None
+def _joined(cluster: Cluster | None) -> str | None:
+    if cluster is None:
+        return None
+    own = next(node for node in cluster.nodes if node.id == cluster.node_id)
+    return f"Joined as {own.name} ({own.address}) with {own.cpus:g} CPUs and {own.gpus:g} GPUs."

@@ -1,12 +1,12 @@
 """Finds the spec that a command names: a file, a preset, or standard input."""
 
-import difflib
 import sys
 from importlib.resources import files
 from pathlib import Path
 
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.limits import MAX_SPEC_BYTES
+from depthsweep.trainers.error_text import did_you_mean
 
 
 def presets() -> dict[str, str]:
@@ -26,6 +26,6 @@ def read_spec(name: str) -> bytes:
         known = presets()
         if name.lower() in known:
             return known[name.lower()].encode()
-        close = difflib.get_close_matches(name.lower(), known, n=1)
-        hint = f"; did you mean the preset {close[0]!r}?" if close else ""
+        close = did_you_mean(name.lower(), known)
+        hint = f"; {close} That is a preset." if close else ""
         raise BadInput(Mistake("", f"cannot read {name!r}: {error.strerror}{hint}")) from error

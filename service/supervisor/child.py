@@ -1,30 +1,31 @@
 """A helper process on a lifeline, in a process group of its own."""
 
-import json
 import logging
 import os
-import signal
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from multiprocessing import Pipe
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from depthsweep.service.config.logs import LOG_BYTES
 from depthsweep.sweeps.processes import lifeline
+from depthsweep.sweeps.processes.messages import Status
+from depthsweep.trainers.orphans import Family
 
+FROZEN_SECONDS = 20.0
+"""A helper that is held by SIGSTOP for this long is killed, so that another can do its work."""
 _STOP_SECONDS = 35.0  # Past every helper's own grace, for one that is stuck.
 log = logging.getLogger(__name__)
 
 
 class Child:
     def __init__(self, module: str, variables: Mapping[str, str], log_file: Path) -> None:
-        self.message: dict[str, Any] = {}
+        self.message = Status()
         """The last thing that the helper said."""
         self.started_at = time.monotonic()
         self._asked = False
@@ -33,71 +34,61 @@ class Child:
             log_file.replace(log_file.with_suffix(".old.log"))
         # Our settings hold secrets. A helper gets what it needs of them with its orders.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("DEPTHSWEEP_")}
-        replies, reply_end = os.pipe()
-        with log_file.open("ab") as output:
-            self._process = subprocess.Popen(
+        self._family = Family()
+        self._lifeline, other_end = Pipe()
+        with log_file.open("ab") as output, other_end:
+            self._process = self._family.start(
                 [sys.executable, "-P", "-m", lifeline.__name__, module],
-                env=inherited | dict(variables) | {lifeline.REPLY_FD: str(reply_end)},
-                stdin=subprocess.PIPE,
+                inherited | dict(variables),
+                stdin=other_end.fileno(),
                 stdout=output,
                 stderr=output,
-                bufsize=0,
-                pass_fds=[reply_end],
-                start_new_session=True,
             )
-        os.close(reply_end)
-        self.pid = self._process.pid
-        threading.Thread(target=self._listen, args=[replies], daemon=True).start()
+        self.pid: int = self._process.pid
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
 
-    def _listen(self, replies: int) -> None:
-        with os.fdopen(replies) as lines, suppress(ValueError):
-            for line in lines:
-                self.message = json.loads(line)
+    def _listen(self) -> None:
+        awake_at = time.monotonic()
+        with suppress(EOFError, OSError, psutil.Error):
+            process = psutil.Process(self.pid)
+            while time.monotonic() - awake_at < FROZEN_SECONDS:
+                if self._lifeline.poll(FROZEN_SECONDS / 20):
+                    self.message = self._lifeline.recv()
+                elif process.status() == psutil.STATUS_STOPPED:
+                    continue
+                awake_at = time.monotonic()
+            process.kill()
 
-    def order(self, **orders: Any) -> None:
-        self._send(json.dumps(orders).encode() + b"\n")
+    def order(self, orders: object) -> None:
+        with suppress(OSError):
+            self._lifeline.send(orders)
 
     def ask_to_leave(self) -> None:
-        if not self._asked:  # The lifeline takes anything further for the pipe's end.
+        if not self._asked:  # The helper takes anything further for the lifeline's end.
             self._asked = True
-            self._send(lifeline.LEAVE)
-
-    def _send(self, line: bytes) -> None:
-        if self._process.stdin and not self._process.stdin.closed:
-            with suppress(BrokenPipeError):
-                self._process.stdin.write(line)
+            self.order(None)
 
     @property
     def status(self) -> int | None:
         """Its exit status, or None while it runs."""
-        return self._process.poll()
+        status: int | None = self._process.poll()
+        return status
 
     def stop(self, hurry: threading.Event) -> None:
         """Let it end in its own way unless `hurry` is set, then see that nothing of it is left."""
-        family = self._family()
+        self._family.descendants()
         self.ask_to_leave()
         deadline = time.monotonic() + _STOP_SECONDS
         while self.status is None and time.monotonic() < deadline and not hurry.wait(0.05):
             pass
-        self.kill(family)
+        self.kill()
 
-    def kill(self, family: list[psutil.Process] | None = None) -> None:
-        family = (family or []) + self._family()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-        for process in family:
-            with suppress(psutil.Error):
-                process.kill()
+    def kill(self) -> None:
+        self._family.end()
         self._process.wait()
-        if self._process.stdin:
-            self._process.stdin.close()
-
-    def _family(self) -> list[psutil.Process]:
-        """Its descendants, some of which make process groups of their own."""
-        if self.status is None:
-            with suppress(psutil.Error):
-                return list(psutil.Process(self.pid).children(recursive=True))
-        return []
+        self._listener.join()  # For its last words.
+        self._lifeline.close()
 
 
 class Helper:
@@ -113,9 +104,9 @@ class Helper:
         self._not_before = 0.0
 
     @property
-    def message(self) -> dict[str, Any]:
+    def message(self) -> Status:
         child = self.child
-        return child.message if child and child.status is None else {}
+        return child.message if child and child.status is None else Status()
 
     def keep_alive(self) -> None:
         now, child = time.monotonic(), self.child
@@ -124,7 +115,7 @@ class Helper:
             child.kill()
             self.failures = 1 if now - child.started_at > 60 else self.failures + 1
             self._not_before = now + min(2 ** (self.failures - 1) - 1, 10)
-            self.error = child.message.get("error") or f"it ended with status {child.status}"
+            self.error = child.message.error or f"it ended with status {child.status}"
             log.warning("a helper ended", extra={"helper": self.name, "cause": self.error})
         if self.child is None and now >= self._not_before:
             self.child = self._start()

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.supervisor.child import Child
@@ -16,6 +16,10 @@ from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.driver.policy import demand
 from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.processes.messages import (
+    Cluster,
+    DriverOrders,
+)
 from depthsweep.sweeps.scheduling import sharing
 from depthsweep.sweeps.scheduling.sharing import Claim, Node, Resources
 from depthsweep.sweeps.spec.model import Spec
@@ -45,7 +49,7 @@ class Drivers:
         self._start = start
         self._running: dict[str, _Driver] = {}
         self._failures: Counter[str] = Counter()
-        self._crowded: set[str] = set()
+        self._needs_whole_gpu: set[str] = set()
         """The sweeps whose trials have run out of memory on part of a GPU."""
         self._looked_at = 0.0
         # A driver's imports take seconds, so one is kept ready.
@@ -57,11 +61,10 @@ class Drivers:
         now, drivers = time.monotonic(), self._running.values()
         return bool(drivers) and all(now - d.started_at > _STARTING_SECONDS for d in drivers)
 
-    def tick(
-        self, address: str | None, nodes: Sequence[Node], trouble: str | None, only: str | None
-    ) -> None:
-        """`address` is None while the cluster is down, and `trouble` then says why."""
-        self._reap(cluster_up=address is not None)
+    def tick(self, cluster: Cluster | None, trouble: str | None, only: str | None) -> None:
+        """`cluster` is None while it is down, and `trouble` then says why."""
+        self._reap(cluster_up=cluster is not None)
+        nodes = cluster.nodes if cluster else []
         held = leases.held(self._db)
         sweeps = [s for s in reading.active_sweeps(self._db) if only in (None, s.id)]
         self._end_stuck({s.id for s in sweeps if leases.driver(s.id) in held})
@@ -80,8 +83,8 @@ class Drivers:
                 if sweep.id in self._running:
                     if granted != sweep.slots:
                         control.grant(self._db, sweep.id, granted)
-                elif granted and address:
-                    self._launch(sweep, granted, need, address, nodes)
+                elif granted and cluster:
+                    self._launch(sweep, granted, need, cluster)
                 else:
                     reason = trouble or _waiting_for(need, nodes)
                     if sweep.state is not SweepState.QUEUED or sweep.reason != reason:
@@ -92,7 +95,7 @@ class Drivers:
     def _claim(self, sweep: Sweep, nodes: Sequence[Node], on_gpus: float) -> Claim:
         """`on_gpus` is the demand of all the sweeps that may use GPUs."""
         asked = sweep.spec["resources"]
-        sharers = 0 if sweep.id in self._crowded else on_gpus
+        sharers = 0 if sweep.id in self._needs_whole_gpu else on_gpus
         need = sharing.resolve_resources(asked["cpus"], asked["gpus"], sharers, nodes)
         if driver := self._running.get(sweep.id):
             # A driver keeps its need for life, so another need takes another driver.
@@ -113,9 +116,7 @@ class Drivers:
             elif now - driver.wanted_at > _UNWANTED_SECONDS:
                 driver.child.kill()
 
-    def _launch(
-        self, sweep: Sweep, slots: int, need: Resources, address: str, nodes: Sequence[Node]
-    ) -> None:
+    def _launch(self, sweep: Sweep, slots: int, need: Resources, cluster: Cluster) -> None:
         if self._spare is None or self._spare.status is not None:
             self._spare = self._start()
         lease = leases.acquire(self._db, leases.driver(sweep.id), self._spare.pid)
@@ -123,18 +124,19 @@ class Drivers:
             return
         control.grant(self._db, sweep.id, slots)
         child, self._spare = self._spare, None
-        child.order(
+        orders = DriverOrders(
             sweep_id=sweep.id,
-            lease=asdict(lease),
-            need=asdict(need),
-            ray_address=address,
-            home=str(self._settings.home),
+            lease_token=lease.token,
+            resources=need,
+            cluster=cluster,
+            home=self._settings.home,
             database_url=self._settings.ledger_url,
-            storage=self._settings.storage_url,
+            storage_url=self._settings.storage_url,
             checkpoint_seconds=self._settings.checkpoint_seconds,
         )
+        child.order(orders)
         now = time.monotonic()
-        self._running[sweep.id] = _Driver(child, need, _gpus(nodes), now, now)
+        self._running[sweep.id] = _Driver(child, need, _gpus(cluster.nodes), now, now)
         log.info("a driver started", extra={"sweep": sweep.id, "pid": child.pid, "slots": slots})
 
     def _keep_spare(self) -> None:
@@ -150,10 +152,10 @@ class Drivers:
             child.kill()
             del self._running[sweep_id]
             log.info("a driver ended", extra={"sweep": sweep_id, "status": child.status})
-            if child.message.get("crowded"):
-                self._crowded.add(sweep_id)
-            error = child.message.get("error")
-            if child.status and not child.message.get("working"):
+            if child.message.needs_whole_gpu:
+                self._needs_whole_gpu.add(sweep_id)
+            error = child.message.error
+            if child.status and not child.message.working:
                 error = error or f"it ended with status {child.status}; see logs/driver.log"
             if not error or time.monotonic() - driver.started_at > _HEALTHY_SECONDS:
                 del self._failures[sweep_id]

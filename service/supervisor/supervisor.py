@@ -19,6 +19,11 @@ from depthsweep.service.supervisor.drivers import Drivers
 from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
+from depthsweep.sweeps.processes.messages import (
+    MirrorOrders,
+    MlflowOrders,
+    NodeOrders,
+)
 from depthsweep.sweeps.scheduling.sharing import Node
 from depthsweep.sweeps.storage.files import StorageError
 from depthsweep.sweeps.tune.environment import is_local, ray_environment
@@ -48,6 +53,8 @@ class Supervisor:
         self._drivers: Drivers | None = None
         self._threads: list[threading.Thread] = []
         self._stopping = threading.Event()
+        self.news = threading.Event()
+        """Set to have the sweeps looked at now, rather than at the next tick."""
         self.hurry = threading.Event()
         """Set to have `stop` kill what it would wait for."""
 
@@ -61,8 +68,8 @@ class Supervisor:
 
     def nodes(self) -> list[Node] | None:
         """None while the cluster is down."""
-        found = self._cluster.message.get("nodes")
-        return None if found is None else [Node(**node) for node in found]
+        cluster = self._cluster.message.cluster
+        return cluster.nodes if cluster else None
 
     def fixed_nodes(self, patience: float = 90.0) -> list[Node] | None:
         """The nodes of our own cluster, which no other can join; None for an outside cluster."""
@@ -84,8 +91,8 @@ class Supervisor:
         return f"Ray is down: {cause}; see {self._log_file('ray')}" if cause else "Ray is starting"
 
     def mirror_trouble(self) -> str | None:
-        if self._mirror.message:
-            return self._mirror.message.get("error")
+        if self._mirror.message.working:
+            return self._mirror.message.error
         helper = self._mirror if self.mlflow_has_started else self._mlflow
         return helper.error and f"{helper.error}; see {self._log_file(helper.name)}"
 
@@ -105,7 +112,7 @@ class Supervisor:
     def start_sweeps(self, only: str | None = None) -> None:
         """Take on all of the ledger's sweeps, or `only` one."""
         self._only = only
-        self._every(_TICK_SECONDS, self._drive)
+        self._every(_TICK_SECONDS, self._drive, self.news)
         self._every(_TICK_SECONDS, self._keep_mirror)
         settings, db = self._settings, self._db
         self._every(_CHORE_SECONDS, lambda: chores.pause_if_disk_is_full(settings, db, only))
@@ -117,6 +124,7 @@ class Supervisor:
 
     def stop(self) -> None:
         self._stopping.set()
+        self.news.set()
         for thread in self._threads:
             thread.join()
         if self._drivers:
@@ -126,26 +134,28 @@ class Supervisor:
             if helper.child:
                 helper.child.stop(self.hurry)
 
-    def _every(self, seconds: float, duty: Callable[[], float | None]) -> None:
-        """A duty may return another time to wait for its next turn."""
+    def _every(
+        self, seconds: float, duty: Callable[[], float | None], wake: threading.Event | None = None
+    ) -> None:
+        """A duty may return another time to wait for its next turn. `wake` cuts a wait short."""
 
         def repeat() -> None:
-            wait = 0.0
-            while not self._stopping.wait(wait):
+            while not self._stopping.is_set():
                 try:
                     wait = duty() or seconds
                 except Exception as error:
                     expected = isinstance(error, Unavailable | StorageError | OSError)
                     log.warning("supervision is held up: %s", error, exc_info=not expected)
                     wait = 2.0
+                if (wake or self._stopping).wait(wait) and wake:
+                    wake.clear()
 
         self._threads.append(threading.Thread(target=repeat, daemon=True))
         self._threads[-1].start()
 
     def _drive(self) -> float | None:
         assert self._drivers is not None
-        address = self._cluster.message.get("address")
-        self._drivers.tick(address, self.nodes() or [], self.cluster_trouble(), self._only)
+        self._drivers.tick(self._cluster.message.cluster, self.cluster_trouble(), self._only)
         return _STEADY_SECONDS if self._drivers.steady else None
 
     def _keep_mirror(self) -> None:
@@ -174,7 +184,7 @@ class Supervisor:
         )
         settings = self._settings
         cpus, gpus = (0, 0) if settings.ray_address else (settings.cpus, settings.gpus)
-        child.order(address=settings.ray_address, cpus=cpus, gpus=gpus)
+        child.order(NodeOrders(address=settings.ray_address, cpus=cpus, gpus=gpus))
         return child
 
     def _start_driver(self) -> Child:
@@ -182,9 +192,10 @@ class Supervisor:
         return Child("depthsweep.sweeps.tune.driver", variables, self._log_file("driver"))
 
     def _start_mlflow(self) -> Child:
+        assert self._port is not None
         child = Child("depthsweep.sweeps.mirror.server", {}, self._log_file("mlflow"))
         store, artifacts = self._settings.own_mlflow_store, self._settings.home / "mlartifacts"
-        child.order(store=store, artifacts=str(artifacts), port=self._port)
+        child.order(MlflowOrders(store=store, artifacts=artifacts, port=self._port))
         return child
 
     def _start_mirror(self) -> Child:
@@ -195,12 +206,13 @@ class Supervisor:
         child = Child("depthsweep.sweeps.mirror.process", variables, self._log_file("mirror"))
         own = self._local_mlflow if self._port else settings.own_mlflow_store
         outside = settings.mlflow_tracking_uri
-        child.order(
-            home=str(settings.home),
+        orders = MirrorOrders(
+            home=settings.home,
             database_url=settings.ledger_url,
-            storage=settings.storage_url,
+            storage_url=settings.storage_url,
             tracking_uri=outside.get_secret_value() if outside else own,
             own_store=outside is None,
             only=self._only,
         )
+        child.order(orders)
         return child

@@ -1,13 +1,13 @@
 """What an analysis is about: which trials, which metric, which parameter."""
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.records import Sweep, Trial, rank_key
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.spec.metric_names import implied_goal
+from depthsweep.trainers.error_text import did_you_mean
 
 TEST_ERROR = "test_error"
 
@@ -86,8 +86,7 @@ def check_axis(sweep: Sweep, trials: Sequence[Trial], field: str, name: str) -> 
 
 def unknown(field: str, what: str, name: str, known: Iterable[str]) -> BadInput:
     choices = sorted(known)
-    close = get_close_matches(name, choices, n=1)
-    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
+    hint = did_you_mean(name, choices) or f"choose from {', '.join(choices)}"
     message = f"there is no {what} {name!r}" + (f"; {hint}" if choices else "")
     return BadInput(Mistake(field, message))
 

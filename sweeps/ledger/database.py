@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from depthsweep.sweeps.domain.errors import SweepError, Unavailable
 from depthsweep.sweeps.ledger.schema import VERSION_TABLE, VERSIONS
+from depthsweep.trainers.error_text import first_line
 
 _MIGRATION_LOCK = 0x64737770
 
@@ -63,7 +64,7 @@ class Database:
             with self._connect() as connection:
                 yield connection
         except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
-            cause = str(getattr(error, "orig", None) or error).strip().splitlines()[0]
+            cause = first_line(getattr(error, "orig", None) or error)
             raise Unavailable(f"the ledger's database is unavailable: {cause}") from error
 
     @contextmanager

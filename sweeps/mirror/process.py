@@ -8,7 +8,6 @@ import time
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -19,6 +18,12 @@ from depthsweep.sweeps.mirror.sync import Mirror
 from depthsweep.sweeps.mirror.tracking import Tracking
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.imports import quick_imports
+from depthsweep.sweeps.processes.messages import (
+    MirrorOrders,
+    Status,
+)
+from depthsweep.trainers.error_text import first_line
+from depthsweep.trainers.orphans import end_own_group
 
 _ROUND_SECONDS = 0.5
 _REST_SECONDS = 10.0
@@ -34,19 +39,19 @@ def mirror_sweep(db: Database, mirror: Mirror, sweep_id: str, deleted: bool) -> 
         return
     lease = leases.acquire(db, f"mirror/{sweep_id}", os.getpid())
     if lease is not None:
-        with leases.kept_alive(db, lease, on_loss=lifeline.end_group), suppress(NotFound):
+        with leases.kept_alive(db, lease, on_loss=end_own_group), suppress(NotFound):
             (mirror.remove if deleted else mirror.sync)(sweep_id)
 
 
-def sync_loop(orders: dict[str, Any], leaving: threading.Event) -> None:
-    home = Path(orders["home"])
-    db = Database(orders["database_url"])
-    artifacts = home / "mlartifacts" if orders["own_store"] else None
+def sync_loop(orders: MirrorOrders, leaving: threading.Event) -> None:
+    home = orders.home
+    db = Database(orders.database_url)
+    artifacts = home / "mlartifacts" if orders.own_store else None
     # Opening a new SQLite store makes its tables, which two processes must not do at once.
     with FileLock(home / "mlflow.lock"), quick_imports():
-        tracking = Tracking(orders["tracking_uri"], artifacts)
-    mirror = Mirror(db, tracking, orders["storage"], home / "results")
-    lifeline.tell(ready=True)
+        tracking = Tracking(orders.tracking_uri, artifacts)
+    mirror = Mirror(db, tracking, orders.storage_url, home / "results")
+    lifeline.tell(Status(working=True))
     with quick_imports():
         for name in _FOR_THE_REPORT:
             import_module(name)
@@ -59,7 +64,7 @@ def sync_loop(orders: dict[str, Any], leaving: threading.Event) -> None:
         copied_at = {
             id: at for id, at in copied_at.items() if time.monotonic() < at + _REST_SECONDS
         }
-        for sweep_id, deleted in _behind(db, orders["only"]):
+        for sweep_id, deleted in _behind(db, orders.only):
             if time.monotonic() < retry_at.get(sweep_id, 0):
                 continue
             try:
@@ -68,11 +73,11 @@ def sync_loop(orders: dict[str, Any], leaving: threading.Event) -> None:
                 mirror_sweep(db, mirror, sweep_id, deleted)
                 copied_at[sweep_id] = time.monotonic()
                 if retry_at.pop(sweep_id, None):
-                    lifeline.tell(ready=True)
+                    lifeline.tell(Status(working=True))
             except Exception as error:
                 cause = describe(error)
                 logging.warning("sweep %s is not mirrored yet: %s", sweep_id, cause)
-                lifeline.tell(ready=True, error=cause)
+                lifeline.tell(Status(working=True, error=cause))
                 retry_at[sweep_id] = time.monotonic() + _RETRY_SECONDS
 
 
@@ -87,7 +92,7 @@ def give_way() -> None:
 
 def describe(error: Exception) -> str:
     """One line, without the password that MLflow quotes as part of its address."""
-    return re.sub(r"://[^/\s]*@", "://", str(error)).strip().partition("\n")[0][:300]
+    return first_line(re.sub(r"://[^/\s]*@", "://", str(error)), 300)
 
 
 def _is_active(db: Database, sweep_id: str) -> bool:
@@ -103,5 +108,5 @@ def _behind(db: Database, only: str | None) -> list[tuple[str, bool]]:
 
 
 def main() -> None:
-    sync_loop(*lifeline.attach(grace=10))
-    lifeline.end_group()  # Python's own exit would spend a second on taking the modules apart.
+    sync_loop(*lifeline.attach(MirrorOrders, grace=10))
+    end_own_group()  # Python's own exit would spend a second on taking the modules apart.

@@ -17,6 +17,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.imports import quick_imports
+from depthsweep.sweeps.processes.messages import (
+    MlflowOrders,
+    Status,
+)
+from depthsweep.trainers.orphans import end_own_group
 
 _ARTIFACT_ROOT = "mlflow-artifacts:/"  # Clients send their files through the server.
 
@@ -81,10 +86,9 @@ def serve(store: str, artifacts: Path, token: str, listener: socket.socket) -> N
 
 def main() -> None:
     """For this machine alone, as a helper of the service."""
-    orders, leaving = lifeline.attach(grace=5)
+    orders, leaving = lifeline.attach(MlflowOrders, grace=5)
     os.environ.update(MLFLOW_SERVER_ALLOWED_HOSTS="127.0.0.1:*,localhost:*")
-    artifacts = Path(orders["artifacts"])
-    server = _server(orders["store"], artifacts, None, host="127.0.0.1", port=orders["port"])
+    server = _server(orders.store, orders.artifacts, None, host="127.0.0.1", port=orders.port)
     serving = threading.Thread(target=server.run)
     serving.start()
     while serving.is_alive() and not leaving.wait(0.2):
@@ -92,5 +96,5 @@ def main() -> None:
     server.should_exit = True
     serving.join()
     if not server.started:
-        lifeline.tell(error=f"it cannot listen on port {orders['port']}")
-    lifeline.end_group()
+        lifeline.tell(Status(error=f"it cannot listen on port {orders.port}"))
+    end_own_group()

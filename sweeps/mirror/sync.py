@@ -21,6 +21,7 @@ from depthsweep.sweeps.mirror import entries
 from depthsweep.sweeps.mirror.drawing import forked_map
 from depthsweep.sweeps.mirror.model import log_model
 from depthsweep.sweeps.mirror.tracking import Tracking
+from depthsweep.sweeps.mirror.trial_runs import sync_trial
 from depthsweep.sweeps.report import page, results
 from depthsweep.sweeps.report.files import curve_files, curve_metrics
 from depthsweep.sweeps.report.tables import replicate_table
@@ -59,7 +60,7 @@ class Mirror:
             )
             outbox.start_mirror(self._db, sweep.id, experiment, summary)
         for behind in outbox.unmirrored_trials(self._db, sweep.id):
-            self._sync_trial(sweep, experiment, summary, behind)
+            sync_trial(self._db, self._tracking, sweep, experiment, summary, behind)
         # What was true of an earlier best trial, or of an earlier ending, must not linger.
         passing = ["best", *["model_uri", "model_error", "results_error"] * sweep.state.ended]
         self._tracking.replace_tags(summary, entries.summary_tags(sweep), passing)
@@ -70,51 +71,6 @@ class Mirror:
             self._publish_model(sweep, sweep.best, experiment, summary)
         if level:
             outbox.mark_sweep(self._db, sweep.id, mirrored_revision=sweep.revision)
-
-    def _sync_trial(
-        self, sweep: Sweep, experiment: str, summary: str, behind: outbox.Behind
-    ) -> None:
-        trial = behind.trial
-        # Nothing to show yet; or seeds are being added, and the old run stands until they are done.
-        if (trial.started_at is None or trial.seeds_done) and not trial.state.ended:
-            return
-        run, cursor = self._run_for(sweep.id, experiment, summary, behind)
-        # One epoch back, since the final values are set against the last one.
-        epochs = reading.epochs(self._db, sweep.id, number=trial.number, after=cursor - 1)
-        points = entries.epoch_points([epoch for epoch in epochs if epoch.epoch > cursor])
-        if trial.state is TrialState.COMPLETE:
-            points += entries.final_points(trial, epochs[-1] if epochs else None)
-        params = None if cursor else entries.as_text(trial.params)
-        self._tracking.log(run, points=points, params=params, tags=entries.trial_tags(sweep, trial))
-        status = entries.STATUS[trial.state]
-        self._tracking.set_status(run, status, entries.milliseconds(trial.ended_at))
-        outbox.mark_trial(
-            self._db,
-            sweep.id,
-            trial.number,
-            mlflow_run_id=run,
-            mirrored_epochs=epochs[-1].epoch if epochs else cursor,
-            mirrored_revision=trial.revision,
-        )
-
-    def _run_for(
-        self, sweep_id: str, experiment: str, summary: str, behind: outbox.Behind
-    ) -> tuple[str, int]:
-        """The trial's run, and how many epochs it has."""
-        trial, run = behind.trial, behind.trial.mlflow_run_id
-        tried = behind.mirrored_seeds == len(trial.seeds)
-        if run and tried and self._tracking.revive_run(run):
-            return run, behind.mirrored_epochs
-        if run and not tried:  # More seeds give other means, and points cannot be rewritten.
-            self._tracking.delete_run(run)
-        fresh = {"mlflow_run_id": None, "mirrored_seeds": len(trial.seeds), "mirrored_epochs": 0}
-        outbox.mark_trial(self._db, sweep_id, trial.number, **fresh)
-        key = f"trial-{trial.number}-of-{len(trial.seeds)}-seeds"
-        # An earlier try may have made the run, though its answer was lost.
-        run = self._tracking.find_run(experiment, key) if tried else None
-        started_at = entries.milliseconds(trial.started_at or trial.ended_at)
-        run = run or self._tracking.create_run(experiment, key, _name(trial), started_at, summary)
-        return run, 0
 
     def _publish(self, sweep: Sweep, summary: str) -> bool:
         """Draw the curves, and at the end the rest. False if a redraw was put off until later."""
@@ -175,8 +131,3 @@ class Mirror:
             entries.Point(prefix + key, value, time_ms, step)
             for key, step, value in curve_metrics(sweep, found.trials, found.axes)
         ]
-
-
-def _name(trial: Trial) -> str:
-    suffix = "" if trial.confirms is None else f" (confirms {trial.confirms})"
-    return f"trial {trial.number}{suffix}"

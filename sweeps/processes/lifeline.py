@@ -1,67 +1,66 @@
 """Ties a helper process to the service that started it.
 
-The service holds the other end of the helper's standard input. It sends one line of JSON, and
-later an empty line to ask for an end. The pipe closes when the service is killed, so no helper
-outlives it. Run as a module, this calls the `main` of the helper that it is given.
+The helper's standard input is a connection to the service, which sends its orders and later None,
+to ask for an end. It closes when the service is killed, so no helper outlives it. Run as a module,
+this calls the `main` of the helper that it is given.
 """
 
-import json
 import os
-import select
-import signal
 import sys
 import threading
 import time
+from contextlib import suppress
+from functools import cache
 from importlib import import_module
-from typing import Any, NoReturn
+from multiprocessing.connection import Connection
+from typing import TypeVar
 
 from depthsweep.sweeps.processes.imports import quick_imports
+from depthsweep.sweeps.processes.messages import Status
+from depthsweep.trainers.orphans import end_own_group
 
-LEAVE = b"\n"
-REPLY_FD = "DEPTHSWEEP_LIFELINE_FD"
+Orders = TypeVar("Orders")
 _ORPHAN_SECONDS = 1.0
+_sending = threading.Lock()
 
 
-def attach(grace: float) -> tuple[dict[str, Any], threading.Event]:
+@cache
+def _service() -> Connection:
+    connection = Connection(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # For the processes that the helper starts.
+    return connection
+
+
+def attach(kind: type[Orders], grace: float) -> tuple[Orders, threading.Event]:
     """Wait for the service's orders. The event is set when the helper should end.
 
-    `grace` seconds after that, the helper and all that it started are killed; sooner if the
-    service is gone.
+    `grace` seconds after that, the helper and its process group are killed; sooner if the service
+    is gone.
     """
-    line = b""
-    while not line.endswith(b"\n"):
-        # Unbuffered, so that the request to leave is never read along with the orders.
-        if not (byte := os.read(0, 1)):
-            os._exit(0)
-        line += byte
-    if line == LEAVE:
+    orders = None
+    with suppress(EOFError, OSError):
+        orders = _service().recv()
+    if not isinstance(orders, kind):
         os._exit(0)
     leaving = threading.Event()
 
     def watch() -> None:
-        asked = os.read(0, 1)
+        with suppress(EOFError, OSError):
+            _service().recv()
+            leaving.set()
+            _service().poll(grace)
         leaving.set()
-        if asked and not select.select([0], [], [], grace)[0]:
-            end_group()
         time.sleep(_ORPHAN_SECONDS)
-        end_group()
+        end_own_group()
 
     threading.Thread(target=watch, daemon=True).start()
-    return json.loads(line), leaving
+    return orders, leaving
 
 
-def tell(**message: Any) -> None:
-    """Send the service one message, if it is still there."""
-    try:
-        os.write(int(os.environ[REPLY_FD]), json.dumps(message).encode() + b"\n")
-    except BrokenPipeError:
-        return
-
-
-def end_group() -> NoReturn:
-    if os.getpgrp() == os.getpid():
-        os.killpg(0, signal.SIGKILL)
-    os._exit(1)
+def tell(status: Status) -> None:
+    """Does nothing if the service is gone."""
+    with _sending, suppress(OSError):
+        _service().send(status)
 
 
 def main() -> None:

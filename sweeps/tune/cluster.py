@@ -7,55 +7,60 @@ are the same helper under other orders.
 
 import logging
 import threading
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from depthsweep.sweeps.processes import lifeline
+from depthsweep.sweeps.processes.messages import (
+    Cluster,
+    NodeOrders,
+    Status,
+)
 from depthsweep.sweeps.tune import node, scratch
+from depthsweep.trainers.error_text import first_line
+from depthsweep.trainers.orphans import end_own_group
 
 
-def connect(address: str, runtime_env: dict[str, Any]) -> None:
-    """Attach as a driver. `address` is the one that the helper tells."""
+def connect(cluster: Cluster, runtime_env: dict[str, Any]) -> None:
+    """Attach as a driver."""
     # A machine may hold several nodes, and Ray tells them apart by their folders.
-    head, _, folder = address.partition(" ")
     quiet = {"log_to_driver": False, "logging_level": logging.WARNING}
-    ray.init(address=head, runtime_env=runtime_env, _temp_dir=folder, **quiet)
+    ray.init(cluster.address, runtime_env=runtime_env, _temp_dir=str(cluster.node_folder), **quiet)
 
 
-def _start(orders: dict[str, Any], folder: Path) -> Any:
-    if orders.get("head"):
-        return node.start_head(orders["address"], folder)
-    if orders["address"]:
-        return node.join(
-            orders["address"], orders.get("ip"), orders["cpus"], orders["gpus"], folder
-        )
-    return node.start_alone(orders["cpus"], orders["gpus"], folder)
+def _start(orders: NodeOrders, folder: Path) -> Any:
+    if orders.address is None:
+        return node.start_alone(orders.cpus, orders.gpus, folder)
+    if orders.head:
+        return node.start_head(orders.address, folder)
+    return node.join(orders.address, orders.ip, orders.cpus, orders.gpus, folder)
 
 
 def main() -> None:
-    orders, leaving = lifeline.attach(grace=10)
+    orders, leaving = lifeline.attach(NodeOrders, grace=10)
     try:
         with scratch.node_folder() as folder:
             _keep_up(orders, leaving, folder)
     finally:
         # Nothing in Ray outlasts its drivers, so there is nothing to wait for.
-        lifeline.end_group()
+        end_own_group()
 
 
-def _keep_up(orders: dict[str, Any], leaving: threading.Event, folder: Path) -> None:
+def _keep_up(orders: NodeOrders, leaving: threading.Event, folder: Path) -> None:
     try:
         own = _start(orders, folder)
-        address = f"{own.gcs_address} {folder}"
         while not leaving.is_set():
-            nodes = [asdict(found) for found in node.survey(own)]
-            lifeline.tell(address=address, own=own.node_id, nodes=nodes)
-            leaving.wait(orders.get("seconds", 0.5))
-        if orders["address"]:
+            nodes = node.survey(own)
+            cluster = Cluster(
+                address=own.gcs_address, node_id=own.node_id, node_folder=folder, nodes=nodes
+            )
+            lifeline.tell(Status(working=True, cluster=cluster))
+            leaving.wait(orders.survey_seconds)
+        if orders.address:
             node.leave(own)
     except Exception as error:
         logging.exception("Ray failed")
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        lifeline.tell(error=cause, refused=isinstance(error, node.Refused))
+        cause = first_line(error) or type(error).__name__
+        lifeline.tell(Status(error=cause, refused=isinstance(error, node.Refused)))

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import Any
 
 from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.domain.records import Sweep
@@ -19,6 +18,11 @@ from depthsweep.sweeps.ledger import leases
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
 from depthsweep.sweeps.processes import lifeline
+from depthsweep.sweeps.processes.messages import (
+    Cluster,
+    DriverOrders,
+    Status,
+)
 from depthsweep.sweeps.scheduling.sharing import Resources
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.storage.files import Storage, StorageError
@@ -26,30 +30,32 @@ from depthsweep.sweeps.tune.cluster import connect
 from depthsweep.sweeps.tune.setup_worker import MAY_FORK
 from depthsweep.sweeps.tune.tuner import run_trials
 from depthsweep.trainers.data.store import DataStore
+from depthsweep.trainers.error_text import first_line
+from depthsweep.trainers.orphans import end_own_group
 
 GRACE_SECONDS = 30.0
 """How long trials get to reach the end of an epoch and save, when the service stops."""
 
 
-def drive(orders: dict[str, Any], leaving: threading.Event) -> None:
-    db = Database(orders["database_url"], patience=600)
-    lease = leases.Lease(**orders["lease"])
-    progress = DriverWriter(db, orders["sweep_id"], lease)
-    with leases.kept_alive(db, lease, on_loss=lifeline.end_group):
+def drive(orders: DriverOrders, leaving: threading.Event) -> None:
+    db = Database(orders.database_url, patience=600)
+    lease = leases.Lease(leases.driver(orders.sweep_id), orders.lease_token)
+    progress = DriverWriter(db, orders.sweep_id, lease)
+    with leases.kept_alive(db, lease, on_loss=end_own_group):
         try:
-            need = Resources(**orders["need"])
-            conductor = Conductor(progress, need, orders["storage"], orders["checkpoint_seconds"])
-            code = _code_of(conductor.sweep, orders["storage"])
+            need = orders.resources
+            conductor = Conductor(progress, need, orders.storage_url, orders.checkpoint_seconds)
+            code = _code_of(conductor.sweep, orders.storage_url)
         except StorageError as error:
             progress.halt(str(error))
             return
         info = conductor.sweep.data
-        store = DataStore(Path(orders["home"]), None)
+        store = DataStore(orders.home, None)
         data = store.load(info.fingerprint) if info and info.fingerprint else None
-        _connect(orders["ray_address"], code, need)
+        _connect(orders.cluster, code, need)
         run_trials(conductor, data, leaving.is_set)
         if conductor.crowded:
-            lifeline.tell(working=True, crowded=True)
+            lifeline.tell(Status(working=True, needs_whole_gpu=True))
         conductor.conclude()
 
 
@@ -61,7 +67,7 @@ def _code_of(sweep: Sweep, storage_url: str) -> bytes | None:
     raise StorageError(f"the sweep's code, {CODE_ARCHIVE}, is missing from the storage")
 
 
-def _connect(address: str, code: bytes | None, need: Resources) -> None:
+def _connect(address: Cluster, code: bytes | None, need: Resources) -> None:
     if code is None:
         # In a forked worker, libraries such as numpy have settled on one thread.
         connect(address, {"env_vars": {MAY_FORK: "1"} if need.cpus < 2 else {}})
@@ -77,13 +83,12 @@ def _connect(address: str, code: bytes | None, need: Resources) -> None:
 def main() -> None:
     status = 0
     try:
-        drive(*lifeline.attach(GRACE_SECONDS))
+        drive(*lifeline.attach(DriverOrders, GRACE_SECONDS))
     except (Dismissed, Unavailable) as error:
         logging.warning("leaving the sweep: %s", error)
     except Exception as error:
         logging.exception("the driver failed")
-        cause = str(error).strip().partition("\n")[0]
-        lifeline.tell(error=f"{type(error).__name__}: {cause}")
+        lifeline.tell(Status(error=f"{type(error).__name__}: {first_line(error)}"))
         status = 1
     sys.stderr.flush()
     # Ray ends a job's workers with its process, at once. Its exit handlers would wait for them.

@@ -15,9 +15,9 @@ from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
 
-from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.imports import quick_imports
 from depthsweep.sweeps.tune import setup_worker
+from depthsweep.trainers.orphans import end_own_group
 
 # None of these may touch a GPU: a copy learns only later which GPUs are its own.
 _PRELOADED = ("depthsweep.sweeps.tune.worker", "depthsweep.trainers.loop.training")
@@ -61,7 +61,7 @@ def _be_worker(script: socket.socket) -> None:
     def end_with_script() -> None:
         with suppress(OSError):
             script.recv(1)
-        lifeline.end_group()
+        end_own_group()
 
     os.setpgid(0, 0)  # As Ray's own have, so that what a trial starts ends with its worker.
     # Ray offers the script to the kernel for when memory runs out, but it is this that holds it.

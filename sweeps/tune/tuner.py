@@ -17,6 +17,9 @@ from ray.tune.search import Searcher
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.driver.messages import Signal
 from depthsweep.sweeps.processes import lifeline
+from depthsweep.sweeps.processes.messages import (
+    Status,
+)
 from depthsweep.sweeps.tune.worker import Worker, hung, send_signals
 from depthsweep.trainers.data.dataset import Dataset
 
@@ -116,7 +119,7 @@ class _Scheduler(FIFOScheduler):  # type: ignore[misc]
         bridge = self._bridge
         if not bridge.working:
             bridge.working = True
-            lifeline.tell(working=True)
+            lifeline.tell(Status(working=True))
         if bridge.call(bridge.conductor.reported, _number(trial), result["report"]):
             return self.CONTINUE
         del bridge.trials[_number(trial)]

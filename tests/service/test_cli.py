@@ -89,7 +89,7 @@ def test_doctor_passes_here_and_names_a_fault_without_its_secret(cli):
     ("module", "heavy"),
     [
         ("cli.main", "torch ray mlflow optuna sqlalchemy fastapi matplotlib"),
-        ("server", "torch ray mlflow optuna matplotlib"),
+        ("runtime.server", "torch ray mlflow optuna matplotlib"),
     ],
 )
 def test_start_up_imports_nothing_heavy(module, heavy):

@@ -8,6 +8,10 @@ import pytest
 from depthsweep.service.supervisor import drivers
 from depthsweep.service.supervisor.child import Child
 from depthsweep.sweeps.ledger import control, leases
+from depthsweep.sweeps.processes.messages import (
+    Cluster,
+    Status,
+)
 from depthsweep.sweeps.scheduling.sharing import Node
 from tests.support.stack import eventually, toy_spec
 
@@ -19,9 +23,9 @@ class StandIn:
 
     def __init__(self, db):
         self.db = db
-        self.status, self.message, self.orders, self.asked = None, {}, None, False
+        self.status, self.message, self.orders, self.asked = None, Status(), None, False
 
-    def order(self, **orders):
+    def order(self, orders):
         self.orders = orders
 
     def ask_to_leave(self):
@@ -29,7 +33,7 @@ class StandIn:
 
     def kill(self, status=-9):
         self.status = status if self.status is None else self.status
-        leases.release(self.db, leases.Lease(**self.orders["lease"]))
+        leases.release(self.db, leases.Lease("", self.orders.lease_token))
 
 
 @pytest.fixture
@@ -41,7 +45,8 @@ def tick(rig):
     )
 
     def once(nodes=ONE_GPU):
-        supervised.tick("address", nodes, None, None)
+        cluster = Cluster(address="head", node_id="n", node_folder=None, nodes=nodes)
+        supervised.tick(cluster, None, None)
         return [child for child in made if child.orders and child.status is None]
 
     return once
@@ -50,24 +55,24 @@ def tick(rig):
 def test_a_sweep_that_has_a_whole_gpu_shares_it_with_a_newcomer(rig, tick):
     first = rig.submit(toy_spec())
     (driver,) = tick()
-    assert driver.orders["need"]["gpus"] == 1
+    assert driver.orders.resources.gpus == 1
     second = rig.submit(toy_spec())
     tick()
     assert driver.asked
     driver.kill(status=0)
-    assert [child.orders["need"]["gpus"] for child in tick()] == [0.5, 0.5]
+    assert [child.orders.resources.gpus for child in tick()] == [0.5, 0.5]
     assert [rig.sweep(id).slots for id in (first, second)] == [1, 1]
 
 
-def test_a_crowded_sweep_gets_whole_gpus_and_keeps_them(rig, tick):
+def test_a_sweep_that_lacks_memory_gets_whole_gpus_and_keeps_them(rig, tick):
     sweep_id = rig.submit(toy_spec(x=[0, 1, 2, 3]))
     (driver,) = tick()
-    assert driver.orders["need"]["gpus"] == 0.25
-    driver.message = {"working": True, "crowded": True}
+    assert driver.orders.resources.gpus == 0.25
+    driver.message = Status(working=True, needs_whole_gpu=True)
     driver.kill(status=0)
     tick()
     (driver,) = tick()
-    assert (driver.orders["need"]["gpus"], rig.sweep(sweep_id).slots) == (1, 1)
+    assert (driver.orders.resources.gpus, rig.sweep(sweep_id).slots) == (1, 1)
     assert not driver.asked
 
 
@@ -78,7 +83,9 @@ def test_a_sweep_that_fits_no_node_waits_and_says_why(rig, tick):
     assert len(tick([Node(id="m", name="m", address="m", cpus=8, gpus=2)])) == 1
 
 
-@pytest.mark.parametrize(("message", "state"), [({}, "paused"), ({"working": True}, "queued")])
+@pytest.mark.parametrize(
+    ("message", "state"), [(Status(), "paused"), (Status(working=True), "queued")]
+)
 def test_drivers_that_die_before_any_work_pause_their_sweep(rig, tick, message, state):
     sweep_id = rig.submit(toy_spec())
     for _ in range(10):
@@ -104,11 +111,11 @@ def test_a_helper_has_its_whole_grace_however_often_it_is_asked_to_leave(tmp_pat
         "import time\n"
         "from depthsweep.sweeps.processes import lifeline\n"
         "def main():\n"
-        "    lifeline.attach(grace=30)[1].wait()\n"
+        "    lifeline.attach(str, grace=30)[1].wait()\n"
         "    time.sleep(2)\n"
     )
     child = Child("slow_saver", {"PYTHONPATH": str(tmp_path)}, tmp_path / "log")
-    child.order()
+    child.order("save")
     child.ask_to_leave()
     child.stop(threading.Event())
     assert child.status == 0

@@ -5,7 +5,6 @@ sweep that holds a fingerprint keeps its data whatever happens to the name. Each
 one step, the copy before its name, so reading needs no lock.
 """
 
-import difflib
 import fcntl
 import json
 import os
@@ -29,6 +28,7 @@ from depthsweep.trainers.data.options import ReadOptions, listed
 from depthsweep.trainers.data.readers.files import read_files
 from depthsweep.trainers.data.readers.unpack import unpack
 from depthsweep.trainers.data.sheet import draw_sheet
+from depthsweep.trainers.error_text import did_you_mean
 
 VERSION = 1
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
@@ -143,8 +143,7 @@ class DataStore:
         names, wanted = self.names(), name.strip().lower()
         if wanted in names:
             return wanted
-        close = difflib.get_close_matches(wanted[:100], names, n=1)
-        hint = f"did you mean '{close[0]}'?" if close else f"there are {', '.join(names[:20])}"
+        hint = did_you_mean(wanted, names) or f"there are {', '.join(names[:20])}"
         raise UnknownDataset(f"no data set is named '{name[:100]}'; {hint}")
 
     def _copy(self, fingerprint: str | None) -> Path:

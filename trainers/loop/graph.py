@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.loop.lane import Lane, State
 from depthsweep.trainers.loop.randomness import drawing_from
 from depthsweep.trainers.memory import out_of_memory
@@ -46,7 +47,7 @@ def try_graph(lane: Lane, state: State, batches: Tensor, capture: Capture) -> st
     except RuntimeError as error:
         if out_of_memory(error):
             raise
-        reason = "capture failed: " + str(error).strip().partition("\n")[0]
+        reason = f"capture failed: {first_line(error)}"
     else:
         differing = [
             name

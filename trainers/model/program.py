@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from depthsweep.trainers.data.errors import DataError
+from depthsweep.trainers.error_text import first_line
 
 _TIMEOUT_SECONDS = 500
 _REFUSED = 3
@@ -37,7 +38,7 @@ def _main(folder: str, path: str) -> None:
     except (OSError, MemoryError):
         raise
     except Exception as error:  # A plug-in's network can fail to be traced in any way.
-        print(str(error).strip().partition("\n")[0] or repr(error), file=sys.stderr)
+        print(first_line(error) or repr(error), file=sys.stderr)
         sys.exit(_REFUSED)
 
 

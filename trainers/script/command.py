@@ -1,10 +1,11 @@
 """W&B's `command` macros. Each word stays one argument, and no value is expanded again."""
 
-import difflib
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+from depthsweep.trainers.error_text import did_you_mean
 
 DEFAULT = ("${env}", "${interpreter}", "${program}", "${args}")
 
@@ -34,8 +35,7 @@ def check(command: Sequence[str], program: str | None) -> None:
             if macro in word and macro != word:
                 raise ValueError(f"{macro} makes several arguments, so it must be an item alone")
         if re.fullmatch(r"\$\{\w+\}", word) and word not in known:
-            close = difflib.get_close_matches(word, known, n=1, cutoff=0.75)
-            hint = f"did you mean {close[0]}?" if close else "a variable is ${envvar:NAME}"
+            hint = did_you_mean(word, known, cutoff=0.75) or "a variable is ${envvar:NAME}"
             raise ValueError(f"there is no macro {word}; {hint}")
 
 

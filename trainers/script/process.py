@@ -1,4 +1,4 @@
-"""A script's process group, which never outlives the worker that started it."""
+"""A script's processes, which never outlive the worker that started it."""
 
 from __future__ import annotations
 
@@ -10,25 +10,15 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from depthsweep.trainers.interface import Failed
+from depthsweep.trainers.orphans import GRACE_SECONDS, Family
 
 FLOOD_BYTES = 64 * 2**20
 FLOOD_LINES = 1_000_000
 """Either, within a minute."""
 LINE_BYTES = 64 * 1024
-GRACE_SECONDS = 2
 _PIPE_BYTES = 2**20
-
-# Reads the group's id, then waits for word that all is well. If the pipe closes first, the worker
-# has died. It is a subshell, because Ray kills the direct children of a worker that exits.
-_GUARDIAN = f"""(
-    read group || exit
-    read done && exit
-    kill -s TERM -- -$group && kill -s CONT -- -$group && sleep {GRACE_SECONDS}
-    kill -s KILL -- -$group
-); exit"""
 
 
 class Process:
@@ -43,29 +33,22 @@ class Process:
     ) -> None:
         self._hear = hear
         self._minute_began, self._bytes, self._lines = time.monotonic(), 0, 0
-        self._guardian = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARDIAN],
-            env={"PATH": os.environ.get("PATH", os.defpath)},
-            stdin=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
+        self._family = Family()
+        self._family.guard()
         try:
-            self._script = script = subprocess.Popen(
-                command,
+            self._script: subprocess.Popen[bytes] = self._family.start(
+                list(command),
+                dict(environment),
                 cwd=folder,
-                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                start_new_session=True,
             )
         except (OSError, ValueError) as error:
-            self._guardian.communicate()
+            self._family.end()
             raise Failed(f"the script cannot be started: {error}") from error
-        assert self._guardian.stdin and script.stdout and script.stderr
-        self._guardian.stdin.write(b"%d\n" % script.pid)
+        script = self._script
+        assert script.stdout and script.stderr
         self._pipes = (script.stdout, script.stderr)
         self._unfinished = {pipe.fileno(): b"" for pipe in self._pipes}
         self._selector = selectors.DefaultSelector()
@@ -112,11 +95,11 @@ class Process:
         """Hold the group still. Gives the files that it is in the middle of writing."""
         import psutil
 
-        self._signal(signal.SIGSTOP)
+        self._family.signal(signal.SIGSTOP)
         try:
             writing = set()
             deadline = time.monotonic() + GRACE_SECONDS
-            for process in self._family():
+            for process in self._family.descendants():
                 with suppress(psutil.Error, ProcessLookupError):
                     while (
                         os.getpgid(process.pid) == self._script.pid
@@ -129,35 +112,12 @@ class Process:
                             writing.add(Path(file.path))
             yield writing
         finally:
-            self._signal(signal.SIGCONT)
+            self._family.signal(signal.SIGCONT)
 
     def end(self) -> None:
         """SIGTERM, then SIGKILL: for the group, and for descendants that have left it."""
-        import psutil
-
-        family = self._family()
-        self._signal(signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
-            self._script.wait(GRACE_SECONDS)
-        self._signal(signal.SIGKILL)
-        for process in family:
-            with suppress(psutil.Error):
-                process.kill()
+        self._family.end(GRACE_SECONDS)
         self._script.wait()
-        self._guardian.communicate(b"done\n")
         self._selector.close()
         for pipe in self._pipes:
             pipe.close()
-
-    def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._script.pid, number)
-
-    def _family(self) -> list[Any]:
-        import psutil
-
-        if self._script.poll() is None:
-            with suppress(psutil.Error):
-                script = psutil.Process(self._script.pid)
-                return [script, *script.children(recursive=True)]
-        return []

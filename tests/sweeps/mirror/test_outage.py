@@ -6,6 +6,10 @@ from unittest.mock import Mock
 
 from depthsweep.service.supervisor import child
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
+from depthsweep.sweeps.processes.messages import (
+    MirrorOrders,
+    Status,
+)
 
 OUTAGE = 2 * 3600
 
@@ -46,9 +50,9 @@ def test_the_mirror_tries_every_few_seconds_until_mlflow_is_back(tmp_path, monke
     monkeypatch.setattr(process, "give_way", Mock())  # It would lower pytest's own priority.
     monkeypatch.setattr(process, "mirror_sweep", mirror_sweep)
     monkeypatch.setattr(process.outbox, "unmirrored_sweeps", lambda _: list(behind))
-    monkeypatch.setattr(process.lifeline, "tell", lambda **said: told.append(said.get("error")))
-    orders = dict.fromkeys(["own_store", "tracking_uri", "storage", "only"])
-    process.sync_loop(orders | {"home": tmp_path, "database_url": "sqlite:///unused"}, clock)
+    monkeypatch.setattr(process.lifeline, "tell", lambda said: told.append(said.error))
+    orders = dict.fromkeys(["own_store", "tracking_uri", "storage_url", "only"])
+    process.sync_loop(MirrorOrders(home=tmp_path, database_url="sqlite:///unused", **orders), clock)
     assert_steady(tries, longest_pause=6)
     assert told[-2:] == ["MLflow is down", None]
 
@@ -59,7 +63,9 @@ def test_a_server_that_keeps_dying_is_started_again_every_few_seconds(monkeypatc
     def start():
         tries.append(clock.now)
         status = 1 if clock.now < OUTAGE else None
-        return SimpleNamespace(status=status, started_at=clock.now, message={}, pid=0, kill=Mock())
+        return SimpleNamespace(
+            status=status, started_at=clock.now, message=Status(), pid=0, kill=Mock()
+        )
 
     monkeypatch.setattr(child, "time", clock)
     helper = child.Helper("mlflow", start)

@@ -39,7 +39,7 @@ def test_macros_expand_once(macro, words):
 @pytest.mark.parametrize(
     ("word", "message"),
     [
-        ("${arg}", r"did you mean \$\{args\}"),
+        ("${arg}", r"did you mean '\$\{args\}'"),
         ("${HOME}", "envvar:NAME"),
         ("python train.py ${args}", "an item alone"),
         ("${program}", "has no program"),

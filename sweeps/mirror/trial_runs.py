@@ -1,0 +1,70 @@
+"""Brings one trial's MLflow run level with the ledger."""
+
+from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.ledger import outbox, reading
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.mirror import entries
+from depthsweep.sweeps.mirror.tracking import Tracking
+
+
+def sync_trial(
+    db: Database,
+    tracking: Tracking,
+    sweep: Sweep,
+    experiment: str,
+    summary: str,
+    behind: outbox.Behind,
+) -> None:
+    trial = behind.trial
+    # Nothing to show yet; or seeds are being added, and the old run stands until they are done.
+    if (trial.started_at is None or trial.seeds_done) and not trial.state.ended:
+        return
+    run, cursor = _run_for(db, tracking, sweep.id, experiment, summary, behind)
+    # One epoch back, since the final values are set against the last one.
+    epochs = reading.epochs(db, sweep.id, number=trial.number, after=cursor - 1)
+    points = entries.epoch_points([epoch for epoch in epochs if epoch.epoch > cursor])
+    if trial.state is TrialState.COMPLETE:
+        points += entries.final_points(trial, epochs[-1] if epochs else None)
+    params = None if cursor else entries.as_text(trial.params)
+    tracking.log(run, points=points, params=params, tags=entries.trial_tags(sweep, trial))
+    status = entries.STATUS[trial.state]
+    tracking.set_status(run, status, entries.milliseconds(trial.ended_at))
+    outbox.mark_trial(
+        db,
+        sweep.id,
+        trial.number,
+        mlflow_run_id=run,
+        mirrored_epochs=epochs[-1].epoch if epochs else cursor,
+        mirrored_revision=trial.revision,
+    )
+
+
+def _run_for(
+    db: Database,
+    tracking: Tracking,
+    sweep_id: str,
+    experiment: str,
+    summary: str,
+    behind: outbox.Behind,
+) -> tuple[str, int]:
+    """The trial's run, and how many epochs it has."""
+    trial, run = behind.trial, behind.trial.mlflow_run_id
+    tried = behind.mirrored_seeds == len(trial.seeds)
+    if run and tried and tracking.revive_run(run):
+        return run, behind.mirrored_epochs
+    if run and not tried:  # More seeds give other means, and points cannot be rewritten.
+        tracking.delete_run(run)
+    fresh = {"mlflow_run_id": None, "mirrored_seeds": len(trial.seeds), "mirrored_epochs": 0}
+    outbox.mark_trial(db, sweep_id, trial.number, **fresh)
+    key = f"trial-{trial.number}-of-{len(trial.seeds)}-seeds"
+    # An earlier try may have made the run, though its answer was lost.
+    run = tracking.find_run(experiment, key) if tried else None
+    started_at = entries.milliseconds(trial.started_at or trial.ended_at)
+    run = run or tracking.create_run(experiment, key, _name(trial), started_at, summary)
+    return run, 0
+
+
+def _name(trial: Trial) -> str:
+    suffix = "" if trial.confirms is None else f" (confirms {trial.confirms})"
+    return f"trial {trial.number}{suffix}"
