@@ -9,7 +9,7 @@ import torch
 
 from benchmarks import stand_in, textbook
 from benchmarks.results import Options, Row
-from depthsweep.sweeps.analysis.summary import summarize
+from depthsweep.sweeps.domain.summary import summarize
 from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.interface import Context, Params
 from depthsweep.trainers.sresnet import SResNetTrainer

@@ -15,13 +15,12 @@ import re
 import statistics
 import tempfile
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from depthsweep.sweeps.ledger import control, reading, rendered, schema
+from depthsweep.sweeps.ledger import control, schema
 from depthsweep.sweeps.ledger.database import Database
 from tests.support.stack import Stack
 
@@ -50,17 +49,12 @@ def copy_sweep(db: Database, source: str, count: int) -> list[str]:
         query = sa.select(schema.sweeps).where(schema.sweeps.c.id == source)
         sweep = dict(connection.execute(query).mappings().one())
         trial = dict(connection.execute(sa.select(schema.trials)).mappings().first() or {})
-        record = reading.trial(db, source, trial["number"])
-        rows = [
-            trial | {"number": number} | rendered.trial_columns(replace(record, number=number))
-            for number in range(TRIALS)
-        ]
+        rows = [trial | {"number": number} for number in range(TRIALS)]
         counts = sweep["counts"] | {"complete": TRIALS}
-        sweep |= {"position": None, "idempotency_key": None, "untidy": False}
+        sweep |= {"position": None, "idempotency_key": None, "needs_cleanup": False}
         sweep |= {"counts": counts, "planned": TRIALS, "searched": TRIALS}
         for id in ids:
-            copy = sweep | {"id": id}
-            connection.execute(schema.sweeps.insert(), copy | rendered.sweep_columns(copy))
+            connection.execute(schema.sweeps.insert(), sweep | {"id": id})
             connection.execute(schema.trials.insert(), [row | {"sweep_id": id} for row in rows])
     return ids
 

@@ -10,7 +10,7 @@ from benchmarks.results import Options, Row
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.search.proposer import Search
-from depthsweep.sweeps.search.stopping import Stopper
+from depthsweep.sweeps.search.stopping import make_stopper
 from depthsweep.sweeps.spec.plan import make_plan
 
 BEST_SHARE = 0.05
@@ -33,14 +33,14 @@ def epochs_to_find(recorded: curves.Curves, **settings: Any) -> tuple[int, bool]
     spec = {"dataset": "digits", "parameters": curves.GRID | curves.FIXED, "run_cap": len(recorded)}
     info = stand_in.random_images("digits").info
     plan = make_plan(json.dumps(spec | settings).encode(), datasets=lambda _: info, samples=0)
-    search, stopper = Search(plan.spec, plan.data, []), Stopper(plan.spec, [])
+    search, stopper = Search(plan.spec, plan.data, []), make_stopper(plan.spec, [])
     good, spent = good_points(recorded), 0
     for number, proposal in enumerate(iter(search.propose, None)):
         point = tuple(proposal.params[name] for name in curves.GRID)
         for epoch, error in enumerate(recorded[point], 1):
             spent += 1
             metrics = {"val_error": [error]}
-            if stopped := stopper.judge(number, epoch, metrics, len(recorded[point])):
+            if stopped := stopper and stopper.judge(number, epoch, metrics, len(recorded[point])):
                 break
         if not stopped and point in good:
             return spent, True

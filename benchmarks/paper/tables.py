@@ -7,8 +7,8 @@ from typing import Any
 from benchmarks.paper.recorded import find, load
 from depthsweep.sweeps.analysis.compare import compare
 from depthsweep.sweeps.analysis.parameters import values_of
-from depthsweep.sweeps.analysis.summary import summarize
 from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.summary import summarize
 
 Arm = dict[str, Any]
 RESNET: Arm = {"arch": "resnet"}

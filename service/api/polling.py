@@ -1,40 +1,52 @@
-"""Answers for the routes that many clients poll, built from the JSON that the ledger keeps."""
+"""Answers for the routes that many clients poll, made without pydantic and off the event loop."""
 
 from collections.abc import Callable, Collection
+from typing import Any
 
+import orjson
 from anyio import CapacityLimiter, to_thread
 from fastapi import Response
 
 from depthsweep.service.api.deps import Service
-from depthsweep.sweeps.domain.states import SweepState
-from depthsweep.sweeps.ledger import rendered
+from depthsweep.service.presentation.schemas import sweep_fields
+from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.ledger import pages
 
 # More threads would only fight for Python's lock.
 _TWO_AT_A_TIME = CapacityLimiter(2)
 
 
-async def answer(service: Service, read: Callable[[], bytes]) -> Response:
-    # SQLite's readers wait for no writer and no network, and a thread costs as much as the read.
-    text = (
-        read() if service.db.is_sqlite else await to_thread.run_sync(read, limiter=_TWO_AT_A_TIME)
-    )
+async def answer(read: Callable[..., Any], *arguments: Any) -> Response:
+    text = await to_thread.run_sync(lambda: dump(read(*arguments)), limiter=_TWO_AT_A_TIME)
     return Response(text, media_type="application/json")
 
 
-def page(items: list[bytes], more: int | None) -> bytes:
-    cursor = b"null" if more is None else b'"%d"' % more
-    return b"".join((b'{"items":[', b",".join(items), b'],"next":', cursor, b"}"))
+def dump(content: Any) -> bytes:
+    return orjson.dumps(content, option=orjson.OPT_UTC_Z)
+
+
+def sweep(service: Service, sweep_id: str) -> dict[str, Any]:
+    found, best = pages.sweep(service.db, sweep_id)
+    return sweep_fields(found, service.supervisor.mlflow_url) | {"best": best}
 
 
 def page_of_sweeps(
     service: Service,
-    *,
-    states: Collection[SweepState] = (),
+    states: Collection[SweepState],
     name: str | None,
     cursor: str | None,
     limit: int,
-) -> bytes:
-    before, url = int(cursor) if cursor else None, service.supervisor.mlflow_url
-    return page(
-        *rendered.sweeps(service.db, url, states=states, name=name, before=before, limit=limit)
-    )
+) -> dict[str, Any]:
+    found, more = pages.sweeps(service.db, states, name, int(cursor) if cursor else None, limit)
+    url = service.supervisor.mlflow_url
+    items = [sweep_fields(one, url) | {"best": best} for one, best in found]
+    return {"items": items, "next": None if more is None else str(more)}
+
+
+def page_of_trials(
+    service: Service, sweep_id: str, states: Collection[TrialState], cursor: str | None, limit: int
+) -> dict[str, Any]:
+    after = int(cursor or -1)
+    found = pages.trials(service.db, sweep_id, states=states, after=after, limit=limit + 1)
+    more = str(found[limit - 1]["number"]) if len(found) > limit else None
+    return {"items": found[:limit], "next": more}

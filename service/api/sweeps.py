@@ -13,7 +13,7 @@ from depthsweep.service.presentation import schemas
 from depthsweep.service.submission import submission
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.states import SweepState
-from depthsweep.sweeps.ledger import control, rendered
+from depthsweep.sweeps.ledger import control
 from depthsweep.sweeps.spec.schema import json_schema
 from depthsweep.sweeps.storage.files import Storage
 
@@ -67,10 +67,10 @@ def submit(
         response.status_code = 200
         return submission.plan_view(plan)
     plan = submission.with_data(service.settings, plan)
-    sweep_id = submission.submit(service.db, plan, idempotency_key)
+    sweep = submission.submit(service.db, plan, idempotency_key)
     service.supervisor.news.set()
-    response.headers["Location"] = f"/sweeps/{sweep_id}"
-    return service.show(sweep_id)
+    response.headers["Location"] = f"/sweeps/{sweep.id}"
+    return schemas.Sweep.of(sweep, service.supervisor.mlflow_url)
 
 
 @router.get("/spec.schema.json")
@@ -88,18 +88,12 @@ async def list_sweeps(
     cursor: Cursor = None,
 ) -> Response:
     """Newest first."""
-    return await polling.answer(
-        service,
-        lambda: polling.page_of_sweeps(
-            service, states=state, name=name, cursor=cursor, limit=limit
-        ),
-    )
+    return await polling.answer(polling.page_of_sweeps, service, state, name, cursor, limit)
 
 
 @router.get("/sweeps/{id}", response_model=schemas.Sweep)
 async def get_sweep(service: TheService, id: str) -> Response:
-    url = service.supervisor.mlflow_url
-    return await polling.answer(service, lambda: rendered.sweep(service.db, id, url))
+    return await polling.answer(polling.sweep, service, id)
 
 
 @router.post("/sweeps/{id}/pause")
@@ -117,14 +111,14 @@ def resume(service: TheService, id: str) -> schemas.Sweep:
 
 @router.post("/sweeps/{id}/cancel")
 def cancel(service: TheService, id: str) -> schemas.Sweep:
-    """Stop for good. Trials that have ended keep their results."""
+    """Stop at once. What has ended keeps its results, and only an extension takes it up again."""
     control.cancel(service.db, id)
     return service.show(id)
 
 
 @router.post("/sweeps/{id}/retry")
 def retry(service: TheService, id: str) -> schemas.Sweep:
-    """Run the failed trials again."""
+    """Take the failed replicates up again, each from its last checkpoint."""
     control.retry(service.db, id)
     return service.show(id)
 
@@ -133,7 +127,7 @@ def retry(service: TheService, id: str) -> schemas.Sweep:
     "/sweeps/{id}", openapi_extra={"requestBody": {"required": True, "content": _CHANGE_BODY}}
 )
 def change(service: TheService, id: str, body: RawBody) -> schemas.Sweep:
-    """Change the budget, concurrency or priority, or add seeds to a finished sweep."""
+    """Change the budget, concurrency or priority, or add seeds to a finished or cancelled sweep."""
     try:
         wanted = schemas.Change.model_validate_json(body, strict=True)
     except ValidationError as error:

@@ -10,8 +10,9 @@ from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
 from depthsweep.service.home import models
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.ledger import reading, rendered
-from depthsweep.sweeps.storage.files import Storage, log_name
+from depthsweep.sweeps.driver.job_log import read_logs
+from depthsweep.sweeps.ledger import pages, reading
+from depthsweep.sweeps.storage.files import Storage
 
 router = APIRouter(prefix="/sweeps/{id}/trials", tags=["trials"])
 
@@ -25,16 +26,22 @@ async def list_trials(
     cursor: Cursor = None,
 ) -> Response:
     """In order of their numbers."""
-    db, after = service.db, int(cursor or -1)
-    return await polling.answer(
-        service,
-        lambda: polling.page(*rendered.trials(db, id, states=state, after=after, limit=limit)),
-    )
+    return await polling.answer(polling.page_of_trials, service, id, state, cursor, limit)
 
 
 @router.get("/{number}", response_model=schemas.Trial)
 async def get_trial(service: TheService, id: str, number: TrialNumber) -> Response:
-    return await polling.answer(service, lambda: rendered.trial(service.db, id, number))
+    return await polling.answer(pages.trial, service.db, id, number)
+
+
+@router.get("/{number}/replicates")
+def replicates(
+    service: TheService, id: str, number: TrialNumber
+) -> schemas.Page[schemas.Replicate]:
+    """Each seed's run, in order, on one page."""
+    reading.trial(service.db, id, number)
+    found = reading.replicates(service.db, id, number)
+    return schemas.Page[schemas.Replicate](items=[schemas.Replicate(**vars(one)) for one in found])
 
 
 @router.get("/{number}/history")
@@ -52,11 +59,9 @@ def history(
 @router.get("/{number}/logs", response_class=PlainTextResponse)
 def logs(service: TheService, id: str, number: TrialNumber) -> PlainTextResponse:
     """The trial's log, with its traceback if it raised."""
-    trial = reading.trial(service.db, id, number)
-    text = Storage(service.settings.storage_url, id).read(log_name(number)) or b""
-    # A worker that was killed could not write why its trial ended.
-    if trial.reason and trial.reason.encode() not in text:
-        text += f"{trial.state}: {trial.reason}\n".encode()
+    reading.trial(service.db, id, number)
+    found = reading.replicates(service.db, id, number)
+    text = read_logs(Storage(service.settings.storage_url, id), found)
     return PlainTextResponse(text, headers={"X-Content-Type-Options": "nosniff"})
 
 

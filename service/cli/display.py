@@ -10,7 +10,7 @@ from rich.text import Text
 from depthsweep.service.cli.common import err, out
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.analysis.ranking import Ranked
-from depthsweep.sweeps.analysis.summary import Summary
+from depthsweep.sweeps.domain.summary import Summary
 
 _RANKED_ROWS = 15
 

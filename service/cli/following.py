@@ -12,7 +12,7 @@ from depthsweep.service.cli.common import err
 from depthsweep.service.cli.display import estimate, params_text, status_text
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.analysis.parameters import flatten
-from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.pace import trials_done
 
 _RUNNING_ROWS = 12
 _QUIET_SECONDS = 60
@@ -37,12 +37,11 @@ class _Board:
     def __rich__(self) -> RenderableType:
         sweep = self.sweep
         left = f", about {_duration(sweep.seconds_left)} left" if sweep.seconds_left else ""
-        ended = sum(count for state, count in sweep.counts.items() if TrialState(state).ended)
         running = sorted(self.running.items())[:_RUNNING_ROWS]
         return Group(
             Text(status_text(sweep) + left, style="bold"),
             *(Text(self.describe(trial)) for _, trial in running),
-            ProgressBar(total=sweep.total, completed=ended, width=60),
+            ProgressBar(total=sweep.total, completed=trials_done(sweep.counts), width=60),
         )
 
 
@@ -70,8 +69,9 @@ def follow(sweep: schemas.Sweep, events: Iterator[schemas.Sweep | schemas.Trial]
             # Replaced, not changed: another thread draws the board.
             running = {k: t for k, t in board.running.items() if k != event.number}
             board.running = running | ({event.number: event} if event.state == "running" else {})
-            if event.state.ended and (event.number, event.state) not in told:
-                told.add((event.number, event.state))
+            outcome = event.number, event.state, len(event.seeds)
+            if event.state.ended and outcome not in told:
+                told.add(outcome)
                 why = f"  ({event.reason})" if event.reason else ""
                 err.print(board.describe(event) + why)
             due = event.seconds >= last_line.get(event.number, 0) + _QUIET_SECONDS

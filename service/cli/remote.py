@@ -141,8 +141,8 @@ def _control(action: str, meaning: str) -> None:
 
 _control("pause", "Have a sweep's trials save and free their resources.")
 _control("resume", "Continue a paused sweep.")
-_control("cancel", "Stop a sweep for good, keeping its results so far.")
-_control("retry", "Run a sweep's failed trials again.")
+_control("cancel", "Stop a sweep, keeping its results so far.")
+_control("retry", "Take a sweep's failed seeds up again, from their last checkpoints.")
 
 
 @app.command()

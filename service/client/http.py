@@ -81,6 +81,9 @@ class Client:
         answer = self._request("GET", f"{_path(id)}/trials/{number}")
         return schemas.Trial.model_validate_json(answer.content)
 
+    def replicates(self, id: str, number: int) -> list[schemas.Replicate]:
+        return list(self._pages(schemas.Replicate, f"{_path(id)}/trials/{number}/replicates"))
+
     def history(self, id: str, number: int) -> Iterator[schemas.Epoch]:
         return self._pages(schemas.Epoch, f"{_path(id)}/trials/{number}/history")
 

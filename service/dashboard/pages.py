@@ -62,7 +62,7 @@ def _figure(svg: bytes, *, final: bool) -> Response:
 def home(
     service: TheService, name: Annotated[str, Query(max_length=200)] = "", cursor: Cursor = None
 ) -> Response:
-    text = polling.page_of_sweeps(service, name=name, cursor=cursor, limit=_SWEEPS_PER_PAGE)
+    text = polling.dump(polling.page_of_sweeps(service, (), name, cursor, _SWEEPS_PER_PAGE))
     found = schemas.Page[schemas.Sweep].model_validate_json(text)
     cluster = operation.cluster(service)
     return _page(service, "home.html", sweeps=found, cluster=cluster, name=name, cursor=cursor)
@@ -133,7 +133,7 @@ def trial_page(service: TheService, id: str, number: TrialNumber) -> Response:
 @router.get("/ui/sweeps/{id}/trials/{number}/learning")
 def learning_figure(service: TheService, id: str, number: TrialNumber, stamp: str = "") -> Response:
     trial = reading.trial(service.db, id, number)
-    now = f"{trial.epochs_done}-{len(trial.seeds)}-{trial.state}"
+    now = f"{trial.epochs_done}-{trial.seconds}-{trial.state}"
     return _figure(_learning(service.db, id, number, now), final=stamp == now)
 
 

@@ -1,6 +1,5 @@
 """Turns a template into a response that can load nothing from elsewhere."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -10,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from depthsweep import __version__
 from depthsweep.sweeps.analysis.parameters import flatten, show
-from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.pace import trials_done
 from depthsweep.sweeps.report.wording import rounded
 
 _POLICY = (
@@ -44,10 +43,6 @@ def _ago(moment: datetime) -> str:
     return "just now" if seconds < 90 else f"{duration(seconds)} ago"
 
 
-def _ended(counts: Mapping[str, int]) -> int:
-    return sum(count for state, count in counts.items() if TrialState(state).ended)
-
-
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -59,5 +54,5 @@ def _environment() -> Environment:
     )
     environment.globals["version"] = __version__
     environment.filters |= {"show": show, "rounded": rounded, "flatten": flatten}
-    environment.filters |= {"duration": duration, "ago": _ago, "ended": _ended}
+    environment.filters |= {"duration": duration, "ago": _ago, "done": trials_done}
     return environment

@@ -1,18 +1,19 @@
 """The API's JSON: what the service answers, and what the client returns."""
 
+from dataclasses import fields
+from datetime import UTC, datetime
 from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
-from depthsweep.sweeps.analysis.summary import Summary
 from depthsweep.sweeps.domain import records
-from depthsweep.sweeps.domain.states import SweepState
-from depthsweep.sweeps.ledger.shown import Sweep as Sweep
-from depthsweep.sweeps.ledger.shown import Trial as Trial
-from depthsweep.sweeps.ledger.shown import summaries
+from depthsweep.sweeps.domain.pace import seconds_left, total_trials
+from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.domain.summary import Summary, summaries
 from depthsweep.sweeps.scheduling.sharing import Node
+from depthsweep.trainers.data.dataset import DataInfo
 
 Item = TypeVar("Item")
 
@@ -20,6 +21,81 @@ Item = TypeVar("Item")
 class Page(BaseModel, Generic[Item]):
     items: list[Item]
     next: str | None = Field(None, description="The `cursor` of the next page, if there is one.")
+
+
+class Trial(BaseModel):
+    number: int
+    state: TrialState
+    reason: str | None
+    params: dict[str, Any]
+    epochs_done: int
+    metrics: dict[str, Summary]
+    seeds: list[int]
+    confirms: int | None = Field(description="The trial that this one reruns on fresh seeds.")
+    seconds: float = Field(description="Training time, all replicates together.")
+    details: dict[str, Any] = Field(description="Node, device, versions and model size.")
+    has_model: bool
+    mlflow_run_id: str | None
+
+    @classmethod
+    def of(cls, trial: records.Trial) -> Self:
+        known = vars(trial) | {"has_model": trial.has_model}
+        return cls(**known | {"metrics": summaries(trial.metrics)})
+
+
+class Sweep(BaseModel):
+    id: str
+    name: str
+    state: SweepState
+    reason: str | None
+    spec: dict[str, Any]
+    warnings: list[str]
+    data: DataInfo | None
+    planned: int | None = Field(description="Trials that the search will make, when known.")
+    total: int | None = Field(description="`planned`, with the confirmations so far.")
+    counts: dict[str, int]
+    best: Trial | None
+    slots: int = Field(description="Jobs that it may run at once just now.")
+    seconds: float = Field(description="Time spent running, which `time_budget` limits.")
+    seconds_left: float | None = Field(description="A guess, from the pace so far.")
+    created_at: datetime
+    ended_at: datetime | None
+    mirrored: bool = Field(description="Whether MLflow has all that is known of the sweep.")
+    mlflow_url: str | None
+    mlflow_run_id: str | None
+
+    @classmethod
+    def of(cls, sweep: records.Sweep, mlflow_url: str) -> Self:
+        return cls(**sweep_fields(sweep, mlflow_url), best=sweep.best and Trial.of(sweep.best))
+
+
+def sweep_fields(sweep: records.Sweep, mlflow_url: str) -> dict[str, Any]:
+    """All of a `Sweep` but its `best`."""
+    stored, run = vars(sweep), sweep.mlflow_run_id
+    return {name: stored[name] for name in _AS_STORED} | {
+        "total": total_trials(sweep),
+        "seconds_left": seconds_left(sweep),
+        "created_at": datetime.fromtimestamp(sweep.created_at, UTC),
+        "ended_at": sweep.ended_at and datetime.fromtimestamp(sweep.ended_at, UTC),
+        "mirrored": sweep.mirrored_revision == sweep.revision,
+        "mlflow_url": run and f"{mlflow_url}/#/experiments/{sweep.mlflow_experiment_id}/runs/{run}",
+    }
+
+
+_AS_STORED = [
+    f.name for f in fields(records.Sweep) if f.name in Sweep.model_fields.keys() - {"best"}
+]
+
+
+class Replicate(BaseModel):
+    index: int
+    seed: int
+    state: TrialState
+    reason: str | None
+    epochs_done: int
+    seconds: float = Field(description="Training time; its share, where seeds train together.")
+    metrics: dict[str, float] = Field(description="Final when it is complete, else the latest.")
+    attempt: int = Field(description="How often it was retried.")
 
 
 class Epoch(BaseModel):

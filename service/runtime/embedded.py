@@ -62,7 +62,7 @@ class Embedded:
         twin = None if fresh else reading.unfinished_twin(self.db, submission.digest(plan))
         if twin and twin.state in (SweepState.PAUSED, SweepState.PAUSING):
             control.resume(self.db, twin.id)
-        self._sweep_id = twin.id if twin else submission.submit(self.db, plan)
+        self._sweep_id = twin.id if twin else submission.submit(self.db, plan).id
         self.supervisor.start_sweeps(only=self._sweep_id)
         return self._sweep_id, twin is not None
 

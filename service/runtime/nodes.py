@@ -9,10 +9,7 @@ from typing import Any
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.supervisor.child import Child
 from depthsweep.sweeps.domain.errors import Unavailable
-from depthsweep.sweeps.processes.messages import (
-    Cluster,
-    NodeOrders,
-)
+from depthsweep.sweeps.processes.messages import Cluster, NodeOrders
 from depthsweep.sweeps.tune.environment import is_local, ray_environment
 
 _POLL_SECONDS = 0.2

@@ -13,6 +13,7 @@ from depthsweep.service.presentation import schemas
 from depthsweep.service.submission import programs
 from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Mistake, NotFound
+from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
 from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.database import Database
@@ -117,8 +118,8 @@ def digest(planned: Plan) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
-def submit(db: Database, planned: Plan, idempotency_key: str | None = None) -> str:
-    """Queue a plan whose data is fetched. Returns the sweep's id."""
+def submit(db: Database, planned: Plan, idempotency_key: str | None = None) -> Sweep:
+    """Queue a plan whose data is fetched."""
     if earlier := control.submitted_before(db, idempotency_key, digest(planned)):
         return earlier
     check_warm_start(db, planned)
@@ -132,11 +133,11 @@ def submit(db: Database, planned: Plan, idempotency_key: str | None = None) -> s
         created = _create(db, sweep_id, planned, idempotency_key)
         return created
     finally:
-        if created != sweep_id:
+        if created is None or created.id != sweep_id:
             storage.remove()
 
 
-def _create(db: Database, sweep_id: str, planned: Plan, idempotency_key: str | None) -> str:
+def _create(db: Database, sweep_id: str, planned: Plan, idempotency_key: str | None) -> Sweep:
     spec = planned.spec
     subject = spec.dataset or Path(spec.program or "").stem[:150] or spec.make_trainer().name
     return control.create(
@@ -172,4 +173,5 @@ def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
     if changes.get("run_cap") and changes["run_cap"] < sweep.searched:
         message = f"it is the new total, and the sweep has {sweep.searched} trials already"
         raise BadInput(Mistake("run_cap", message))
-    control.amend(db, sweep_id, sweep.spec, shown_spec(planned.spec), planned.trials)
+    spec, new_budget = shown_spec(planned.spec), bool({"run_cap", "time_budget"} & set(changes))
+    control.amend(db, sweep_id, sweep.spec, spec, planned.trials, new_budget=new_budget)

@@ -13,7 +13,7 @@ from depthsweep.service.presentation import schemas
 from depthsweep.service.submission.submission import webhook_allowed
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.driver import checkpoints
-from depthsweep.sweeps.ledger import control, outbox, reading
+from depthsweep.sweeps.ledger import control, leases, outbox, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.storage.files import Storage
 
@@ -24,13 +24,20 @@ log = logging.getLogger(__name__)
 
 
 def remove_checkpoints(settings: Settings, db: Database) -> None:
-    """Of sweeps that ended a moment ago: a cancelled trial's worker may still have been saving."""
-    for sweep_id in outbox.untidy_sweeps(db, time.time() - _LAST_WRITES_SECONDS):
+    """Of sweeps that ended a moment ago: a cancelled job's worker may still have been saving.
+
+    What a retry would go on from is kept.
+    """
+    leases.remove_unused(db)
+    for sweep_id in outbox.sweeps_to_clean_up(db, time.time() - _LAST_WRITES_SECONDS):
         storage = Storage(settings.storage_url, sweep_id)
-        storage.remove(checkpoints.FOLDER)
+        failed = reading.trials_with_failures(db, sweep_id)
+        kept = {f"{checkpoints.FOLDER}/{number}" for number in failed}
+        for folder in {*storage.names(checkpoints.FOLDER)} - kept if kept else [checkpoints.FOLDER]:
+            storage.remove(folder)
         storage.remove_drafts()
         _remove_abandoned_data(settings.home / "datasets")
-        outbox.mark_sweep(db, sweep_id, untidy=False)
+        outbox.mark_sweep(db, sweep_id, needs_cleanup=False)
 
 
 def _remove_abandoned_data(root: Path) -> None:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,10 +16,7 @@ from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.driver.policy import demand
 from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.processes.messages import (
-    Cluster,
-    DriverOrders,
-)
+from depthsweep.sweeps.processes.messages import Cluster, DriverOrders
 from depthsweep.sweeps.scheduling import sharing
 from depthsweep.sweeps.scheduling.sharing import Claim, Node, Resources
 from depthsweep.sweeps.spec.model import Spec
@@ -34,9 +31,9 @@ log = logging.getLogger(__name__)
 @dataclass
 class _Driver:
     child: Child
-    need: Resources
+    resources: Resources
     gpus: float
-    """The cluster's GPUs when `need` was settled."""
+    """The cluster's GPUs when `resources` was settled."""
     started_at: float
     wanted_at: float
     """When its sweep was last seen to be active, and its lease to be held."""
@@ -67,26 +64,28 @@ class Drivers:
         nodes = cluster.nodes if cluster else []
         held = leases.held(self._db)
         sweeps = [s for s in reading.active_sweeps(self._db) if only in (None, s.id)]
-        self._end_stuck({s.id for s in sweeps if leases.driver(s.id) in held})
+        self._end_unwanted({s.id for s in sweeps}, held)
         elsewhere = {s.id for s in sweeps if leases.driver(s.id) in held} - set(self._running)
         # Another service's sweeps count only on a cluster that the two may share.
         counted = [s for s in sweeps if self._settings.ray_address or s.id not in elsewhere]
-        on_gpus = sum(demand(s) for s in counted if s.spec["resources"]["gpus"])
+        on_gpus = sum(demand(s, on_gpu=True) for s in counted if s.spec["resources"]["gpus"])
         claims = {s.id: self._claim(s, nodes, on_gpus) for s in counted}
         wanting = [claims[s.id] for s in counted if s.state is not SweepState.PAUSING]
         slots = sharing.allocate(wanting, nodes)
         for sweep in sweeps:
             if sweep.id in elsewhere:
                 continue
-            granted, need = slots.get(sweep.id, 0), claims[sweep.id].need
+            granted, resources = slots.get(sweep.id, 0), claims[sweep.id].resources
             with suppress(NotFound):
+                if not granted and sweep.state is SweepState.QUEUED:
+                    self._dismiss(sweep.id)
                 if sweep.id in self._running:
                     if granted != sweep.slots:
                         control.grant(self._db, sweep.id, granted)
                 elif granted and cluster:
-                    self._launch(sweep, granted, need, cluster)
+                    self._launch(sweep, granted, resources, cluster)
                 else:
-                    reason = trouble or _waiting_for(need, nodes)
+                    reason = trouble or _waiting_for(resources, nodes)
                     if sweep.state is not SweepState.QUEUED or sweep.reason != reason:
                         control.park(self._db, sweep.id, reason)
         if only is None:
@@ -96,27 +95,42 @@ class Drivers:
         """`on_gpus` is the demand of all the sweeps that may use GPUs."""
         asked = sweep.spec["resources"]
         sharers = 0 if sweep.id in self._needs_whole_gpu else on_gpus
-        need = sharing.resolve_resources(asked["cpus"], asked["gpus"], sharers, nodes)
+        resources = sharing.resolve_resources(asked["cpus"], asked["gpus"], sharers, nodes)
         if driver := self._running.get(sweep.id):
-            # A driver keeps its need for life, so another need takes another driver.
-            if need != driver.need and _worth_a_new_driver(sweep, driver, need, nodes):
+            # A driver keeps its resources for life, so others take another driver.
+            if resources != driver.resources and _worth_a_new_driver(
+                sweep, driver, resources, nodes
+            ):
                 driver.child.ask_to_leave()
-            need = driver.need
-        priority = sweep.spec["priority"]
-        return Claim(sweep_id=sweep.id, need=need, priority=priority, demand=demand(sweep))
+            resources = driver.resources
+        jobs = demand(sweep, on_gpu=resources.gpus > 0)
+        return Claim(
+            sweep_id=sweep.id, resources=resources, priority=sweep.spec["priority"], demand=jobs
+        )
 
-    def _end_stuck(self, wanted: set[str]) -> None:
-        """A driver leaves by itself when its sweep stops, and renews its lease until then."""
+    def _end_unwanted(self, active: set[str], held: Container[str]) -> None:
+        """A driver at work leaves by itself when its sweep stops, and holds its lease until then.
+
+        One that is still starting would take seconds to find out, while the next starts beside it.
+        """
         now = time.monotonic()
         # Time for which we could not look, with the database down, does not count.
         blind, self._looked_at = now - self._looked_at > _UNWANTED_SECONDS / 3, now
-        for sweep_id, driver in self._running.items():
-            if sweep_id in wanted or blind:
+        for sweep_id, driver in list(self._running.items()):
+            if sweep_id not in active and not driver.child.message.working:
+                self._dismiss(sweep_id)
+            elif blind or (sweep_id in active and leases.driver(sweep_id) in held):
                 driver.wanted_at = now
             elif now - driver.wanted_at > _UNWANTED_SECONDS:
-                driver.child.kill()
+                self._dismiss(sweep_id)
 
-    def _launch(self, sweep: Sweep, slots: int, need: Resources, cluster: Cluster) -> None:
+    def _dismiss(self, sweep_id: str) -> None:
+        """Which is no failure of the driver's."""
+        if driver := self._running.pop(sweep_id, None):
+            driver.child.kill()
+            log.info("a driver was dismissed", extra={"sweep": sweep_id})
+
+    def _launch(self, sweep: Sweep, slots: int, resources: Resources, cluster: Cluster) -> None:
         if self._spare is None or self._spare.status is not None:
             self._spare = self._start()
         lease = leases.acquire(self._db, leases.driver(sweep.id), self._spare.pid)
@@ -127,7 +141,7 @@ class Drivers:
         orders = DriverOrders(
             sweep_id=sweep.id,
             lease_token=lease.token,
-            resources=need,
+            resources=resources,
             cluster=cluster,
             home=self._settings.home,
             database_url=self._settings.ledger_url,
@@ -136,7 +150,7 @@ class Drivers:
         )
         child.order(orders)
         now = time.monotonic()
-        self._running[sweep.id] = _Driver(child, need, _gpus(cluster.nodes), now, now)
+        self._running[sweep.id] = _Driver(child, resources, _gpus(cluster.nodes), now, now)
         log.info("a driver started", extra={"sweep": sweep.id, "pid": child.pid, "slots": slots})
 
     def _keep_spare(self) -> None:
@@ -188,14 +202,14 @@ def _gpus(nodes: Sequence[Node]) -> float:
 
 
 def _worth_a_new_driver(
-    sweep: Sweep, driver: _Driver, need: Resources, nodes: Sequence[Node]
+    sweep: Sweep, driver: _Driver, resources: Resources, nodes: Sequence[Node]
 ) -> bool:
     if Spec.from_json(sweep.spec).is_script:  # It may keep no checkpoint, and so lose its work.
-        return sharing.why_unschedulable(driver.need, nodes) is not None
-    return need.gpus < driver.need.gpus or _gpus(nodes) != driver.gpus
+        return sharing.why_unschedulable(driver.resources, nodes) is not None
+    return resources.gpus < driver.resources.gpus or _gpus(nodes) != driver.gpus
 
 
-def _waiting_for(need: Resources, nodes: Sequence[Node]) -> str:
-    if why := sharing.why_unschedulable(need, nodes):
+def _waiting_for(resources: Resources, nodes: Sequence[Node]) -> str:
+    if why := sharing.why_unschedulable(resources, nodes):
         return f"waiting for a node to join: {why}"
     return "waiting for a share of the cluster, which other sweeps fill"

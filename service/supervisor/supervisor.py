@@ -19,11 +19,7 @@ from depthsweep.service.supervisor.drivers import Drivers
 from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
-from depthsweep.sweeps.processes.messages import (
-    MirrorOrders,
-    MlflowOrders,
-    NodeOrders,
-)
+from depthsweep.sweeps.processes.messages import MirrorOrders, MlflowOrders, NodeOrders
 from depthsweep.sweeps.scheduling.sharing import Node
 from depthsweep.sweeps.storage.files import StorageError
 from depthsweep.sweeps.tune.environment import is_local, ray_environment

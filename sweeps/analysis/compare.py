@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from depthsweep.sweeps.analysis.scope import unknown
-from depthsweep.sweeps.analysis.summary import Interval, mean, summarize
 from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.summary import Interval, mean, summarize
 
 ALPHA = 0.05
 POWER = 0.8

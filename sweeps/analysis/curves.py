@@ -19,9 +19,9 @@ from depthsweep.sweeps.analysis.parameters import (
     values_of,
     varied,
 )
-from depthsweep.sweeps.analysis.summary import Interval, summarize
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.summary import Interval, summarize
 
 ALL_TRIALS = "all trials"
 

@@ -8,9 +8,9 @@ from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import SEED_UNUSED, constant
 from depthsweep.sweeps.analysis.parameters import describe, flatten, pick
 from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
-from depthsweep.sweeps.analysis.summary import summarize
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.summary import summarize
 
 
 def finding(sweep: Sweep, trials: Sequence[Trial]) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import is_number
-from depthsweep.sweeps.analysis.summary import Interval, summarize
 from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.summary import Interval, summarize
 
 COSTS = ("seconds", "model_size")
 

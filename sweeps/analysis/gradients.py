@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.curves import Curve, Point, Series
 from depthsweep.sweeps.analysis.parameters import describe, flatten, pick
-from depthsweep.sweeps.analysis.summary import summarize
 from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.summary import summarize
 from depthsweep.trainers.interface import GRADIENT_NORM
 
 _LARGEST_LOG = math.log(sys.float_info.max)

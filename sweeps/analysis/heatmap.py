@@ -19,10 +19,10 @@ from depthsweep.sweeps.analysis.parameters import (
     switches,
     values_of,
 )
-from depthsweep.sweeps.analysis.summary import Interval, summarize
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.summary import Interval, summarize
 
 _MOST_VALUES = 12
 _BINS = 6

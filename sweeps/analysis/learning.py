@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
-from depthsweep.sweeps.analysis.summary import mean
 from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.summary import mean
 
 
 @dataclass(frozen=True, kw_only=True)

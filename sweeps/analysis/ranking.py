@@ -10,8 +10,8 @@ import numpy as np
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import ALPHA, constant, differences, rounding, sign_test
 from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
-from depthsweep.sweeps.analysis.summary import Summary, summarize
 from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.summary import Summary, summarize
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
-from depthsweep.sweeps.domain.records import Sweep, Trial, rank_key
+from depthsweep.sweeps.domain.objective import Objective
+from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.spec.metric_names import implied_goal
 from depthsweep.trainers.error_text import did_you_mean
@@ -12,10 +13,8 @@ from depthsweep.trainers.error_text import did_you_mean
 TEST_ERROR = "test_error"
 
 
-def objective(sweep: Sweep) -> tuple[str, str]:
-    """The metric that trials are judged on, and `minimize` or `maximize`."""
-    metric = sweep.spec.get("metric") or {}
-    return metric.get("name", "val_error"), metric.get("goal", "minimize")
+def objective(sweep: Sweep) -> Objective:
+    return Objective.of(sweep.spec)
 
 
 def direction(sweep: Sweep, metric: str) -> str | None:
@@ -46,10 +45,7 @@ def final_values(trial: Trial, metric: str) -> list[float]:
 
 
 def best_first(sweep: Sweep, trials: Iterable[Trial]) -> list[Trial]:
-    """Those of the trials that can be ranked, in order."""
-    metric, goal = objective(sweep)
-    keyed = [(key, trial) for trial in trials if (key := rank_key(trial, metric, goal))]
-    return [trial for _, trial in sorted(keyed, key=lambda pair: pair[0])]
+    return objective(sweep).best_first(trials)
 
 
 def why_missing(trial: Trial, metric: str) -> str | None:

@@ -1,7 +1,14 @@
 """How far along a sweep is."""
 
+from collections.abc import Mapping
+
 from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.domain.states import SweepState, TrialState
+
+
+def trials_done(counts: Mapping[str, int]) -> int:
+    """Those that ran to an outcome, which a cancelled one did not."""
+    return sum(counts.get(state, 0) for state in ("complete", "pruned", "diverged", "failed"))
 
 
 def total_trials(sweep: Sweep) -> int | None:
@@ -17,10 +24,11 @@ def seconds_left(sweep: Sweep) -> float | None:
         return None
     guesses = []
     total, running = total_trials(sweep), sweep.counts[TrialState.RUNNING]
-    ended = sum(count for state, count in sweep.counts.items() if TrialState(state).ended)
-    if total and ended:
+    ended = trials_done(sweep.counts)
+    to_come = (total or 0) - ended - sweep.counts[TrialState.CANCELLED]
+    if ended and to_come > 0:
         done = ended + running / 2
-        guesses.append(sweep.seconds * (total - done) / done)
+        guesses.append(sweep.seconds * (to_come - running / 2) / done)
     if (budget := sweep.spec.get("time_budget")) and budget > sweep.seconds:
         guesses.append(budget - sweep.seconds)
     return min(guesses, default=None)

@@ -1,8 +1,7 @@
 """The ledger's contents as plain records, which every decision is a function of."""
 
 from dataclasses import dataclass, field
-from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.trainers.data.dataset import DataInfo
@@ -10,7 +9,35 @@ from depthsweep.trainers.interface import Metrics, Params
 
 
 @dataclass(frozen=True, kw_only=True)
+class Replicate:
+    """One run of a trial with one seed. Once it has ended, it never changes."""
+
+    trial: int
+    index: int
+    seed: int
+    job: int
+    """The index of the first of the replicates that train in one process with it."""
+    attempt: int = 0
+    """How often it was retried. Each attempt is a row, which starts as the last one ended."""
+    state: TrialState = TrialState.PENDING
+    reason: str | None = None
+    epochs_done: int = 0
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Final values when complete, else the latest of each. Always finite."""
+    seconds: float = 0.0
+    """Its share of its job's training time."""
+    checkpoint: str | None = None
+    """Where its job's newest checkpoint is, relative to the sweep's folder in the storage."""
+    crashes: int = 0
+    """Workers that died under it since it last got further than ever."""
+    started_at: float | None = None
+    ended_at: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Trial:
+    """One configuration. Its state and results are derived from its replicates."""
+
     number: int
     state: TrialState
     params: Params
@@ -21,10 +48,16 @@ class Trial:
     confirms: int | None = None
     """The trial that this one reruns on fresh seeds. Such a trial is no part of the search."""
     seeds: list[int] = field(default_factory=list)
-    """One per replicate. Two trials are paired wherever their seeds are equal."""
-    seeds_done: int = 0
-    """Replicates that are fully trained; short of `seeds` after seeds were added."""
+    """Those that `metrics` are of. Two trials are paired wherever their seeds are equal."""
+    first_seeds: int = 1
+    """How many replicates it began with. It is complete once they are, whatever is added later."""
+    open_jobs: int = 0
+    """Its jobs that are pending or running."""
     epochs_done: int = 0
+    curve_replicates: list[int] = field(default_factory=list)
+    """The replicates whose epochs make up its history."""
+    settled_epochs: int = 0
+    """The epochs that all of those have reached."""
     metrics: Metrics = field(default_factory=dict)
     """Final values when complete, else the latest epoch's. Always finite."""
     seconds: float = 0.0
@@ -33,12 +66,15 @@ class Trial:
     """`node`, `device`, `versions`, `model_size` and whatever else the trainer tells."""
     model: str | None = None
     """Where the kept model is, relative to the storage root."""
-    crashes: int = 0
-    """Workers that died under this trial since it last got further than ever."""
     started_at: float | None = None
     ended_at: float | None = None
     revision: int = 0
     mlflow_run_id: str | None = None
+
+    @property
+    def has_model(self) -> bool:
+        """Until the trial is complete, `model` is only the best of its seeds so far."""
+        return self.model is not None and self.state is TrialState.COMPLETE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,10 +103,13 @@ class Sweep:
     """Trials that the search has made, which leaves out confirmations."""
     closed: bool = False
     """Whether the search has stopped short of `planned`, for its target or its time budget."""
+    search_cancelled: bool = False
+    """Whether a cancel cut the search short. Only a new budget starts it again."""
     counts: dict[str, int] = field(default_factory=dict)
+    open_jobs: int = 0
     best: Trial | None = None
     slots: int = 0
-    """Trials that it may run at once: its present share of the cluster."""
+    """Jobs that it may run at once: its present share of the cluster."""
     seconds: float = 0.0
     """Time spent running, which is what `time_budget` limits."""
     created_at: float = 0.0
@@ -84,14 +123,10 @@ class Sweep:
     mlflow_run_id: str | None = None
 
 
-def rank_key(trial: Trial, metric: str, goal: str) -> tuple[float, float, int] | None:
-    """What trials are sorted by, best first; None for one that can never be best.
+class SeedRequest(NamedTuple):
+    """That a complete trial should have these seeds."""
 
-    Error rates on a small validation split often tie, so validation loss breaks ties.
-    """
-    values = trial.metrics.get(metric)
-    if trial.state is not TrialState.COMPLETE or not values:
-        return None
-    # Rounded, so that equal error counts tie whatever order they were summed in.
-    score = float(f"{fmean(values):.12g}") * (-1 if goal == "maximize" else 1)
-    return score, fmean(trial.metrics.get("val_loss") or [0.0]), trial.number
+    trial: int
+    seeds: list[int]
+    rerun: bool = False
+    """Whether they go to a new trial with the same parameters, which confirms this one."""

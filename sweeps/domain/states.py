@@ -1,4 +1,4 @@
-"""The states of sweeps and trials, and the only moves between them."""
+"""The states of sweeps, trials and replicates, and the only moves between them."""
 
 from enum import StrEnum
 
@@ -25,6 +25,8 @@ class SweepState(StrEnum):
 
 
 class TrialState(StrEnum):
+    """Of a replicate, and so of its trial."""
+
     PENDING = "pending"
     RUNNING = "running"
     COMPLETE = "complete"
@@ -35,9 +37,10 @@ class TrialState(StrEnum):
 
     @property
     def ended(self) -> bool:
-        return self not in (TrialState.PENDING, TrialState.RUNNING)
+        return self not in UNFINISHED
 
 
+UNFINISHED = (TrialState.PENDING, TrialState.RUNNING)
 S, T = SweepState, TrialState
 
 SWEEP_MOVES: dict[str, set[str]] = {
@@ -47,17 +50,12 @@ SWEEP_MOVES: dict[str, set[str]] = {
     S.PAUSED: {S.QUEUED, S.CANCELLED},
     S.FINISHED: {S.QUEUED},  # extended, or its failed trials retried
     S.FAILED: {S.QUEUED},  # retried
-    S.CANCELLED: set(),
+    S.CANCELLED: {S.QUEUED},  # extended
 }
 
-TRIAL_MOVES: dict[str, set[str]] = {
-    T.PENDING: {T.RUNNING, T.FAILED, T.CANCELLED, T.COMPLETE},  # complete: added seeds dropped
+REPLICATE_MOVES: dict[str, set[str]] = {
+    T.PENDING: {T.RUNNING, T.PRUNED, T.FAILED, T.CANCELLED},
     T.RUNNING: {T.PENDING, T.COMPLETE, T.PRUNED, T.DIVERGED, T.FAILED, T.CANCELLED},
-    T.COMPLETE: {T.PENDING},  # given more seeds
-    T.FAILED: {T.PENDING},  # retried
-    T.CANCELLED: {T.PENDING},  # its sweep failed, and is retried
-    T.PRUNED: set(),
-    T.DIVERGED: set(),
 }
 
 NEED_REASON = {"failed", "cancelled", "pruned", "diverged"}
@@ -66,7 +64,9 @@ NEED_REASON = {"failed", "cancelled", "pruned", "diverged"}
 def check_move(old: SweepState | TrialState, new: SweepState | TrialState, why: str | None) -> None:
     """Raise `Conflict` unless the move is in the table, and `ValueError` if it lacks its reason."""
     sweep = isinstance(old, SweepState)
-    if new not in (SWEEP_MOVES if sweep else TRIAL_MOVES)[old]:
-        raise Conflict(f"the {'sweep' if sweep else 'trial'} is {old}, so it cannot become {new}")
+    if new not in (SWEEP_MOVES if sweep else REPLICATE_MOVES).get(old, ()):
+        raise Conflict(
+            f"the {'sweep' if sweep else 'replicate'} is {old}, so it cannot become {new}"
+        )
     if new in NEED_REASON and not why:
         raise ValueError(f"the state {new} needs a reason")

@@ -1,37 +1,41 @@
-"""A trial's resume checkpoints: the newest, and the one before in case that is damaged."""
+"""A job's resume checkpoints: the newest, and the one before in case that is damaged."""
 
 import json
 import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.storage.files import Storage, StorageError
 from depthsweep.trainers.interface import Metrics, Training
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "checkpoints"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Position:
-    """How far a trial has come."""
+    """How far a job has come."""
 
     epoch: int = 0
     seconds: float = 0.0
+    """Of this attempt, against its timeout."""
+    attempt: int = 0
+    """Since format 2."""
     metrics: Metrics = field(default_factory=dict)
     """Of that epoch, in case the driver died before it could record them."""
 
 
-def folder_of(number: int) -> str:
-    return f"{FOLDER}/{number}"
+def folder_of(job: JobId) -> str:
+    return f"{FOLDER}/{job.trial}/{job.first_replicate}"
 
 
 class Checkpoints:
-    def __init__(self, storage: Storage, number: int, first_replicate: int, scratch: Path) -> None:
+    def __init__(self, storage: Storage, job: JobId, scratch: Path) -> None:
         self._storage = storage
-        self._folder = f"{folder_of(number)}/{first_replicate}"
+        self._folder = folder_of(job)
         self._scratch = scratch
-        self._newest: str | None = None
+        self.newest: str | None = None
 
     def save(self, training: Training, position: Position) -> None:
         name = f"{self._folder}/{position.epoch:08}.zip"
@@ -41,12 +45,12 @@ class Checkpoints:
         manifest = {"format": FORMAT} | asdict(position)
         (self._scratch / "manifest.json").write_text(json.dumps(manifest))
         self._storage.write_folder(name, self._scratch)
-        if name == self._newest:  # A long epoch may be saved several times.
+        if name == self.newest:  # A long epoch may be saved several times.
             return
         for other in self._storage.names(self._folder):
-            if other not in (name, self._newest):
+            if other not in (name, self.newest):
                 self._storage.remove(other)
-        self._newest = name
+        self.newest = name
 
     def restore(self, training: Training) -> tuple[Position, list[str]]:
         """Load the newest whole checkpoint, if any. Also returns the damaged ones passed over."""
@@ -61,6 +65,6 @@ class Checkpoints:
             if manifest.pop("format") > FORMAT:
                 raise StorageError(f"{name} was written by a newer depthsweep; upgrade this one")
             training.restore(self._scratch / "state")
-            self._newest = name
+            self.newest = name
             return Position(**manifest), damaged
         return Position(), damaged

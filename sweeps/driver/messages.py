@@ -1,34 +1,33 @@
-"""What passes between a driver and its workers."""
+"""What a driver tells its workers."""
 
 import platform
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
 from importlib.metadata import version
-from typing import Any
 
 from depthsweep import __version__
-from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.trainers.interface import Metrics, Params, Trainer
+from depthsweep.sweeps.domain.jobs import JobId
+from depthsweep.sweeps.domain.objective import Objective
+from depthsweep.sweeps.scheduling.sharing import Resources
+from depthsweep.trainers.interface import Params, Trainer
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Job:
-    """One trial, or the seeds that were added to it, to be trained from its last checkpoint."""
+    """Some replicates of one trial, to be trained from their last checkpoint."""
 
     sweep_id: str
-    number: int
+    id: JobId
+    attempt: int
     trainer: Trainer
     params: Params
     seeds: tuple[int, ...]
-    first_replicate: int
     epochs_recorded: int
-    metric: str | None
+    objective: Objective | None
     """None when there is no validation data to judge by."""
-    goal: str
     validation: float
-    cpus: float
-    gpus: float
+    resources: Resources
     may_have_gpu: bool
     """It has part of a GPU by our choice, so it is due a whole one if memory runs out."""
     timeout: float | None
@@ -37,28 +36,10 @@ class Job:
     checkpoint_seconds: float
     versions: dict[str, str]
 
-    def __repr__(self) -> str:
-        return f"trial-{self.number}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    """One step of a trial: an epoch, a change of state, or both."""
-
-    epoch: int | None = None
-    metrics: Metrics = field(default_factory=dict)
-    seconds: float = 0.0
-    details: dict[str, Any] = field(default_factory=dict)
-    state: TrialState = TrialState.RUNNING
-    """`pending` when the trial has given way, and goes on later."""
-    reason: str | None = None
-    final: Metrics = field(default_factory=dict)
-    model: str | None = None
-    resumable: bool = True
-    fault: str | None = None
-    """Trouble that is not the trial's own, for which the sweep must pause."""
-    crowded: bool = False
-    """It ran out of memory on part of a GPU, and waits for a whole one."""
+    @property
+    def timed_out(self) -> str:
+        """The reason to give if it does."""
+        return f"the trial outlived its trial_timeout of {self.timeout:g} s"
 
 
 class Signal(StrEnum):

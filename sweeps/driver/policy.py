@@ -1,40 +1,66 @@
-"""A sweep's budget and its ending, as functions of its records."""
+"""A sweep's jobs, its budget and its ending, as functions of its records."""
 
-import hashlib
-from statistics import fmean
+import math
+from collections.abc import Container, Sequence
+from itertools import groupby
 
-from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.jobs import JobId
+from depthsweep.sweeps.domain.records import Replicate, Sweep, Trial
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.spec.model import Spec
 
 FAILURES_TO_GIVE_UP = 5
 
 
-def replicate_seeds(seed: int, count: int, *, fresh: bool = False) -> list[int]:
-    """Replicate k's seed in every trial of a sweep. Confirmations take `fresh` ones."""
-    keys = (f"{seed}/{'confirm' if fresh else 'search'}/{k}" for k in range(count))
-    return [int.from_bytes(hashlib.sha256(key.encode()).digest()[:4]) >> 1 for key in keys]
+def one_job(spec: Spec, on_gpu: bool, free_slots: float = math.inf) -> bool:
+    """Whether a trial's seeds train in one process, and not each in a slot of its own.
+
+    A GPU is filled only by several at once. Early stopping needs them to keep pace with each other.
+    """
+    out_of_step = spec.early_terminate is not None and free_slots < spec.seeds
+    return not spec.is_script and (on_gpu or out_of_step)
 
 
-def demand(sweep: Sweep) -> float:
-    """How many trials the sweep could run at once."""
-    unfinished = sweep.counts[TrialState.PENDING] + sweep.counts[TrialState.RUNNING]
-    to_come = float("inf") if sweep.planned is None else max(0, sweep.planned - sweep.searched)
+def first_seed_leads(spec: Spec) -> bool:
+    """A script is stopped early by its first seed, so its others may turn out to be wasted."""
+    return spec.is_script and spec.early_terminate is not None
+
+
+def first_waiting_job(
+    unfinished: Sequence[Replicate], live: Container[JobId], *, hold_later_seeds: bool
+) -> list[Replicate]:
+    """The replicates of the first job with no worker. A held one waits for its trial's first."""
+    undecided = {one.trial for one in unfinished if one.index == 0} if hold_later_seeds else ()
+    for job, replicates in groupby(unfinished, lambda one: JobId(one.trial, one.job)):
+        if job not in live and not (job.first_replicate and job.trial in undecided):
+            return list(replicates)
+    return []
+
+
+def demand(sweep: Sweep, on_gpu: bool) -> float:
+    """How many jobs the sweep could run at once."""
+    to_come = math.inf if sweep.planned is None else max(0, sweep.planned - sweep.searched)
+    is_script = sweep.spec.get("program") or sweep.spec.get("command")
+    jobs_each = 1 if on_gpu and not is_script else sweep.spec["seeds"]
     # At least one, since it takes a driver to find that a sweep is over.
-    wanted = max(1, unfinished + (0 if sweep.closed else to_come))
+    wanted = max(1, sweep.open_jobs + (0 if sweep.closed else to_come * jobs_each))
     limit: float = sweep.spec.get("max_concurrent") or wanted
     return min(wanted, limit)
 
 
-def why_closed(spec: Spec, leader: Trial | None, seconds: float) -> str | None:
+def why_closed(spec: Spec, sweep: Sweep, leader: Trial | None, seconds: float) -> str | None:
     """Why the search may start no new trial, though it has points left. Running ones finish."""
-    if spec.time_budget is not None and seconds >= spec.time_budget:
+    if sweep.search_cancelled:
+        return "its search was cancelled"
+    # The first trial starts however small the time budget is.
+    if spec.time_budget is not None and sweep.searched and seconds >= spec.time_budget:
         return f"the time budget of {spec.time_budget:g} s is spent"
-    metric = spec.metric
-    if leader is not None and metric.target is not None:
-        value = fmean(leader.metrics[metric.name])
-        if value >= metric.target if metric.goal == "maximize" else value <= metric.target:
-            return f"trial {leader.number} reached the target: {metric.name} {value:.4g}"
+    objective, target = spec.metric.objective, spec.metric.target
+    if leader and target is not None:
+        score = objective.score(leader.metrics)
+        if score is not None and score <= objective.oriented(target):
+            value = objective.oriented(score)
+            return f"trial {leader.number} reached the target: {objective.metric} {value:.4g}"
     return None
 
 

@@ -1,4 +1,4 @@
-"""The life of one trial on a worker: start or restore, train an epoch a step, save, finish."""
+"""The life of one job on a worker: start or restore, train an epoch a step, save, finish."""
 
 import errno
 import json
@@ -15,12 +15,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from depthsweep.sweeps.domain.jobs import Report
+from depthsweep.sweeps.domain.replicates import split
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.checkpoints import Checkpoints, Position
-from depthsweep.sweeps.driver.messages import MARKER, Job, Report, Signal, versions
-from depthsweep.sweeps.driver.trial_log import TrialLog
+from depthsweep.sweeps.driver.job_log import JobLog
+from depthsweep.sweeps.driver.messages import MARKER, Job, Signal, versions
 from depthsweep.sweeps.storage.files import Storage, StorageError
 from depthsweep.trainers.data.dataset import Dataset
+from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.interface import Context, Diverged, Failed, Interrupted, Metrics, Training
 from depthsweep.trainers.memory import out_of_memory
 
@@ -29,8 +32,8 @@ class _WrongNode(Exception):
     """This node cannot train the sweep as the others do."""
 
 
-class TrialRunner:
-    """`signal` tells what the driver wants of this trial just now."""
+class JobRunner:
+    """`signal` tells what the driver wants of this job just now."""
 
     def __init__(
         self,
@@ -46,8 +49,9 @@ class TrialRunner:
         self._node = node or socket.gethostname()
         self._scratch_parent = scratch_parent
         self._training: Training | None = None
-        self._log: TrialLog | None = None
+        self._log: JobLog | None = None
         self._scratch: Path | None = None
+        self._checkpoints: Checkpoints | None = None
         self._position = Position()
         self._saved_at = self._step_began = time.monotonic()
 
@@ -60,7 +64,7 @@ class TrialRunner:
         return self._position.seconds + time.monotonic() - self._step_began
 
     def step(self) -> Report:
-        """Never raises: whatever happens to the trial is in the report."""
+        """Never raises: whatever happens to the job is in the report."""
         self._step_began = time.monotonic()
         try:
             report = self._step()
@@ -70,7 +74,15 @@ class TrialRunner:
             report = Report(state=TrialState.DIVERGED, reason=str(error) or "the loss diverged")
         except (Exception, SystemExit) as error:
             report = self._failure(error)
-        self._step_began = time.monotonic()  # The step's time is in the position by now.
+        seconds = time.monotonic() - self._step_began
+        self._position = replace(self._position, seconds=self._seconds_spent)
+        self._step_began = time.monotonic()
+        report = replace(
+            report,
+            seconds=seconds,
+            seconds_left=self.seconds_left if self._job.timeout else None,
+            checkpoint=self._checkpoints.newest if self._checkpoints else None,
+        )
         if report.state is not TrialState.RUNNING:
             why = report.reason or report.fault
             word = "stopped, to go on later" if report.state is TrialState.PENDING else report.state
@@ -85,8 +97,8 @@ class TrialRunner:
             fault = f"node {self._node}: no space is left on its disk for temporary files"
             return Report(state=TrialState.PENDING, fault=fault)
         if self._job.may_have_gpu and out_of_memory(error):
-            self._say("out of memory on a shared GPU: the sweep's trials will have one each")
-            return Report(state=TrialState.PENDING, crowded=True)
+            self._say("out of memory on a shared GPU: the sweep's jobs will have one each")
+            return Report(state=TrialState.PENDING, needs_whole_gpu=True)
         return Report(state=TrialState.FAILED, reason=_describe(error))
 
     def _disk_is_full(self, error: BaseException) -> bool:
@@ -111,45 +123,45 @@ class TrialRunner:
 
     def _step(self) -> Report:
         job = self._job
-        if self._training is None:
-            training = self._start()
-            if self._position.epoch > job.epochs_recorded:
-                return self._report(training, self._position.epoch)
-        else:
-            training = self._training
+        last_epoch, resumed = job.trainer.epochs(job.params), self._training is None
+        training = self._training or self._start()
+        if resumed and job.epochs_recorded < self._position.epoch != last_epoch:
+            return self._report(training, self._position.epoch)
         try:
-            if self._should_stop():
-                raise Interrupted
-            metrics = training.train_epoch()
-            if metrics is None:
-                return self._finish(training, last_epoch=None)
-            metrics = _checked(metrics)
-            epoch = self._position.epoch + 1
-            self._say(f"epoch {epoch}: {_means(metrics)}")
-            if epoch == job.trainer.epochs(job.params):
-                return self._finish(training, last_epoch=metrics)
+            if self._position.epoch != last_epoch:
+                trained = self._train_epoch(training)
+                if trained and self._position.epoch != last_epoch:
+                    return self._report(training, self._position.epoch)
+            # The last epoch is told with the final values, so that it is never pruned.
+            return self._finish(
+                training, last_epoch if self._position.epoch == last_epoch else None
+            )
         except Interrupted:
+            self._save()
             if self.seconds_left <= 0:
-                raise Failed(timed_out(job)) from None
-            if training.resumable:
-                self._save(training, self._seconds_spent)
-            return Report(state=TrialState.PENDING, seconds=time.monotonic() - self._step_began)
-        seconds = time.monotonic() - self._step_began
-        total = self._position.seconds + seconds
-        self._position = Position(epoch=epoch, seconds=total, metrics=metrics)
+                raise Failed(job.timed_out) from None
+            return Report(state=TrialState.PENDING)
+
+    def _train_epoch(self, training: Training) -> bool:
+        """False if the trainer had no more."""
+        if self._should_stop():
+            raise Interrupted
+        if (metrics := training.train_epoch()) is None:
+            return False
+        metrics, epoch = _checked(metrics, self._job), self._position.epoch + 1
+        self._say(f"epoch {epoch}: {_means(metrics)}")
+        self._position = replace(self._position, epoch=epoch, metrics=metrics)
         # Counting the next epoch in, so that no crash costs more than one epoch or this long.
-        due = time.monotonic() - self._saved_at + seconds >= job.checkpoint_seconds
-        if due and training.resumable:
-            self._save(training, total)
-        return self._report(training, epoch, seconds)
+        self._save_if_due(ahead=time.monotonic() - self._step_began)
+        return True
 
     def _start(self) -> Training:
         job = self._job
         self._storage = Storage(job.storage_url, job.sweep_id)
         self._check_node()
-        self._log = TrialLog(self._storage, job.number)
+        self._log = JobLog(self._storage, job.id)
         try:
-            self._scratch = Path(tempfile.mkdtemp("", "depthsweep-trial-", self._scratch_parent))
+            self._scratch = Path(tempfile.mkdtemp("", "depthsweep-job-", self._scratch_parent))
         except OSError as error:
             raise StorageError(f"cannot make a temporary folder: {error}") from error
         self._say(f"starting on {self._node} with the seeds {list(job.seeds)}")
@@ -157,19 +169,19 @@ class TrialRunner:
             seeds=job.seeds,
             data=self._data,
             validation=job.validation,
-            metric=job.metric,
+            metric=job.objective.metric if job.objective else None,
             scratch=self._scratch,
-            threads=max(1, int(job.cpus)),
-            gpus=job.gpus,
+            threads=max(1, int(job.resources.cpus)),
+            gpus=job.resources.gpus,
             log=self._say,
             should_stop=self._should_stop,
             checkpoint=self._save_if_due,
         )
         self._training = training = job.trainer.start(job.params, context)
-        self._checkpoints = Checkpoints(
-            self._storage, job.number, job.first_replicate, self._scratch / "checkpoint"
-        )
+        self._checkpoints = Checkpoints(self._storage, job.id, self._scratch / "checkpoint")
         self._position, damaged = self._checkpoints.restore(training)
+        if self._position.attempt != job.attempt:  # A retry has its whole timeout again.
+            self._position = replace(self._position, attempt=job.attempt, seconds=0.0)
         for name in damaged:
             self._say(f"passing over the damaged checkpoint {name}")
         if self._position.epoch:
@@ -193,65 +205,60 @@ class TrialRunner:
         gives_way = signal is Signal.YIELD and bool(self._training and self._training.resumable)
         return gives_way or signal is Signal.STOP or self.seconds_left <= 0
 
-    def _save_if_due(self) -> None:
-        if self._training and time.monotonic() - self._saved_at >= self._job.checkpoint_seconds:
-            self._save(self._training, self._seconds_spent)
+    def _save_if_due(self, ahead: float = 0.0) -> None:
+        if time.monotonic() + ahead - self._saved_at >= self._job.checkpoint_seconds:
+            self._save()
 
-    def _save(self, training: Training, seconds: float) -> None:
-        self._checkpoints.save(training, replace(self._position, seconds=seconds))
-        self._saved_at = time.monotonic()
+    def _save(self) -> None:
+        if self._checkpoints and self._training and self._training.resumable:
+            position = replace(self._position, seconds=self._seconds_spent)
+            self._checkpoints.save(self._training, position)
+            self._saved_at = time.monotonic()
 
-    def _report(self, training: Training, epoch: int | None, seconds: float = 0.0) -> Report:
+    def _report(self, training: Training, epoch: int | None) -> Report:
         return Report(
             epoch=epoch,
             metrics=self._position.metrics,
-            seconds=seconds,
             details={"node": self._node, "versions": versions()} | _as_json(training.details()),
             resumable=training.resumable,
         )
 
-    def _finish(self, training: Training, last_epoch: Metrics | None) -> Report:
+    def _finish(self, training: Training, epoch: int | None) -> Report:
         job = self._job
-        final = (last_epoch or self._position.metrics) | _checked(training.finish())
-        if job.metric and job.metric not in final:
+        final = self._position.metrics | _checked(training.finish(), job)
+        if job.objective and (goal := job.objective.metric) not in final:
             others = f"; it reported {', '.join(final)}" if final else ""
-            raise Failed(f"the trial never reported the metric {job.metric!r}{others}")
+            raise Failed(f"the trial never reported the metric {goal!r}{others}")
         self._say(f"final: {_means(final)}")
-        epoch = None if last_epoch is None else self._position.epoch + 1
-        report = self._report(training, epoch, time.monotonic() - self._step_began)
-        report = replace(report, state=TrialState.COMPLETE, metrics=final, final=final)
+        report = replace(self._report(training, epoch), state=TrialState.COMPLETE, metrics=final)
         return self._keep_model(training, report) if job.keep_model else report
 
     def _keep_model(self, training: Training, report: Report) -> Report:
         job = self._job
-        values = report.final[job.metric] if job.metric else [0.0]
-        replicate = values.index(max(values) if job.goal == "maximize" else min(values))
+        results = {place: split(report.metrics, place) for place in range(len(job.seeds))}
+        best = job.objective.best_replicate(results) if job.objective else 0
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            training.export(Path(folder), replicate)
+            training.export(Path(folder), best)
             if not any(Path(folder).iterdir()):
                 return report
-            name = f"models/{job.number}.zip"
-            self._storage.write_folder(name, Path(folder))
-        details = report.details | {"model_replicate": job.first_replicate + replicate}
-        return replace(report, model=name, details=details)
+            self._storage.write_folder(name := f"models/{job.id.stem}.zip", Path(folder))
+        return replace(report, model=name, model_replicate=job.id.first_replicate + best)
 
     def _say(self, line: str) -> None:
         if self._log is not None:
             self._log.write(line)
 
 
-def timed_out(job: Job) -> str:
-    return f"the trial outlived its trial_timeout of {job.timeout:g} s"
-
-
-def _checked(metrics: Metrics) -> Metrics:
+def _checked(metrics: Metrics, job: Job) -> Metrics:
     try:
         plain = {str(name): [float(value) for value in values] for name, values in metrics.items()}
     except (AttributeError, TypeError, ValueError):
-        form = "a mapping from names to lists of numbers, one for each seed"
-        raise Failed(f"the trainer's metrics must be {form}, not {metrics!r:.200}") from None
+        plain = None
+    if plain is None or any(len(values) > len(job.seeds) for values in plain.values()):
+        form = "a mapping from names to lists of numbers, one for each of the context's seeds"
+        raise Failed(f"the trainer's metrics must be {form}, not {metrics!r:.200}")
     for name, values in plain.items():
-        for replicate, value in enumerate(values):
+        for replicate, value in enumerate(values, job.id.first_replicate):
             if not math.isfinite(value):
                 raise Diverged(f"{name} is {value} in replicate {replicate}")
     return {name: values for name, values in plain.items() if values}
@@ -276,7 +283,7 @@ def _means(metrics: Metrics) -> str:
 def _describe(error: BaseException) -> str:
     if isinstance(error, Failed):
         return str(error)
-    text = str(error).strip().partition("\n")[0][:500]
+    text = first_line(error)
     if out_of_memory(error) or "can't allocate memory" in text:
         return f"out of memory: {text}" if text else "out of memory"
     return f"{type(error).__name__}: {text}"

@@ -2,17 +2,19 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import sqlalchemy as sa
 
 from depthsweep.sweeps.domain.errors import Conflict
+from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import SweepState, TrialState
-from depthsweep.sweeps.ledger import leases, rendered, schema
+from depthsweep.sweeps.ledger import leases, reading, schema
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.ledger.reading import S
-from depthsweep.sweeps.ledger.transaction import editing
+from depthsweep.sweeps.ledger.reading import R, S, T
+from depthsweep.sweeps.ledger.transaction import SweepTransaction, editing
 from depthsweep.trainers.data.dataset import DataInfo
 
 
@@ -33,8 +35,8 @@ def create(
     data: DataInfo | None = None,
     webhook: str | None = None,
     idempotency_key: str | None = None,
-) -> str:
-    """Queue a sweep. Returns its id, which is an earlier one's if the key was used before."""
+) -> Sweep:
+    """Queue a sweep, or return the one that the key has made before."""
     insert = schema.sweeps.insert().values(
         id=sweep_id,
         name=name,
@@ -49,105 +51,158 @@ def create(
         idempotency_key=idempotency_key,
         created_at=time.time(),
     )
-    try:
-        with db.writing() as connection:
-            connection.execute(insert)
-            rendered.fill(connection, sweep_id)
-    except sa.exc.IntegrityError:
-        if earlier := submitted_before(db, idempotency_key, digest):
-            return earlier
-        raise
-    return sweep_id
+    # The key's sweep may be made, or deleted, between any two of these steps.
+    while not (earlier := submitted_before(db, idempotency_key, digest)):
+        try:
+            with db.writing() as connection:
+                connection.execute(insert)
+                made = connection.execute(reading.SWEEPS.where(S.id == sweep_id)).one()
+                return reading.as_sweep(made)
+        except sa.exc.IntegrityError as error:
+            if "idempotency_key" not in str(error.orig):
+                raise
+    return earlier
 
 
-def submitted_before(db: Database, idempotency_key: str | None, digest: str) -> str | None:
-    if idempotency_key is None:
+def submitted_before(db: Database, idempotency_key: str | None, digest: str) -> Sweep | None:
+    if not (found := idempotency_key and reading.sweep_with_key(db, idempotency_key)):
         return None
-    with db.reading() as connection:
-        query = sa.select(S.id, S.digest).where(S.idempotency_key == idempotency_key)
-        row = connection.execute(query).one_or_none()
-    if row and row.digest != digest:
-        raise Conflict(f"this Idempotency-Key was used for sweep {row.id}, which has another spec")
-    return row.id if row else None
+    earlier, its_digest = found
+    if its_digest != digest:
+        raise Conflict(
+            f"this Idempotency-Key was used for sweep {earlier.id}, which has another spec"
+        )
+    return earlier
 
 
 def pause(db: Database, sweep_id: str, reason: str | None = None) -> None:
-    with editing(db, sweep_id) as entry:
-        running = entry.state is SweepState.RUNNING
-        if entry.state is not SweepState.PAUSING:
-            entry.move(SweepState.PAUSING if running else SweepState.PAUSED, reason)
+    with editing(db, sweep_id) as sweep:
+        running = sweep.state is SweepState.RUNNING
+        if sweep.state is not SweepState.PAUSING:
+            sweep.move(SweepState.PAUSING if running else SweepState.PAUSED, reason)
 
 
 def resume(db: Database, sweep_id: str) -> None:
-    with editing(db, sweep_id) as entry:
-        if entry.state not in (SweepState.PAUSED, SweepState.PAUSING):
-            raise Conflict(f"the sweep is {entry.state}; only a paused one can be resumed")
-        entry.move(SweepState.QUEUED if entry.state is SweepState.PAUSED else SweepState.RUNNING)
+    with editing(db, sweep_id) as sweep:
+        if sweep.state not in (SweepState.PAUSED, SweepState.PAUSING):
+            raise Conflict(f"the sweep is {sweep.state}; only a paused one can be resumed")
+        sweep.move(SweepState.QUEUED if sweep.state is SweepState.PAUSED else SweepState.RUNNING)
 
 
 def cancel(db: Database, sweep_id: str) -> None:
-    with editing(db, sweep_id) as entry:
-        entry.move(SweepState.CANCELLED, "cancelled by request")
+    """The spec is left with the seeds that every complete trial really has."""
+    with editing(db, sweep_id) as sweep:
+        sweep.move(SweepState.CANCELLED, "cancelled by request")
+        row, searched = sweep.row, (T.sweep_id == sweep_id) & T.confirms.is_(None)
+        trained = sa.select(sa.func.count(R["index"].distinct())).where(
+            R.sweep_id == sweep_id,
+            R.trial == T.number,
+            R.state.in_([TrialState.COMPLETE, TrialState.FAILED]),
+        )
+        fewest = sa.select(sa.func.min(trained.scalar_subquery())).select_from(schema.trials)
+        seeds = sweep.connection.scalar(fewest.where(searched, T.state == TrialState.COMPLETE))
+        cut = sa.select(T.number).where(searched, T.state == TrialState.CANCELLED).limit(1)
+        room = not row.closed and (row.planned is None or row.planned > row.searched)
+        cut_short = row.search_cancelled or room or sweep.connection.scalar(cut) is not None
+        spec = row.spec | {"seeds": min(row.spec["seeds"], seeds or row.spec["seeds"])}
+        sweep.set(spec=spec, search_cancelled=cut_short)
 
 
 def retry(db: Database, sweep_id: str) -> None:
-    """Run the failed trials again, with any that a failed sweep gave up on."""
-    with editing(db, sweep_id) as entry:
-        if entry.state.ended:
-            entry.move(SweepState.QUEUED)
-        again = entry.trials(TrialState.FAILED, TrialState.CANCELLED)
-        if not entry.try_added_seeds_again() and not again:
+    """Take up the failed replicates again, with any that were given up on."""
+    with editing(db, sweep_id) as sweep:
+        if sweep.state is SweepState.CANCELLED:
+            raise Conflict("the sweep is cancelled; extend it to take it up again")
+
+        def wanted(trial: Trial) -> bool:
+            return trial.state is not TrialState.CANCELLED or not sweep.row.search_cancelled
+
+        if not _take_up(sweep, sweep.row.spec["seeds"], wanted):
             raise Conflict("the sweep has no failed trial to retry")
-        for trial in again:
-            entry.move_trial(trial, TrialState.PENDING, crashes=0)
+        if sweep.state.ended:
+            sweep.move(SweepState.QUEUED)
+
+
+def _take_up(sweep: SweepTransaction, seeds: int, wanted: Callable[[Trial], bool]) -> bool:
+    """Retry the wanted trials' failed and cancelled replicates. False if there were none."""
+    states, found = (TrialState.FAILED, TrialState.CANCELLED), False
+    for trial in filter(wanted, sweep.trials_with(*states)):
+        ended = sweep.replicates(trial.number, *states)
+        # Whole jobs, since a job's replicates share their checkpoint.
+        again = [one for one in ended if one.job < max(seeds, trial.first_seeds)]
+        if again and trial.state not in (TrialState.PRUNED, TrialState.DIVERGED):
+            sweep.retry_replicates(again)
+            sweep.update_trial(trial)
+            found = True
+    return found
 
 
 def amend(
-    db: Database, sweep_id: str, old: dict[str, Any], new: dict[str, Any], planned: int | None
+    db: Database,
+    sweep_id: str,
+    old: dict[str, Any],
+    new: dict[str, Any],
+    planned: int | None,
+    *,
+    new_budget: bool,
 ) -> None:
-    """Replace the spec `old` by `new`. A finished sweep with more to do is queued again."""
-    with editing(db, sweep_id) as entry:
-        if entry.row.spec != old:
+    """Replace the spec `old` by `new`. An ended sweep with more to do is queued again.
+
+    `new_budget` is whether the change names one, even the same, which resumes a cancelled search.
+    """
+    with editing(db, sweep_id) as sweep:
+        row, more_seeds = sweep.row, new["seeds"] != old["seeds"]
+        if row.spec != old:
             raise Conflict("the sweep was changed by another request meanwhile; try again")
-        if entry.state in (SweepState.CANCELLED, SweepState.FAILED):
-            hint = "; retry it first" if entry.state is SweepState.FAILED else ""
-            raise Conflict(f"the sweep is {entry.state}, so it cannot be changed{hint}")
-        more_seeds = new["seeds"] != old["seeds"]
-        if more_seeds and entry.state is not SweepState.FINISHED:
-            raise Conflict(f"the sweep is {entry.state}; seeds can be added once it has finished")
-        if more_seeds:
-            entry.try_added_seeds_again()
-        entry.set(spec=new, planned=planned, closed=False)
-        room = planned is None or planned > entry.row.searched
+        if sweep.state is SweepState.FAILED:
+            raise Conflict("the sweep is failed, so it cannot be changed; retry it first")
+        if more_seeds and not sweep.state.ended:
+            raise Conflict(f"the sweep is {sweep.state}; seeds can be added once it has finished")
+        resumed = new_budget and row.search_cancelled
+        still_cancelled = row.search_cancelled and not resumed
+        room = planned is None or planned > row.searched
         more_time = new.get("time_budget") != old.get("time_budget")
-        more_trials = room and (planned != entry.row.planned or more_time)
-        if entry.state is SweepState.FINISHED and (more_seeds or more_trials):
-            entry.move(SweepState.QUEUED)
+        more_trials = room and (planned != row.planned or more_time)
+        revived = sweep.state is SweepState.CANCELLED and (more_seeds or new_budget)
+        if sweep.state is SweepState.CANCELLED and not revived:
+            raise Conflict("the sweep is cancelled; give it seeds, a run_cap or a time_budget")
+
+        def wanted(trial: Trial) -> bool:
+            if trial.state is TrialState.CANCELLED:
+                return resumed or trial.confirms is not None
+            return more_seeds and trial.state is TrialState.COMPLETE
+
+        sweep.set(spec=new, planned=planned)
+        sweep.set(closed=still_cancelled, search_cancelled=still_cancelled)
+        if more_seeds or resumed or revived:
+            _take_up(sweep, new["seeds"], wanted)
+        if sweep.state.ended and (more_seeds or more_trials or resumed or revived):
+            sweep.move(SweepState.QUEUED)
 
 
 def delete(db: Database, sweep_id: str) -> None:
     """Hide the sweep at once. Its rows stay until its files and MLflow runs are gone."""
-    with editing(db, sweep_id) as entry:
-        if entry.state in (SweepState.RUNNING, SweepState.PAUSING):
-            raise Conflict(f"the sweep is {entry.state}; cancel it before you delete it")
-        entry.set(deleted=True, idempotency_key=None, notify_at=None)
+    with editing(db, sweep_id) as sweep:
+        if sweep.state in (SweepState.RUNNING, SweepState.PAUSING):
+            raise Conflict(f"the sweep is {sweep.state}; cancel it before you delete it")
+        sweep.set(deleted=True, idempotency_key=None, notify_at=None)
 
 
 def grant(db: Database, sweep_id: str, slots: int) -> None:
-    with editing(db, sweep_id) as entry:
-        if entry.state.active:
-            entry.set(slots=slots)
+    with editing(db, sweep_id) as sweep:
+        if sweep.state.active:
+            sweep.set(slots=slots)
 
 
 def park(db: Database, sweep_id: str, waiting_for: str | None) -> None:
     """Record that a sweep has no driver: it waits in the queue, or its pause is complete."""
-    with editing(db, sweep_id) as entry:
-        if not entry.state.active or leases.is_held(entry.connection, leases.driver(sweep_id)):
+    with editing(db, sweep_id) as sweep:
+        if not sweep.state.active or leases.is_held(sweep.connection, leases.driver(sweep_id)):
             return
-        entry.release_trials()
-        if entry.state is SweepState.PAUSING:
-            entry.move(SweepState.PAUSED, entry.row.reason)
-        elif entry.state is SweepState.RUNNING:
-            entry.move(SweepState.QUEUED, waiting_for)
+        sweep.release_replicates()
+        if sweep.state is SweepState.PAUSING:
+            sweep.move(SweepState.PAUSED, sweep.row.reason)
+        elif sweep.state is SweepState.RUNNING:
+            sweep.move(SweepState.QUEUED, waiting_for)
         else:
-            entry.set(reason=waiting_for, slots=0)
+            sweep.set(reason=waiting_for, slots=0)

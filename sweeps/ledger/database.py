@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ class Database:
             max_overflow=40,
             pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
+            json_serializer=partial(json.dumps, separators=(",", ":")),
             json_deserializer=_parse_json,
             # Only `writing` begins a transaction, which spares each read two round trips.
             connect_args={"timeout": 60, "isolation_level": None}
@@ -90,8 +92,6 @@ class Database:
         from alembic import command
         from alembic.config import Config
 
-        from depthsweep.sweeps.ledger import rendered
-
         config = Config()
         scripts = Path(__file__).with_name("migrations")
         config.set_main_option("script_location", str(scripts).replace("%", "%%"))
@@ -100,7 +100,6 @@ class Database:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
-            rendered.fill(connection)
 
     def ping(self) -> None:
         with self.reading() as connection:

@@ -1,24 +1,33 @@
 """What a sweep's driver writes. Each write holds only while the driver has its lease."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
-
-import sqlalchemy as sa
+from typing import Any, NamedTuple
 
 from depthsweep.sweeps.domain.errors import NotFound
-from depthsweep.sweeps.domain.records import Trial
-from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.domain.jobs import JobId, Report
+from depthsweep.sweeps.domain.records import Replicate, SeedRequest, Trial
+from depthsweep.sweeps.domain.replicates import join, not_worth_training, split
+from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState
 from depthsweep.sweeps.ledger import leases, schema
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, E, T, as_trial
+from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, T, as_trial
 from depthsweep.sweeps.ledger.transaction import SweepTransaction, editing
 from depthsweep.trainers.interface import Metrics, Params
+
+Judge = Callable[[int, Metrics], str | None]
+"""Given an epoch that all of a trial's seeds have reached, says why it should stop there."""
 
 
 class Dismissed(Exception):
     """The sweep no longer wants this driver: it was cancelled, or another driver has it."""
+
+
+class Recorded(NamedTuple):
+    trial: Trial
+    job_state: TrialState
+    unused_models: list[str]
 
 
 class DriverWriter:
@@ -30,110 +39,108 @@ class DriverWriter:
     @contextmanager
     def _editing(self) -> Iterator[SweepTransaction]:
         try:
-            with editing(self.db, self.sweep_id) as entry:
-                if not entry.state.active:
-                    raise Dismissed(f"the sweep is {entry.state}")
-                if not leases.is_mine(entry.connection, self._lease):
+            with editing(self.db, self.sweep_id) as sweep:
+                if not sweep.state.active:
+                    raise Dismissed(f"the sweep is {sweep.state}")
+                if not leases.is_mine(sweep.connection, self._lease):
                     raise Dismissed("another driver has taken the sweep")
-                yield entry
+                yield sweep
         except NotFound as error:
             raise Dismissed("the sweep was deleted") from error
 
     def begin(self) -> None:
-        with self._editing() as entry:
-            entry.release_trials()
-            if entry.state is SweepState.QUEUED:
-                entry.move(SweepState.RUNNING)
+        with self._editing() as sweep:
+            sweep.release_replicates()
+            if sweep.state is SweepState.QUEUED:
+                sweep.move(SweepState.RUNNING)
 
     def note(self, *, seconds: float, closed: bool, waiting_for: str | None) -> None:
-        with self._editing() as entry:
-            entry.note(seconds=seconds, closed=closed)
-            if entry.state is SweepState.RUNNING and entry.row.reason != waiting_for:
-                entry.set(reason=waiting_for)
+        with self._editing() as sweep:
+            sweep.note(seconds=seconds, closed=closed)
+            if sweep.state is SweepState.RUNNING and sweep.row.reason != waiting_for:
+                sweep.set(reason=waiting_for)
 
-    def add_trial(self, params: Params, draw: dict[str, Any], seeds: list[int]) -> Trial:
-        with self._editing() as entry:
-            return entry.add_trial(params, draw, seeds)
-
-    def add_seeds(self, seeds: list[int]) -> None:
-        """Send the search's complete trials that lack some of these seeds back for them."""
-        with self._editing() as entry:
-            for trial in entry.trials(TrialState.COMPLETE):
-                if trial.confirms is None and len(trial.seeds) < len(seeds) and not trial.reason:
-                    entry.move_trial(trial, TrialState.PENDING, seeds=seeds)
-
-    def add_confirmations(self, leaders: Sequence[Trial], seeds: list[int]) -> None:
-        """Add a rerun of each leader that has none."""
-        with self._editing() as entry:
-            query = sa.select(T.confirms).where(T.sweep_id == self.sweep_id).distinct()
-            confirmed = set(entry.connection.scalars(query))
-            for leader in leaders:
-                if leader.number not in confirmed:
-                    entry.add_trial(leader.params, {}, seeds, confirms=leader.number)
-
-    def start(self, number: int) -> None:
-        with self._editing() as entry:
-            trial = entry.trial(number)
-            entry.move_trial(trial, TrialState.RUNNING, started_at=trial.started_at or time.time())
-
-    def record(
-        self,
-        number: int,
-        *,
-        epoch: int | None = None,
-        metrics: Metrics | None = None,
-        seconds: float = 0.0,
-        details: dict[str, Any] | None = None,
-        state: TrialState | None = None,
-        reason: str | None = None,
-        final: Metrics | None = None,
-        model: str | None = None,
+    def add_trial(
+        self, params: Params, draw: dict[str, Any], seeds: Sequence[int], one_job: bool
     ) -> Trial:
-        """Store an epoch, a new state, or both at once. An epoch that is known is left as it is."""
-        with self._editing() as entry:
-            trial = entry.trial(number)
-            values: dict[str, Any] = {"details": trial.details | (details or {})}
-            if epoch is None or self._add_epoch(entry, trial, epoch, metrics or {}, seconds):
-                values["seconds"] = trial.seconds + seconds
-                if epoch is not None:
-                    values["crashes"] = 0
-                if epoch is not None and not trial.seeds_done:
-                    values |= {"epochs_done": epoch, "metrics": trial.metrics | (metrics or {})}
-            if state is TrialState.COMPLETE:
-                final = final or {}
-                if trial.seeds_done:
-                    final = {k: v + final.get(k, []) for k, v in trial.metrics.items()}
-                values |= {"metrics": final, "seeds_done": len(trial.seeds)}
-                values["model"] = model or trial.model
-            if state is None or state is trial.state:
-                return entry.change_trial(trial, **values)
-            return entry.move_trial(trial, state, reason, **values)
+        """`one_job` has its replicates train together, in one process."""
+        with self._editing() as sweep:
+            return sweep.add_trial(params, draw, seeds, one_job)
 
-    def _add_epoch(
-        self, entry: SweepTransaction, trial: Trial, epoch: int, metrics: Metrics, seconds: float
-    ) -> bool:
-        key = {
-            "sweep_id": self.sweep_id,
-            "trial": trial.number,
-            "first_replicate": trial.seeds_done,
-            "epoch": epoch,
-        }
-        if entry.connection.scalar(sa.select(E.epoch).filter_by(**key)) is not None:
-            return False
-        values = {"metrics": metrics, "seconds": seconds, "recorded_at": time.time()}
-        entry.connection.execute(schema.epochs.insert(), key | values)
-        return True
+    def add_seeds(self, requests: Iterable[SeedRequest], one_job: bool) -> None:
+        with self._editing() as sweep:
+            for number, seeds, rerun in requests:
+                trial = sweep.trial(number)
+                if rerun:
+                    sweep.add_trial(trial.params, {}, seeds, one_job, confirms=number)
+                elif len(sweep.replicates(number)) < len(seeds):
+                    sweep.add_replicates(number, seeds, one_job)
+                    sweep.update_trial(trial)
 
-    def crashed(self, number: int, limit: int, reason: str) -> Trial:
-        """The trial's worker died. It waits for another, or fails once `limit` have died."""
-        with self._editing() as entry:
-            trial = entry.trial(number)
-            crashes = trial.crashes + 1
-            if crashes >= limit:
-                return entry.move_trial(trial, TrialState.FAILED, reason, crashes=crashes)
-            if trial.state is TrialState.PENDING:
-                return entry.change_trial(trial, crashes=crashes)
-            return entry.move_trial(trial, TrialState.PENDING, crashes=crashes)
+    def running(self, job: JobId, stalled: str | None = None) -> Trial:
+        """The job has a worker. `stalled` says for how long that has been silent."""
+        with self._editing() as sweep:
+            sweep.move_replicates(_unfinished(sweep, job), TrialState.RUNNING, stalled)
+            return sweep.update_trial(sweep.trial(job.trial))
+
+    def record(self, job: JobId, report: Report, judge: Judge | None = None) -> Recorded:
+        """Store a job's step, with the decision on it. An epoch that is known is left as it is."""
+        with self._editing() as sweep:
+            before, own = sweep.trial(job.trial), _unfinished(sweep, job)
+            if own:
+                self._store(sweep, own, report)
+            model = _better_model(sweep, before, report) if own else {}
+            details = before.details | report.details | model.pop("details", {})
+            trial = _update(sweep, before, details=details, **model)
+            for epoch in range(before.settled_epochs + 1, trial.settled_epochs + 1):
+                if judge is None or before.state.ended:
+                    break
+                curve = [sweep.replicates(job.trial)[index] for index in trial.curve_replicates]
+                verdict = judge(epoch, join([sweep.recorded(one, epoch) for one in curve]))
+                if verdict and report.state is TrialState.RUNNING:
+                    unfinished = sweep.replicates(job.trial, *UNFINISHED)
+                    sweep.move_replicates(unfinished, TrialState.PRUNED, verdict)
+                    trial = _update(sweep, trial)
+            state = sweep.replicates(job.trial)[job.first_replicate].state
+        unused = [name for name in (before.model, report.model) if name and name != trial.model]
+        return Recorded(trial, state, unused)
+
+    def _store(self, sweep: SweepTransaction, own: list[Replicate], report: Report) -> None:
+        is_new = (report.epoch or 0) > own[0].epochs_done
+        repeated = report.epoch is not None and not is_new and not report.state.ended
+        seconds, rows = 0.0 if repeated else report.seconds / len(own), []
+        for place, one in enumerate(own):
+            metrics = split(report.metrics, place)
+            values: dict[str, Any] = {"state": report.state, "reason": report.reason}
+            values["seconds"] = one.seconds + seconds
+            values["checkpoint"] = report.checkpoint or one.checkpoint
+            if is_new:
+                values |= {"epochs_done": report.epoch, "metrics": one.metrics | metrics}
+                values["crashes"] = 0
+                key = {"trial": one.trial, "replicate": one.index, "epoch": report.epoch}
+                rows.append(key | {"metrics": metrics, "seconds": seconds})
+            if report.state is TrialState.COMPLETE:
+                values["metrics"] = metrics
+            sweep.change_replicate(one, **values)
+        if rows:
+            common = {"sweep_id": self.sweep_id, "recorded_at": time.time()}
+            sweep.connection.execute(schema.epochs.insert(), [row | common for row in rows])
+
+    def crashed(self, job: JobId, limit: int, reason: str, seconds: float) -> Recorded:
+        """The job's worker died. It waits for another, or fails once `limit` have died.
+
+        `seconds` have passed since its last report. They count unless that work is done again.
+        """
+        with self._editing() as sweep:
+            own = _unfinished(sweep, job)
+            for one in own:
+                values: dict[str, Any] = {"state": TrialState.PENDING, "reason": None}
+                if one.crashes + 1 >= limit:
+                    values = {"state": TrialState.FAILED, "reason": reason}
+                    values["seconds"] = one.seconds + seconds / len(own)
+                sweep.change_replicate(one, crashes=one.crashes + 1, **values)
+            trial = _update(sweep, sweep.trial(job.trial))
+            return Recorded(trial, sweep.replicates(job.trial)[job.first_replicate].state, [])
 
     def drop_models(self, keep: int, *, confirmations: bool) -> list[str]:
         """Forget all but the best models of one group. Returns the files to remove."""
@@ -141,23 +148,50 @@ class DriverWriter:
             T.sweep_id == self.sweep_id,
             T.model.is_not(None),
             T.state == TrialState.COMPLETE,
+            T.open_jobs == 0,  # The rank of one that is being given more seeds may yet change.
             T.confirms.is_not(None) if confirmations else T.confirms.is_(None),
         )
-        with self._editing() as entry:
-            rows = entry.connection.execute(query.order_by(*BEST_FIRST).offset(keep)).all()
+        with self._editing() as sweep:
+            rows = sweep.connection.execute(query.order_by(*BEST_FIRST).offset(keep)).all()
             for row in rows:
-                entry.change_trial(as_trial(row), model=None)
+                sweep.update_trial(as_trial(row), model=None)
         return [row.model for row in rows]
 
     def halt(self, reason: str) -> None:
         """Pause the sweep for a fault that is no trial's own, such as a full disk."""
-        with self._editing() as entry:
-            if entry.state is SweepState.RUNNING:
-                entry.move(SweepState.PAUSING, reason)
+        with self._editing() as sweep:
+            if sweep.state is SweepState.RUNNING:
+                sweep.move(SweepState.PAUSING, reason)
 
-    def end(self, state: SweepState, reason: str | None, seen: dict[str, Any]) -> None:
-        """End the sweep, unless it was paused, retried or changed since its spec was `seen`."""
-        with self._editing() as entry:
-            unfinished = state is SweepState.FINISHED and entry.counts[TrialState.PENDING]
-            if entry.state is SweepState.RUNNING and entry.row.spec == seen and not unfinished:
-                entry.move(state, reason)
+    def end(self, state: SweepState, reason: str | None, revision: int) -> bool:
+        """End the sweep, unless it was paused, retried or changed since that `revision`."""
+        with self._editing() as sweep:
+            if sweep.state is SweepState.RUNNING and sweep.row.revision == revision:
+                sweep.move(state, reason)
+            return sweep.state.ended
+
+
+def _unfinished(sweep: SweepTransaction, job: JobId) -> list[Replicate]:
+    return [r for r in sweep.replicates(job.trial, *UNFINISHED) if r.job == job.first_replicate]
+
+
+def _update(sweep: SweepTransaction, trial: Trial, **values: Any) -> Trial:
+    """Derive the trial, after giving up what it has no more use for."""
+    replicates, reason = not_worth_training(sweep.replicates(trial.number))
+    sweep.move_replicates(replicates, TrialState.CANCELLED, reason)
+    if sweep.replicates(trial.number, TrialState.PRUNED, TrialState.DIVERGED):
+        values["model"] = None
+    return sweep.update_trial(trial, **values)
+
+
+def _better_model(sweep: SweepTransaction, trial: Trial, report: Report) -> dict[str, Any]:
+    """A trial keeps the model of its best replicate. Empty if the one that it has is better."""
+    if report.model is None:
+        return {}
+    rivals = [report.model_replicate]
+    if trial.model:
+        rivals.append(trial.details["model_replicate"])
+    replicates = sweep.replicates(trial.number)
+    best = sweep.objective.best_replicate({index: replicates[index].metrics for index in rivals})
+    better = {"model": report.model, "details": {"model_replicate": best}}
+    return better if best == report.model_replicate else {}

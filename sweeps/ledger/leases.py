@@ -19,11 +19,13 @@ import psutil
 import sqlalchemy as sa
 
 from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.ledger import schema
 from depthsweep.sweeps.ledger.database import Database
 
 LIFETIME = 20.0
 L = schema.leases.c
+_LOCK = sa.select(schema.leases).where(L.name == sa.bindparam("name")).with_for_update()
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,21 @@ def held(db: Database) -> set[str]:
         return {row.name for row in connection.execute(sa.select(schema.leases)) if _alive(row)}
 
 
+def remove_unused(db: Database) -> None:
+    """Those that a killed process left, on a sweep that was deleted or has no more use for them."""
+    sweeps = schema.sweeps.c
+    active = sa.select(sweeps.id).where(sweeps.state.in_([s for s in SweepState if s.active]))
+    with db.reading() as connection:
+        lapsed = [row for row in connection.execute(sa.select(schema.leases)) if not _alive(row)]
+        # While the database was down, the holder of an active sweep's lease could not renew it.
+        spared = set(connection.scalars(active.where(~sweeps.deleted))) if lapsed else set()
+    for row in lapsed:
+        if row.name.rpartition("/")[2] not in spared:
+            with db.writing() as connection:
+                unchanged = L.token == row.token, L.expires_at == row.expires_at
+                connection.execute(schema.leases.delete().where(*unchanged))
+
+
 @contextmanager
 def kept_alive(db: Database, lease: Lease, on_loss: Callable[[], object]) -> Iterator[None]:
     """Renew the lease from a thread while the block runs, then release it."""
@@ -112,8 +129,7 @@ def kept_alive(db: Database, lease: Lease, on_loss: Callable[[], object]) -> Ite
 
 
 def _row(connection: sa.Connection, name: str) -> sa.Row[*tuple[Any, ...]] | None:
-    query = sa.select(schema.leases).where(L.name == name).with_for_update()
-    return connection.execute(query).one_or_none()
+    return connection.execute(_LOCK, {"name": name}).one_or_none()
 
 
 def _alive(row: sa.Row[*tuple[Any, ...]]) -> bool:

@@ -63,14 +63,16 @@ def start_mirror(db: Database, sweep_id: str, experiment_id: str, run_id: str) -
 
 def purge(db: Database, sweep_id: str) -> None:
     with db.writing() as connection:
-        for table in (schema.epochs, schema.trials):
+        for table in (schema.epochs, schema.replicates, schema.trials):
             connection.execute(table.delete().where(table.c.sweep_id == sweep_id))
         connection.execute(schema.sweeps.delete().where(S.id == sweep_id))
 
 
-def untidy_sweeps(db: Database, ended_before: float) -> list[str]:
+def sweeps_to_clean_up(db: Database, ended_before: float) -> list[str]:
     with db.reading() as connection:
-        return list(connection.scalars(sa.select(S.id).where(S.untidy, S.ended_at < ended_before)))
+        return list(
+            connection.scalars(sa.select(S.id).where(S.needs_cleanup, S.ended_at < ended_before))
+        )
 
 
 def due_webhooks(db: Database, only: str | None) -> list[tuple[str, str]]:

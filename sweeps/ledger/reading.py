@@ -1,21 +1,23 @@
 """Questions to the ledger, answered with plain records."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
 
 from depthsweep.sweeps.domain.errors import NotFound
-from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
-from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.domain.records import Epoch, Replicate, Sweep, Trial
+from depthsweep.sweeps.domain.replicates import join
+from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState
 from depthsweep.sweeps.ledger import schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.trainers.data.dataset import DataInfo
 
-S, T, E = schema.sweeps.c, schema.trials.c, schema.epochs.c
+S, T, R, E = schema.sweeps.c, schema.trials.c, schema.replicates.c, schema.epochs.c
 Query = sa.Select[*tuple[Any, ...]]
 
 _TRIAL_FIELDS = [field.name for field in fields(Trial)]
@@ -29,6 +31,18 @@ SWEEPS = (
     .where(~S.deleted)
 )
 _ONE_SWEEP = SWEEPS.where(S.id == sa.bindparam("id"))
+_REPLICATE_FIELDS = [field.name for field in fields(Replicate)]
+_REPLICATES = (
+    sa.select(*(R[name] for name in _REPLICATE_FIELDS))
+    .where(R.sweep_id == sa.bindparam("id"))
+    .order_by(R.trial, R["index"], R.attempt)
+)
+_OF_TRIAL = _REPLICATES.where(R.trial == sa.bindparam("number"))
+_IS_OPEN = sa.or_(*(R.state == state for state in UNFINISHED))
+_OPEN_TRIALS = sa.select(R.trial).where(R.sweep_id == sa.bindparam("id"), _IS_OPEN).distinct()
+_OPEN = _REPLICATES.where(
+    _IS_OPEN, R.trial.in_(_OPEN_TRIALS.order_by(R.trial).limit(sa.bindparam("limit")))
+)
 BEST_FIRST = (T.score.asc().nulls_last(), T.tiebreak, T.number)
 
 
@@ -44,6 +58,16 @@ def as_sweep(row: Sequence[Any]) -> Sweep:
     values["state"] = SweepState(values["state"])
     values["data"] = values["data"] and DataInfo(**values["data"])
     return Sweep(**values, best=as_trial(best) if best and best[0] is not None else None)
+
+
+def _replicates(connection: sa.Connection, query: Query, **values: Any) -> list[Replicate]:
+    """Each one's latest attempt."""
+    latest = {}
+    for row in connection.execute(query, values):
+        found = dict(zip(_REPLICATE_FIELDS, row, strict=True))
+        found["state"] = TrialState(found["state"])
+        latest[found["trial"], found["index"]] = Replicate(**found)
+    return list(latest.values())
 
 
 def _sweeps(db: Database, query: Query) -> list[Sweep]:
@@ -114,6 +138,14 @@ def active_sweeps(db: Database) -> list[Sweep]:
     return _sweeps(db, SWEEPS.where(S.state.in_(states)).order_by(S.position))
 
 
+def sweep_with_key(db: Database, idempotency_key: str) -> tuple[Sweep, str] | None:
+    """With its digest."""
+    query = SWEEPS.add_columns(S.digest).where(S.idempotency_key == idempotency_key)
+    with db.reading() as connection:
+        row = connection.execute(query).first()
+    return (as_sweep(row), row[-1]) if row else None
+
+
 def unfinished_twin(db: Database, digest: str) -> Sweep | None:
     """The newest sweep with the same spec, data and code that has not ended."""
     states = [state for state in SweepState if not state.ended]
@@ -166,27 +198,54 @@ def leaders(db: Database, sweep_id: str, count: int) -> list[Trial]:
     return _trials(db, sweep_id, query.order_by(*BEST_FIRST).limit(count))
 
 
-def epochs(
-    db: Database,
-    sweep_id: str,
-    *,
-    number: int | None = None,
-    first_replicate: int | None = None,
-    after: int = 0,
-) -> list[Epoch]:
-    """In the order recorded. The values of seeds added later are joined to their epoch's."""
-    query = sa.select(E.trial, E.epoch, E.metrics, E.seconds, E.recorded_at)
-    query = query.where(E.sweep_id == sweep_id, E.epoch > after)
-    if number is not None:
-        query = query.where(E.trial == number)
-    if first_replicate is not None:
-        query = query.where(E.first_replicate == first_replicate)
-    joined: dict[tuple[int, int], Epoch] = {}
+def replicates(db: Database, sweep_id: str, number: int) -> list[Replicate]:
     with db.reading() as connection:
-        for row in connection.execute(query.order_by(E.first_replicate, E.recorded_at, E.epoch)):
-            epoch = Epoch(**row._asdict())
-            if earlier := joined.get((row.trial, row.epoch)):
-                metrics = {k: v + epoch.metrics.get(k, []) for k, v in earlier.metrics.items()}
-                epoch = replace(earlier, metrics=metrics, seconds=earlier.seconds + epoch.seconds)
-            joined[row.trial, row.epoch] = epoch
-    return list(joined.values())
+        return replicates_of(connection, sweep_id, number)
+
+
+def replicates_of(connection: sa.Connection, sweep_id: str, number: int) -> list[Replicate]:
+    return _replicates(connection, _OF_TRIAL, id=sweep_id, number=number)
+
+
+def open_replicates(db: Database, sweep_id: str, trials: int) -> list[Replicate]:
+    """The pending and running replicates of the first so many `trials` that have any."""
+    with db.reading() as connection:
+        return _replicates(connection, _OPEN, id=sweep_id, limit=trials)
+
+
+def trials_with_failures(db: Database, sweep_id: str) -> set[int]:
+    query = sa.select(R.trial).where(R.sweep_id == sweep_id, R.state == TrialState.FAILED)
+    with db.reading() as connection:
+        return set(connection.scalars(query))
+
+
+def epochs(
+    db: Database, sweep_id: str, *, number: int | None = None, after: int = 0
+) -> list[Epoch]:
+    """The trials' histories, in order. An epoch has the values of the seeds that reached it."""
+    own = T.sweep_id == sweep_id, T.number == number if number is not None else sa.true()
+    query = sa.select(E.trial, E.epoch, E.replicate, E.metrics, E.seconds, E.recorded_at)
+    query = query.where(E.sweep_id == sweep_id, E.epoch > after)
+    query = query.where(E.trial == number if number is not None else sa.true())
+    rows: dict[tuple[int, int], dict[int, Any]] = defaultdict(dict)
+    with db.reading() as connection:
+        found = connection.execute(
+            sa.select(T.number, T.curve_replicates, T.epochs_done).where(*own)
+        )
+        curves = {trial: (curve, last) for trial, curve, last in found}
+        for row in connection.execute(query):
+            rows[row.trial, row.epoch][row.replicate] = row
+    joined = []
+    for (trial, epoch), reached in sorted(rows.items()):
+        curve, last = curves.get(trial, ([], 0))
+        if epoch <= last and curve[0] in reached:
+            joined.append(
+                Epoch(
+                    trial=trial,
+                    epoch=epoch,
+                    metrics=join([reached[k].metrics if k in reached else {} for k in curve]),
+                    seconds=sum(reached[k].seconds for k in curve if k in reached),
+                    recorded_at=reached[curve[0]].recorded_at,
+                )
+            )
+    return joined

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-VERSIONS = ("1", "2")
+VERSIONS = ("1", "2", "3")
 VERSION_TABLE = "depthsweep_version"
 
 
@@ -38,7 +38,9 @@ sweeps = sa.Table(
     sa.Column("planned", sa.Integer),
     sa.Column("searched", sa.Integer, nullable=False, default=0),
     sa.Column("closed", sa.Boolean, nullable=False, default=False),
+    sa.Column("search_cancelled", sa.Boolean, nullable=False, default=False),
     # Kept up with every change, so that a list never reads the trials.
+    sa.Column("open_jobs", sa.Integer, nullable=False, default=0),
     sa.Column("counts", sa.JSON, nullable=False),
     sa.Column("best_number", sa.Integer),
     sa.Column("slots", sa.Integer, nullable=False, default=0),
@@ -53,11 +55,8 @@ sweeps = sa.Table(
     # Apart from the spec, which is shown to all: such an address is often a secret.
     sa.Column("webhook", Text),
     sa.Column("notify_at", sa.Double),
-    sa.Column("untidy", sa.Boolean, nullable=False, default=False),
+    sa.Column("needs_cleanup", sa.Boolean, nullable=False, default=False),
     sa.Column("deleted", sa.Boolean, nullable=False, default=False),
-    # The row's JSON for the API, and the revision that it was made from. See `rendered.py`.
-    sa.Column("rendered_revision", sa.Integer),
-    sa.Column("rendered", sa.LargeBinary),
     sa.Index("ix_sweeps_state", "state", "position"),
 )
 
@@ -72,16 +71,20 @@ trials = sa.Table(
     sa.Column("draw", sa.JSON, nullable=False),
     sa.Column("confirms", sa.Integer),
     sa.Column("seeds", sa.JSON, nullable=False),
-    sa.Column("seeds_done", sa.Integer, nullable=False, default=0),
+    sa.Column("first_seeds", sa.Integer, nullable=False),
+    sa.Column("open_jobs", sa.Integer, nullable=False),
+    sa.Column("curve_replicates", sa.JSON, nullable=False),
+    sa.Column("settled_epochs", sa.Integer, nullable=False),
     sa.Column("epochs_done", sa.Integer, nullable=False, default=0),
     sa.Column("metrics", sa.JSON, nullable=False),
-    # `rank_key`, stored so that the best trials are an index look-up.
+    # Each metric's mean and interval, which would take a list of trials most of its time.
+    sa.Column("summaries", sa.JSON, nullable=False),
+    # The objective's `rank_key`, stored so that the best trials are an index look-up.
     sa.Column("score", sa.Double),
     sa.Column("tiebreak", sa.Double),
     sa.Column("seconds", sa.Double, nullable=False, default=0.0),
     sa.Column("details", sa.JSON, nullable=False),
     sa.Column("model", Text),
-    sa.Column("crashes", sa.Integer, nullable=False, default=0),
     sa.Column("started_at", sa.Double),
     sa.Column("ended_at", sa.Double),
     sa.Column("revision", sa.Integer, nullable=False, default=0),
@@ -89,11 +92,30 @@ trials = sa.Table(
     sa.Column("mirrored_seeds", sa.Integer),
     sa.Column("mirrored_epochs", sa.Integer, nullable=False, default=0),
     sa.Column("mirrored_revision", sa.Integer, nullable=False, default=-1),
-    sa.Column("rendered_revision", sa.Integer),
-    sa.Column("rendered", sa.LargeBinary),
     sa.Index("ix_trials_state", "sweep_id", "state", "number"),
     sa.Index("ix_trials_score", "sweep_id", "score"),
     sa.Index("ix_trials_revision", "sweep_id", "revision"),
+)
+
+replicates = sa.Table(
+    "replicates",
+    metadata,
+    sa.Column("sweep_id", Text, sa.ForeignKey("sweeps.id"), primary_key=True),
+    sa.Column("trial", sa.Integer, primary_key=True),
+    sa.Column("index", sa.Integer, primary_key=True),
+    sa.Column("attempt", sa.Integer, primary_key=True),
+    sa.Column("seed", sa.Integer, nullable=False),
+    sa.Column("job", sa.Integer, nullable=False),
+    sa.Column("state", Text, nullable=False),
+    sa.Column("reason", Text),
+    sa.Column("epochs_done", sa.Integer, nullable=False),
+    sa.Column("metrics", sa.JSON, nullable=False),
+    sa.Column("seconds", sa.Double, nullable=False),
+    sa.Column("checkpoint", Text),
+    sa.Column("crashes", sa.Integer, nullable=False),
+    sa.Column("started_at", sa.Double),
+    sa.Column("ended_at", sa.Double),
+    sa.Index("ix_replicates_state", "sweep_id", "state", "trial"),
 )
 
 epochs = sa.Table(
@@ -101,8 +123,7 @@ epochs = sa.Table(
     metadata,
     sa.Column("sweep_id", Text, sa.ForeignKey("sweeps.id"), primary_key=True),
     sa.Column("trial", sa.Integer, primary_key=True),
-    # Seeds added later train as a group of their own, which starts at this replicate.
-    sa.Column("first_replicate", sa.Integer, primary_key=True),
+    sa.Column("replicate", sa.Integer, primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
     sa.Column("metrics", sa.JSON, nullable=False),
     sa.Column("seconds", sa.Double, nullable=False),

@@ -2,36 +2,59 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
 
-from depthsweep.sweeps.domain.errors import NotFound
-from depthsweep.sweeps.domain.records import Trial, rank_key
-from depthsweep.sweeps.domain.states import SweepState, TrialState, check_move
-from depthsweep.sweeps.ledger import rendered, schema
+from depthsweep.sweeps.domain.errors import Conflict, NotFound
+from depthsweep.sweeps.domain.objective import Objective
+from depthsweep.sweeps.domain.records import Replicate, Trial
+from depthsweep.sweeps.domain.replicates import derive
+from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState, check_move
+from depthsweep.sweeps.domain.summary import summaries
+from depthsweep.sweeps.ledger import reading, schema
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, S, T, as_trial
+from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, E, R, S, T, as_trial
 from depthsweep.trainers.interface import Params
 
-_UNFINISHED = (TrialState.PENDING, TrialState.RUNNING)
+# These run at every epoch, and building a statement takes longer than running it.
+_ID, _NUMBER = (
+    sa.bindparam("of_sweep", type_=schema.Text),
+    sa.bindparam("of_trial", type_=sa.Integer),
+)
+_LOCK = sa.select(schema.sweeps).where(S.id == _ID, ~S.deleted).with_for_update()
+_TRIAL = TRIALS.where(T.sweep_id == _ID, T.number == _NUMBER)
+_EPOCH = sa.select(E.metrics).where(E.sweep_id == _ID, E.trial == _NUMBER)
+_EPOCH = _EPOCH.where(E.replicate == sa.bindparam("index"), E.epoch == sa.bindparam("epoch"))
+_SET_SWEEP = schema.sweeps.update().where(S.id == _ID)
+_SET_TRIAL = schema.trials.update().where(T.sweep_id == _ID, T.number == _NUMBER)
+_SET_REPLICATE = schema.replicates.update().where(
+    R.sweep_id == _ID,
+    R.trial == _NUMBER,
+    R["index"] == sa.bindparam("of_index"),
+    R.attempt == sa.bindparam("of_attempt"),
+)
 
 
 class SweepTransaction:
+    """After changing replicates, `update_trial` derives their trial again."""
+
     def __init__(self, connection: sa.Connection, sweep_id: str) -> None:
-        query = sa.select(schema.sweeps).where(S.id == sweep_id, ~S.deleted).with_for_update()
-        row = connection.execute(query).one_or_none()
+        row = connection.execute(_LOCK, {"of_sweep": sweep_id}).one_or_none()
         if row is None:
             raise NotFound(f"there is no sweep {sweep_id!r}")
         self.connection = connection
         self.id = sweep_id
         self.row = row
         self.state = SweepState(row.state)
+        self.objective = Objective.of(row.spec)
         self.counts: Counter[str] = Counter(row.counts)
+        self.open_jobs: int = row.open_jobs
         self._changes: dict[str, Any] = {}
+        self._replicates: dict[int, list[Replicate]] = {}
         self._rank_again = False
 
     def set(self, **values: Any) -> None:
@@ -49,91 +72,129 @@ class SweepTransaction:
         if state not in (SweepState.RUNNING, SweepState.PAUSING):
             self.set(slots=0)
         if state.ended:
-            for trial in self.trials(*_UNFINISHED):
-                self.move_trial(trial, TrialState.CANCELLED, reason)
+            self._move_all(UNFINISHED, TrialState.CANCELLED, reason)
             now = time.time()
-            self.set(ended_at=now, endings=self.row.endings + 1, untidy=True)
+            self.set(ended_at=now, endings=self.row.endings + 1, needs_cleanup=True)
             self.set(notify_at=now if self.row.webhook else None)
 
-    def trials(self, *states: TrialState) -> list[Trial]:
-        query = TRIALS.where(T.sweep_id == self.id, T.state.in_(states)).order_by(T.number)
-        return [as_trial(row) for row in self.connection.execute(query)]
+    def release_replicates(self) -> None:
+        """No driver is training this sweep, so no replicate of it is running."""
+        self._move_all([TrialState.RUNNING], TrialState.PENDING, None)
+
+    def _move_all(self, old: Sequence[TrialState], new: TrialState, reason: str | None) -> None:
+        for trial in self.trials_with(*old):
+            self.move_replicates(self.replicates(trial.number, *old), new, reason)
+            self.update_trial(trial)
 
     def trial(self, number: int) -> Trial:
-        query = TRIALS.where(T.sweep_id == self.id, T.number == number)
-        return as_trial(self.connection.execute(query).one())
+        key = {"of_sweep": self.id, "of_trial": number}
+        return as_trial(self.connection.execute(_TRIAL, key).one())
+
+    def trials_with(self, *states: TrialState) -> list[Trial]:
+        """Those that have, or had before a retry, a replicate in one of these states."""
+        having = sa.select(R.trial).where(R.sweep_id == self.id, R.state.in_(states))
+        query = TRIALS.where(T.sweep_id == self.id, T.number.in_(having)).order_by(T.number)
+        return [as_trial(row) for row in self.connection.execute(query)]
+
+    def replicates(self, number: int, *states: TrialState) -> list[Replicate]:
+        if number not in self._replicates:
+            self._replicates[number] = reading.replicates_of(self.connection, self.id, number)
+        return [one for one in self._replicates[number] if one.state in (states or TrialState)]
+
+    def recorded(self, replicate: Replicate, epoch: int) -> dict[str, float]:
+        key = {"of_sweep": self.id, "of_trial": replicate.trial, "index": replicate.index}
+        return self.connection.scalar(_EPOCH, key | {"epoch": epoch}) or {}
 
     def add_trial(
-        self, params: Params, draw: dict[str, Any], seeds: list[int], confirms: int | None = None
+        self,
+        params: Params,
+        draw: dict[str, Any],
+        seeds: Sequence[int],
+        one_job: bool,
+        confirms: int | None = None,
     ) -> Trial:
-        values: dict[str, Any] = {
-            "number": self.counts.total(),
-            "state": TrialState.PENDING,
-            "params": params,
-            "draw": draw,
-            "seeds": seeds,
-            "confirms": confirms,
-            "metrics": {},
-            "details": {},
-            "revision": self.row.revision + 1,
-        }
-        trial = Trial(**values)
-        values |= rendered.trial_columns(trial) | {"sweep_id": self.id}
-        self.connection.execute(schema.trials.insert(), values)
+        number = self.counts.total()
+        self._replicates[number] = []
+        self.add_replicates(number, seeds, one_job)
+        given = {"params": params, "draw": draw, "confirms": confirms, "details": {}}
+        values: dict[str, Any] = self._derived(number, len(seeds)) | given
+        values |= {"number": number, "first_seeds": len(seeds)}
+        row = values | {"sweep_id": self.id, "summaries": {}}
+        self.connection.execute(schema.trials.insert(), row)
         self.counts[TrialState.PENDING] += 1
+        self.open_jobs += values["open_jobs"]
         self.set(searched=self._changes.get("searched", self.row.searched) + (confirms is None))
-        return trial
+        return Trial(**values)
 
-    def change_trial(self, trial: Trial, **values: Any) -> Trial:
+    def add_replicates(self, number: int, seeds: Sequence[int], one_job: bool) -> None:
+        """Give the trial those of these seeds that it has no replicate for."""
+        first = len(self.replicates(number))
+        added = [
+            Replicate(trial=number, index=index, seed=seed, job=first if one_job else index)
+            for index, seed in enumerate(seeds[first:], first)
+        ]
+        self._replicates[number] += added
+        self._insert(added)
+
+    def retry_replicates(self, ended: Iterable[Replicate]) -> None:
+        """An ended row never changes, so each gets a new one that goes on from where it stopped."""
+        anew: dict[str, Any] = {"state": TrialState.PENDING, "reason": None, "ended_at": None}
+        attempts = [replace(one, attempt=one.attempt + 1, crashes=0, **anew) for one in ended]
+        for one in attempts:
+            self._replicates[one.trial][one.index] = one
+        self._insert(attempts)
+
+    def _insert(self, replicates: list[Replicate]) -> None:
+        if rows := [vars(one) | {"sweep_id": self.id} for one in replicates]:
+            self.connection.execute(schema.replicates.insert(), rows)
+
+    def change_replicate(self, replicate: Replicate, **values: Any) -> None:
+        current = self._replicates[replicate.trial][replicate.index]
+        if current.state.ended:
+            raise Conflict(f"the replicate is {current.state}, so it cannot be changed")
+        if (state := values.get("state", current.state)) is not current.state:
+            check_move(current.state, state, values.get("reason"))
+            values["ended_at"] = time.time() if state.ended else None
+            if state is TrialState.RUNNING:
+                values["started_at"] = current.started_at or time.time()
+            if state.ended and state is not TrialState.FAILED:  # Only a retry would use it.
+                values["checkpoint"] = None
+        key = {"of_trial": current.trial, "of_index": current.index, "of_attempt": current.attempt}
+        self.connection.execute(_SET_REPLICATE, values | key | {"of_sweep": self.id})
+        self._replicates[current.trial][current.index] = replace(current, **values)
+
+    def move_replicates(
+        self, replicates: Iterable[Replicate], state: TrialState, reason: str | None = None
+    ) -> None:
+        for replicate in replicates:
+            self.change_replicate(replicate, state=state, reason=reason)
+
+    def update_trial(self, trial: Trial, **values: Any) -> Trial:
+        """Store what follows from the trial's replicates now, with any `values` of its own."""
         self.set()
-        values["revision"] = self.row.revision + 1
+        values |= self._derived(trial.number, trial.first_seeds)
         changed = replace(trial, **values)
-        metric = self.row.spec["metric"]
-        key = rank_key(changed, metric["name"], metric["goal"]) or (None, None)
-        update = schema.trials.update().where(T.sweep_id == self.id, T.number == trial.number)
-        values |= rendered.trial_columns(changed) | {"score": key[0], "tiebreak": key[1]}
-        self.connection.execute(update, values)
+        self.counts[trial.state] -= 1
+        self.counts[changed.state] += 1
+        self.open_jobs += changed.open_jobs - trial.open_jobs
+        self._rank_again |= changed.state.ended or trial.state.ended
+        values["score"], values["tiebreak"] = self.objective.rank_key(changed) or (None, None)
+        values["summaries"] = {name: vars(one) for name, one in summaries(changed.metrics).items()}
+        key = {"of_sweep": self.id, "of_trial": trial.number}
+        self.connection.execute(_SET_TRIAL, values | key)
         return changed
 
-    def move_trial(
-        self, trial: Trial, state: TrialState, reason: str | None = None, **values: Any
-    ) -> Trial:
-        check_move(trial.state, state, reason)
-        if trial.seeds_done and state in (TrialState.FAILED, TrialState.CANCELLED):
-            return self._drop_added_seeds(trial, reason)
-        self.counts[trial.state] -= 1
-        self.counts[state] += 1
-        self._rank_again |= state.ended or trial.state.ended
-        ended_at = time.time() if state.ended else None
-        return self.change_trial(trial, state=state, reason=reason, ended_at=ended_at, **values)
-
-    def release_trials(self) -> None:
-        """No driver is training this sweep, so no trial of it is running."""
-        for trial in self.trials(TrialState.RUNNING):
-            self.move_trial(trial, TrialState.PENDING)
-
-    def _drop_added_seeds(self, trial: Trial, reason: str | None) -> Trial:
-        """The trial was only being given more seeds, so what it had stands."""
-        E = schema.epochs.c
-        added = (E.trial == trial.number) & (E.first_replicate >= trial.seeds_done)
-        self.connection.execute(schema.epochs.delete().where(E.sweep_id == self.id, added))
-        reason = f"its added seeds were not trained: {reason}"
-        seeds = trial.seeds[: trial.seeds_done]
-        return self.move_trial(trial, TrialState.COMPLETE, reason, seeds=seeds, crashes=0)
-
-    def try_added_seeds_again(self) -> bool:
-        """A complete trial's reason says why it lacks seeds, and keeps it from getting them."""
-        lacking = [trial for trial in self.trials(TrialState.COMPLETE) if trial.reason]
-        for trial in lacking:
-            self.change_trial(trial, reason=None)
-        return bool(lacking)
+    def _derived(self, number: int, first_seeds: int) -> dict[str, Any]:
+        is_script = bool(self.row.spec.get("program") or self.row.spec.get("command"))
+        values = derive(self.replicates(number), first_seeds, is_script, self.recorded)
+        return values | {"revision": self.row.revision + 1}
 
     def _best(self) -> int | None:
         mine = sa.select(T.number).where(T.sweep_id == self.id).limit(1)
         ranked = mine.where(T.score.is_not(None)).order_by(*BEST_FIRST)
         best: int | None = None
         if self.row.spec.get("confirm"):
-            waiting = mine.where(T.confirms.is_not(None), T.state.in_(_UNFINISHED))
+            waiting = mine.where(T.confirms.is_not(None), T.state.in_(UNFINISHED))
             if self.connection.scalar(waiting) is None:
                 best = self.connection.scalar(ranked.where(T.confirms.is_not(None)))
         if best is None:
@@ -147,15 +208,15 @@ class SweepTransaction:
             return
         if self._rank_again:
             self._changes["best_number"] = self._best()
-        self._changes["counts"] = {str(state): self.counts[state] for state in TrialState}
-        self._changes |= rendered.sweep_columns(self.row._asdict() | self._changes)
-        self.connection.execute(schema.sweeps.update().where(S.id == self.id), self._changes)
+        counts = {str(state): self.counts[state] for state in TrialState}
+        totals = {"counts": counts, "open_jobs": self.open_jobs, "of_sweep": self.id}
+        self.connection.execute(_SET_SWEEP, self._changes | totals)
 
 
 @contextmanager
 def editing(db: Database, sweep_id: str) -> Iterator[SweepTransaction]:
-    """Everything done to the entry is stored together, or not at all."""
+    """Everything done to the sweep is stored together, or not at all."""
     with db.writing() as connection:
-        entry = SweepTransaction(connection, sweep_id)
-        yield entry
-        entry.flush()
+        sweep = SweepTransaction(connection, sweep_id)
+        yield sweep
+        sweep.flush()

@@ -18,10 +18,7 @@ from depthsweep.sweeps.mirror.sync import Mirror
 from depthsweep.sweeps.mirror.tracking import Tracking
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.imports import quick_imports
-from depthsweep.sweeps.processes.messages import (
-    MirrorOrders,
-    Status,
-)
+from depthsweep.sweeps.processes.messages import MirrorOrders, Status
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.orphans import end_own_group
 

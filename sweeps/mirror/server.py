@@ -17,10 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.imports import quick_imports
-from depthsweep.sweeps.processes.messages import (
-    MlflowOrders,
-    Status,
-)
+from depthsweep.sweeps.processes.messages import MlflowOrders, Status
 from depthsweep.trainers.orphans import end_own_group
 
 _ARTIFACT_ROOT = "mlflow-artifacts:/"  # Clients send their files through the server.

@@ -18,11 +18,15 @@ def sync_trial(
 ) -> None:
     trial = behind.trial
     # Nothing to show yet; or seeds are being added, and the old run stands until they are done.
-    if (trial.started_at is None or trial.seeds_done) and not trial.state.ended:
+    if trial.open_jobs and (trial.started_at is None or trial.state is TrialState.COMPLETE):
         return
     run, cursor = _run_for(db, tracking, sweep.id, experiment, summary, behind)
     # One epoch back, since the final values are set against the last one.
     epochs = reading.epochs(db, sweep.id, number=trial.number, after=cursor - 1)
+    # A point cannot be rewritten, so its mean waits for every seed that is still to come.
+    epochs = [e for e in epochs if e.epoch <= trial.settled_epochs or trial.state.ended]
+    if epochs and epochs[-1].epoch > trial.settled_epochs:
+        outbox.mark_trial(db, sweep.id, trial.number, mirrored_seeds=None)  # A retry starts anew.
     points = entries.epoch_points([epoch for epoch in epochs if epoch.epoch > cursor])
     if trial.state is TrialState.COMPLETE:
         points += entries.final_points(trial, epochs[-1] if epochs else None)

@@ -26,6 +26,8 @@ class Cluster:
     node_id: str
     node_folder: Path
     nodes: list[Node]
+    all_ours: bool = False
+    """Whether we started every node that runs jobs, so that each knows of the fork server."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,8 +14,8 @@ from depthsweep.sweeps.analysis.learning import Learning
 from depthsweep.sweeps.analysis.parameters import flatten, is_number, names_in, show
 from depthsweep.sweeps.analysis.ranking import Ranked
 from depthsweep.sweeps.analysis.scope import TEST_ERROR, final_values
-from depthsweep.sweeps.analysis.summary import Interval
 from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.summary import Interval
 
 _TEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

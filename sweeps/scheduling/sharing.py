@@ -23,7 +23,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Resources:
-    """What one trial takes. `gpus` is a fraction of one GPU, or whole GPUs."""
+    """What one job takes. `gpus` is a fraction of one GPU, or whole GPUs."""
 
     cpus: float
     gpus: float
@@ -35,10 +35,10 @@ class Resources:
 @dataclass(frozen=True, kw_only=True)
 class Claim:
     sweep_id: str
-    need: Resources
+    resources: Resources
     priority: float
     demand: float
-    """The most trials that it could run at once; may be infinite."""
+    """The most jobs that it could run at once; may be infinite."""
 
 
 class _Room:
@@ -48,12 +48,12 @@ class _Room:
         self.cpus = node.cpus
         self.gpu_shares = [1.0] * int(node.gpus)
 
-    def take(self, need: Resources) -> bool:
-        share, count = min(need.gpus, 1.0), math.ceil(need.gpus)
+    def take(self, resources: Resources) -> bool:
+        share, count = min(resources.gpus, 1.0), math.ceil(resources.gpus)
         free = sorted((left, i) for i, left in enumerate(self.gpu_shares) if left >= share - _SLACK)
-        if self.cpus < need.cpus - _SLACK or len(free) < count:
+        if self.cpus < resources.cpus - _SLACK or len(free) < count:
             return False
-        self.cpus -= need.cpus
+        self.cpus -= resources.cpus
         for _, gpu in free[:count]:
             self.gpu_shares[gpu] -= share
         return True
@@ -78,13 +78,13 @@ def resolve_resources(
     return Resources(cpus, math.floor(100 / parts) / 100)
 
 
-def why_unschedulable(need: Resources, nodes: Sequence[Node]) -> str | None:
+def why_unschedulable(resources: Resources, nodes: Sequence[Node]) -> str | None:
     """Why no node could run such a trial even when idle; None if one could."""
-    if any(_Room(node).take(need) for node in nodes):
+    if any(_Room(node).take(resources) for node in nodes):
         return None
     sizes = dict.fromkeys(str(Resources(node.cpus, node.gpus)) for node in nodes if node.cpus)
     have = f"the cluster's nodes have {'; '.join(sizes)}" if sizes else "no worker has joined"
-    return f"each trial needs {need} on one node, but {have}"
+    return f"each trial needs {resources} on one node, but {have}"
 
 
 def allocate(claims: Sequence[Claim], nodes: Sequence[Node]) -> dict[str, int]:
@@ -101,9 +101,11 @@ def allocate(claims: Sequence[Claim], nodes: Sequence[Node]) -> dict[str, int]:
     while queue:
         _, rank, index = heapq.heappop(queue)
         claim = claims[index]
-        if slots[claim.sweep_id] < claim.demand and any(room.take(claim.need) for room in rooms):
+        if slots[claim.sweep_id] < claim.demand and any(
+            room.take(claim.resources) for room in rooms
+        ):
             slots[claim.sweep_id] += 1
-            size = max(claim.need.cpus / cpus, claim.need.gpus / (gpus or 1))
+            size = max(claim.resources.cpus / cpus, claim.resources.gpus / (gpus or 1))
             share = round(slots[claim.sweep_id] * size / claim.priority, 9)
             heapq.heappush(queue, (share, rank, index))
     return slots

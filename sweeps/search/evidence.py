@@ -4,12 +4,11 @@ import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
+from statistics import NormalDist
 
+from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Trial
-from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.spec.dimensions import identity
-from depthsweep.sweeps.spec.model import Metric
 from depthsweep.sweeps.spec.space import ABSENT, Axis
 from depthsweep.trainers.interface import Params
 
@@ -42,29 +41,13 @@ def locate(axes: Mapping[str, Axis], params: Params) -> Unit | None:
     return unit
 
 
-def standing(trial: Trial, metric: Metric) -> tuple[int, int, float] | None:
-    """Orders complete trials by value, then pruned ones by how far they got, then diverged ones.
-
-    A failure may be the machine's fault, so it says nothing about the parameters.
-    """
-    if trial.state is TrialState.DIVERGED:
-        return 2, 0, 0.0
-    if not (values := trial.metrics.get(metric.name)):
-        return None
-    value = metric.sign * fmean(values)
-    if trial.state is TrialState.PRUNED:
-        return 1, -trial.epochs_done, value
-    # One that is training added seeds keeps the result of its first.
-    return (0, 0, value) if trial.state is TrialState.COMPLETE or trial.seeds_done else None
-
-
-def weigh(placed: Sequence[tuple[Trial, Unit]], metric: Metric) -> list[Evidence]:
+def weigh(placed: Sequence[tuple[Trial, Unit]], objective: Objective) -> list[Evidence]:
     """Score trials by the normal quantile of their rank.
 
     Ranks put an early epoch's value and a divergence on one scale with final values, and keep a
     few terrible trials from flattening the differences among the good ones.
     """
-    standings = [standing(trial, metric) for trial, _ in placed]
+    standings = [objective.standing(trial) for trial, _ in placed]
     order = sorted(filter(None, standings))
     quantile = NormalDist().inv_cdf
     return [

@@ -3,35 +3,26 @@
 import random
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.search.evidence import Evidence, Unit, locate, standing, weigh
+from depthsweep.sweeps.search.evidence import Evidence, Unit, locate, weigh
+from depthsweep.sweeps.search.protocols import Proposal
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.limits import MAX_TRIALS
 from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
 from depthsweep.sweeps.spec.space import ABSENT, Point, Space
 from depthsweep.trainers.data.dataset import DataInfo
-from depthsweep.trainers.interface import Params
 
 DRAW_VERSION = 1
 _SOBOL_TRIES = 64
 
 
-@dataclass(frozen=True)
-class Proposal:
-    params: Params
-    """Resolved by the trainer."""
-    draw: dict[str, Any]
-    """To be stored with the trial: the sampler's own `unit` place, and Sobol's `index`."""
-
-
 class Search:
-    """Proposes valid points, none twice. It holds nothing that the trials do not.
+    """The `Searcher` for every `method`.
 
     `trials` are the sweep's own, in any state. `prior` are an earlier sweep's: those that lie in
     this space guide the adaptive methods. Raises `Conflict` for a newer release's trials.
@@ -46,7 +37,7 @@ class Search:
     ) -> None:
         if any(trial.draw.get("version", 0) > DRAW_VERSION for trial in trials):
             raise Conflict("a newer release began this search; upgrade to go on with it")
-        self._spec = spec
+        self._spec, self._objective = spec, spec.metric.objective
         self._space = space = Space(spec, spec.make_trainer(), data)
         self._names = sorted(space.varied)
         taken = [(space.current(t.params), t) for t in sorted(trials, key=lambda t: t.number)]
@@ -76,7 +67,6 @@ class Search:
         return proposal
 
     def observe(self, trial: Trial) -> None:
-        """Learn how a trial ended. A later word on the same trial replaces this one."""
         if trial.confirms is None:
             self._trials[self._space.key(self._space.current(trial.params))] = trial
 
@@ -115,7 +105,7 @@ class Search:
         if spec.method == "cmaes":
             from depthsweep.sweeps.search import evolution
 
-            offspring = weigh([(t, unit) for t, unit in own if "unit" in t.draw], spec.metric)
+            offspring = weigh([(t, unit) for t, unit in own if "unit" in t.draw], self._objective)
             yield from evolution.suggestions(self._names, offspring, self._evidence([]), seed)
             return
         evidence = self._evidence(own)
@@ -133,14 +123,13 @@ class Search:
         return [(t, unit) for key, t in self._trials.items() if (unit := self._places[key])]
 
     def _evidence(self, own: list[tuple[Trial, Unit]]) -> list[Evidence]:
-        metric = self._spec.metric
-        return weigh(self._unlike, metric) + weigh(self._alike + own, metric)
+        return weigh(self._unlike, self._objective) + weigh(self._alike + own, self._objective)
 
     def _admit(self, trial: Trial) -> None:
         """Results under other fixed settings, such as fewer epochs, are ranked among themselves."""
         space = self._space
         unit = locate(space.axes, trial.params)
-        if unit and trial.confirms is None and standing(trial, self._spec.metric):
+        if unit and trial.confirms is None and self._objective.standing(trial):
             given = {name: space.read(trial.params, name) for name in self._names}
             values = space.values_at(unit) | {n: v for n, v in given.items() if v is not ABSENT}
             alike = space.resolve(values) == space.current(trial.params)

@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.spec.document import Document
 from depthsweep.sweeps.spec.findings import Findings, fold
 from depthsweep.sweeps.spec.limits import MAX_RULES, MAX_SEEDS, MAX_TRIALS
@@ -86,9 +87,8 @@ class Metric(Section):
     """No new trial starts once a complete one has reached this."""
 
     @property
-    def sign(self) -> int:
-        """The factor that makes lower better."""
-        return -1 if self.goal == "maximize" else 1
+    def objective(self) -> Objective:
+        return Objective(self.name, self.goal)
 
 
 class Resources(Section):

@@ -8,13 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from depthsweep.sweeps.spec.declared import SWITCHES, check_range, fit_value
-from depthsweep.sweeps.spec.dimensions import (
-    Choice,
-    Continuum,
-    Dimension,
-    identity,
-    make_dimension,
-)
+from depthsweep.sweeps.spec.dimensions import Choice, Continuum, Dimension, identity, make_dimension
 from depthsweep.sweeps.spec.document import Path
 from depthsweep.sweeps.spec.findings import Findings, spelling
 from depthsweep.sweeps.spec.limits import MAX_PARAMETERS, MAX_RULES

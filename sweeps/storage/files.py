@@ -110,10 +110,6 @@ def pack(folder: Path) -> bytes:
     return buffer.getvalue()
 
 
-def log_name(number: int) -> str:
-    return f"logs/{number}.txt"
-
-
 @cache  # An S3 client keeps its connections, and has looked up its bucket's region.
 def _remote(url: str) -> tuple[Any, str]:
     if "endpoint_override=" in url:

@@ -8,7 +8,9 @@ import os
 import sys
 import tempfile
 import threading
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.domain.records import Sweep
@@ -18,70 +20,64 @@ from depthsweep.sweeps.ledger import leases
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
 from depthsweep.sweeps.processes import lifeline
-from depthsweep.sweeps.processes.messages import (
-    Cluster,
-    DriverOrders,
-    Status,
-)
+from depthsweep.sweeps.processes.messages import Cluster, DriverOrders, Status
 from depthsweep.sweeps.scheduling.sharing import Resources
-from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.storage.files import Storage, StorageError
-from depthsweep.sweeps.tune.cluster import connect
-from depthsweep.sweeps.tune.setup_worker import MAY_FORK
-from depthsweep.sweeps.tune.tuner import run_trials
+from depthsweep.sweeps.tune.fork_server import PY_EXECUTABLE
+from depthsweep.sweeps.tune.pool import Pool
+from depthsweep.sweeps.tune.ray_internals import connect
+from depthsweep.sweeps.tune.tuner import run_jobs
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.orphans import end_own_group
 
 GRACE_SECONDS = 30.0
-"""How long trials get to reach the end of an epoch and save, when the service stops."""
+"""How long jobs get to reach the end of an epoch and save, when the service stops."""
 
 
 def drive(orders: DriverOrders, leaving: threading.Event) -> None:
     db = Database(orders.database_url, patience=600)
     lease = leases.Lease(leases.driver(orders.sweep_id), orders.lease_token)
-    progress = DriverWriter(db, orders.sweep_id, lease)
+    writer, storage_url = DriverWriter(db, orders.sweep_id, lease), orders.storage_url
     with leases.kept_alive(db, lease, on_loss=end_own_group):
         try:
-            need = orders.resources
-            conductor = Conductor(progress, need, orders.storage_url, orders.checkpoint_seconds)
-            code = _code_of(conductor.sweep, orders.storage_url)
+            conductor = Conductor(writer, orders.resources, storage_url, orders.checkpoint_seconds)
+            code = _code_of(conductor.sweep, storage_url) if conductor.is_script else None
         except StorageError as error:
-            progress.halt(str(error))
+            writer.halt(str(error))
             return
         info = conductor.sweep.data
         store = DataStore(orders.home, None)
         data = store.load(info.fingerprint) if info and info.fingerprint else None
-        _connect(orders.cluster, code, need)
-        run_trials(conductor, data, leaving.is_set)
-        if conductor.crowded:
+        _connect(orders.cluster, code, orders.resources)
+        pool = Pool(conductor, leaving.is_set, cache(lambda: lifeline.tell(Status(working=True))))
+        run_jobs(conductor, pool, data, orders.cluster.node_folder)
+        if conductor.needs_whole_gpu:
             lifeline.tell(Status(working=True, needs_whole_gpu=True))
-        conductor.conclude()
+        conductor.note()
 
 
-def _code_of(sweep: Sweep, storage_url: str) -> bytes | None:
-    if not Spec.from_json(sweep.spec).is_script:
-        return None
+def _code_of(sweep: Sweep, storage_url: str) -> bytes:
     if code := Storage(storage_url, sweep.id).read(CODE_ARCHIVE):
         return code
     raise StorageError(f"the sweep's code, {CODE_ARCHIVE}, is missing from the storage")
 
 
-def _connect(address: Cluster, code: bytes | None, need: Resources) -> None:
-    if code is None:
-        # In a forked worker, libraries such as numpy have settled on one thread.
-        connect(address, {"env_vars": {MAY_FORK: "1"} if need.cpus < 2 else {}})
-        return
+def _connect(cluster: Cluster, code: bytes | None, resources: Resources) -> None:
+    environment: dict[str, Any] = {"env_vars": {"RAY_CHDIR_TO_TRIAL_DIR": "0"}}
+    # In a forked worker, libraries such as numpy have settled on one thread. A script has its own.
+    if cluster.all_ours and (code or resources.cpus < 2):
+        environment["py_executable"] = PY_EXECUTABLE
     with tempfile.TemporaryDirectory() as folder:
-        archive = Path(folder, CODE_ARCHIVE)
-        archive.write_bytes(code)
-        # Workers must stay in the folder that Ray unpacks, which Tune would have them leave.
-        variables = {"RAY_CHDIR_TO_TRIAL_DIR": "0"}
-        connect(address, {"working_dir": str(archive), "env_vars": variables})
+        if code:
+            environment["working_dir"] = str(archive := Path(folder, CODE_ARCHIVE))
+            archive.write_bytes(code)
+        connect(cluster, environment)
 
 
 def main() -> None:
     status = 0
+    sys.setswitchinterval(0.0005)  # So that the searcher's thread never holds the loop up for long.
     try:
         drive(*lifeline.attach(DriverOrders, GRACE_SECONDS))
     except (Dismissed, Unavailable) as error:

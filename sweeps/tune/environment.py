@@ -31,6 +31,8 @@ def ray_environment(token_file: Path | None, *, single_node: bool) -> dict[str, 
         # Tune's workers have a runtime environment, so those started ahead would never be used.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
+        # Or a script's code, and all that it wrote beside it, would outlast its sweep.
+        "RAY_RUNTIME_ENV_WORKING_DIR_CACHE_SIZE_GB": "0",
         "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
     }
     if token_file is not None:

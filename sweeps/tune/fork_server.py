@@ -16,18 +16,24 @@ from importlib import import_module
 from pathlib import Path
 
 from depthsweep.sweeps.processes.imports import quick_imports
-from depthsweep.sweeps.tune import setup_worker
+from depthsweep.sweeps.tune import launcher
 from depthsweep.trainers.orphans import end_own_group
 
 # None of these may touch a GPU: a copy learns only later which GPUs are its own.
 _PRELOADED = ("depthsweep.sweeps.tune.worker", "depthsweep.trainers.loop.training")
+_PYTHON, _LAUNCHER = "DEPTHSWEEP_PYTHON", "DEPTHSWEEP_LAUNCHER"
+PY_EXECUTABLE = f""""${{{_PYTHON}:-python3}}" ${{{_LAUNCHER}:+-I -S "${_LAUNCHER}"}}"""
+"""For a runtime environment. Ray gives it to a shell, so each node fills in its own paths."""
 
 
-def start(folder: Path) -> str | None:
-    """Returns the script with which Ray is to start workers, or None for its own."""
-    if sys.platform != "linux":  # On macOS, the system's libraries do not survive a fork.
-        return None
-    os.environ[setup_worker.SOCKET] = path = str(folder / "fork")
+def start(folder: Path, *, runs_jobs: bool) -> None:
+    """Call this before the node starts, which passes the variables on to its workers."""
+    os.environ[_PYTHON] = sys.executable
+    # On macOS, the system's libraries do not survive a fork.
+    if sys.platform != "linux" or not runs_jobs:
+        return
+    os.environ[_LAUNCHER] = launcher.__file__
+    os.environ[launcher.SOCKET] = path = str(folder / "fork")
     # Requests wait in the socket's queue until the imports are done.
     with socket.create_server(path, family=socket.AF_UNIX, backlog=1024) as listener:
         subprocess.Popen(
@@ -35,46 +41,46 @@ def start(folder: Path) -> str | None:
             env={"OMP_NUM_THREADS": "1"} | os.environ,  # Libraries read it as they load.
             stdin=listener.fileno(),
         )
-    return setup_worker.__file__
 
 
 def _next_copy(listener: socket.socket, node: int) -> socket.socket:
-    """Returns only in the copies, each with its connection to the script that asked for it."""
+    """Returns only in the copies, each with its connection to the launcher that asked for it."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that ended copies are reaped.
     listener.settimeout(1)
     while os.getppid() == node:
-        with suppress(OSError):  # If no copy can be made, the script starts a worker afresh.
-            script, _ = listener.accept()
+        with suppress(OSError):  # If no copy can be made, the launcher starts a worker afresh.
+            connection, _ = listener.accept()
             with ExitStack() as closing:
-                closing.enter_context(script)
+                closing.enter_context(connection)
                 if os.fork() == 0:
                     closing.pop_all()
                     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                    return script
+                    return connection
     sys.exit()
 
 
-def _be_worker(script: socket.socket) -> None:
+def _be_worker(connection: socket.socket) -> None:
     import numpy as np
     import torch
 
-    def end_with_script() -> None:
+    def end_with_launcher() -> None:
         with suppress(OSError):
-            script.recv(1)
+            connection.recv(1)
         end_own_group()
 
     os.setpgid(0, 0)  # As Ray's own have, so that what a trial starts ends with its worker.
-    # Ray offers the script to the kernel for when memory runs out, but it is this that holds it.
+    # Ray offers the launcher to the kernel for when memory runs out, but it is this that holds it.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    with script.makefile() as lines:
+    with connection.makefile() as lines:
         request = json.loads(lines.readline())
-    script.sendall(b"\n")
-    threading.Thread(target=end_with_script, daemon=True).start()
+    connection.sendall(b"\n")
+    threading.Thread(target=end_with_launcher, daemon=True).start()
     os.environ.update(request["variables"].items() - os.environ.items())
     # Or all copies would draw the same numbers.
     np.random.seed()
     torch.default_generator.seed()
+    os.chdir(request["folder"])
     sys.argv = request["arguments"]
     runpy.run_path(sys.argv[0], run_name="__main__")
 
@@ -88,8 +94,8 @@ def main() -> None:
         # Of the code that is loaded, whatever is installed later.
         import_module("depthsweep.sweeps.driver.messages").versions()
     with listener:
-        script = _next_copy(listener, node=int(sys.argv[1]))
-    _be_worker(script)
+        connection = _next_copy(listener, node=int(sys.argv[1]))
+    _be_worker(connection)
 
 
 if __name__ == "__main__":

@@ -1,30 +1,48 @@
-"""A Ray node's temporary folder, and the removal of those that killed nodes have left."""
+"""Temporary folders that are locked while in use, so that any process can remove abandoned ones."""
 
 import fcntl
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 _PREFIX, _LOCK = "ds-ray-", "in-use"
+_NODE_FOLDER = "DEPTHSWEEP_NODE_FOLDER"
 
 
 @contextmanager
 def node_folder() -> Iterator[Path]:
     """Not under the home: a socket's path may have only about a hundred characters."""
-    for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}"):
+    with _locked_folder(Path(tempfile.gettempdir())) as folder:
+        os.environ[_NODE_FOLDER] = str(folder)
+        yield folder
+
+
+def working_folder(node: Path | None = None) -> AbstractContextManager[Path]:
+    """Within its node's folder, which a worker inherits if the node is one that we started."""
+    return _locked_folder(Path(node or os.environ.get(_NODE_FOLDER) or tempfile.gettempdir()))
+
+
+def remove_abandoned(parent: Path) -> None:
+    for other in parent.glob(f"{_PREFIX}*/{_LOCK}"):
         with suppress(OSError), other.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(other.parent)
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+
+
+@contextmanager
+def _locked_folder(parent: Path) -> Iterator[Path]:
+    remove_abandoned(parent)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     try:
         with (folder / "new").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            (folder / "new").rename(folder / _LOCK)  # Only now, or another node could take it.
+            (folder / "new").rename(folder / _LOCK)  # Only now, or another process could take it.
             yield folder
     finally:
-        # All at once, so that a worker which outlives the node can tell what happened.
+        # All at once, so that a worker which outlives its node can tell what happened.
         with suppress(OSError):
             folder = folder.rename(f"{folder}-ended")
         shutil.rmtree(folder, ignore_errors=True)

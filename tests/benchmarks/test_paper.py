@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.paper import page, recorded, tables
 from depthsweep.service.submission.spec_files import presets
-from depthsweep.sweeps.domain.records import rank_key
+from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.report.tables import replicate_table
 from depthsweep.sweeps.spec.plan import make_plan
 from depthsweep.trainers.data.named import NAMED
@@ -54,7 +54,7 @@ def test_the_claims_are_tested_with_no_regulariser_but_the_papers(name):
 def test_each_recipe_won_its_search_on_validation_data(search, arch, preset):
     trials = [t for t in recorded.load(f"search-{search}") if t.params["arch"] == arch]
     assert not any(name.startswith("test") for trial in trials for name in trial.metrics)
-    best = min(trials, key=lambda trial: rank_key(trial, "val_error", "minimize")).params
+    best = Objective().best_first(trials)[0].params
     for params in trials_of(f"paper-{preset}"):
         # The searches drew learning rates that the presets round.
         assert params["lr"] == pytest.approx(best["lr"], rel=0.01)

@@ -8,10 +8,7 @@ import pytest
 from depthsweep.service.supervisor import drivers
 from depthsweep.service.supervisor.child import Child
 from depthsweep.sweeps.ledger import control, leases
-from depthsweep.sweeps.processes.messages import (
-    Cluster,
-    Status,
-)
+from depthsweep.sweeps.processes.messages import Cluster, Status
 from depthsweep.sweeps.scheduling.sharing import Node
 from tests.support.stack import eventually, toy_spec
 

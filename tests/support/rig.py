@@ -3,13 +3,14 @@
 import json
 import os
 from dataclasses import replace
+from functools import partial
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.home.ledger import open_ledger
 from depthsweep.service.presentation import schemas
 from depthsweep.service.submission import submission
 from depthsweep.sweeps.driver.conductor import Conductor
-from depthsweep.sweeps.driver.runner import TrialRunner
+from depthsweep.sweeps.driver.runner import JobRunner
 from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.ledger.driver_writer import DriverWriter
 from depthsweep.sweeps.scheduling.sharing import Resources
@@ -31,7 +32,7 @@ class Rig:
             digest="",
             planned=plan.trials,
             webhook=plan.spec.webhook,
-        )
+        ).id
 
     def change(self, sweep_id, **changes):
         submission.change(self.db, sweep_id, schemas.Change(**changes))
@@ -41,6 +42,9 @@ class Rig:
 
     def trials(self, sweep_id):
         return reading.trials(self.db, sweep_id)
+
+    def replicates(self, sweep_id, number=0):
+        return reading.replicates(self.db, sweep_id, number)
 
     def driver(self, sweep_id, slots=2, checkpoint_seconds=0.0, gpus=0):
         return Driver(self, sweep_id, slots, checkpoint_seconds, gpus)
@@ -55,28 +59,33 @@ class Driver:
         self.db, self.sweep_id = rig.db, sweep_id
         self.lease = leases.acquire(self.db, leases.driver(sweep_id), os.getpid())
         control.grant(self.db, sweep_id, slots)
-        progress = DriverWriter(self.db, sweep_id, self.lease)
+        writer = DriverWriter(self.db, sweep_id, self.lease)
         storage = rig.settings.storage_url
-        self.conductor = Conductor(progress, Resources(1, gpus), storage, checkpoint_seconds)
+        self.conductor = Conductor(writer, Resources(1, gpus), storage, checkpoint_seconds)
         self.runners, self.signals = {}, {}
         self.steps = 0
         self.job_changes = {}
 
-    def round(self):
-        """One step of every trial that may run. False once there is none."""
-        self.signals, _ = self.conductor.poll()
+    def start_jobs(self):
         while job := self.conductor.next_job():
             job = replace(job, **self.job_changes)
-            self.runners[job.number] = TrialRunner(
-                job, None, lambda n=job.number: self.signals.get(n)
-            )
-            self.conductor.started(job.number)
-        busy = bool(self.runners)
-        for number, runner in list(self.runners.items()):
+            self.runners[job.id] = JobRunner(job, None, partial(self.signal, job.id))
+        return self
+
+    def signal(self, job):
+        return self.signals.get(job)
+
+    def round(self):
+        """One step of every job that may run. False once there is none."""
+        if self.conductor.over:
+            return False
+        self.signals = self.conductor.poll().signals
+        self.start_jobs()
+        for job, runner in list(self.runners.items()):
             self.steps += 1
-            if not self.conductor.reported(number, runner.step()):
-                self.runners.pop(number).close()
-        return busy
+            if not self.conductor.reported(job, runner.step()):
+                self.runners.pop(job).close()
+        return True
 
     def rounds(self, count):
         for _ in range(count):
@@ -91,7 +100,21 @@ class Driver:
     def finish(self):
         while self.round():
             pass
-        self.conductor.conclude()
+        self.conductor.note()
         self.die()
         control.park(self.db, self.sweep_id, None)
         return self
+
+
+def outcome(rig, sweep_id):
+    epochs = sorted((e.trial, e.epoch, e.metrics) for e in reading.epochs(rig.db, sweep_id))
+    return [(t.params, t.state, t.seeds, t.metrics) for t in rig.trials(sweep_id)], epochs
+
+
+def undisturbed(rig, spec, slots=2):
+    return outcome(rig, rig.run(rig.submit(spec), slots).id)
+
+
+def files(rig, sweep_id, folder):
+    root = rig.settings.home / "sweeps" / sweep_id / folder
+    return sorted(path for path in root.rglob("*") if path.is_file())

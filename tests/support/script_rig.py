@@ -5,8 +5,9 @@ import os
 from contextlib import chdir, contextmanager
 
 from depthsweep.service.submission import submission
+from depthsweep.sweeps.driver.job_log import read_logs
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
-from depthsweep.sweeps.storage.files import Storage, log_name
+from depthsweep.sweeps.storage.files import Storage
 
 
 def plan(rig, spec, *folders, overrides=()):
@@ -18,7 +19,7 @@ def plan(rig, spec, *folders, overrides=()):
 @contextmanager
 def submitted(rig, planned):
     """Gives the sweep's id, in the folder where Ray would start its workers."""
-    sweep_id = submission.submit(rig.db, planned)
+    sweep_id = submission.submit(rig.db, planned).id
     place = rig.settings.home / "unpacked" / sweep_id
     assert Storage(rig.settings.storage_url, sweep_id).read_folder(CODE_ARCHIVE, place)
     with chdir(place):
@@ -33,4 +34,5 @@ def run(rig, planned):
 
 
 def log_of(rig, sweep_id, number=0):
-    return os.fsdecode(Storage(rig.settings.storage_url, sweep_id).read(log_name(number)))
+    storage = Storage(rig.settings.storage_url, sweep_id)
+    return os.fsdecode(read_logs(storage, rig.replicates(sweep_id, number)))

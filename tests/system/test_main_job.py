@@ -4,12 +4,7 @@ import httpx
 import pytest
 
 from depthsweep.service.api.sweeps import EXAMPLE
-from tests.support.checks import (
-    assert_mirrored,
-    assert_undisturbed,
-    mlflow_points,
-    tags_of,
-)
+from tests.support.checks import assert_mirrored, assert_undisturbed, mlflow_points, tags_of
 from tests.support.stack import toy_spec
 
 GRID = """

@@ -1,4 +1,4 @@
-"""One trial of a script: a run for each seed in turn, of which the first gives the epochs."""
+"""One job of a script: a run for each seed in turn, of which the first gives the epochs."""
 
 import json
 import os
@@ -171,9 +171,9 @@ class ScriptTraining(Training):
         for name, modified in state["times"].items():  # Scripts find their newest file by these.
             os.utime(self._root / name, ns=(modified, modified))
         self._runs = [Run(**run) for run in state["runs"]]
-        if state["failure"]:
-            diverged, reason = state["failure"]
-            self._failure = Diverged(reason) if diverged else Failed(reason)
+        diverged, reason = state["failure"] or (False, "")
+        if diverged:  # After any other failure the script runs again, as a retry wants.
+            self._failure = Diverged(reason)
         self._copied = self._checkpoint_files()
         for run in self._runs:
             run.resuming, run.pending = True, {}

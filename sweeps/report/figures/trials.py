@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from depthsweep.sweeps.analysis.learning import Learning
 from depthsweep.sweeps.analysis.parameters import describe, names_in, show
 from depthsweep.sweeps.analysis.ranking import Ranked
-from depthsweep.sweeps.analysis.summary import mean
 from depthsweep.sweeps.domain.records import Epoch
+from depthsweep.sweeps.domain.summary import mean
 from depthsweep.sweeps.report.figures import canvas
 from depthsweep.sweeps.report.figures.canvas import COLOURS, GREY, INK, Scale
 from depthsweep.sweeps.report.wording import plain

@@ -3,6 +3,7 @@
 Each value depends on all the epochs before it, so a wrong resume shows in the numbers.
 """
 
+import ctypes
 import json
 import os
 import random
@@ -14,7 +15,7 @@ import numpy as np
 
 from depthsweep.trainers.interface import Parameter, Trainer, Training
 
-FAULTS = ("none", "raise", "nan", "memory", "crowded", "die", "hang", "silent")
+FAULTS = ("none", "raise", "nan", "memory", "crowded", "die", "hang", "silent", "gil")
 UNSEEDED = np.random.random()
 
 
@@ -88,3 +89,5 @@ def misbehave(fault, values):
         os.kill(os.getpid(), signal.SIGKILL)
     if fault == "hang":
         time.sleep(3600)
+    if fault == "gil":
+        ctypes.PyDLL(None).sleep(3600)  # A C call that lets no other thread run.

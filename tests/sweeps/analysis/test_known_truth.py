@@ -5,7 +5,7 @@ import pytest
 
 from depthsweep.sweeps.analysis.compare import compare
 from depthsweep.sweeps.analysis.ranking import ranking
-from depthsweep.sweeps.analysis.summary import summarize
+from depthsweep.sweeps.domain.summary import summarize
 from tests.sweeps.analysis.made_up import sweep, trial
 
 NOISE = 0.15

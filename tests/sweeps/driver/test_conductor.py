@@ -7,10 +7,13 @@ import pytest
 
 from depthsweep.service.supervisor import chores
 from depthsweep.sweeps.domain.errors import BadInput, Conflict
+from depthsweep.sweeps.domain.jobs import JobId
+from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.driver import policy, runner
-from depthsweep.sweeps.ledger import control, reading
+from depthsweep.sweeps.ledger import control
 from depthsweep.sweeps.ledger.driver_writer import Dismissed
 from depthsweep.trainers.interface import Failed
+from tests.support.rig import files, outcome, undisturbed
 from tests.support.stack import toy_spec
 
 XS = [0.0, 0.3, 0.6, 0.9]
@@ -20,20 +23,6 @@ SEARCH = {
     "seeds": 2,
     "early_terminate": {"type": "hyperband", "min_iter": 1, "eta": 2},
 }
-
-
-def outcome(rig, sweep_id):
-    epochs = sorted((e.trial, e.epoch, e.metrics) for e in reading.epochs(rig.db, sweep_id))
-    return [(t.params, t.state, t.seeds, t.metrics) for t in rig.trials(sweep_id)], epochs
-
-
-def undisturbed(rig, spec, slots=2):
-    return outcome(rig, rig.run(rig.submit(spec), slots).id)
-
-
-def files(rig, sweep_id, folder):
-    root = rig.settings.home / "sweeps" / sweep_id / folder
-    return sorted(path for path in root.rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize("checkpoint_seconds", [0, 1000])
@@ -50,7 +39,7 @@ def test_an_epoch_that_was_saved_but_never_recorded_is_not_lost(rig):
     spec = toy_spec(x=0.5, epochs=5)
     sweep_id = rig.submit(spec)
     driver = rig.driver(sweep_id).rounds(2)
-    driver.runners[0].step()
+    driver.runners[0, 0].step()
     driver.die()
     assert rig.driver(sweep_id).finish().steps == 3  # epoch 3 is told again, not trained again
     assert outcome(rig, sweep_id) == undisturbed(rig, spec)
@@ -84,7 +73,7 @@ def test_a_search_that_dies_after_every_step_keeps_its_points_and_rungs(rig):
 def test_a_trial_that_is_crowded_on_a_gpu_goes_on_with_a_whole_one(rig):
     spec = toy_spec(x=XS[:2], fault=["crowded", "none"], epochs=5)
     sweep_id = rig.submit(spec)
-    assert rig.driver(sweep_id, gpus=0.5).finish().conductor.crowded
+    assert rig.driver(sweep_id, gpus=0.5).finish().conductor.needs_whole_gpu
     assert {trial.state for trial in rig.trials(sweep_id)} == {"pending"}
     rig.driver(sweep_id, gpus=1).finish()
     assert rig.sweep(sweep_id).counts["complete"] == 4
@@ -155,7 +144,7 @@ def test_a_cancel_dismisses_the_driver_and_keeps_what_is_complete(rig):
     driver = rig.driver(sweep_id).rounds(3)
     control.cancel(rig.db, sweep_id)
     with pytest.raises(Dismissed):
-        driver.conductor.reported(2, driver.runners[2].step())
+        driver.conductor.reported(JobId(2, 0), driver.runners[2, 0].step())
     driver.die()
     assert [t.state for t in rig.trials(sweep_id)] == ["complete"] * 2 + ["cancelled"] * 2
     assert rig.sweep(sweep_id).best.params["x"] == 0.3
@@ -167,7 +156,7 @@ def test_each_fault_ends_one_trial_with_its_reason(rig):
     by_fault = {trial.params["fault"]: trial for trial in rig.trials(sweep.id)}
     expected = {
         "raise": ("failed", "ValueError: the toy broke"),
-        "nan": ("diverged", "val_error is nan in replicate 1"),
+        "nan": ("diverged", "val_error is nan in replicate 0"),
         "memory": ("failed", "out of memory"),
         "silent": ("failed", "never reported the metric 'val_error'"),
     }
@@ -200,11 +189,11 @@ def test_a_trial_fails_once_its_workers_keep_dying_but_not_while_it_gains(rig):
     driver = rig.driver(sweep_id)
     for _ in range(10):
         driver.round()
-        driver.runners.pop(0).close()
-        driver.conductor.crashed(0, "killed")
+        driver.runners.pop((0, 0)).close()
+        driver.conductor.crashed(JobId(0, 0), "killed")
     assert rig.trials(sweep_id)[0].state == "pending"
     while driver.conductor.next_job():
-        driver.conductor.crashed(0, "killed")
+        driver.conductor.crashed(JobId(0, 0), "killed")
     assert "died 5 times" in rig.trials(sweep_id)[0].reason
 
 
@@ -239,7 +228,7 @@ def test_an_extension_that_comes_as_the_driver_ends_is_not_lost(rig):
     sweep_id = rig.submit(toy_spec(x=XS, epochs=1, top={"run_cap": 2}))
     driver = rig.driver(sweep_id).rounds(2)
     rig.change(sweep_id, run_cap=4)
-    driver.conductor.conclude()
+    driver.conductor._end()
     driver.die()
     assert rig.run(sweep_id).counts["complete"] == 4
 
@@ -251,7 +240,7 @@ def test_added_seeds_are_all_that_is_trained_and_give_the_same_numbers(rig):
     rig.run(sweep_id)
     rig.change(sweep_id, seeds=5)
     driver = rig.driver(sweep_id).rounds(2)
-    assert [len(each._job.seeds) for each in driver.runners.values()] == [3, 3]
+    assert list(driver.runners) == [(0, 2), (0, 3)]
     driver.die()
     rig.run(sweep_id)
     assert outcome(rig, sweep_id) == undisturbed(rig, toy_spec(x=XS, top={"seeds": 5}))
@@ -315,9 +304,7 @@ def test_only_the_best_models_are_kept(rig, goal, kept):
 
 
 def test_replicate_seeds_are_fixed_for_good():
-    assert (
-        policy.replicate_seeds(0, 2) == policy.replicate_seeds(0, 5)[:2] == [1376895518, 1692818148]
-    )
+    assert replicate_seeds(0, 2) == replicate_seeds(0, 5)[:2] == [1376895518, 1692818148]
 
 
 def test_a_nearly_full_home_pauses_its_sweeps_with_the_cause(rig, monkeypatch):
@@ -388,7 +375,7 @@ def test_an_epoch_counts_once_against_the_timeout(rig, monkeypatch):
 
     monkeypatch.setattr(ToyTraining, "train_epoch", thirty_seconds)
     driver = rig.driver(rig.submit(toy_spec(top={"trial_timeout": 100}))).rounds(2)
-    assert driver.runners[0].seconds_left == 40
+    assert driver.runners[0, 0].seconds_left == 40
     driver.die()
 
 

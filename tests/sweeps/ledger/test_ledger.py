@@ -1,10 +1,14 @@
 """One contract for both databases."""
 
+import json
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 
+import orjson
 import pytest
 import sqlalchemy as sa
 from alembic import command
@@ -12,11 +16,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.migration import MigrationContext
 
+from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.errors import Conflict, NotFound, SweepError, Unavailable
+from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.states import SweepState, TrialState
-from depthsweep.sweeps.ledger import control, leases, outbox, reading, rendered, schema, shown
+from depthsweep.sweeps.ledger import control, leases, outbox, pages, reading, schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
+from depthsweep.sweeps.ledger.transaction import editing
 
 SPEC = {"metric": {"name": "val_error", "goal": "minimize"}, "seeds": 1}
 
@@ -38,24 +45,28 @@ def db(url):
 
 def create(db, **values):
     defaults = {"name": "sweep", "spec": SPEC, "digest": "d", "planned": 10}
-    return control.create(db, control.new_id(), **defaults | values)
+    return control.create(db, control.new_id(), **defaults | values).id
 
 
 def drive(db, sweep_id):
-    progress = DriverWriter(db, sweep_id, leases.acquire(db, leases.driver(sweep_id), os.getpid()))
-    progress.begin()
-    return progress
+    writer = DriverWriter(db, sweep_id, leases.acquire(db, leases.driver(sweep_id), os.getpid()))
+    writer.begin()
+    return writer
 
 
-def start(progress, **params):
-    number = progress.add_trial(params, {}, [1]).number
-    progress.start(number)
-    return number
+def start(writer, seeds=(1,), **params):
+    job = JobId(writer.add_trial(params, {}, seeds, one_job=True).number, 0)
+    writer.running(job)
+    return job
 
 
-def complete(progress, **metrics):
+def record(writer, job, **report):
+    return writer.record(job, Report(**report)).trial
+
+
+def complete(writer, **metrics):
     final = {name: [value] for name, value in metrics.items()}
-    return progress.record(start(progress), state=TrialState.COMPLETE, final=final)
+    return record(writer, start(writer), state=TrialState.COMPLETE, metrics=final)
 
 
 def lapse(db):
@@ -63,83 +74,81 @@ def lapse(db):
         connection.execute(schema.leases.update(), {"expires_at": 0})
 
 
-def assert_json_is_the_records(db, sweep_id, *, stored=True):
-    sweep = shown.Sweep.of(reading.sweep(db, sweep_id), "url").model_dump_json().encode()
-    trials = [shown.Trial.of(t).model_dump_json().encode() for t in reading.trials(db, sweep_id)]
-    with pytest.MonkeyPatch.context() as patch:
-        if stored:  # So that nothing can be rendered on reading.
-            patch.delattr(shown.Sweep, "of")
-            patch.delattr(shown.Trial, "of")
-        assert rendered.sweep(db, sweep_id, "url") == sweep
-        assert sweep in rendered.sweeps(db, "url", states=(), name=None, before=None, limit=9)[0]
-        assert rendered.trials(db, sweep_id, states=(), after=-1, limit=9) == (trials, None)
-        assert [rendered.trial(db, sweep_id, number) for number in range(len(trials))] == trials
+def assert_pages_are_the_records(db, sweep_id):
+    def as_shown(fields):
+        return json.loads(orjson.dumps(fields))
+
+    sweep, trials = reading.sweep(db, sweep_id), reading.trials(db, sweep_id)
+    expected = [json.loads(json.dumps(schemas.Trial.of(trial).model_dump())) for trial in trials]
+    assert as_shown(pages.trials(db, sweep_id, after=-1, limit=9)) == expected
+    assert [as_shown(pages.trial(db, sweep_id, trial.number)) for trial in trials] == expected
+    own, best = pages.sweep(db, sweep_id)
+    assert own == replace(sweep, best=None)
+    assert as_shown(best) == (sweep.best and expected[sweep.best.number])
 
 
-def test_the_stored_json_follows_every_change(db):
+def test_pages_follow_every_change(db):
     sweep_id = create(db, name="é\0", spec=SPEC | {"best": None, "time_budget": 50})
-    assert_json_is_the_records(db, sweep_id)
-    progress = drive(db, sweep_id)
+    assert_pages_are_the_records(db, sweep_id)
+    writer, job = drive(db, sweep_id), JobId(0, 0)
     final, details = {"val_error": [1.0, 2.0]}, {"node": "n"}
     changes = [
-        lambda: progress.add_trial({"x": 1e-7, "y": (1, "é")}, {}, [1, 2]),
-        lambda: progress.start(0),
-        lambda: progress.record(0, epoch=1, metrics=final, seconds=1, details=details),
-        lambda: progress.note(seconds=9.5, closed=True, waiting_for=None),
-        lambda: progress.record(0, state=TrialState.COMPLETE, final=final, model="m"),
+        lambda: writer.add_trial({"x": 1e-7, "y": (1, "é")}, {}, [1, 2], one_job=True),
+        lambda: writer.running(job),
+        lambda: record(writer, job, epoch=1, metrics=final, seconds=1, details=details),
+        lambda: writer.note(seconds=9.5, closed=True, waiting_for=None),
+        lambda: record(writer, job, state=TrialState.COMPLETE, metrics=final, model="m"),
         lambda: outbox.start_mirror(db, sweep_id, "1", "summary"),
         lambda: outbox.mark_trial(db, sweep_id, 0, mlflow_run_id='a"b'),
-        lambda: outbox.mark_sweep(
-            db, sweep_id, mirrored_revision=reading.sweep(db, sweep_id).revision
-        ),
-        lambda: progress.drop_models(0, confirmations=False),
-        lambda: progress.record(start(progress), state=TrialState.FAILED, reason="\0 \ud800"),
+        lambda: writer.drop_models(0, confirmations=False),
+        lambda: record(writer, start(writer), state=TrialState.FAILED, reason="\0 \ud800"),
         lambda: control.retry(db, sweep_id),
-        lambda: progress.halt('\0 \ud800 "best":null'),
+        lambda: writer.halt('\0 \ud800 "best":null'),
         lambda: control.cancel(db, sweep_id),
     ]
     for change in changes:
         change()
-        assert_json_is_the_records(db, sweep_id)
+        assert_pages_are_the_records(db, sweep_id)
 
 
-def test_what_an_older_release_writes_beside_this_one_is_shown(db):
-    progress = drive(db, create(db))
-    complete(progress, val_error=1.0)
-    for table in (schema.trials, schema.sweeps):
-        with db.writing() as connection:
-            connection.execute(table.update(), {"seconds": 7.0, "revision": 99})
-        assert_json_is_the_records(db, progress.sweep_id, stored=False)
+def test_text_that_is_not_unicode_is_stored_and_shown(db):
+    writer = drive(db, create(db))
+    start(writer, x="\ud800")
+    assert reading.trial(db, writer.sweep_id, 0).params == {"x": "\ud800"}
+    shown = json.loads(orjson.dumps(pages.trial(db, writer.sweep_id, 0)))
+    assert shown["params"] == {"x": "\ud800"}
 
 
-def test_a_trial_that_cannot_be_rendered_is_stored_all_the_same(db):
-    progress = drive(db, create(db))
-    start(progress, x="\ud800")
-    progress.record(start(progress), epoch=1, metrics={"empty": []})
-    assert reading.trial(db, progress.sweep_id, 1).metrics == {"empty": []}
-    assert reading.trial(db, progress.sweep_id, 0).params == {"x": "\ud800"}
-
-
-def test_a_version_1_ledger_opens_whole(url, tmp_path):
-    source, old = Database(f"sqlite:///{tmp_path / 'source.db'}"), Database(url)
-    source.migrate()
-    progress = drive(source, create(source))
-    complete(progress, val_error=1.0)
-    progress.record(start(progress), epoch=1, metrics={"val_error": [2.0, 3.0]})
-    ids = progress.sweep_id, create(source)
-    with source.reading() as origin, old.writing() as connection:
+def test_a_version_1_ledger_opens_whole(url):
+    db = Database(url)
+    counts = dict.fromkeys(map(str, TrialState), 0) | {"running": 1}
+    metrics = {"val_error": [2.0, 3.0]}
+    rows = {
+        "sweeps": {"id": "s", "state": "running", "spec": SPEC, "counts": counts, "data": None},
+        "trials": {"state": "running", "seeds": [7, 8], "epochs_done": 1, "seconds": 4.0},
+        "epochs": {"epoch": 1, "seconds": 4.0},
+    }
+    with db.writing() as connection:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", "depthsweep.sweeps.ledger:migrations")
         command.upgrade(config, "1")
-        for name in ("sweeps", "trials", "epochs"):
+        for name, row in rows.items():
             table = sa.Table(name, sa.MetaData(), autoload_with=connection)
-            connection.execute(table.insert(), origin.execute(table.select()).mappings().all())
-    old.migrate()
-    for sweep_id in ids:
-        for read in (reading.sweep, reading.trials, reading.epochs):
-            assert read(old, sweep_id) == read(source, sweep_id)
-        assert_json_is_the_records(old, sweep_id)
-    old.close()
+            blank = {
+                c.name: {} if isinstance(c.type, sa.JSON) else c.type.python_type()
+                for c in table.c
+                if not c.nullable
+            }
+            own = {} if name == "sweeps" else {"sweep_id": "s", "metrics": metrics}
+            connection.execute(table.insert(), blank | own | row)
+    db.migrate()
+    (trial,), (epoch,) = reading.trials(db, "s"), reading.epochs(db, "s")
+    assert (trial.state, trial.seeds, trial.metrics) == ("running", [7, 8], metrics)
+    assert (epoch.metrics, epoch.seconds) == (metrics, 4.0)
+    found = [(r.seed, r.job, r.metrics, r.seconds) for r in reading.replicates(db, "s", 0)]
+    assert found == [(7, 0, {"val_error": 2.0}, 2.0), (8, 0, {"val_error": 3.0}, 2.0)]
+    assert_pages_are_the_records(db, "s")
+    db.close()
 
 
 def test_the_migrations_make_the_schema_and_end_at_its_last_version(db):
@@ -170,9 +179,9 @@ def test_a_newer_ledger_is_refused_untouched(db):
 
 def test_values_keep_their_types_and_any_text_is_stored(db):
     params = {"a": True, "b": 0, "c": False, "d": None, "e": 1.0, "f": "\0é", "g": {"h": [1e-300]}}
-    progress = drive(db, create(db, name="100%_\0"))
-    progress.record(start(progress, **params), state=TrialState.FAILED, reason="\0 \ud800")
-    assert repr(reading.trial(db, progress.sweep_id, 0).params) == repr(params)
+    writer = drive(db, create(db, name="100%_\0"))
+    record(writer, start(writer, **params), state=TrialState.FAILED, reason="\0 \ud800")
+    assert repr(reading.trial(db, writer.sweep_id, 0).params) == repr(params)
     assert len(reading.sweeps(db, name="%_\0")[0]) == 1
     assert reading.sweeps(db, name="1_0")[0] == []
     with pytest.raises(NotFound):
@@ -180,45 +189,64 @@ def test_values_keep_their_types_and_any_text_is_stored(db):
 
 
 def test_the_best_is_complete_and_validation_loss_breaks_ties(db):
-    progress = drive(db, create(db))
-    progress.record(
-        start(progress), epoch=1, metrics={"val_error": [0.0]}, state=TrialState.PRUNED, reason="r"
+    writer = drive(db, create(db))
+    record(
+        writer,
+        start(writer),
+        epoch=1,
+        metrics={"val_error": [0.0]},
+        state=TrialState.PRUNED,
+        reason="r",
     )
-    assert reading.sweep(db, progress.sweep_id).best is None
-    complete(progress, val_error=2.0, val_loss=0.1, test_error=0.0)
-    complete(progress, val_error=1.0, val_loss=0.5, test_error=1.0)
-    winner = complete(progress, val_error=1.0, val_loss=0.4, test_error=9.0)
-    sweep = reading.sweep(db, progress.sweep_id)
+    assert reading.sweep(db, writer.sweep_id).best is None
+    complete(writer, val_error=2.0, val_loss=0.1, test_error=0.0)
+    complete(writer, val_error=1.0, val_loss=0.5, test_error=1.0)
+    winner = complete(writer, val_error=1.0, val_loss=0.4, test_error=9.0)
+    sweep = reading.sweep(db, writer.sweep_id)
     assert sweep.best == winner
     assert {k: n for k, n in sweep.counts.items() if n} == {"pruned": 1, "complete": 3}
 
 
 @pytest.mark.parametrize(("planned", "has_best"), [(1, True), (2, False)])
 def test_without_validation_only_a_lone_trial_is_best(db, planned, has_best):
-    progress = drive(db, create(db, planned=planned))
-    complete(progress, test_error=1.0)
-    assert (reading.sweep(db, progress.sweep_id).best is not None) == has_best
+    writer = drive(db, create(db, planned=planned))
+    complete(writer, test_error=1.0)
+    assert (reading.sweep(db, writer.sweep_id).best is not None) == has_best
 
 
 def test_an_epoch_is_stored_once(db):
-    progress = drive(db, create(db))
-    number = start(progress)
+    writer = drive(db, create(db))
+    job = start(writer)
     for epoch, value in [(1, 5.0), (2, 4.0), (1, 9.0)]:
-        trial = progress.record(number, epoch=epoch, metrics={"val_error": [value]}, seconds=1)
+        trial = record(writer, job, epoch=epoch, metrics={"val_error": [value]}, seconds=1)
     assert (trial.epochs_done, trial.metrics, trial.seconds) == (2, {"val_error": [4.0]}, 2)
-    stored = [epoch.metrics["val_error"] for epoch in reading.epochs(db, progress.sweep_id)]
+    stored = [epoch.metrics["val_error"] for epoch in reading.epochs(db, writer.sweep_id)]
     assert stored == [[5.0], [4.0]]
 
 
-def test_an_ended_trial_stays_as_it_is_and_a_bad_end_needs_its_reason(db):
-    progress = drive(db, create(db))
-    done = complete(progress, val_error=1.0)
-    with pytest.raises(Conflict):
-        progress.record(done.number, epoch=7, state=TrialState.FAILED, reason="late")
+def test_an_ended_replicate_stays_as_it_is_and_a_bad_end_needs_its_reason(db):
+    writer = drive(db, create(db))
+    complete(writer, val_error=1.0)
+    (done,) = reading.replicates(db, writer.sweep_id, 0)
+    record(writer, JobId(0, 0), epoch=7, state=TrialState.FAILED, reason="late")
+    with pytest.raises(Conflict), editing(db, writer.sweep_id) as sweep:
+        sweep.change_replicate(sweep.replicates(0)[0], seconds=9.0)
     with pytest.raises(ValueError, match="needs a reason"):
-        progress.record(start(progress), state=TrialState.FAILED)
-    assert reading.trial(db, progress.sweep_id, done.number) == done
-    assert reading.epochs(db, progress.sweep_id) == []
+        record(writer, start(writer), state=TrialState.FAILED)
+    assert reading.replicates(db, writer.sweep_id, 0) == [done]
+    assert reading.epochs(db, writer.sweep_id) == []
+
+
+def test_a_retry_is_a_new_row_beside_the_failed_one(db):
+    writer = drive(db, create(db))
+    record(writer, start(writer), state=TrialState.FAILED, reason="broke", seconds=3.0)
+    control.retry(db, writer.sweep_id)
+    with db.reading() as connection:
+        rows = connection.execute(schema.replicates.select().order_by("attempt")).all()
+    assert [(r.state, r.reason, r.seconds) for r in rows] == [
+        ("failed", "broke", 3),
+        ("pending", None, 3),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -250,6 +278,32 @@ def test_an_idempotency_key_makes_one_sweep_even_in_a_race(db):
         create(db, idempotency_key="k", digest="other")
 
 
+def test_a_reused_key_that_races_a_deletion_always_gives_a_sweep(db):
+    def submit_and_delete(_):
+        sweep_id = create(db, idempotency_key="k")
+        with suppress(NotFound):
+            control.delete(db, sweep_id)
+        return sweep_id
+
+    with ThreadPoolExecutor(4) as pool:
+        assert 1 < len(set(pool.map(submit_and_delete, range(60)))) <= 60
+    assert reading.sweeps(db)[0] == []
+
+
+def test_lapsed_leases_are_removed_unless_their_sweep_is_active(db):
+    active, deleted, ended = (create(db) for _ in range(3))
+    for sweep_id in (active, deleted, ended):
+        leases.acquire(db, leases.driver(sweep_id), os.getpid())
+    control.delete(db, deleted)
+    control.cancel(db, ended)
+    lapse(db)
+    leases.acquire(db, "held", os.getpid())
+    leases.remove_unused(db)
+    with db.reading() as connection:
+        names = set(connection.scalars(sa.select(schema.leases.c.name)))
+    assert names == {leases.driver(active), "held"}
+
+
 def test_pages_hold_each_sweep_once(db):
     ids = [create(db) for _ in range(5)]
     control.cancel(db, ids[1])
@@ -279,33 +333,33 @@ def test_a_dead_holders_lease_is_free_at_once(db):
 def test_a_driver_that_lost_its_lease_can_write_nothing(db):
     sweep_id = create(db)
     old = drive(db, sweep_id)
-    number = start(old)
+    job = start(old)
     control.park(db, sweep_id, "waiting")
-    assert reading.trial(db, sweep_id, number).state == "running"
+    assert reading.trial(db, sweep_id, job.trial).state == "running"
     lapse(db)
     drive(db, sweep_id)
     with pytest.raises(Dismissed):
-        old.record(number, epoch=1, metrics={"val_error": [1.0]})
-    assert reading.trial(db, sweep_id, number).state == "pending"
+        record(old, job, epoch=1, metrics={"val_error": [1.0]})
+    assert reading.trial(db, sweep_id, job.trial).state == "pending"
     assert reading.epochs(db, sweep_id) == []
 
 
 def test_a_deleted_sweep_is_hidden_and_then_purged(db):
-    progress = drive(db, create(db))
-    progress.record(start(progress), epoch=1, metrics={"val_error": [1.0]})
+    writer = drive(db, create(db))
+    record(writer, start(writer), epoch=1, metrics={"val_error": [1.0]})
     with pytest.raises(Conflict, match="cancel it"):
-        control.delete(db, progress.sweep_id)
-    control.cancel(db, progress.sweep_id)
-    control.delete(db, progress.sweep_id)
+        control.delete(db, writer.sweep_id)
+    control.cancel(db, writer.sweep_id)
+    control.delete(db, writer.sweep_id)
     with pytest.raises(NotFound):
-        reading.trial(db, progress.sweep_id, 0)
+        reading.trial(db, writer.sweep_id, 0)
     with pytest.raises(NotFound):
-        rendered.trial(db, progress.sweep_id, 0)
+        pages.trial(db, writer.sweep_id, 0)
     with pytest.raises(NotFound):
-        rendered.trials(db, progress.sweep_id, states=(), after=-1, limit=9)
-    assert outbox.unmirrored_sweeps(db) == [(progress.sweep_id, True)]
-    outbox.purge(db, progress.sweep_id)
-    assert outbox.unmirrored_sweeps(db) == reading.epochs(db, progress.sweep_id) == []
+        pages.trials(db, writer.sweep_id, states=(), after=-1, limit=9)
+    assert outbox.unmirrored_sweeps(db) == [(writer.sweep_id, True)]
+    outbox.purge(db, writer.sweep_id)
+    assert outbox.unmirrored_sweeps(db) == reading.epochs(db, writer.sweep_id) == []
 
 
 def test_a_webhook_is_due_once_its_sweep_ends_and_is_claimed_once(db):

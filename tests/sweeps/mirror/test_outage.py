@@ -6,10 +6,7 @@ from unittest.mock import Mock
 
 from depthsweep.service.supervisor import child
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
-from depthsweep.sweeps.processes.messages import (
-    MirrorOrders,
-    Status,
-)
+from depthsweep.sweeps.processes.messages import MirrorOrders, Status
 
 OUTAGE = 2 * 3600
 

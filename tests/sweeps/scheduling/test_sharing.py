@@ -20,7 +20,7 @@ def nodes(*sizes):
 
 
 def claim(name, cpus=1, gpus=0, priority=1, demand=math.inf):
-    return Claim(sweep_id=name, need=Resources(cpus, gpus), priority=priority, demand=demand)
+    return Claim(sweep_id=name, resources=Resources(cpus, gpus), priority=priority, demand=demand)
 
 
 @pytest.mark.parametrize(

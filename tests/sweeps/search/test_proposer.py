@@ -1,4 +1,4 @@
-"""One contract for every method, then what is particular to each."""
+"""The searcher's contract, over every method, and then what each method adds to it."""
 
 import json
 import math
@@ -8,11 +8,12 @@ from statistics import fmean
 import pytest
 
 from depthsweep.sweeps.domain.errors import Conflict
+from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState as State
 from depthsweep.sweeps.search.evidence import weigh
 from depthsweep.sweeps.search.proposer import Search
-from depthsweep.sweeps.spec.model import ADAPTIVE, Method, Metric
+from depthsweep.sweeps.spec.model import ADAPTIVE, Method
 from tests.sweeps.spec.planning import Anything, anything, built_in, install, plan
 
 every_method = pytest.mark.parametrize("method", Method.__args__)
@@ -192,7 +193,7 @@ def test_how_each_end_is_scored():
         trial(State.DIVERGED, 0),
     ]
     untold = [trial(state, 0) for state in (State.FAILED, State.CANCELLED, State.RUNNING)]
-    scores = [item.score for item in weigh([(t, {}) for t in best_first + untold], Metric())]
+    scores = [item.score for item in weigh([(t, {}) for t in best_first + untold], Objective())]
     assert scores[:6] == sorted(set(scores[:6]))
     assert scores[6:] == [None] * 3
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from depthsweep.sweeps.domain.records import Epoch
-from depthsweep.sweeps.search.stopping import Stopper
+from depthsweep.sweeps.search.stopping import make_stopper
 from depthsweep.sweeps.spec.model import EarlyTerminate, Spec
 
 HALVING = {"type": "hyperband", "min_iter": 2, "eta": 3}
@@ -13,7 +13,7 @@ MEDIAN = {"type": "median"}
 def stopper(rule, others=(), epoch=2, goal="minimize"):
     spec = Spec.from_json({"early_terminate": rule, "metric": {"goal": goal}})
     epochs = [Epoch(trial=n, epoch=epoch, metrics=error(v)) for n, v in enumerate(others)]
-    return Stopper(spec, epochs)
+    return make_stopper(spec, epochs)
 
 
 def error(*values):
@@ -38,7 +38,7 @@ def test_halving_keeps_the_best_third_by_the_replicates_mean():
     others = [1, 3, 5, 7, 9]
     assert stopper(HALVING, others).judge(9, 2, error(0, 5), 10) is None
     assert stopper(HALVING, others).judge(9, 2, error(0, 8), 10) == (
-        "val_error was 4 at epoch 2, in place 3 of 6; going on took 3 or better"
+        "Stopped at epoch 2: val_error 4 was not in the best third (3 or lower)"
     )
 
 
@@ -48,7 +48,7 @@ def test_halving_acts_only_at_rungs():
 
 
 @pytest.mark.parametrize("rule", [HALVING, MEDIAN])
-class TestEveryRule:
+class TestStopperContract:
     def test_the_final_epoch_is_never_pruned(self, rule):
         assert stopper(rule, [1, 2, 3]).judge(9, 2, error(9), 2) is None
         assert stopper(rule, [1, 2, 3]).judge(9, 2, error(9), 3)
@@ -59,7 +59,7 @@ class TestEveryRule:
 
     def test_maximize(self, rule):
         assert stopper(rule, [1, 2, 3], goal="maximize").judge(9, 2, error(9), 10) is None
-        assert "was 0.5" in stopper(rule, [1, 2, 3], goal="maximize").judge(9, 2, error(0.5), 10)
+        assert " 0.5" in stopper(rule, [1, 2, 3], goal="maximize").judge(9, 2, error(0.5), 10)
 
     def test_an_epoch_without_the_metric_is_passed_over(self, rule):
         assert stopper(rule, [1, 2, 3]).judge(9, 2, {"other": [9.0]}, 10) is None
@@ -70,13 +70,13 @@ class TestEveryRule:
 
     def test_a_rebuilt_stopper_decides_the_same(self, rule):
         spec, rng = Spec.from_json({"early_terminate": rule}), random.Random(0)
-        unbroken, epochs, stopped = Stopper(spec, []), [], 0
+        unbroken, epochs, stopped = make_stopper(spec, []), [], 0
         for trial in range(30):
             level = rng.random()
             for epoch in range(1, 10):
                 metrics = error(level + 1 / epoch + rng.random() / 10)
                 reason = unbroken.judge(trial, epoch, metrics, 9)
-                assert Stopper(spec, epochs).judge(trial, epoch, metrics, 9) == reason
+                assert make_stopper(spec, epochs).judge(trial, epoch, metrics, 9) == reason
                 epochs.append(Epoch(trial=trial, epoch=epoch, metrics=metrics))
                 if reason:
                     stopped += 1
@@ -88,7 +88,8 @@ def test_median_needs_three_others_and_waits_for_min_iter():
     assert stopper(MEDIAN, [1, 2]).judge(9, 2, error(9), 10) is None
     assert stopper(MEDIAN | {"min_iter": 3}, [1, 2, 3]).judge(9, 2, error(9), 10) is None
     assert stopper(MEDIAN, [1, 2, 3]).judge(9, 2, error(9), 10) == (
-        "its best val_error by epoch 2 was 9, worse than the median of 3 other trials there, 2"
+        "Stopped at epoch 2: its best val_error so far, 9, was worse than the median of "
+        "3 other trials (2)"
     )
 
 
@@ -99,4 +100,4 @@ def test_median_forgives_one_bad_epoch():
 
 
 def test_nothing_is_stopped_unless_asked():
-    assert stopper(None, [1, 2, 3]).judge(9, 2, error(9), 10) is None
+    assert stopper(None, [1, 2, 3]) is None

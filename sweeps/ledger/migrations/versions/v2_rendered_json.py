@@ -1,4 +1,4 @@
-"""Each sweep's and trial's JSON, stored beside it. `Database.migrate` fills it in."""
+"""Each sweep's and trial's JSON, stored beside it."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from depthsweep.trainers.interface import Metrics
+
 Interval = tuple[float, float]
 
 # SciPy's values from 1 degree of freedom on, which spare a driver the time to import it.
@@ -40,6 +42,10 @@ def summarize(values: Sequence[float]) -> Summary:
         if math.isfinite(abs(centre) + half):
             return Summary(centre, sd, (centre - half, centre + half), n, list(values))
     return Summary(centre, None, None, n, list(values))
+
+
+def summaries(metrics: Metrics) -> dict[str, Summary]:
+    return {name: summarize(values) for name, values in metrics.items() if values}
 
 
 def mean(values: Sequence[float]) -> float:

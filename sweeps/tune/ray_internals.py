@@ -1,9 +1,12 @@
-"""Starts one Ray node as a child of this process, and reads the cluster through it.
+"""Starts one Ray node, reads the cluster through it, and attaches to it.
 
-`ray start` would do the same, but it cannot keep to loopback, and it tells neither when the node
-is up nor why it is not.
+This is the only module that uses Ray's private names, and its test fails when one changes.
+`ray.init` cannot start a node that joins a cluster. `ray start` can, but not on loopback alone,
+and it tells neither when the node is up nor why it is not. Both start a dashboard process even
+when told not to, and reading the cluster's usage in public takes that dashboard.
 """
 
+import logging
 import os
 import socket
 from pathlib import Path
@@ -16,6 +19,7 @@ from ray._private.parameter import RayParams
 from ray.core.generated.gcs_pb2 import GcsNodeInfo
 from ray.exceptions import AuthenticationError, RpcError
 
+from depthsweep.sweeps.processes.messages import Cluster
 from depthsweep.sweeps.scheduling.sharing import Node
 from depthsweep.sweeps.tune import fork_server
 from depthsweep.sweeps.tune.environment import head_environment, is_local, split_address
@@ -23,6 +27,7 @@ from depthsweep.sweeps.tune.environment import head_environment, is_local, split
 _PATIENCE_SECONDS = 20
 _TOKEN_ADVICE = "set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's"
 _VITAL = ("gcs_server", "raylet")
+_OURS = {"depthsweep": "node"}
 
 
 class Refused(Exception):
@@ -90,6 +95,7 @@ def _check_token() -> None:
 def _start(
     ip: str, cpus: int | None, gpus: int | None, folder: Path, *, head: bool, **options: Any
 ) -> Any:
+    fork_server.start(folder, runs_jobs=cpus != 0)
     params = RayParams(
         node_ip_address=ip,
         num_cpus=cpus,
@@ -98,7 +104,7 @@ def _start(
         include_log_monitor=False,  # Trials keep their own logs.
         include_dashboard=False,
         no_monitor=True,
-        setup_worker_path=None if cpus == 0 else fork_server.start(folder),
+        labels=_OURS,
         **options,
     )
     return _Node(params, head=head, shutdown_at_exit=False)
@@ -109,8 +115,8 @@ def _members(gcs: Any) -> list[Any]:
     return list(found.values())
 
 
-def survey(own: Any) -> list[Node]:
-    """The cluster's nodes. Raises once the node `own` is no longer one of them."""
+def survey(own: Any, folder: Path) -> Cluster:
+    """Raises once the node `own` is no longer one of the cluster's."""
     for kind, process in own.dead_processes():
         if kind in _VITAL:
             raise RuntimeError(f"its {kind} ended with status {process.returncode}")
@@ -124,7 +130,14 @@ def survey(own: Any) -> list[Node]:
         raise RuntimeError("the head has taken this node for dead")
     free = {entry.node_id: entry.resources_available for entry in usage if entry.resources_total}
     nodes = [_describe(info, free.get(info.node_id, info.resources_total)) for info in members]
-    return sorted(nodes, key=lambda node: (node.name, node.id))
+    workers = [info for info in members if info.resources_total.get("CPU")]
+    return Cluster(
+        address=own.gcs_address,
+        node_id=own.node_id,
+        node_folder=folder,
+        nodes=sorted(nodes, key=lambda node: (node.name, node.id)),
+        all_ours=all(_OURS.items() <= dict(info.labels).items() for info in workers),
+    )
 
 
 def _describe(info: Any, free: Any) -> Node:
@@ -143,3 +156,10 @@ def _describe(info: Any, free: Any) -> Node:
 def leave(own: Any) -> None:
     """Tell the head, so that this node's trials move at once and not after its health checks."""
     own.kill_all_processes(check_alive=False, allow_graceful=True)
+
+
+def connect(cluster: Cluster, runtime_env: dict[str, Any]) -> None:
+    """Attach as a driver."""
+    # A machine may hold several nodes, and Ray tells them apart by their folders.
+    quiet = {"log_to_driver": False, "logging_level": logging.WARNING}
+    ray.init(cluster.address, runtime_env=runtime_env, _temp_dir=str(cluster.node_folder), **quiet)

@@ -1,7 +1,7 @@
 import pytest
 from scipy import stats
 
-from depthsweep.sweeps.analysis.summary import summarize
+from depthsweep.sweeps.domain.summary import summarize
 
 
 def test_interval_is_students():

@@ -1,9 +1,12 @@
-"""A trial's log: bounded in size, and copied to the storage as it grows."""
+"""A job's log: bounded in size, and copied to the storage as it grows."""
 
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 
-from depthsweep.sweeps.storage.files import Storage, StorageError, log_name
+from depthsweep.sweeps.domain.jobs import JobId
+from depthsweep.sweeps.domain.records import Replicate
+from depthsweep.sweeps.storage.files import Storage, StorageError
 
 HEAD_BYTES = 256 * 1024
 TAIL_BYTES = 768 * 1024
@@ -11,12 +14,12 @@ _GAP = b"\n[... output left out ...]\n"
 _FLUSH_SECONDS = 2.0
 
 
-class TrialLog:
+class JobLog:
     """Keeps the start and the end of what is written. Safe to write to from several threads."""
 
-    def __init__(self, storage: Storage, number: int) -> None:
+    def __init__(self, storage: Storage, job: JobId) -> None:
         self._storage = storage
-        self._name = log_name(number)
+        self._name = _name(job)
         self._text = bytearray(storage.read(self._name) or b"")
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
@@ -32,7 +35,7 @@ class TrialLog:
                 self._timer.start()
 
     def flush(self) -> None:
-        # A full disk is reported by the next checkpoint; the log must not end the trial.
+        # A full disk is reported by the next checkpoint; the log must not end the job.
         with self._lock, suppress(StorageError):
             if self._timer is not None:
                 self._timer.cancel()
@@ -43,3 +46,18 @@ class TrialLog:
     def _trim(self) -> None:
         if len(self._text) > HEAD_BYTES + len(_GAP) + TAIL_BYTES:
             self._text[HEAD_BYTES:-TAIL_BYTES] = _GAP
+
+
+def _name(job: JobId) -> str:
+    return f"logs/{job.stem}.txt"
+
+
+def read_logs(storage: Storage, replicates: Sequence[Replicate]) -> bytes:
+    """A trial's log: its jobs' in turn, each with how it ended if its worker could not tell."""
+    parts = []
+    for one in replicates:
+        if one.index == one.job:
+            parts.append(text := storage.read(_name(JobId(one.trial, one.job))) or b"")
+            if text and one.reason and one.reason.encode() not in text:
+                parts.append(f"{one.state}: {one.reason}\n".encode())
+    return b"".join(parts)

@@ -1,0 +1,43 @@
+"""A job is some replicates of one trial, on one worker. This is what the ledger hears of one."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.trainers.interface import Metrics
+
+
+class JobId(NamedTuple):
+    trial: int
+    first_replicate: int
+
+    @property
+    def stem(self) -> str:
+        """What its log and its model are called in the storage."""
+        return f"{self.trial}-{self.first_replicate}" if self.first_replicate else str(self.trial)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """One step of a job: an epoch, a change of state, or both."""
+
+    epoch: int | None = None
+    metrics: Metrics = field(default_factory=dict)
+    """That epoch's, or the final ones when the job is complete."""
+    seconds: float = 0.0
+    details: dict[str, Any] = field(default_factory=dict)
+    state: TrialState = TrialState.RUNNING
+    """`pending` when the job has stopped, and goes on later."""
+    reason: str | None = None
+    checkpoint: str | None = None
+    """The newest, which is safe in the storage by now."""
+    model: str | None = None
+    model_replicate: int = 0
+    """The index of the replicate that `model` is of."""
+    seconds_left: float | None = None
+    """Until its timeout."""
+    resumable: bool = True
+    fault: str | None = None
+    """Trouble that is not the trial's own, for which the sweep must pause."""
+    needs_whole_gpu: bool = False
+    """It ran out of memory on part of a GPU."""
