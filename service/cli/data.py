@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +22,7 @@ _SHOWN_CLASSES = 20
 
 @app.command()
 def add(
+    context: typer.Context,
     name: str,
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, folders or archives.")],
     labels: Annotated[
@@ -35,7 +37,7 @@ def add(
     sample_axis: Annotated[int | None, Option(help="The axis that counts images, from 0.")] = None,
     first_index: Annotated[int | None, Option(help="Of a LIBSVM file's pixels: 0 or 1.")] = None,
     transpose: Annotated[bool, Option("--transpose", help="Swap rows and columns.")] = False,
-    pixel_range: Annotated[str | None, Option("--range", help="Black and white: 0,255")] = None,
+    range: Annotated[str | None, Option(help="Black and white: 0,255")] = None,
     resize: Annotated[str | None, Option(help="Bring image files to one size: 32x32")] = None,
     splits: Annotated[str | None, Option(help="Each path's split: train,test")] = None,
     replace: Annotated[bool, Option("--replace", help="Even if the name is in use.")] = False,
@@ -46,21 +48,7 @@ def add(
     from depthsweep.trainers.data.options import ReadOptions
 
     with reporting(as_json):
-        options = ReadOptions(
-            labels=labels,
-            images=images,
-            ignore=ignore,
-            separator=separator,
-            header=header,
-            encoding=encoding,
-            shape=shape,
-            sample_axis=sample_axis,
-            first_index=first_index,
-            transpose=transpose,
-            range=pixel_range,
-            resize=resize,
-            splits=splits,
-        )
+        options = ReadOptions(**{one.name: context.params[one.name] for one in fields(ReadOptions)})
         store, notes = _store(home), list[str]()
         info = store.add(name, paths, options, replace=replace, note=notes.append)
         _show(store, info, as_json, notes)
@@ -68,7 +56,7 @@ def add(
 
 @app.command()
 def fetch(name: str, home: Home = None, as_json: AsJson = False) -> None:
-    """Get a built-in data set, from depthsweep_DATA_DIR or else by download."""
+    """Get a built-in data set, from DEPTHSWEEP_DATA_DIR or else by download."""
     with reporting(as_json):
         store = _store(home)
         with download_bar() as progress:

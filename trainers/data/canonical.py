@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.data.limits import MAX_CLASSES, MAX_LABEL
-from depthsweep.trainers.data.splits import cut
+from depthsweep.trainers.data.splits import stratified_split
 
 SPLITS = ("train", "val", "test")
 TEST_SHARE = 0.2
@@ -32,7 +32,7 @@ class Part:
     """Labelled images as a file gave them."""
 
     split: str
-    """Empty until the readers have settled it."""
+    """Empty until the readers have found it."""
     pixels: NDArray[Any]
     """N × channels × height × width, on any scale."""
     labels: Sequence[str]
@@ -67,7 +67,7 @@ def build(
     }
     _check_class_sizes(splits, classes, parts[0].place)
     if "test" not in splits:
-        splits["train"], splits["test"] = cut(splits["train"], TEST_SHARE)
+        splits["train"], splits["test"] = stratified_split(splits["train"], TEST_SHARE)
     shape = list(parts[0].pixels.shape[1:])
     sizes = {split: len(splits[split].labels) for split in SPLITS if split in splits}
     digest = hashlib.sha256(json.dumps([shape, classes, sizes, as_bytes]).encode())
@@ -77,7 +77,7 @@ def build(
     info = DataInfo(
         name=name, shape=shape, classes=classes, sizes=sizes, fingerprint=digest.hexdigest()[:32]
     )
-    return Dataset(info=info, train=splits["train"], val=splits.get("val"), test=splits["test"])
+    return Dataset(info=info, **splits)
 
 
 def _number(text: str) -> float | None:
@@ -92,8 +92,6 @@ def _check_parts(parts: Sequence[Part]) -> None:
     first = parts[0]
     for part in parts:
         pixels, place = part.pixels, part.place
-        if len(pixels) != len(part.labels):
-            raise DataError(f"{place}: {len(pixels)} images but {len(part.labels)} labels")
         if not pixels.size:
             raise DataError(f"{place}: holds no images")
         if pixels.shape[1:] != first.pixels.shape[1:]:
@@ -159,7 +157,7 @@ def _classes(parts: Sequence[Part]) -> list[str]:
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise DataError(
             f"{parts[0].place}: needs 2 to {MAX_CLASSES:,} classes, "
-            f"but has {len(classes):,} ({_some(classes)})"
+            f"but has {len(classes):,} ({_first_few(classes)})"
         )
     spellings: dict[str, str] = {}
     for label in classes:
@@ -199,10 +197,10 @@ def _check_class_sizes(splits: Mapping[str, Split], classes: list[str], place: s
     if small := [f"'{classes[i][:40]}' has {counts[i]}" for i in np.flatnonzero(counts < needed)]:
         raise DataError(
             f"{place}: too small to split: each class needs {needed} or more training images, "
-            f"but {_some(small)}"
+            f"but {_first_few(small)}"
         )
 
 
-def _some(items: Iterable[str]) -> str:
+def _first_few(items: Iterable[str]) -> str:
     listed = [item[:60] for item in items]
     return ", ".join(listed[:5]) + (f" and {len(listed) - 5:,} more" if len(listed) > 5 else "")

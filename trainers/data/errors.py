@@ -4,6 +4,8 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from depthsweep.trainers.error_text import first_line
+
 
 class DataError(Exception):
     """A refusal. Its message is one line that names the cause and the place."""
@@ -22,7 +24,7 @@ class NameTaken(DataError):
 
 
 @contextmanager
-def reading(place: str, form: str) -> Iterator[None]:
+def reading(place: str, expected: str) -> Iterator[None]:
     """Blame the file for whatever a parsing library raises: their error types are open-ended."""
     try:
         yield
@@ -33,8 +35,8 @@ def reading(place: str, form: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise
-        cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
+        cause = (error.strerror if isinstance(error, OSError) else None) or error
         raise DataError(
-            f"{place}: cannot be read as {form}; it may be truncated or damaged "
-            f"({cause[:200] or type(error).__name__})"
+            f"{place}: cannot be read as {expected}; it may be truncated or damaged "
+            f"({first_line(cause, 200) or type(error).__name__})"
         ) from error

@@ -24,9 +24,8 @@ from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
 from depthsweep.trainers.data.download import Progress, download
 from depthsweep.trainers.data.errors import DataError, NameTaken, UnknownDataset, reading
 from depthsweep.trainers.data.named import NAMED, NamedSet
-from depthsweep.trainers.data.options import ReadOptions, listed
+from depthsweep.trainers.data.options import ReadOptions
 from depthsweep.trainers.data.readers.files import read_files
-from depthsweep.trainers.data.readers.unpack import unpack
 from depthsweep.trainers.data.sheet import draw_sheet
 from depthsweep.trainers.error_text import did_you_mean
 
@@ -49,24 +48,24 @@ class DataStore:
 
     def info(self, name: str) -> DataInfo:
         """The facts as last fetched or added. Reads no images and never downloads."""
-        name = self._known(name)
+        name = self._resolve_name(name)
         record = self._record(name)
         return DataInfo(**record["info"]) if record else NAMED[name].info
 
     def fetch(self, name: str, progress: Progress | None = None) -> DataInfo:
         """Make the data set loadable: from the data folder, else as kept, else by download."""
-        name = self._known(name)
+        name = self._resolve_name(name)
         named, record = NAMED.get(name), self._record(name)
         files = named.files_in(self._data_dir / name) if named and self._data_dir else []
         source = [[str(f.resolve()), (s := f.stat()).st_size, s.st_mtime_ns] for f in files]
         unchanged = record and (not files or record["source"] == source)
-        if record and unchanged and self._copy(record["info"]["fingerprint"]).exists():
+        if record and unchanged and self._copy_path(record["info"]["fingerprint"]).exists():
             return DataInfo(**record["info"])
         if named is None:
             raise DataError(f"the stored copy of '{name}' is gone; add its files again")
         with self.scratch() as folder:
-            data = build(name, named.read(files or self._download(named, folder, progress)))
-        self._keep(data, source)
+            data = build(name, named.read(files or self._download(named, folder, progress), folder))
+        self._save(data, source)
         return data.info
 
     def add(
@@ -94,8 +93,8 @@ class DataStore:
         if name in NAMED:
             raise NameTaken(f"'{name}' is a built-in data set; choose another name")
         with self.scratch() as folder:
-            sources = unpack(paths, known_as, listed(options.splits), folder)
-            data = build(name, read_files(sources, options, folder, note), options.pixel_range)
+            parts = read_files(paths, known_as, options, folder, note)
+            data = build(name, parts, options.pixel_range)
         with (self._root / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             record = None if replace else self._record(name)
@@ -104,7 +103,7 @@ class DataStore:
                     f"'{name}' already names other data; choose another name, "
                     "or set the replace option"
                 )
-            self._keep(data)
+            self._save(data)
         return data.info
 
     def contact_sheet(self, name: str) -> Path:
@@ -115,22 +114,22 @@ class DataStore:
         path = self._root / "sheets" / f"{info.fingerprint}.png"
         if not path.exists():
             data = self.load(info.fingerprint)
-            with _published(path) as file:
+            with _atomic_write(path) as file:
                 draw_sheet(data, file)
         return path
 
     def load(self, fingerprint: str) -> Dataset:
         """The data that `fetch` or `add` gave this fingerprint."""
-        path = self._copy(fingerprint)
+        path = self._copy_path(fingerprint)
         if not re.fullmatch(r"[0-9a-f]+", fingerprint) or not path.exists():
             raise UnknownDataset(f"no data set in {self._root} has the fingerprint {fingerprint}")
         with reading(str(path), "a stored data set"), np.load(path) as arrays:
-            info = DataInfo(**_current(json.loads(arrays["record"].item()), path)["info"])
+            info = DataInfo(**_check_version(json.loads(arrays["record"].item()), path)["info"])
             splits = {
                 split: Split(images=arrays[f"{split}_images"], labels=arrays[f"{split}_labels"])
                 for split in info.sizes
             }
-        return Dataset(info=info, train=splits["train"], val=splits.get("val"), test=splits["test"])
+        return Dataset(info=info, **splits)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -139,14 +138,14 @@ class DataStore:
         with tempfile.TemporaryDirectory(prefix=".incoming-", dir=self._root) as folder:
             yield Path(folder)
 
-    def _known(self, name: str) -> str:
+    def _resolve_name(self, name: str) -> str:
         names, wanted = self.names(), name.strip().lower()
         if wanted in names:
             return wanted
         hint = did_you_mean(wanted, names) or f"there are {', '.join(names[:20])}"
         raise UnknownDataset(f"no data set is named '{name[:100]}'; {hint}")
 
-    def _copy(self, fingerprint: str | None) -> Path:
+    def _copy_path(self, fingerprint: str | None) -> Path:
         return self._root / "copies" / f"{fingerprint}.npz"
 
     def _record(self, name: str) -> dict[str, Any] | None:
@@ -154,7 +153,7 @@ class DataStore:
         if not path.exists():
             return None
         with reading(str(path), "a data set's record"):
-            return _current(json.loads(path.read_bytes()), path)
+            return _check_version(json.loads(path.read_bytes()), path)
 
     def _download(self, named: NamedSet, folder: Path, progress: Progress | None) -> list[Path]:
         try:
@@ -169,26 +168,26 @@ class DataStore:
                 f"{self._data_dir / name if self._data_dir else where}"
             ) from error
 
-    def _keep(self, data: Dataset, source: object = None) -> None:
+    def _save(self, data: Dataset, source: object = None) -> None:
         record = {"version": VERSION, "info": asdict(data.info)}
         arrays: dict[str, Any] = {"record": json.dumps(record)}
         for name in data.info.sizes:
             split = getattr(data, name)
             arrays |= {f"{name}_images": split.images, f"{name}_labels": split.labels}
-        with _published(self._copy(data.info.fingerprint)) as file:
+        with _atomic_write(self._copy_path(data.info.fingerprint)) as file:
             np.savez(file, **arrays)
-        with _published(self._root / "names" / f"{data.info.name}.json") as file:
+        with _atomic_write(self._root / "names" / f"{data.info.name}.json") as file:
             file.write(json.dumps(record | {"source": source}).encode())
 
 
-def _current(record: dict[str, Any], path: Path) -> dict[str, Any]:
+def _check_version(record: dict[str, Any], path: Path) -> dict[str, Any]:
     if record["version"] > VERSION:
         raise DataError(f"{path} was written by a newer depthsweep; upgrade to read it")
     return record
 
 
 @contextmanager
-def _published(path: Path) -> Iterator[IO[bytes]]:
+def _atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """A file that appears at `path` whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")

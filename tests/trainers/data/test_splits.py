@@ -3,7 +3,7 @@ import pytest
 
 from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
 from depthsweep.trainers.data.errors import DataError
-from depthsweep.trainers.data.splits import _scramble, hold_out
+from depthsweep.trainers.data.splits import _splitmix64, hold_out
 
 
 def dataset(counts, **more):
@@ -21,7 +21,7 @@ def test_each_class_gives_its_share_but_never_its_last_image():
 
 
 def test_the_choice_is_fixed():
-    assert _scramble(2).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]  # SplitMix64, seed 0
+    assert _splitmix64(2).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]  # SplitMix64, seed 0
     assert hold_out(dataset([10, 10]), 0.2)[1].images.ravel().tolist() == [2, 4, 10, 18]
 
 

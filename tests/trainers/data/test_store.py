@@ -24,6 +24,8 @@ from tests.trainers.data.samples import (
     LABELS,
     ROWS,
     assert_holds,
+    idx,
+    mat,
     npz,
     picture,
     table,
@@ -125,6 +127,36 @@ def test_coil20_from_its_zip(tmp_path):
     (tmp_path / "coil20/coil-20-proc.zip").write_bytes(zipped(members))
     store = DataStore(tmp_path / "home", tmp_path)
     assert_holds(store.load(store.fetch("coil20").fingerprint), small, LABELS + 1)
+
+
+def test_coil20_from_its_matlab_file(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (30, 32, 32), dtype=np.uint8)
+    by_column = images.swapaxes(1, 2).reshape(30, -1) / 255
+    (tmp_path / "coil20").mkdir()
+    (tmp_path / "coil20/COIL20.mat").write_bytes(mat(fea=by_column, gnd=LABELS + 1))
+    store = DataStore(tmp_path / "home", tmp_path)
+    assert_holds(store.load(store.fetch("coil20").fingerprint), images, LABELS + 1)
+
+
+def test_mnist_from_its_four_files(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (30, 28, 28), dtype=np.uint8)
+    (folder := tmp_path / "mnist").mkdir()
+    for split, rows in {"train": slice(28), "t10k": slice(28, 30)}.items():
+        (folder / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(images[rows])))
+        (folder / f"{split}-labels-idx1-ubyte").write_bytes(idx(LABELS[rows]))
+    store = DataStore(tmp_path / "home", tmp_path)
+    assert store.fetch("mnist").sizes == {"train": 28, "test": 2}
+    assert_holds(store.load(store.fetch("mnist").fingerprint), images)
+    (folder / "t10k-images-idx3-ubyte.gz").write_bytes(idx(IMAGES[28:]))
+    with pytest.raises(DataError, match=r"t10k-images.*28x28"):
+        store.fetch("mnist")
+
+
+def test_an_empty_usps_file_is_refused(tmp_path):
+    write_usps(tmp_path / "usps")
+    (tmp_path / "usps/zip.test.gz").write_bytes(gzip.compress(b""))
+    with pytest.raises(DataError, match=r"zip\.test\.gz"), pytest.warns(UserWarning):
+        DataStore(tmp_path / "home", tmp_path).fetch("usps")
 
 
 def test_a_name_keeps_its_data_unless_replaced(store, tmp_path):

@@ -103,6 +103,7 @@ def edited(line, column, cell, rows=(HEADER, *ROWS)):
         (edited(5, 4, ""), "line 5, column 4 ('pixel2'): the pixel is missing"),
         (edited(2, 9, "dark"), "line 2, column 9 ('pixel7'): 'dark' is not a number"),
         (edited(5, 4, '"1,234"'), "line 5, column 4 ('pixel2'): '1,234' may be a decimal"),
+        (edited(5, 4, '"12'), "is a quote left open?"),
         (edited(6, 1, "n/a"), "line 6, column 1 ('label'): the label is missing"),
         (edited(6, 1, "7"), "'7' has 1"),
         (edited(6, 1, "0.5", ROWS), "'0.5' has 1"),

@@ -16,19 +16,20 @@ from depthsweep.trainers.data.limits import check_size
 from depthsweep.trainers.data.options import ReadOptions, listed
 from depthsweep.trainers.data.readers import containers
 from depthsweep.trainers.data.readers.idx import is_idx, read_idx
-from depthsweep.trainers.data.readers.layout import arrange
-from depthsweep.trainers.data.readers.membership import (
-    marked_split,
+from depthsweep.trainers.data.readers.layout import to_nchw
+from depthsweep.trainers.data.readers.own_splits import divide_by_arrays, unclear_splits
+from depthsweep.trainers.data.readers.source import Note, Source
+from depthsweep.trainers.data.readers.split_names import (
+    is_split_column,
     split_in,
-    tells_splits,
-    unclear,
+    split_named,
+    split_of_mask,
+    words,
 )
-from depthsweep.trainers.data.readers.source import Note, Source, split_named, words
-from depthsweep.trainers.data.readers.split_arrays import read_splits
 
 _NPY = b"\x93NUMPY"
 _SPLIT = "(?:train|test|val|valid)?"
-_USUAL = {
+_USUAL_NAMES = {
     "images": re.compile(f"{_SPLIT}(?:x|images?|imgs?|data|fea|features|inputs?|pixels){_SPLIT}"),
     "labels": re.compile(f"{_SPLIT}(?:y|labels?|lbls?|targets?|gnd|gt|class){_SPLIT}"),
 }
@@ -37,7 +38,7 @@ _USUAL = {
 @dataclass(frozen=True, eq=False)
 class _Array:
     values: NDArray[Any]
-    holder: tuple[str, ...]
+    parent: tuple[str, ...]
     """The file or folder that it is in."""
     name: str
     split: str | None
@@ -45,10 +46,10 @@ class _Array:
 
     @property
     def place(self) -> str:
-        return "/".join((*self.holder, self.name))
+        return "/".join((*self.parent, self.name))
 
     @property
-    def is_list(self) -> bool:
+    def is_vector(self) -> bool:
         return self.values.size > 1 and self.values.size in self.values.shape
 
     @property
@@ -59,7 +60,7 @@ class _Array:
         return any(f"/{self.place.lower()}".endswith(f"/{name}") for name in names)
 
     def named_as(self, role: str) -> bool:
-        return any(map(_USUAL[role].fullmatch, words(self.name.rpartition("/")[2])))
+        return any(map(_USUAL_NAMES[role].fullmatch, words(self.name.rpartition("/")[2])))
 
     def can_be(self, role: str, options: ReadOptions) -> bool:
         if wanted := listed(getattr(options, role)):
@@ -67,8 +68,8 @@ class _Array:
         table = self.values.ndim == 2 and self.values.size > 1
         one_hot = table and self.named_as("labels") and not self.named_as("images")
         if role == "labels":
-            return self.is_list or one_hot
-        grid = self.values.ndim > 1 and self.values.size > 1 and not self.is_list
+            return self.is_vector or one_hot
+        grid = self.values.ndim > 1 and self.values.size > 1 and not self.is_vector
         return grid and not one_hot and self.values.dtype.kind in "biuf"
 
 
@@ -81,20 +82,20 @@ def read_arrays(
     sources: Sequence[Source], options: ReadOptions, scratch: Path, note: Note
 ) -> list[Part]:
     arrays = [array for source in sources for array in _load(source, scratch)]
-    for name in listed(options.ignore):
+    for name in (ignored := listed(options.ignore)):
         if not any(array.is_called([name]) for array in arrays):
-            raise DataError(
-                f"{sources[0].place}: the ignore option '{name}' is none of: {_listing(arrays)}"
-            )
-    arrays = [array for array in arrays if not array.is_called(listed(options.ignore))]
-    markers = _split_markers(arrays, options)
-    arrays = [array for array in arrays if array not in markers]
+            known = _listing(arrays)
+            raise DataError(f"{sources[0].place}: the ignore option '{name}' is none of: {known}")
+    arrays = [array for array in arrays if not array.is_called(ignored)]
+    split_arrays = _split_arrays(arrays, options)
+    arrays = [array for array in arrays if array not in split_arrays]
     pairs = [(split, *_pair(group, options)) for split, group in _groups(arrays, options)]
     if not pairs:
         raise DataError(f"{sources[0].place}: found no images among: {_listing(arrays)}")
     labels = [_labels(array, images) for _, images, array in pairs]
     axes = [_sample_axes(p[1], len(own), options) for p, own in zip(pairs, labels, strict=True)]
     parts = []
+    all_images = [images for _, images, _ in pairs]
     for (split, images, array), texts, own in zip(pairs, labels, axes, strict=True):
         # 28 images of 28×28 leave the axis open, but the other splits may settle it.
         axis, *others = own if len(own) == 1 else set.intersection(*axes) or own
@@ -104,41 +105,37 @@ def read_arrays(
                 "set the sample-axis option (0 is the first)"
             )
         by_column = images.matlab and images.values.ndim == 2
-        pixels = arrange(np.moveaxis(images.values, axis, 0), options, images.place, by_column)
+        pixels = to_nchw(np.moveaxis(images.values, axis, 0), options, images.place, by_column)
         order = ", pixels column by column as is usual in MATLAB" if by_column else ""
         note(f"{images.place}: labels from {array.name}{order}")
-        mine = [] if options.splits else _markers_of(images, markers, [p[1] for p in pairs])
-        if not mine:
-            parts.append(Part(split or "", pixels, texts, images.place))
-            continue
-        given = {marker.place: marker.values for marker in mine}
-        parts += [
-            Part(name or split or "", pixels[rows], [texts[i] for i in rows], images.place)
-            for name, rows in read_splits(given, len(texts), mine[0].matlab, note).items()
-        ]
+        part = Part(split or "", pixels, texts, images.place)
+        if not options.splits and (mine := _split_arrays_of(images, split_arrays, all_images)):
+            parts += divide_by_arrays(part, {a.place: a.values for a in mine}, mine[0].matlab, note)
+        else:
+            parts.append(part)
     return parts
 
 
-def _split_markers(arrays: list[_Array], options: ReadOptions) -> list[_Array]:
+def _split_arrays(arrays: list[_Array], options: ReadOptions) -> list[_Array]:
     """The arrays that divide the images into splits, unless the images' own names do."""
     images = [array for array in arrays if array.can_be("images", options)]
     images = [array for array in images if array.named_as("images")] or images
-    holders = {array.holder for array in images if not array.names_split}
-    if not holders:
+    parents = {array.parent for array in images if not array.names_split}
+    if not parents:
         return []
-    markers = []
+    split_arrays = []
     for array in arrays:
         name = array.name.rpartition("/")[2]
         # Called just "test", it may as well be that split's images or labels.
-        bare = marked_split(name) and len(words(name)) == 1 and split_named(name)
-        beside = array.is_list and array.holder in holders and not array.named_as("labels")
+        bare = split_of_mask(name) and len(words(name)) == 1 and split_named(name)
+        beside = array.is_vector and array.parent in parents and not array.named_as("labels")
         chosen = array.is_called(listed(options.images) + listed(options.labels))
         repeats = array.values.ndim == 2 and re.search("idx|ind|split", name.lower())
-        listing = array.is_list or (repeats and array.values.size > 1)
-        named = tells_splits(name) and listing and (beside or not bare)
+        listing = array.is_vector or (repeats and array.values.size > 1)
+        named = is_split_column(name) and listing and (beside or not bare)
         if not chosen and (named or (beside and _holds_split_names(array.values))):
-            markers.append(array)
-    return markers
+            split_arrays.append(array)
+    return split_arrays
 
 
 def _holds_split_names(values: NDArray[Any]) -> bool:
@@ -148,41 +145,37 @@ def _holds_split_names(values: NDArray[Any]) -> bool:
     return len(splits) > 1 and None not in splits
 
 
-def _markers_of(images: _Array, markers: list[_Array], everyone: list[_Array]) -> list[_Array]:
+def _split_arrays_of(
+    images: _Array, split_arrays: list[_Array], all_images: list[_Array]
+) -> list[_Array]:
     """Those in its own file, and those in a file that has no images."""
     if images.names_split:
         return []
-    holders = {array.holder for array in everyone}
-    apart = [] if images.split else [m for m in markers if m.holder not in holders]
-    if apart and len(everyone) > 1:
-        raise unclear(apart[0].place, "there are several arrays of images")
-    return [marker for marker in markers if marker.holder == images.holder] + apart
+    parents = {array.parent for array in all_images}
+    elsewhere = [] if images.split else [a for a in split_arrays if a.parent not in parents]
+    if elsewhere and len(all_images) > 1:
+        raise unclear_splits(elsewhere[0].place, "there are several arrays of images")
+    return [a for a in split_arrays if a.parent == images.parent] + elsewhere
 
 
 def _load(source: Source, scratch: Path) -> list[_Array]:
-    head, holder, name = source.head(), source.name[:-1], source.name[-1]
+    head, parent, name = source.head(), source.name[:-1], source.name[-1]
     if is_idx(head):
-        with reading(source.place, "an IDX file"):
-            values = read_idx(source.path.read_bytes(), source.place)
-        return [_Array(values, holder, name, source.split_of(source.name))]
+        return [_Array(read_idx(source), parent, name, source.split_of(source.name))]
     if head.startswith(_NPY):
         if re.search(rb"'\|O\d?'", head.partition(b"\n")[0]):
             raise DataError(
                 f"{source.place}: is a pickled array, which could run code when loaded; "
                 "save it with a numeric or string dtype"
             )
-        values = _npy(source.path, source.place)
-        return [_Array(values, holder, name.removesuffix(".npy"), source.split_of(source.name))]
-    arrays, matlab = [], containers.is_matlab(head)
-    for key, path in containers.extract(source, scratch).items():
-        split = source.split_of((*source.name, *key.split("/")))
-        arrays.append(_Array(_npy(path, source.place), source.name, key, split, matlab))
-    return arrays
-
-
-def _npy(path: Path, place: str) -> NDArray[Any]:
-    with reading(place, "a NumPy array"):
-        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        with reading(source.place, "a NumPy array"):
+            values = np.asarray(np.load(source.path, mmap_mode="r", allow_pickle=False))
+        return [_Array(values, parent, name.removesuffix(".npy"), source.split_of(source.name))]
+    matlab = containers.is_matlab(head)
+    return [
+        _Array(values, source.name, key, source.split_of((*source.name, *key.split("/"))), matlab)
+        for key, values in containers.extract(source, scratch).items()
+    ]
 
 
 def _groups(arrays: list[_Array], options: ReadOptions) -> list[tuple[str | None, list[_Array]]]:
@@ -190,15 +183,15 @@ def _groups(arrays: list[_Array], options: ReadOptions) -> list[tuple[str | None
     by_file = defaultdict(list)
     pooled: dict[str | None, list[_Array]] = defaultdict(list)
     for array in arrays:
-        by_file[array.holder, array.split].append(array)
+        by_file[array.parent, array.split].append(array)
     groups = []
     for (_, split), group in by_file.items():
-        if all(any(array.can_be(role, options) for array in group) for role in _USUAL):
+        if all(any(array.can_be(role, options) for array in group) for role in _USUAL_NAMES):
             groups.append((split, group))
         else:
             pooled[split] += group
     for split, group in pooled.items():
-        # Half a pair is a fault to report. Class names or a mean image can be passed over.
+        # Half a pair is a fault to report. Class names or a mean image can be skipped.
         kept = any(a.can_be("images", options) and (split or a.named_as("images")) for a in group)
         if kept or not groups or (split and any(a.named_as("labels") for a in group)):
             groups.append((split, group))
@@ -207,15 +200,16 @@ def _groups(arrays: list[_Array], options: ReadOptions) -> list[tuple[str | None
 
 def _pair(group: list[_Array], options: ReadOptions) -> tuple[_Array, _Array]:
     images = _choose("images", group, options)
-    rivals = [] if options.labels else [a for a in group if a is not images and _one_hot(a.values)]
-    return images, _choose("labels", group, options, rivals)
+    one_hot = [a for a in group if not options.labels and a is not images and _class_axes(a.values)]
+    return images, _choose("labels", group, options, one_hot)
 
 
-def _one_hot(values: NDArray[Any]) -> bool:
+def _class_axes(values: NDArray[Any]) -> list[int]:
+    """The axes along which a matrix is one-hot."""
     if values.ndim != 2 or values.size < 4 or values.dtype.kind not in "biuf":
-        return False
+        return []
     ones = np.count_nonzero(values)
-    return ones in values.shape and any((values.sum(axis) == 1).all() for axis in (0, 1))
+    return [a for a in (1, 0) if ones == values.shape[1 - a] and (values.sum(a) == 1).all()]
 
 
 def _choose(
@@ -226,7 +220,7 @@ def _choose(
         found = [array for array in found if array.named_as(role)] or found
     if len(found) == 1:
         return found[0]
-    where = "/".join(group[0].holder) or group[0].name
+    where = "/".join(group[0].parent) or group[0].name
     if found:
         raise DataError(f"{where}: set the {role} option to one of: {_listing(found)}")
     wanted = f" named '{getattr(options, role)}'" if getattr(options, role) else ""
@@ -243,15 +237,11 @@ def _labels(array: _Array, images: _Array) -> list[str]:
     check_size(max(values.shape, default=1), 1, array.place)
     if values.dtype.kind not in "biufSU":
         raise DataError(f"{array.place}: labels must be numbers or text, not {values.dtype}")
-    if not array.is_list and values.size > 1:
-        axes = (1, 0) if values.ndim == 2 and values.dtype.kind in "biuf" else ()
-        for axis in axes:
-            one_hot = np.isin(values, (0, 1)).all() and (values.sum(axis) == 1).all()
-            if one_hot and values.shape[1 - axis] in images.values.shape:
-                values = values.argmax(axis)
-                break
-        else:
+    if not array.is_vector and values.size > 1:
+        axes = [a for a in _class_axes(values) if values.shape[1 - a] in images.values.shape]
+        if not axes:
             raise DataError(f"{array.place}: needs one label, or one one-hot row, for each image")
+        values = values.argmax(axes[0])
     with reading(array.place, "UTF-8 labels"):
         return [label_text(value) for value in values.ravel()]
 

@@ -1,5 +1,6 @@
 """Decides which columns of a table hold the label, the split, an index and the pixels."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -7,11 +8,11 @@ from dataclasses import dataclass
 
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.data.options import ReadOptions, listed
-from depthsweep.trainers.data.readers.layout import fits
-from depthsweep.trainers.data.readers.membership import split_in, tells_splits
+from depthsweep.trainers.data.readers.layout import is_image_size
 from depthsweep.trainers.data.readers.rows import to_number
+from depthsweep.trainers.data.readers.split_names import is_split_column, split_in
 
-MAX_EXTRAS = 32
+MAX_METADATA = 32
 _LABEL = re.compile(r"(labels?|class(es)?|targets?|y|digit|category|character|gnd)(name|id)?")
 _INDEX = re.compile(r"|unnamed\d*|index|idx|no|nr|(image|img|row|sample)?(id)?|(file)?(name|path)?")
 _FOLD = re.compile(r"(k|cv)?fold(id|no)?")
@@ -35,52 +36,53 @@ class Columns:
         self._keys = [re.sub(r"[\W_]", "", name.lower()) for name in header or ()]
         self._label = self._find(options.labels, "labels") if options.labels else None
         self._ignored = {self._find(name, "ignore") for name in listed(options.ignore)}
-        self._extras = self._named_apart()
+        self._metadata = self._metadata_columns()
         text = [i for i, cell in enumerate(row) if cell.strip() and to_number(cell) is None]
         edges = [i for i in range(len(row)) if i not in self._ignored]
-        self.doubtful = {*edges[:2], *edges[-2:], *text[:MAX_EXTRAS], *self._extras, *self._ignored}
-        """The columns that may be no pixels, and so are to be kept as text."""
+        single = [i for i, key in enumerate(self._keys) if key.isalpha() or i in self._metadata]
+        self._splits = [i for i in single if header and is_split_column(header[i])][:MAX_METADATA]
+        self.as_text = {*edges[:2], *edges[-2:], *text[:MAX_METADATA], *self._splits}
+        """The columns that may hold something other than pixels, and so are kept as text."""
+        self.as_text |= self._metadata | self._ignored
         if self._label is not None:
-            self.doubtful.add(self._label)
-        single = [i for i, key in enumerate(self._keys) if key.isalpha() or i in self._extras]
-        self._splits = [i for i in single if header and tells_splits(header[i])][:MAX_EXTRAS]
-        self.doubtful.update(self._splits)
+            self.as_text.add(self._label)
 
     def name(self, column: int) -> str:
         title = f" ('{self._header[column][:40]}')" if self._header and self._header[column] else ""
         return f"column {self._skipped + column + 1}{title}"
 
     def roles(self, cells: Mapping[int, list[str]], low: float, high: float) -> Roles:
-        """`cells` are the doubtful columns; the others' values run from `low` to `high`."""
+        """`cells` are the columns kept as text; the others' values run from `low` to `high`."""
         free = [i for i in sorted(cells) if i not in self._ignored and i != self._label]
         splits = [i for i in free if i in self._splits or _names_splits(cells[i])]
         free = [i for i in free if i not in splits]
-        apart = [i for i in free if i in self._extras]
-        indexes = {i for i in apart if self._is_index(i)}
-        if self._label is None and not any(_LABEL.fullmatch(self._keys[i]) for i in apart):
+        others = [i for i in free if i in self._metadata]
+        indexes = {i for i in others if self._is_index(i)}
+        if self._label is None and not any(_LABEL.fullmatch(self._keys[i]) for i in others):
             # A few values that repeat may be the classes, whatever their column is called.
             indexes = {i for i in indexes if not 1 < len(set(cells[i])) <= len(cells[i]) / 2}
         ignored = self._ignored | indexes
         free = [i for i in free if i not in ignored]
-        label = self._label if self._label is not None else self._by_name(free)
+        label = self._label if self._label is not None else self._label_by_name(free)
         pixels = self._width - len(ignored - {label}) - 1 - len(splits)
-        spare = [i for i in free if i in self._extras and i != label]
-        if label is not None and spare and fits(pixels - len(spare), self._options):
-            ignored.update(spare)
+        unused = [i for i in free if i in self._metadata and i != label]
+        is_image = functools.partial(is_image_size, options=self._options)
+        if label is not None and unused and is_image(pixels - len(unused)):
+            ignored.update(unused)
         elif (
             free[:1] == [0] != [label]
-            and not fits(pixels, self._options)
-            and fits(pixels - 1, self._options)
+            and not is_image(pixels)
+            and is_image(pixels - 1)
             and len(set(cells[0])) == len(cells[0])
         ):
             ignored.add(free.pop(0))
-        elif label is None and not fits(pixels, self._options) and fits(pixels + 1, self._options):
+        elif label is None and not is_image(pixels) and is_image(pixels + 1):
             hint = f"; if it is {self.name(splits[0])}, set the labels option" if splits else ""
             raise DataError(
                 f"{self._place}: has {pixels + 1} pixels a row and no label column{hint}"
             )
         if label is None:
-            label = self._by_values(free, cells, low, high)
+            label = self._label_by_values(free, cells, low, high)
         return Roles(label, splits, sorted(ignored - {label}))
 
     def in_order(self, pixels: list[int]) -> list[int]:
@@ -106,27 +108,27 @@ class Columns:
             )
         return found[0]
 
-    def _named_apart(self) -> set[int]:
+    def _metadata_columns(self) -> set[int]:
         """Columns not named like the run of `pixel0, pixel1, …` or `0, 1, …`."""
         stems = [re.sub(r"\d+", "#", key) for key in self._keys]
         counts = Counter(stems)
-        apart = {i for i, stem in enumerate(stems) if counts[stem] < 4}
-        if len(apart) <= min(MAX_EXTRAS, len(stems) / 2):
-            return apart
+        others = {i for i, stem in enumerate(stems) if counts[stem] < 4}
+        if len(others) <= min(MAX_METADATA, len(stems) / 2):
+            return others
         named = {i for i, key in enumerate(self._keys) if _LABEL.fullmatch(key)}
         return named | ({0} if self._keys and self._is_index(0) else set())
 
     def _is_index(self, column: int) -> bool:
         return bool(_INDEX.fullmatch(self._keys[column]))
 
-    def _by_name(self, free: list[int]) -> int | None:
-        apart = [i for i in free if i in self._extras]
-        found = [i for i in apart if _LABEL.fullmatch(self._keys[i])] or apart
+    def _label_by_name(self, free: list[int]) -> int | None:
+        others = [i for i in free if i in self._metadata]
+        found = [i for i in others if _LABEL.fullmatch(self._keys[i])] or others
         if len(found) > 1 or any(_FOLD.fullmatch(self._keys[i]) for i in found):
-            raise self._undecided(found)
+            raise self._unclear_label(found)
         return found[0] if found else None
 
-    def _by_values(
+    def _label_by_values(
         self, free: list[int], cells: Mapping[int, list[str]], low: float, high: float
     ) -> int:
         texts = [i for i in free if _is_text(cells[i])]
@@ -134,7 +136,7 @@ class Columns:
             return texts[0]
         ends = sorted({*free[:1], *free[-1:]})
         if texts or not ends:
-            raise self._undecided(texts)
+            raise self._unclear_label(texts)
         rows = len(cells[ends[0]])
         counts = {i: Counter(map(to_number, cells[i])) for i in ends}
         whole = {
@@ -147,10 +149,10 @@ class Columns:
             pairs = (ends, ends[::-1])
             found = [a for a, b in pairs if _more_like_labels(whole[a], whole[b], low, high)]
         if len(found) != 1 or len(whole[found[0]]) > max(rows / 2, 9):
-            raise self._undecided(ends)
+            raise self._unclear_label(ends)
         return found[0]
 
-    def _undecided(self, columns: list[int]) -> DataError:
+    def _unclear_label(self, columns: list[int]) -> DataError:
         names = " or ".join(map(self.name, columns[:6])) or "any column"
         return DataError(
             f"{self._place}: cannot tell whether {names} holds the labels; set the labels option"

@@ -38,8 +38,8 @@ def is_hdf5(head: bytes) -> bool:
     return any(head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048))
 
 
-def extract(source: Source, scratch: Path) -> dict[str, Path]:
-    """Each array's name and its .npy file. MATLAB's arrays have their axes as MATLAB shows them."""
+def extract(source: Source, scratch: Path) -> dict[str, NDArray[Any]]:
+    """The arrays by name, mapped from `scratch`. MATLAB's have their axes as MATLAB shows them."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     settings = {
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
@@ -56,10 +56,10 @@ def extract(source: Source, scratch: Path) -> dict[str, Path]:
         raise DataError(f"{source.place}: damaged; the HDF5 or MATLAB reader crashed or hung on it")
     if child.returncode:
         raise OSError(f"cannot unpack {source.place}: {child.stderr.decode()[-300:]}")
-    answer = json.loads((folder / "answer.json").read_bytes())
+    answer = json.loads(child.stdout)
     if isinstance(answer, str):
         raise DataError(answer)
-    return {name: folder / f"{i}.npy" for i, name in enumerate(answer)}
+    return {name: np.asarray(np.load(folder / f"{i}.npy", "r")) for i, name in enumerate(answer)}
 
 
 def _hdf5(path: Path, place: str, matlab: bool) -> _Arrays:
@@ -143,12 +143,10 @@ def _main(path: Path, folder: Path) -> None:
     ):
         with contextlib.suppress(ValueError):  # a lower limit is in force already
             resource.setrlimit(kind, (limit, limit))
-    answer: list[str] | str
     try:
-        answer = _convert(path, folder, json.load(sys.stdin))
+        print(json.dumps(_convert(path, folder, json.load(sys.stdin))))
     except DataError as error:
-        answer = str(error)
-    (folder / "answer.json").write_text(json.dumps(answer))
+        print(json.dumps(str(error)))
 
 
 if __name__ == "__main__":

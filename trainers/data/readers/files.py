@@ -1,4 +1,4 @@
-"""Reads whatever a user brings: tells each file's form by its content, and settles the splits."""
+"""Reads whatever a user brings: tells each file's format by its content, and its split."""
 
 import re
 from collections import defaultdict
@@ -9,15 +9,16 @@ from pathlib import Path
 from depthsweep.trainers.data.canonical import Part
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.data.limits import check_size
-from depthsweep.trainers.data.options import ReadOptions
+from depthsweep.trainers.data.options import ReadOptions, listed
 from depthsweep.trainers.data.readers.arrays import holds_arrays, read_arrays
 from depthsweep.trainers.data.readers.libsvm import is_libsvm, read_libsvm
 from depthsweep.trainers.data.readers.pictures import is_picture, read_pictures
-from depthsweep.trainers.data.readers.source import Note, Source, marked_encoding
+from depthsweep.trainers.data.readers.source import Note, Source, bom_encoding
 from depthsweep.trainers.data.readers.table import read_table
+from depthsweep.trainers.data.readers.unpack import unpack
 
-_PAPERS = re.compile(r"(readme|licen[cs]e|copying)\b.*|.*\.(md|pdf|html|json|names|py|ya?ml)", re.I)
-_APPLIES = {
+_DOCS = re.compile(r"(readme|licen[cs]e|copying)\b.*|.*\.(md|pdf|html|json|names|py|ya?ml)", re.I)
+_FORMATS_OF_OPTION = {
     "labels": {"table", "arrays"},
     "images": {"arrays"},
     "ignore": {"table", "arrays"},
@@ -31,55 +32,60 @@ _APPLIES = {
 
 
 def read_files(
-    sources: Sequence[Source], options: ReadOptions, scratch: Path, note: Note
+    paths: Sequence[Path],
+    known_as: Sequence[str],
+    options: ReadOptions,
+    scratch: Path,
+    note: Note = lambda _: None,
 ) -> list[Part]:
-    """The parts may be views of files in `scratch`."""
-    forms = _by_form(sources, options, note)
-    if not forms:
+    """Everything in or under `paths`. The parts may be views of files in `scratch`."""
+    sources = unpack(paths, known_as, listed(options.splits), scratch)
+    formats = _by_format(sources, options, note)
+    if not formats:
         raise DataError(f"{sources[0].place}: is no data file, and neither are the others")
-    for option, applies in _APPLIES.items():
-        if getattr(options, option) not in (None, "") and not applies & set(forms):
-            place = next(iter(forms.values()))[0].place
+    for option, applies in _FORMATS_OF_OPTION.items():
+        if getattr(options, option) not in (None, "") and not applies & set(formats):
+            place = next(iter(formats.values()))[0].place
             raise DataError(f"{place}: the {option.replace('_', '-')} option does not apply to it")
     parts = []
-    if own := forms.get("pictures"):
+    if own := formats.get("pictures"):
         parts += read_pictures(own, options)
-    if own := forms.get("arrays"):
+    if own := formats.get("arrays"):
         parts += read_arrays(own, options, scratch, note)
-    if own := forms.get("libsvm"):
-        parts += map(_named, read_libsvm(own, options, note), own)
-    for source in forms.get("table", ()):
-        parts += [_named(part, source) for part in read_table(source, options, note)]
+    if own := formats.get("libsvm"):
+        parts += map(_with_file_split, read_libsvm(own, options, note), own)
+    for source in formats.get("table", ()):
+        parts += [_with_file_split(part, source) for part in read_table(source, options, note)]
     check_size(sum(len(p.pixels) for p in parts), parts[0].pixels[:1].size, parts[0].place)
     if options.transpose:
         parts = [replace(part, pixels=part.pixels.swapaxes(2, 3)) for part in parts]
-    return _settle_splits(parts, bool(options.splits), note)
+    return _fill_in_splits(parts, bool(options.splits), note)
 
 
-def _by_form(
+def _by_format(
     sources: Sequence[Source], options: ReadOptions, note: Note
 ) -> dict[str, list[Source]]:
     pictures, others = [], []
     for source in sources:
-        if is_picture(source, source.head()):
+        if is_picture(source):
             pictures.append(source)
-        elif len(sources) == 1 or not _PAPERS.fullmatch(source.name[-1]):
+        elif len(sources) == 1 or not _DOCS.fullmatch(source.name[-1]):
             others.append(source)
     by_class = len({source.name[:-1] for source in pictures}) > 1 or (pictures and not others)
-    if passed := others if by_class else pictures:
-        more = f" and {len(passed) - 1:,} more files" if len(passed) > 1 else ""
-        if len(passed) > len(pictures if by_class else others) + 9:
-            raise DataError(f"{passed[0].place}{more}: images must be in one folder for each class")
-        note(f"passed over {passed[0].place}{more}")
+    if unused := others if by_class else pictures:
+        more = f" and {len(unused) - 1:,} more files" if len(unused) > 1 else ""
+        if len(unused) > len(pictures if by_class else others) + 9:
+            raise DataError(f"{unused[0].place}{more}: images must be in one folder for each class")
+        note(f"skipped {unused[0].place}{more}")
     if by_class:
         return {"pictures": pictures}
-    forms = defaultdict(list)
+    formats = defaultdict(list)
     for source in others:
-        forms[_form(source, options)].append(source)
-    return forms
+        formats[_format(source, options)].append(source)
+    return formats
 
 
-def _form(source: Source, options: ReadOptions) -> str:
+def _format(source: Source, options: ReadOptions) -> str:
     head = source.head()
     if not head:
         raise DataError(f"{source.place}: is empty")
@@ -89,7 +95,7 @@ def _form(source: Source, options: ReadOptions) -> str:
         raise DataError(
             f"{source.place}: is pickled, and could run code when loaded; save it with numpy.savez"
         )
-    if b"\0" in head and not (marked_encoding(head) or options.encoding):
+    if b"\0" in head and not (bom_encoding(head) or options.encoding):
         raise DataError(
             f"{source.place}: not IDX, NPZ, HDF5, MATLAB, an archive of images or UTF-8 text "
             "(for other text, set the encoding option)"
@@ -97,11 +103,11 @@ def _form(source: Source, options: ReadOptions) -> str:
     return "libsvm" if is_libsvm(source, options) else "table"
 
 
-def _named(part: Part, source: Source) -> Part:
+def _with_file_split(part: Part, source: Source) -> Part:
     return replace(part, split=source.split or part.split or source.split_of(source.name) or "")
 
 
-def _settle_splits(parts: list[Part], given: bool, note: Note) -> list[Part]:
+def _fill_in_splits(parts: list[Part], given: bool, note: Note) -> list[Part]:
     """Parts that name no split are for training. So is a lone split, whatever it is called."""
     splits = {part.split for part in parts}
     if {"", "train"} <= splits:

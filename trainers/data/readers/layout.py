@@ -11,14 +11,14 @@ from depthsweep.trainers.data.limits import check_size
 from depthsweep.trainers.data.options import ReadOptions
 
 
-def fits(values: int, options: ReadOptions) -> bool:
+def is_image_size(values: int, options: ReadOptions) -> bool:
     """Whether a row of this many values is an image: as told, or square, in grey or colour."""
     if options.dims:
         return values == math.prod(options.dims)
     return bool(_side(values) or _side(values / 3))
 
 
-def arrange(
+def to_nchw(
     samples: NDArray[Any], options: ReadOptions, place: str, by_column: bool = False
 ) -> NDArray[Any]:
     """`samples` has one image along its first axis. MATLAB flattens images `by_column`."""
@@ -26,7 +26,9 @@ def arrange(
     check_size(count, math.prod(own), place)
     dims = options.dims or (_square(own[0], place) if len(own) == 1 else own)
     # Reshaping an image that has axes of its own would scramble it.
-    if math.prod(dims) != math.prod(own) or (len(_long(own)) > 1 and _long(own) != _long(dims)):
+    if math.prod(dims) != math.prod(own) or (
+        len(_squeezed(own)) > 1 and _squeezed(own) != _squeezed(dims)
+    ):
         raise DataError(
             f"{place}: each image has {'×'.join(map(str, own))} values, "
             f"which does not fit the shape option {options.shape}"
@@ -44,7 +46,7 @@ def arrange(
     )
 
 
-def _long(dims: tuple[int, ...]) -> list[int]:
+def _squeezed(dims: tuple[int, ...]) -> list[int]:
     return [side for side in dims if side != 1]
 
 

@@ -12,22 +12,23 @@ from depthsweep.trainers.data.canonical import Part, label_text
 from depthsweep.trainers.data.errors import DataError, reading
 from depthsweep.trainers.data.limits import check_size
 from depthsweep.trainers.data.options import ReadOptions
-from depthsweep.trainers.data.readers.membership import split_in
-from depthsweep.trainers.data.readers.source import Source, shared_depth, words
+from depthsweep.trainers.data.readers.source import Source, shared_depth
+from depthsweep.trainers.data.readers.split_names import split_in, words
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 # Not all that Pillow knows: some of its readers start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_ENDINGS = "png jpg jpeg jfif bmp gif tif tiff webp pbm pgm ppm pnm heic avif svg eps dcm".split()  # noqa: SIM905
+_SUFFIXES = "png jpg jpeg jfif bmp gif tif tiff webp pbm pgm ppm pnm heic avif svg eps dcm".split()  # noqa: SIM905
 _MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
 _ONLY_A_SPLIT = re.compile(r"(train|test|val|valid|validation|eval)(ing)?(set|data|images?|imgs?)?")
 
 
-def is_picture(source: Source, head: bytes) -> bool:
-    """By name too, so that a damaged or unreadable image is refused and not passed over."""
-    return head.startswith(_MAGIC) or source.name[-1].lower().rpartition(".")[2] in _ENDINGS
+def is_picture(source: Source) -> bool:
+    """By name too, so that a damaged or unreadable image is refused and not skipped."""
+    suffix = source.name[-1].lower().rpartition(".")[2]
+    return suffix in _SUFFIXES or source.head().startswith(_MAGIC)
 
 
 def read_pictures(sources: Sequence[Source], options: ReadOptions) -> list[Part]:
@@ -57,11 +58,11 @@ def read_pictures(sources: Sequence[Source], options: ReadOptions) -> list[Part]
     ]
 
 
-_Filed = list[tuple[Source, tuple[str, ...]]]
+_ImagesInFolders = list[tuple[Source, tuple[str, ...]]]
 """Each image and its folder, whose last step is the class."""
 
 
-def _by_split(sources: Sequence[Source]) -> dict[str | None, _Filed]:
+def _by_split(sources: Sequence[Source]) -> dict[str | None, _ImagesInFolders]:
     folders = [source.name[:-1] for source in sources]
     if len(set(folders)) == 1 or not all(folders):
         loose = min(sources, key=lambda source: len(source.name))
@@ -87,7 +88,7 @@ def _by_split(sources: Sequence[Source]) -> dict[str | None, _Filed]:
     return groups
 
 
-def _class_names(members: _Filed) -> list[str]:
+def _class_names(members: _ImagesInFolders) -> list[str]:
     depth = shared_depth([folder[:-1] for _, folder in members])
     for source, folder in members:
         if len(folder) != depth + 1:

@@ -1,4 +1,4 @@
-"""Cuts delimited text into a header and rows of equal length, past titles and empty space."""
+"""Splits delimited text into a header and rows of equal length, past titles and empty space."""
 
 import csv
 import itertools
@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.data.limits import check_size
 from depthsweep.trainers.data.options import ReadOptions
-from depthsweep.trainers.data.readers.source import Note, Source
+from depthsweep.trainers.data.readers.source import MAX_LINE, Note, Source
 
 Row = tuple[int, list[str]]
 """A line's number, and its cells."""
 
 SAMPLE_LINES = 60
-NARROWEST = 4
+MIN_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -38,31 +38,32 @@ def to_number(cell: str) -> float | None:
 def read_grid(source: Source, options: ReadOptions, note: Note) -> Grid:
     rows = _rows(source, options.delimiter or _separator(source, options), options)
     sample = _sample(rows, source)
-    spans = Counter(_span(cells) for _, cells in sample if _filled(cells) >= NARROWEST)
-    if not spans:
+    ranges = Counter(
+        _filled_range(cells) for _, cells in sample if _count_filled(cells) >= MIN_COLUMNS
+    )
+    if not ranges:
         raise DataError(
             f"{source.place}: found no rows of pixels; if it is a table, set the separator option"
         )
-    left, right = max(spans, key=lambda span: (spans[span], span[1] - span[0]))
+    left, right = max(ranges, key=lambda own: (ranges[own], own[1] - own[0]))
     while _is_title(sample[0][1], right - left):
-        note(f"{source.place}: passed over the title on line {sample.pop(0)[0]}")
+        note(f"{source.place}: skipped the title on line {sample.pop(0)[0]}")
     header = sample[0][1]
     if not (_is_header(header) if options.header is None else options.header):
-        left = min(left, _span(header)[0])
-        return Grid(None, _even(itertools.chain(sample, rows), left, right, None, source), left)
+        left = min(left, _filled_range(header)[0])
+        return Grid(None, _body(itertools.chain(sample, rows), left, right, None, source), left)
     line, _ = sample.pop(0)
     note(f"{source.place}: line {line} is the header")
     if len(header) == right - 1 and left == 0:  # R names no column for its row names
         header = ["", *header]
-    if sample and len(sample[0][1]) >= _span(header)[1]:  # a named column may be empty
-        right = max(right, _span(header)[1])
-    if _span(header)[1] > right or len(header) < right:
-        raise DataError(
-            f"{source.place}, line {line}: the header has {_span(header)[1]} cells, "
-            f"but the rows have {right}"
-        )
-    left = min(left, _span(header)[0])
-    body = _even(itertools.chain(sample, rows), left, right, header, source)
+    start, end = _filled_range(header)
+    if sample and len(sample[0][1]) >= end:  # a named column may be empty
+        right = max(right, end)
+    if end > right or len(header) < right:
+        place = f"{source.place}, line {line}"
+        raise DataError(f"{place}: the header has {end} cells, but the rows have {right}")
+    left = min(left, start)
+    body = _body(itertools.chain(sample, rows), left, right, header, source)
     return Grid([cell.strip("#'\" \t\xa0") for cell in header[left:right]], body, left)
 
 
@@ -82,53 +83,50 @@ def _separator(source: Source, options: ReadOptions) -> str:
     lines = sorted(itertools.islice(filled, SAMPLE_LINES), key=len)
     typical = lines[len(lines) * 3 // 4] if lines else ""
     # The comma comes late, as it may be a decimal comma.
-    return next((mark for mark in "\t;|," if typical.count(mark) >= NARROWEST - 1), " ")
+    return next((mark for mark in "\t;|," if typical.count(mark) >= MIN_COLUMNS - 1), " ")
 
 
 def _rows(source: Source, separator: str, options: ReadOptions) -> Iterator[Row]:
-    lines = enumerate(source.lines(options.encoding), 1)
-    for number, line in lines:
-        if '"' not in line:  # splitting is faster than the csv module
-            cells = line.split() if separator == " " else line.rstrip("\n").split(separator)
-        else:
-            first = " ".join(line.split()) if separator == " " else line
-            text = itertools.chain([first], (more for _, more in lines))
-            try:
-                cells = next(csv.reader(text, delimiter=separator, skipinitialspace=True))
-            except csv.Error as error:
-                raise DataError(
-                    f"{source.place}, line {number}: {error}; is a quote left open?"
-                ) from error
-        if any(cell.strip(" \t\xa0\x1a") for cell in cells):
-            yield number, cells
+    lines = source.lines(options.encoding)
+    if separator == " ":  # any run of white space
+        lines = (" ".join(line.split()) for line in lines)
+    csv.field_size_limit(MAX_LINE)  # the default would refuse a long cell in an ignored column
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            if any(cell.strip(" \t\xa0\x1a") for cell in cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(f"{source.place}, line {line}: {error}; is a quote left open?") from error
 
 
-def _filled(cells: list[str]) -> int:
+def _count_filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _span(cells: list[str]) -> tuple[int, int]:
+def _filled_range(cells: list[str]) -> tuple[int, int]:
     filled = [i for i, cell in enumerate(cells) if cell.strip()]
     return filled[0], filled[-1] + 1
 
 
 def _is_title(cells: list[str], width: int) -> bool:
     """A short row of numbers is no title: it is a ragged row, and is refused as one."""
-    filled, numbers = _filled(cells), sum(to_number(cell) is not None for cell in cells)
-    narrow = filled < NARROWEST or len(cells) < width - 1
+    filled, numbers = _count_filled(cells), sum(to_number(cell) is not None for cell in cells)
+    narrow = filled < MIN_COLUMNS or len(cells) < width - 1
     return narrow and (2 * numbers <= filled or filled == 1)
 
 
 def _is_header(cells: list[str]) -> bool:
     numbers = [number for number in map(to_number, cells) if number is not None]
-    if 2 * len(numbers) < _filled(cells):
+    if 2 * len(numbers) < _count_filled(cells):
         return True
     # pandas numbers the columns that have no names, from 0 again for each joined frame.
     steps = [b - a for a, b in itertools.pairwise(numbers)]
     return steps.count(1) >= max(3, len(steps) - 1) and min(numbers) in (0, 1)
 
 
-def _even(
+def _body(
     rows: Iterator[Row], left: int, right: int, header: list[str] | None, source: Source
 ) -> Iterator[Row]:
     for line, cells in rows:
@@ -137,10 +135,11 @@ def _even(
         if len(cells) < right or "".join(cells[:left] + cells[right:]).strip():
             if re.match(r"#\s", cells[0] + " "):
                 continue
-            found = len(cells) if len(cells) < right else _span(cells)[1]
+            found = len(cells) if len(cells) < right else _filled_range(cells)[1]
             fault = "a cell outside the table" if found == right else f"{found} cells"
+            hint = "; is a quote left open?" if "\n" in cells[-1] else ""
             raise DataError(
                 f"{source.place}, line {line}: ragged or truncated: "
-                f"{fault}, where other rows have {right}"
+                f"{fault}, where other rows have {right}{hint}"
             )
         yield line, cells[left:right]

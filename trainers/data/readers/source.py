@@ -1,24 +1,17 @@
-"""One plain file on its way in, and what its name says about its split."""
+"""One plain file on its way in, with its name as the user knows it."""
 
-import functools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from depthsweep.trainers.data.errors import DataError, reading
+from depthsweep.trainers.data.readers.split_names import split_named
 
 Note = Callable[[str], None]
 """Told each choice that a reader makes for the user."""
 
 MAX_LINE = 2**25
-_SPLIT_WORDS = {
-    "train": "train|training|trn|tra|tr",
-    "val": "val|valid|validation|dev",
-    "test": "test|testing|tst|tes|te|publictest|privatetest",
-}
-_GLUED = "(?:x|y|set|data|images?|labels?|digits)?"
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     b"\xff\xfe\0\0": "utf-32",
     b"\0\0\xfe\xff": "utf-32",
     b"\xff\xfe": "utf-16",
@@ -52,7 +45,7 @@ class Source:
 
     def lines(self, encoding: str | None) -> Iterator[str]:
         """The text's lines, whatever ends them."""
-        encoding = marked_encoding(self.head()) or encoding or "utf-8"
+        encoding = bom_encoding(self.head()) or encoding or "utf-8"
         with reading(self.place, "text"), self.path.open(encoding=encoding) as file:
             try:
                 while line := file.readline(MAX_LINE):
@@ -67,28 +60,8 @@ class Source:
                 ) from error
 
 
-def marked_encoding(head: bytes) -> str | None:
-    return next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
-
-
-def words(name: str) -> list[str]:
-    """`trainImages_2` is train and images."""
-    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-
-@functools.lru_cache(1024)
-def split_named(name: str) -> str | None:
-    """The one split that a file, folder or array is named after."""
-    own = words(name.lower().replace("t10k", "test") if "t10k" in name.lower() else name)
-    found = {
-        split
-        for split, pattern in _SPLIT_WORDS.items()
-        for word in own
-        if re.fullmatch(f"{_GLUED}(?:{pattern}){_GLUED}", word)
-    }
-    if not found and name.endswith(".t"):  # LIBSVM's habit
-        return "test"
-    return found.pop() if len(found) == 1 else None
+def bom_encoding(head: bytes) -> str | None:
+    return next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
 
 
 def shared_depth(names: Sequence[tuple[str, ...]]) -> int:

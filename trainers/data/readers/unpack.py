@@ -27,7 +27,7 @@ _COMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"BZh[1-9]1AY": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-_LITTER = re.compile(r"\..+|__macosx|thumbs\.db|desktop\.ini", re.IGNORECASE)
+_SYSTEM_FILES = re.compile(r"\..+|__macosx|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
 def unpack(
@@ -48,9 +48,11 @@ def unpack(
             raise DataError(f"{path}: no such file or folder")
         for source in unpacker.expand(Source(path, tuple(name.split("/")), split), 0):
             # Folders often hold a file beside its own .gz. Both would put each image in twice.
-            twins = by_name.setdefault(source.name, [])
-            if not any(filecmp.cmp(source.path, twin.path, shallow=False) for twin in twins[:9]):
-                twins.append(source)
+            same_name = by_name.setdefault(source.name, [])
+            if not any(
+                filecmp.cmp(source.path, other.path, shallow=False) for other in same_name[:9]
+            ):
+                same_name.append(source)
     if not by_name:
         raise DataError(f"{names[0]}: holds no data files")
     shared = shared_depth(list(by_name))
@@ -71,7 +73,7 @@ class _Unpacker:
             children = sorted(source.path.iterdir()) if stat.S_ISDIR(status.st_mode) else None
         if children is not None:
             for child in children:
-                if not _LITTER.fullmatch(child.name):
+                if not _SYSTEM_FILES.fullmatch(child.name):
                     name = (*source.name, child.name)
                     yield from self.expand(replace(source, path=child, name=name), depth)
             return
@@ -115,7 +117,7 @@ class _Unpacker:
                 raise DataError(f"{source.place}: is a spreadsheet or document; save it as CSV")
             for member in members:
                 is_link = stat.S_ISLNK(member.external_attr >> 16)
-                name = _inside(source, _zip_name(member), is_link)
+                name = _member_name(source, _zip_name(member), is_link)
                 if name and not member.filename.endswith(("/", "\\")):
                     place = "/".join(name)
                     if member.flag_bits & 1:
@@ -131,7 +133,7 @@ class _Unpacker:
         with source.path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
             for count, member in enumerate(archive, 1):
                 self._check_count(count, source)
-                name = _inside(source, member.name, not (member.isfile() or member.isdir()))
+                name = _member_name(source, member.name, not (member.isfile() or member.isdir()))
                 if name and (stream := archive.extractfile(member)):
                     path = self._save(stream, "/".join(name), file.tell)
                     yield replace(source, path=path, name=name)
@@ -164,11 +166,13 @@ def _zip_name(member: zipfile.ZipInfo) -> str:
         return member.filename
 
 
-def _inside(archive: Source, member: str, is_link: bool) -> tuple[str, ...] | None:
+def _member_name(archive: Source, member: str, is_link: bool) -> tuple[str, ...] | None:
     """A member's full name; None for what systems leave in archives."""
     steps = [step for step in re.split(r"[/\\]", member) if step not in ("", ".")]
     if ".." in steps or re.match(r"[/\\]|[A-Za-z]:[/\\]", member):
         raise DataError(f"{archive.place}: the member '{member[:200]}' escapes its folder")
     if is_link:
         raise DataError(f"{archive.place}: the member '{member[:200]}' is a link or special file")
-    return (*archive.name, *steps) if steps and not any(map(_LITTER.fullmatch, steps)) else None
+    return (
+        (*archive.name, *steps) if steps and not any(map(_SYSTEM_FILES.fullmatch, steps)) else None
+    )
