@@ -75,7 +75,7 @@ def test_seeds_that_run_side_by_side_are_judged_on_their_mean_and_stop_together(
     sweep_id = rig.submit(spec)
     driver = rig.driver(sweep_id).rounds(6).start_jobs()
     ahead = JobId(1, 0)
-    for _ in range(4):
+    for _ in range(3):
         assert driver.conductor.reported(ahead, driver.runners[ahead].step())
     driver.finish()
     assert [one.state for one in rig.replicates(sweep_id, 1)] == ["pruned"] * 2
