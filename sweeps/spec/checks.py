@@ -40,7 +40,7 @@ def check_metric(spec: Spec, trainer: Trainer | None, findings: Findings) -> Non
         findings.warn(path, f"not given, so each trial must report {metric.name}")
     implied, path = implied_goal(metric.name), ("metric", "goal")
     if implied and implied != metric.goal:
-        findings.warn(path, f"{metric.name} is {metric.goal}d; did you mean {implied}?")
+        findings.warn(path, f"{metric.name} is {metric.goal}d, but its name suggests {implied}")
     elif not implied and "goal" not in metric.model_fields_set:
         findings.warn(path, f"not given, so {metric.name} is minimized; write minimize or maximize")
 

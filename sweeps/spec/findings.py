@@ -1,6 +1,5 @@
 """Collects a spec's mistakes and warnings, so that the user gets them all at once."""
 
-import difflib
 import re
 from collections.abc import Collection, Mapping
 from functools import cached_property, lru_cache
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.document import Document, Path, dotted
 from depthsweep.sweeps.spec.limits import MAX_MISTAKES
+from depthsweep.trainers.error_text import did_you_mean
 
 # What other tools call our keys and names, where spelling alone would not lead there.
 _SYNONYMS = {
@@ -40,18 +40,20 @@ def spelling(name: str, known: Collection[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _closest(name: str, known: Collection[str]) -> list[str]:
+def _near_miss(name: str, known: Collection[str]) -> str | None:
+    """Suggests the known name that this is a synonym, a misspelling or the start of."""
     name = name[:80].lower()
-    close = [_SYNONYMS[name]] if _SYNONYMS.get(name) in known else []
-    close = close or difflib.get_close_matches(name, list(known), n=1)
-    return close or [candidate for candidate in known if name and candidate.startswith(name)]
+    if _SYNONYMS.get(name) in known:
+        name = _SYNONYMS[name]
+    longer = [candidate for candidate in known if name and candidate.startswith(name)]
+    return did_you_mean(name, known) or did_you_mean(name, longer[:1], cutoff=0)
 
 
 def suggest(name: str, known: Collection[str]) -> str:
     """The end of a sentence about an unknown name."""
-    if close := _closest(name, known):
-        return f"did you mean {close[0]}?"
-    return f"choose from {', '.join(known)}" if known else "there is none to choose from"
+    if not known:
+        return "there is none to choose from"
+    return _near_miss(name, known) or f"choose from {', '.join(known)}"
 
 
 def _loose(path: Path) -> Path:
@@ -145,6 +147,6 @@ def _advice(key: str, known: Collection[str]) -> str:
         return "write decimals with a point, and lists in [brackets]"
     if key in ("log", "scale") and "distribution" in known:
         return "for a log scale write distribution: log_uniform_values"
-    if "run_cap" in known and not _closest(key, known):
+    if "run_cap" in known and not _near_miss(key, known):
         return f"if it is a parameter, it belongs at parameters.{key}"
     return suggest(key, known)

@@ -20,6 +20,7 @@ from depthsweep.sweeps.spec.space_reader import SpaceReader
 from depthsweep.trainers import registry
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.data.errors import DataError
+from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.interface import Params, Trainer
 
 
@@ -92,7 +93,7 @@ def _find_trainer(spec: Spec, findings: Findings) -> Trainer | None:
     try:
         return spec.make_trainer()
     except Exception as error:  # a plug-in's code may raise anything
-        findings.refuse((field,), str(error))
+        findings.refuse((field,), first_line(error))
         return None
 
 

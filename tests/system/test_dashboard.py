@@ -171,7 +171,7 @@ def test_spec_errors_are_shown_at_their_lines(service, page):
     page.get_by_label("Spec").fill(spec)
     page.get_by_role("button", name="Start sweep").click()
     expect(page.locator("#verdict .error")).to_contain_text(["line 3 · parameters.depht", "line 4"])
-    expect(page.locator("#verdict")).to_contain_text("did you mean depth")
+    expect(page.locator("#verdict")).to_contain_text("did you mean 'depth'")
     expect(page.locator("#lines li:nth-child(3)")).to_have_class("wrong")
     expect(page.locator("#verdict img")).to_have_count(0)
     expect(page.get_by_label("Spec")).to_have_value(spec)

@@ -113,15 +113,15 @@ def test_all_mistakes_come_at_once_with_lines_and_suggestions():
     """)
     expected = [
         ("dataset", 1, "digitz"),
-        ("method", 2, "did you mean bayes?"),
-        ("sedes", 3, "did you mean seeds?"),
-        ("metric.goal", 4, "did you mean maximize?"),
+        ("method", 2, "did you mean 'bayes'?"),
+        ("sedes", 3, "did you mean 'seeds'?"),
+        ("metric.goal", 4, "did you mean 'maximize'?"),
         ("metric.name", 4, "select on test data"),
-        ("parameters.deph", 6, "did you mean depth?"),
-        ("parameters.arch", 9, "did you mean plain?"),
+        ("parameters.deph", 6, "did you mean 'depth'?"),
+        ("parameters.arch", 9, "did you mean 'plain'?"),
         ("parameters.p_s", 10, "write min: 0.1, max: 0.9"),
         ("parameters.batch_size", 11, "batch normalisation"),
-        ("parameters.lr.low", 12, "did you mean min?"),
+        ("parameters.lr.low", 12, "did you mean 'min'?"),
     ]
     assert [(m.field, m.line) for m in found] == [(field, line) for field, line, _ in expected]
     for one, (_, _, words) in zip(found, expected, strict=True):

@@ -30,7 +30,7 @@ def test_durations(text, seconds):
     ("text", "field", "words"),
     [
         ("metric: {goal: maximum}", "metric.goal", "maximize"),
-        ("metric: val_eror", "metric.name", "did you mean val_error?"),
+        ("metric: val_eror", "metric.name", "did you mean 'val_error'?"),
         ("time_budget: 1:30", "time_budget", "1h30m"),
         ("time_budget: 2 months", "time_budget", "not a duration"),
         ("seeds: true", "seeds", "not a number"),
@@ -41,14 +41,14 @@ def test_durations(text, seconds):
         ("validation: 0\nconfirm: {top: 2}", "validation", "confirm"),
         ("validation: 0\nearly_terminate: median", "validation", "early_terminate"),
         ("resources: {gpus: 1.5}", "resources.gpus", "whole GPUs"),
-        ("resources: {gpu: 1}", "resources.gpu", "did you mean gpus?"),
+        ("resources: {gpu: 1}", "resources.gpu", "did you mean 'gpus'?"),
         ("resources: 2", "resources", "mapping"),
         ("early_terminate: {min_iter: 2}", "early_terminate.type", "needed"),
         ("early_terminate: {type: hyperband, eta: 1}", "early_terminate.eta", "1.1"),
         ("early_terminate: {type: hyperband, s: 2}", "early_terminate", "max_iter"),
         ("webhook: ftp://example.org", "webhook", "http"),
         ("webhook: https://me:secret@example.org", "webhook", "password"),
-        ("trainer: sresnt", "trainer", "did you mean sresnet?"),
+        ("trainer: sresnt", "trainer", "did you mean 'sresnet'?"),
     ],
 )
 def test_refusals(text, field, words):
@@ -77,7 +77,7 @@ def test_a_name_that_only_contains_test_is_accepted():
         ("early_terminate={type: hyperband, min_iter: 2, eta: 3}", "holes"),
         ("time_budget=30", "for minutes write 30m"),
         ("warm_start=abc", "learns nothing"),
-        ("metric=val/acc", "did you mean maximize?"),
+        ("metric=val/acc", "its name suggests maximize"),
         ("metric=null", "must report val_error"),
         ("run_cap=1", "only 1 of the grid's 2 trials"),
         ("parameters.x=[yes]", "for a switch write true"),
@@ -193,4 +193,4 @@ def test_a_stated_goal_is_trusted_when_the_name_says_nothing():
 def test_negated_scores_are_to_be_maximized(name):
     assert plan(anything(), f"metric={{name: {name}, goal: maximize}}").warnings == []
     (warning,) = plan(anything(), f"metric={{name: {name}, goal: minimize}}").warnings
-    assert "did you mean maximize?" in warning
+    assert "its name suggests maximize" in warning

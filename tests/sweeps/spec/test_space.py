@@ -198,7 +198,7 @@ def test_conditions_tell_false_from_zero():
     ("more", "field", "words"),
     [
         ("exclude=[{opt: [a, b]}]", "exclude", "no trial"),
-        ("exclude=[{otp: a}]", "exclude.0.otp", "did you mean opt?"),
+        ("exclude=[{otp: a}]", "exclude.0.otp", "did you mean 'opt'?"),
         ("exclude=[{x: 0.5}]", "exclude.0.x", "min and max"),
         ("try_first=[{x: 2}]", "try_first.0.x", "not among"),
         ("try_first=[{opt: b, x: 0.9}]", "try_first.0", "is excluded"),
