@@ -7,14 +7,13 @@ from typing import Any, Literal
 
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import (
-    Identity,
     Setting,
     describe,
     flatten,
-    identity,
     names_in,
     pick,
     signature,
+    sort_key,
     switches,
     values_of,
     varied,
@@ -22,6 +21,7 @@ from depthsweep.sweeps.analysis.parameters import (
 from depthsweep.sweeps.analysis.summary import Interval, summarize
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.spec.values import identity
 
 ALL_TRIALS = "all trials"
 
@@ -134,10 +134,10 @@ class _Plot:
     def search(self) -> Curve:
         goal = scope.objective(self.sweep)[0]
         points = self.points(self.on_axis)
-        leaders: dict[Identity, Point] = {}
+        leaders: dict[str, Point] = {}
         for point in sorted((p for p in points if p.rank), key=lambda p: p.rank or 0):
             leaders.setdefault(identity(point.x), point)
-        best = [leaders[key] for key in sorted(leaders)]
+        best = sorted(leaders.values(), key=lambda point: sort_key(point.x))
         series = [
             Series(label="complete trials", setting={}, points=points),
             Series(label=f"best by {goal} at each {self.x}", setting={}, points=best),
@@ -200,7 +200,7 @@ class _Plot:
             Point(x=self.settings[trial.number][self.x], **self.measure(trial))
             for trial in self.valued(trials)
         ]
-        return sorted(points, key=lambda point: (identity(point.x), point.trial))
+        return sorted(points, key=lambda point: (sort_key(point.x), point.trial))
 
     def baseline(self, label: str, setting: Setting, trial: Trial) -> Baseline:
         return Baseline(label=label, setting=setting, **self.measure(trial))

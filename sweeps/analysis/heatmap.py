@@ -12,10 +12,9 @@ from depthsweep.sweeps.analysis.parameters import (
     describe,
     fits_axis,
     flatten,
-    identity,
     is_logarithmic,
     pick,
-    show,
+    show_each,
     switches,
     values_of,
 )
@@ -23,6 +22,7 @@ from depthsweep.sweeps.analysis.summary import Interval, summarize
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.spec.values import identity
 
 _MOST_VALUES = 12
 _BINS = 6
@@ -107,7 +107,7 @@ def _slots(settings: list[Setting], name: str) -> tuple[list[str], list[int]]:
         labels = [f"{edges[i]:.3g} to {edges[i + 1]:.3g}" for i in range(_BINS)]
         slots = {identity(value): int(np.digitize(float(value), edges[1:-1])) for value in values}
     else:
-        labels = [show(value) for value in values]
+        labels = show_each(values)
         slots = {identity(value): slot for slot, value in enumerate(values)}
     places = [slots[identity(s[name])] if name in s else len(labels) for s in settings]
     kinds = switches(settings, name)

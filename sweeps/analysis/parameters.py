@@ -4,10 +4,13 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from depthsweep.sweeps.spec.values import identity
+from depthsweep.sweeps.spec.values import is_number as is_number
+
 Setting = dict[str, Any]
 """Dotted parameter names and their JSON values."""
 
-Identity = tuple[int, Any]
+SortKey = tuple[int, Any, str]
 
 
 def flatten(params: Mapping[str, Any], prefix: str = "") -> Setting:
@@ -18,10 +21,6 @@ def flatten(params: Mapping[str, Any], prefix: str = "") -> Setting:
         else:
             flat[f"{prefix}{name}"] = value
     return flat
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def fits_axis(value: Any) -> bool:
@@ -35,28 +34,25 @@ def is_logarithmic(ordered: Sequence[float]) -> bool:
     return 1e-100 < 10 * low <= high and middle <= 0.34 * high
 
 
-def identity(value: Any) -> Identity:
-    """A key that hashes and sorts any JSON value, and tells 0 from False and from "0"."""
+def sort_key(value: Any) -> SortKey:
+    """Orders numbers, then text, then other JSON values. Equal only where `identity` is."""
     if is_number(value):
-        return 0, value
-    if isinstance(value, str):
-        return 1, value
-    return 2, json.dumps(value, sort_keys=True)
+        return 0, value, identity(value)
+    return (1, value, "") if isinstance(value, str) else (2, None, identity(value))
 
 
 def distinct(values: Iterable[Any]) -> list[Any]:
     """The different values, in order."""
-    found = {identity(value): value for value in values}
-    return [found[key] for key in sorted(found)]
+    return sorted({identity(value): value for value in values}.values(), key=sort_key)
 
 
 def values_of(settings: Iterable[Setting], name: str) -> list[Any]:
     return distinct(setting[name] for setting in settings if name in setting)
 
 
-def signature(setting: Setting, names: Iterable[str]) -> tuple[Identity, ...]:
+def signature(setting: Setting, names: Iterable[str]) -> tuple[SortKey, ...]:
     """A key for part of a setting. An absent parameter sorts last."""
-    return tuple(identity(setting[name]) if name in setting else (3, "") for name in names)
+    return tuple(sort_key(setting[name]) if name in setting else (3, None, "") for name in names)
 
 
 def names_in(settings: Iterable[Setting]) -> list[str]:
@@ -99,6 +95,14 @@ def show(value: Any, digits: int = 4) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def show_each(values: Sequence[Any], digits: int = 4) -> list[str]:
+    """Labels for different values, written in full if two would look alike, as 1 and 1.0 do."""
+    labels = [show(value, digits) for value in values]
+    if len(set(labels)) < len(labels):
+        return [json.dumps(value, ensure_ascii=False) for value in values]
+    return labels
 
 
 def describe(setting: Setting, digits: int = 4) -> str:

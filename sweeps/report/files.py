@@ -7,10 +7,11 @@ from typing import Any
 
 from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Curve, curve_axes, default_curves
 from depthsweep.sweeps.analysis.gradients import gradient_curve
-from depthsweep.sweeps.analysis.parameters import distinct, is_number
+from depthsweep.sweeps.analysis.parameters import distinct
 from depthsweep.sweeps.analysis.scope import TEST_ERROR
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.report.tables import curve_table
+from depthsweep.sweeps.spec.values import identity, is_number
 
 
 def curve_files(
@@ -45,7 +46,7 @@ def curve_metrics(
         lines = []
         for series in shown:
             best_last = sorted(series.points, key=lambda point: -(point.rank or 0))
-            lines.append((series.label, {steps[point.x]: point.mean for point in best_last}))
+            lines.append((series.label, {steps[identity(p.x)]: p.mean for p in best_last}))
         lines += [(b.label, dict.fromkeys(steps.values(), b.mean)) for b in one.baselines]
         taken: set[str] = set()
         for label, means in lines:
@@ -82,11 +83,11 @@ def _unused(name: str, taken: set[str]) -> str:
     return free
 
 
-def _steps(xs: list[Any], kind: str) -> dict[float, int]:
+def _steps(xs: list[Any], kind: str) -> dict[str, int]:
     if not all(is_number(x) and abs(x) < 2**53 for x in xs):
         return {}
     scale = 1 if all(isinstance(x, int) for x in xs) else 1000
-    steps = {x: round(scale * x) for x in distinct(xs)}
+    steps = {identity(x): round(scale * x) for x in distinct(xs)}
     places = set(steps.values())
     # A long search is bound to draw two values a hair apart. The better one takes their step.
     fine = kind == "search" and len(places) > 0.5 * min(len(steps), 1000) and len(places) > 10

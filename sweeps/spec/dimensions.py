@@ -4,7 +4,6 @@ Every dimension maps the unit interval onto its values, so that a uniform draw h
 distribution that the spec asks for. All search methods work on that interval.
 """
 
-import json
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
@@ -15,18 +14,15 @@ from statistics import NormalDist
 from typing import Any
 
 from depthsweep.sweeps.spec.parameter import EXPONENTS, ParameterSpec
-from depthsweep.sweeps.spec.scalars import LARGEST, is_number
+from depthsweep.sweeps.spec.scalars import LARGEST
+from depthsweep.sweeps.spec.values import identity as identity
+from depthsweep.sweeps.spec.values import is_number
 
 SIGMAS = 5
 """Where normal distributions are cut off, so that their extremes can be checked."""
 _EDGE = 1e-9
 
 Function = Callable[[float], float]
-
-
-def identity(value: Any) -> str:
-    """Equal for equal JSON values of equal types: 0, 0.0 and false all differ."""
-    return json.dumps(value, sort_keys=True)
 
 
 class Dimension(ABC):

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from depthsweep.sweeps.spec.parameter import Match
-from depthsweep.sweeps.spec.scalars import is_number
+from depthsweep.sweeps.spec.values import is_number
 
 
 class Exclusions:

@@ -14,7 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from depthsweep.sweeps.spec.scalars import Number, is_number, one_of
+from depthsweep.sweeps.spec.scalars import Number, one_of
+from depthsweep.sweeps.spec.values import is_number
 
 Distribution = Literal[
     "constant", "categorical", "int_uniform", "uniform", "q_uniform",
@@ -43,7 +44,7 @@ class Section(BaseModel):
 
 
 def same(a: Any, b: Any) -> bool:
-    """Equality under which 1 is 1.0, but not true."""
+    """How a condition or a declared choice matches: 1 matches 1.0, but not true."""
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, get_args
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
 from depthsweep.sweeps.spec.findings import spelling, suggest
+from depthsweep.sweeps.spec.values import is_number
 
 LARGEST = 1e100
 _UNITS = {
@@ -26,10 +27,6 @@ def show(value: Any) -> str:
     """A value as it would be written in a spec, cut short."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 60 else text[:57] + "..."
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def number(value: Any) -> int | float:

@@ -8,7 +8,7 @@ from depthsweep.sweeps.spec.document import Path
 from depthsweep.sweeps.spec.findings import Findings, spelling
 from depthsweep.sweeps.spec.model import Confirm, EarlyTerminate, Metric, Resources, Spec
 from depthsweep.sweeps.spec.parameter import Section
-from depthsweep.sweeps.spec.scalars import is_number
+from depthsweep.sweeps.spec.values import is_number
 
 SPACE_KEYS = ("parameters", "exclude", "try_first")
 IGNORED: dict[type[Section], tuple[str, ...]] = {

@@ -9,11 +9,12 @@ from graphlib import TopologicalSorter
 from itertools import islice
 from typing import Any
 
-from depthsweep.sweeps.spec.dimensions import Dimension, identity, leaves, make_dimension
+from depthsweep.sweeps.spec.dimensions import Dimension, leaves, make_dimension
 from depthsweep.sweeps.spec.exclusions import Exclusions
 from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.parameter import Match
+from depthsweep.sweeps.spec.values import identity
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.interface import Params, Trainer
 

@@ -8,19 +8,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from depthsweep.sweeps.spec.declared import SWITCHES, check_range, fit_value
-from depthsweep.sweeps.spec.dimensions import (
-    Choice,
-    Continuum,
-    Dimension,
-    identity,
-    make_dimension,
-)
+from depthsweep.sweeps.spec.dimensions import Choice, Continuum, Dimension, make_dimension
 from depthsweep.sweeps.spec.document import Path
 from depthsweep.sweeps.spec.findings import Findings, spelling
 from depthsweep.sweeps.spec.limits import MAX_PARAMETERS, MAX_RULES
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.parameter import EXPONENTS, Match, ParameterSpec
-from depthsweep.sweeps.spec.scalars import is_number, show
+from depthsweep.sweeps.spec.scalars import show
+from depthsweep.sweeps.spec.values import identity, is_number
 from depthsweep.trainers.interface import Trainer
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|-")

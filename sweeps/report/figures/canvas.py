@@ -20,11 +20,12 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from depthsweep.sweeps.analysis.parameters import (
     distinct,
     fits_axis,
-    identity,
     is_logarithmic,
     show,
+    show_each,
 )
 from depthsweep.sweeps.report.wording import axis_label, plain
+from depthsweep.sweeps.spec.values import identity
 
 Data = TypeVar("Data")
 
@@ -202,7 +203,8 @@ class Scale:
 
     def __init__(self, values: Iterable[Any]) -> None:
         self.values = distinct(values)
-        self.numeric = all(map(fits_axis, self.values))
+        # As numbers, 1 and 1.0 would share a place.
+        self.numeric = all(map(fits_axis, self.values)) and len({*self.values}) == len(self.values)
         self.log = self.numeric and is_logarithmic(self.values)
         self._slots = {identity(value): slot for slot, value in enumerate(self.values)}
 
@@ -227,5 +229,5 @@ class Scale:
         ):
             return
         shown = self.values[:: 1 + len(self.values) // 30]
-        labels = [plain(show(value), 24) for value in shown]
+        labels = [plain(label, 24) for label in show_each(shown)]
         axes.set_xticks([self(value) for value in shown], labels, **tilt(labels))

@@ -12,10 +12,11 @@ from matplotlib.collections import LineCollection
 
 from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Baseline, Curve, Point, Series
 from depthsweep.sweeps.analysis.gradients import GradientCurve
-from depthsweep.sweeps.analysis.parameters import Setting, identity
+from depthsweep.sweeps.analysis.parameters import Setting
 from depthsweep.sweeps.report.figures import canvas
 from depthsweep.sweeps.report.figures.canvas import GREY, INK, Scale
 from depthsweep.sweeps.report.wording import axis_label
+from depthsweep.sweeps.spec.values import identity
 
 Entries = list[tuple[Artist, str]]
 

@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from depthsweep.sweeps.analysis.learning import Learning
-from depthsweep.sweeps.analysis.parameters import describe, names_in, show
+from depthsweep.sweeps.analysis.parameters import describe, names_in, show, show_each
 from depthsweep.sweeps.analysis.ranking import Ranked
 from depthsweep.sweeps.analysis.summary import mean
 from depthsweep.sweeps.domain.records import Epoch
@@ -132,10 +132,12 @@ def _upright(
         return (warp(scale(value)) - low) / (high - low) if high > low else 0.5
 
     ticks = scale.values[:: 1 + len(scale.values) // 14]
+    labels = show_each(ticks, 3)
     if scale.numeric and (len(scale.values) > 8 or measured) and high > low:
         space = np.geomspace if scale.log else np.linspace
         ticks = list(space(scale(scale.values[0]), scale(scale.values[-1]), 5))
-    marks = [(place(tick), plain(show(tick, 3), 16)) for tick in ticks]
+        labels = [show(tick, 3) for tick in ticks]
+    marks = [(place(tick), plain(label, 16)) for tick, label in zip(ticks, labels, strict=True)]
     axes.plot([column] * 2, [0, 1], color=INK, linewidth=0.8)
     for height, text in marks + [(_ABSENT, "none")] * absent:
         axes.annotate(

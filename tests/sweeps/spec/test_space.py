@@ -215,3 +215,9 @@ def test_wrong_conditions(more, field, words):
 def test_a_first_point_brings_along_what_it_depends_on():
     spec = anything("opt: [a, b, c, d], x: {min: 0.0, max: 1.0, when: {opt: d}}", RANDOM)
     assert plan(spec, "try_first={x: 0.25}").samples[0] == {"opt": "d", "x": 0.25}
+
+
+def test_a_whole_number_and_the_equal_real_make_two_trials():
+    result = plan(anything("max_features: [1, 1.0]"))
+    assert [repr(params["max_features"]) for params in result.samples] == ["1", "1.0"]
+    assert result.warnings == []

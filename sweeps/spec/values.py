@@ -1,0 +1,17 @@
+"""When two parameter values are the same, for the search and the analysis alike."""
+
+import json
+from typing import Any
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def identity(value: Any) -> str:
+    """Equal for equal JSON values of equal types: 1, 1.0, true and "1" all differ.
+
+    To scikit-learn, `max_features=1` is one feature and `1.0` is all of them.
+    The text seeds a search's draws, so changing it would change how stored sweeps resume.
+    """
+    return json.dumps(value, sort_keys=True)
