@@ -25,16 +25,24 @@ from depthsweep.sweeps.spec.values import identity
 
 ALL_TRIALS = "all trials"
 
+Kind = Literal["grid", "search"]
+
 
 @dataclass(frozen=True, kw_only=True)
-class Point:
-    x: Any
+class Measurement:
+    """One trial's value of the metric, over its seeds."""
+
     mean: float
     ci95: Interval | None
     n: int
     trial: int
     rank: int | None
     """The trial's place by the sweep's goal, from 1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point(Measurement):
+    x: Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,16 +54,11 @@ class Series:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Baseline:
+class Baseline(Measurement):
     """A trial on which the curve's parameter has no effect: a horizontal line."""
 
     label: str
     setting: Setting
-    mean: float
-    ci95: Interval | None
-    n: int
-    trial: int
-    rank: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +79,7 @@ class Missing:
 class Curve:
     x: str
     metric: str
-    kind: Literal["grid", "search"]
+    kind: Kind
     """A grid has a series for each setting of the other varied parameters. A search has two:
     its complete trials, then the best of them at each x by the sweep's goal."""
     series: list[Series]
@@ -95,8 +98,12 @@ def curve(sweep: Sweep, trials: Sequence[Trial], x: str, metric: str | None = No
     """Raises `BadInput` for a parameter or a metric that the sweep does not have."""
     trials = scope.searched(trials)
     scope.check_axis(sweep, trials, "x", x)
-    plot = _Plot(sweep, trials, x, scope.choose_metric(sweep, trials, metric))
-    return plot.grid() if scope.is_grid(sweep) else plot.search()
+    metric = scope.choose_metric(sweep, trials, metric)
+    builder = _CurveBuilder(sweep, trials, x, metric)
+    kind: Kind = "grid" if scope.is_grid(sweep) else "search"
+    series, baselines, missing = builder.grid() if kind == "grid" else builder.search()
+    series = [one for one in series if one.points]
+    return Curve(x=x, metric=metric, kind=kind, series=series, baselines=baselines, missing=missing)
 
 
 def default_curves(sweep: Sweep, trials: Sequence[Trial], axes: Sequence[str]) -> list[Curve]:
@@ -108,16 +115,16 @@ def default_curves(sweep: Sweep, trials: Sequence[Trial], axes: Sequence[str]) -
     return curves
 
 
-class _Plot:
+class _CurveBuilder:
     def __init__(self, sweep: Sweep, trials: list[Trial], x: str, metric: str) -> None:
-        self.sweep, self.trials, self.x, self.metric = sweep, trials, x, metric
+        self.sweep, self.x, self.metric = sweep, x, metric
         self.settings = {trial.number: flatten(trial.params) for trial in trials}
         self.ranks = {t.number: i for i, t in enumerate(scope.best_first(sweep, trials), 1)}
         self.on_axis = [trial for trial in trials if x in self.settings[trial.number]]
         self.off_axis = [trial for trial in trials if x not in self.settings[trial.number]]
         self.others = [name for name in varied(list(self.settings.values())) if name != x]
 
-    def grid(self) -> Curve:
+    def grid(self) -> tuple[list[Series], list[Baseline], list[Missing]]:
         names = [name for name in self.others if not self.follows_x(name)]
         series, baselines, missing = [], [], []
         groups = self.groups(self.on_axis, names)
@@ -129,9 +136,9 @@ class _Plot:
             label = label or f"no {self.x}"
             baselines += [self.baseline(label, setting, t) for t in self.valued(members)]
             missing += self.missing(label, members)
-        return self.curve("grid", series, baselines, missing)
+        return series, baselines, missing
 
-    def search(self) -> Curve:
+    def search(self) -> tuple[list[Series], list[Baseline], list[Missing]]:
         goal = scope.objective(self.sweep)[0]
         points = self.points(self.on_axis)
         leaders: dict[str, Point] = {}
@@ -149,23 +156,7 @@ class _Plot:
             leader = scope.best_first(self.sweep, self.valued(members))[:1]
             baselines += [self.baseline(label, setting, trial) for trial in leader]
             missing += self.missing(label, members)
-        return self.curve("search", series if points else [], baselines, missing)
-
-    def curve(
-        self,
-        kind: Literal["grid", "search"],
-        series: list[Series],
-        baselines: list[Baseline],
-        missing: list[Missing],
-    ) -> Curve:
-        return Curve(
-            x=self.x,
-            metric=self.metric,
-            kind=kind,
-            series=[one for one in series if one.points],
-            baselines=baselines,
-            missing=missing,
-        )
+        return series, baselines, missing
 
     def follows_x(self, name: str) -> bool:
         """Whether this is a default that x decides, which would cut a series into single points."""

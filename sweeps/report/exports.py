@@ -102,12 +102,12 @@ def telling_curves(results: Results) -> list[View]:
     curves = default_curves(results.sweep, results.trials, axes)
     # Over arch, say, each series may be a lone point, and the other curves show the same.
     lines = [one for one in curves if any(len(series.points) > 1 for series in one.series)]
-    shown = [_curve_view(one) for one in lines[:_MOST_CURVES] or curves[:1]]
+    shown = [curve_view(one) for one in lines[:_MOST_CURVES] or curves[:1]]
     gradients = _gradients(results)
     return shown + [gradients] * bool(gradients.table.rows)
 
 
-def _curve_view(data: Curve, name: str = "curves") -> View:
+def curve_view(data: Curve, name: str = "curves") -> View:
     return View(tables.curve_table(data), "curves.draw_curve", data, name)
 
 
@@ -119,14 +119,14 @@ def _curves(results: Results, x: str | None, y: str | None, metric: str | None) 
     x = x or next(iter(candidate_axes(results)), None)
     if x is None:
         return _nothing(results, "The sweep has no parameters")
-    return _curve_view(curve(results.sweep, results.trials, x, metric))
+    return curve_view(curve(results.sweep, results.trials, x, metric))
 
 
 def _gradients(results: Results, *_: str | None) -> View:
     data = gradient_curve(results.trials)
     if not data.series:
         return _nothing(results, "No trial has logged gradients")
-    return _curve_view(data, "gradients")
+    return curve_view(data, "gradients")
 
 
 def _replicates(results: Results, *_: str | None) -> View:

@@ -10,7 +10,7 @@ from depthsweep.sweeps.analysis.gradients import gradient_curve
 from depthsweep.sweeps.analysis.parameters import distinct
 from depthsweep.sweeps.analysis.scope import TEST_ERROR
 from depthsweep.sweeps.domain.records import Sweep, Trial
-from depthsweep.sweeps.report.tables import curve_table
+from depthsweep.sweeps.report.exports import curve_view
 from depthsweep.sweeps.spec.values import identity, is_number
 
 
@@ -18,13 +18,11 @@ def curve_files(
     sweep: Sweep, trials: Sequence[Trial], preferred_axes: Sequence[str]
 ) -> dict[str, bytes]:
     """A PNG and a CSV file for each curve, by relative path: `curves/error_vs_depth.png`."""
-    from depthsweep.sweeps.report.figures.canvas import draw
-    from depthsweep.sweeps.report.figures.curves import draw_curve
-
     files = {}
     for stem, one in named_curves(sweep, trials, preferred_axes).items():
-        files[f"curves/{stem}.png"] = draw(draw_curve, one, title=sweep.name)["png"]
-        files[f"curves/{stem}.csv"] = curve_table(one).csv()
+        view = curve_view(one)
+        files[f"curves/{stem}.png"] = view.figures(["png"], sweep.name, dpi=200)["png"]
+        files[f"curves/{stem}.csv"] = view.table.csv()
     return files
 
 

@@ -14,8 +14,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from depthsweep import __version__
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import CAVEAT
+from depthsweep.sweeps.analysis.curves import Curve
 from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.front import COSTS
+from depthsweep.sweeps.analysis.heatmap import HeatMap
 from depthsweep.sweeps.analysis.parameters import (
     describe,
     flatten,
@@ -34,7 +36,6 @@ from depthsweep.sweeps.report.exports import (
     VIEWS,
     Results,
     View,
-    candidate_axes,
     telling_curves,
 )
 from depthsweep.sweeps.report.files import curve_stem
@@ -95,19 +96,18 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
 
 def exhibits(results: Results, each: Callable[..., Iterator[Exhibit]] = map) -> Iterator[Exhibit]:
     """The figures that have something to show. `each` may be a pool's `map`."""
-    changing = scope.differing(scope.searched(results.trials))
-    found = []
+    return each(_draw, list(_choose_figures(results)))
 
-    def add(view: View, title: str, stem: str, caption: str, main: bool = False) -> None:
-        # Each further format costs as much time as the figure itself. The API has them all.
-        found.append((view, FIGURE_FORMATS if main else ("svg",), title, caption, stem))
+
+def _choose_figures(results: Results) -> Iterator[tuple[View, str, str, str]]:
+    """Each figure's view, title, caption and file name."""
 
     def make(name: str, x: str | None = None) -> View:
         return VIEWS[name](results, x, None, None)
 
     metric = scope.objective(results.sweep)[0]
-    complete = [t for t in scope.searched(results.trials) if t.state is TrialState.COMPLETE]
-    axes = [name for name in candidate_axes(results) if name in changing]
+    searched = scope.searched(results.trials)
+    complete = [trial for trial in searched if trial.state is TrialState.COMPLETE]
     for view in telling_curves(results):
         x = view.data.x
         caption = (
@@ -119,40 +119,33 @@ def exhibits(results: Results, each: Callable[..., Iterator[Exhibit]] = map) -> 
             f"and the line joins the best by {metric}."
         )
         caption += f" A baseline has no {x}." * bool(view.data.baselines)
-        add(view, f"{view.data.metric} against {x}", curve_stem(view.data), caption, main=True)
-    if len(complete) > 1 and len(axes) > 1:
+        yield view, f"{view.data.metric} against {x}", caption, curve_stem(view.data)
+    if len(complete) > 1 and len(scope.differing(searched)) > 1:
         view = make("heatmap")
         title = f"{view.data.metric} over {view.data.x} and {view.data.y}"
-        add(view, title, "heatmap", "Means over seeds.", main=True)
+        yield view, title, "Means over seeds.", "heatmap"
     if any(epoch.epoch > 1 for epoch in results.epochs):
-        add(
-            make("learning"),
-            "Learning curves",
-            "learning",
-            "Means over seeds. The leaders are in colour.",
-        )
+        caption = "Means over seeds. The leaders are in colour."
+        yield make("learning"), "Learning curves", caption, "learning"
     if len(scope.best_first(results.sweep, complete)) > 1:
-        add(
-            make("parallel"),
-            "Parallel coordinates",
-            "parallel",
-            "An axis for each varied parameter.",
-        )
+        caption = "An axis for each varied parameter."
+        yield make("parallel"), "Parallel coordinates", caption, "parallel"
     for cost, what in zip(COSTS, ["training time", "model size"], strict=True):
         view = make("front", cost)
         if len({point.cost for point in view.data.points}) > 1:
             caption = "A trial is on the front when no other is both as cheap and better."
-            add(view, f"{view.data.metric} against {what}", f"front_{cost}", caption)
+            yield view, f"{view.data.metric} against {what}", caption, f"front_{cost}"
     if len(results.importance) > 1:
         caption = f"How much each parameter bears on {metric}, within the ranges searched."
         if all(one.tied for one in ranking(results.sweep, results.trials)):
             caption += " No trial can be told from the best, so these shares may be noise."
-        add(make("importance"), "Parameter importance", "importance", caption)
-    return each(_draw, found)
+        yield make("importance"), "Parameter importance", caption, "importance"
 
 
-def _draw(order: tuple[View, Sequence[str], str, str, str]) -> Exhibit:
-    view, formats, title, caption, stem = order
+def _draw(chosen: tuple[View, str, str, str]) -> Exhibit:
+    view, title, caption, stem = chosen
+    # Each further format costs as much time as the figure itself. The API has them all.
+    formats = FIGURE_FORMATS if isinstance(view.data, Curve | HeatMap) else ("svg",)
     figures = view.figures(formats, dpi=150)
     files = {kind: _uri(MEDIA_TYPES[kind], content) for kind, content in figures.items()}
     return Exhibit(title, caption, stem, files | _table_files(view.table))

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from depthsweep.sweeps.analysis.curves import Curve
-from depthsweep.sweeps.analysis.front import Front
-from depthsweep.sweeps.analysis.heatmap import HeatMap
+from depthsweep.sweeps.analysis.curves import Curve, Measurement
+from depthsweep.sweeps.analysis.front import Front, Tradeoff
+from depthsweep.sweeps.analysis.heatmap import Cell, HeatMap
 from depthsweep.sweeps.analysis.learning import Learning
 from depthsweep.sweeps.analysis.parameters import flatten, is_number, names_in, show
 from depthsweep.sweeps.analysis.ranking import Ranked
 from depthsweep.sweeps.analysis.scope import TEST_ERROR, final_values
-from depthsweep.sweeps.analysis.summary import Interval
 from depthsweep.sweeps.domain.records import Trial
 
 _TEX = {char: "\\" + char for char in "&%$#_{}"} | {
@@ -28,6 +27,8 @@ _TEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "[": "{[}",
     "*": "{*}",
 }
+_ESTIMATE = ["mean", "ci95_low", "ci95_high", "n"]
+_OUTCOME = [*_ESTIMATE, "trial", "state", "reason"]
 
 
 @dataclass(frozen=True)
@@ -69,48 +70,32 @@ def _tex_cell(value: Any) -> str:
     return "".join(_TEX.get(char, char) if char.isprintable() else " " for char in text)
 
 
-def ends(interval: Interval | None) -> tuple[float | None, float | None]:
-    return interval or (None, None)
+def _estimate(one: Measurement | Cell | Tradeoff) -> list[Any]:
+    return [one.mean, *(one.ci95 or (None, None)), one.n]
 
 
 def curve_table(curve: Curve) -> Table:
     """A row for each point, baseline (with no x) and missing value (with no mean)."""
-    rows: list[list[Any]] = [
-        [series.label, p.x, p.mean, *ends(p.ci95), p.n, p.trial, "complete", None]
-        for series in curve.series
-        for p in series.points
+    measured: list[tuple[str, Any, Measurement]] = [
+        *((series.label, point.x, point) for series in curve.series for point in series.points),
+        *((baseline.label, None, baseline) for baseline in curve.baselines),
     ]
-    rows += [
-        [b.label, None, b.mean, *ends(b.ci95), b.n, b.trial, "complete", None]
-        for b in curve.baselines
-    ]
+    rows = [[label, x, *_estimate(one), one.trial, "complete", None] for label, x, one in measured]
     rows += [[m.label, m.x, None, None, None, 0, m.trial, m.state, m.reason] for m in curve.missing]
-    return Table(
-        ["series", curve.x, "mean", "ci95_low", "ci95_high", "n", "trial", "state", "reason"], rows
-    )
+    return Table(["series", curve.x, *_OUTCOME], rows)
 
 
 def heatmap_table(heat: HeatMap) -> Table:
-    header = [heat.x, heat.y, "mean", "ci95_low", "ci95_high", "n", "trial", "state", "reason"]
     rows = [
-        [
-            heat.columns[c.column],
-            heat.rows[c.row],
-            c.mean,
-            *ends(c.ci95),
-            c.n,
-            c.trial,
-            c.state,
-            c.reason,
-        ]
+        [heat.columns[c.column], heat.rows[c.row], *_estimate(c), c.trial, c.state, c.reason]
         for c in heat.cells
     ]
-    return Table(header, rows)
+    return Table([heat.x, heat.y, *_OUTCOME], rows)
 
 
 def front_table(front: Front) -> Table:
-    rows = [[p.trial, p.cost, p.mean, *ends(p.ci95), p.n, p.on_front] for p in front.points]
-    return Table(["trial", front.cost, "mean", "ci95_low", "ci95_high", "n", "on_front"], rows)
+    rows = [[p.trial, p.cost, *_estimate(p), p.on_front] for p in front.points]
+    return Table(["trial", front.cost, *_ESTIMATE, "on_front"], rows)
 
 
 def learning_table(learning: Learning) -> Table:
@@ -133,7 +118,7 @@ def ranking_table(metric: str, ranked: Sequence[Ranked]) -> Table:
     for one in ranked:
         row = [one.rank, one.trial, *[one.confirms] * reruns, *map(one.params.get, names)]
         for summary in [one.score, *[one.test_error] * tested]:
-            row += [summary.mean, *ends(summary.ci95)] if summary else [None] * 3
+            row += [summary.mean, *(summary.ci95 or (None, None))] if summary else [None] * 3
         rows.append([*row, one.score.n, one.tied, one.p_value])
     return Table([*header, "n", "tied_with_best", "p_value"], rows)
 

@@ -7,7 +7,7 @@ distribution that the spec asks for. All search methods work on that interval.
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from statistics import NormalDist
@@ -232,15 +232,3 @@ def _distribution(spec: ParameterSpec) -> tuple[float, float, Function, Function
         lambda x: normal.cdf(math.log(x)),
         lambda p: math.exp(normal.inv_cdf(p)),
     )
-
-
-def leaves(
-    parameters: Mapping[str, ParameterSpec], path: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], list[ParameterSpec]]]:
-    """Each parameter's path, with the groups that hold it and then the parameter itself."""
-    for name, spec in parameters.items():
-        if spec.parameters is None:
-            yield (*path, name), [spec]
-        else:
-            for inner, chain in leaves(spec.parameters, (*path, name)):
-                yield inner, [spec, *chain]

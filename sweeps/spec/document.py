@@ -1,7 +1,8 @@
 """From a file's bytes to JSON values that remember their lines.
 
-JSON is read as the YAML 1.2 that it is. Values are built from the parser's events, so that the
-limits hold while reading and no tag can construct an object.
+JSON is read as the YAML 1.2 that it is. ruamel.yaml parses the text, and the values are built here
+from its events. Its own loader reads a whole file before any limit can apply, forgets an alias's
+line, and turns text such as `2026-01-01`, `1_0` and the key `1.10` into other types.
 """
 
 import json

@@ -21,7 +21,7 @@ class Draws:
     def __init__(self, space: Space, taken: Iterable[Params] = ()) -> None:
         self.space = space
         self._taken = {space.key(params) for params in taken}
-        self._first = deque(enumerate(space.spec.try_first))
+        self._first = iter(range(len(space.spec.try_first)))
 
     def take(self, point: Point | None) -> Point | None:
         """The point, now marked as taken; None if it was before, or the trainer refuses it."""
@@ -34,8 +34,7 @@ class Draws:
 
     def take_first(self) -> Point | None:
         """The next point of `try_first`."""
-        while self._first:
-            index, _ = self._first.popleft()
+        for index in self._first:
             if point := self.take(self.first_point(index)):
                 return point
         return None

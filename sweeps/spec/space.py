@@ -9,11 +9,11 @@ from graphlib import TopologicalSorter
 from itertools import islice
 from typing import Any
 
-from depthsweep.sweeps.spec.dimensions import Dimension, leaves, make_dimension
+from depthsweep.sweeps.spec.dimensions import Dimension, make_dimension
 from depthsweep.sweeps.spec.exclusions import Exclusions
 from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS
 from depthsweep.sweeps.spec.model import Spec
-from depthsweep.sweeps.spec.parameter import Match
+from depthsweep.sweeps.spec.parameter import Match, ParameterSpec
 from depthsweep.sweeps.spec.values import identity
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.interface import Params, Trainer
@@ -39,14 +39,19 @@ class Axis:
 
 
 def make_axes(spec: Spec) -> dict[str, Axis]:
-    return {
-        ".".join(path): Axis(
-            path,
-            make_dimension(chain[-1]),
-            [item for level in chain for item in (level.when or {}).items()],
-        )
-        for path, chain in leaves(spec.parameters)
-    }
+    """An axis for each parameter, by dotted name. A group's `when` applies to all its members."""
+
+    def walk(
+        group: Mapping[str, ParameterSpec], path: tuple[str, ...], outer: list[tuple[str, Match]]
+    ) -> Iterator[Axis]:
+        for name, parameter in group.items():
+            when = [*outer, *(parameter.when or {}).items()]
+            if parameter.parameters is None:
+                yield Axis((*path, name), make_dimension(parameter), when)
+            else:
+                yield from walk(parameter.parameters, (*path, name), when)
+
+    return {".".join(axis.path): axis for axis in walk(spec.parameters, (), [])}
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,6 @@ class Space:
         defaults = trainer.resolve({}, data) if self._conditional else {}
         self._defaults = {n: value for n, value in defaults.items() if n not in self.axes}
         self._exclusions = Exclusions(spec.exclude)
-        self._excludable = self._exclusions.names
         self._nested = any(len(axis.path) > 1 for axis in self.axes.values())
 
     def active(self, values: Values) -> Values:
@@ -107,7 +111,7 @@ class Space:
     def point(self, values: Values) -> Point | None:
         """The trial that the values make; None if the spec excludes it."""
         params = self.resolve(values)
-        if self._exclusions.cover({name: self.read(params, name) for name in self._excludable}):
+        if self._exclusions.cover({n: self.read(params, n) for n in self._exclusions.names}):
             return None
         return Point(values, params, self.key(params))
 
@@ -134,7 +138,7 @@ class Space:
 
         A range that has no effect in any trial does not make the space endless.
         """
-        tested = self._excludable | {name for axis in self.axes.values() for name, _ in axis.when}
+        tested = self._exclusions.names | {n for axis in self.axes.values() for n, _ in axis.when}
         always = [a.dimension for n, a in self.axes.items() if not a.when and n not in self.wide]
         if self.wide & tested or math.prod(d.size or 1 for d in always) > MAX_COMBINATIONS:
             return None

@@ -12,7 +12,6 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
@@ -28,6 +27,7 @@ from depthsweep.sweeps.report.wording import axis_label, plain
 from depthsweep.sweeps.spec.values import identity
 
 Data = TypeVar("Data")
+LegendEntries = list[tuple[Artist, str]]
 
 # Okabe and Ito's colours, less the yellow that is lost on white, and three of Paul Tol's.
 COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288".split()  # noqa: SIM905
@@ -103,7 +103,7 @@ def say(axes: Axes, message: str) -> None:
     axes.text(0.5, 0.5, text, ha="center", va="center", color=INK, transform=axes.transAxes)
 
 
-def legend(axes: Axes, entries: Sequence[tuple[Artist, str]], note: str = "") -> None:
+def legend(axes: Axes, entries: LegendEntries, note: str = "") -> None:
     """Put the legend under the axes, where it hides no data, and make room for it."""
     # A leading underscore would hide the entry.
     labels = [" " * label.startswith("_") + plain(label, 100) for _, label in entries]
@@ -145,12 +145,6 @@ def shades(values: Sequence[float]) -> Normalize:
     return norm(low - pad, high + pad)
 
 
-def label_shades(bar: Colorbar, values: Sequence[float]) -> None:
-    bar.outline.set_visible(False)
-    if spans_decades(values, 8):
-        log_ticks(bar.ax.yaxis, values)
-
-
 def style(index: int) -> dict[str, Any]:
     """Lines differ in marker and dash as well as colour."""
     return {
@@ -185,8 +179,9 @@ def metric_axis(axes: Axes, metric: str, values: Sequence[float]) -> None:
     axes.grid(axis="y")
 
 
-def progress_axis(axes: Axes, metric: str, values: Sequence[float]) -> None:
-    """As `metric_axis`, also for an error that falls all the way to 0, which has no logarithm."""
+def learning_axes(axes: Axes, metric: str, values: Sequence[float]) -> None:
+    """Whole epochs along x. The error on y may fall all the way to 0, which has no logarithm."""
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     metric_axis(axes, metric, values)
     positive = [value for value in values if value > 0]
     if min(values) != 0 or not positive or not spans_decades(positive, 25):

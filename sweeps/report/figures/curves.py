@@ -10,15 +10,20 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Baseline, Curve, Point, Series
+from depthsweep.sweeps.analysis.curves import (
+    ALL_TRIALS,
+    Baseline,
+    Curve,
+    Measurement,
+    Point,
+    Series,
+)
 from depthsweep.sweeps.analysis.gradients import GradientCurve
 from depthsweep.sweeps.analysis.parameters import Setting
 from depthsweep.sweeps.report.figures import canvas
-from depthsweep.sweeps.report.figures.canvas import GREY, INK, Scale
+from depthsweep.sweeps.report.figures.canvas import GREY, INK, LegendEntries, Scale
 from depthsweep.sweeps.report.wording import axis_label
 from depthsweep.sweeps.spec.values import identity
-
-Entries = list[tuple[Artist, str]]
 
 _MOST_SERIES = 10
 _MOST_BASELINES = 6
@@ -28,7 +33,7 @@ _BASELINE_DASHES = [(0, (10, 3)), (0, (1, 2)), (0, (6, 2, 1, 2)), (0, (3, 3)), (
 
 def draw_curve(axes: Axes, curve: Curve) -> None:
     points = [point for series in curve.series for point in series.points]
-    values: list[Point | Baseline] = [*points, *curve.baselines]
+    values: list[Measurement] = [*points, *curve.baselines]
     if not values:
         axes.set(xlabel=axis_label(curve.x), ylabel=axis_label(curve.metric))
         states = Counter(hole.state for hole in curve.missing)
@@ -41,17 +46,14 @@ def draw_curve(axes: Axes, curve: Curve) -> None:
     scale.label_x(axes, curve.x)
     canvas.metric_axis(axes, curve.metric, [value.mean for value in values])
     shown = _leading_series(curve.series) if curve.kind == "grid" else []
-    if curve.kind == "grid":
-        entries = _grid(axes, curve, shown, scale)
-    else:
-        entries = _search(axes, curve, scale)
+    entries = _grid(axes, curve, shown, scale) if shown else _search(axes, curve, scale)
     entries += _baselines(axes, curve.baselines, shown)
     entries += _holes(axes, curve, scale)
     cut = _limit(axes, values, curve)
     canvas.legend(axes, entries, _note(curve, values, cut))
 
 
-def _note(curve: Curve, values: Sequence[Point | Baseline], cut: bool) -> str:
+def _note(curve: Curve, values: Sequence[Measurement], cut: bool) -> str:
     least, most = min(value.n for value in values), max(value.n for value in values)
     if most == 1:
         return "One seed per point, so no intervals"
@@ -60,7 +62,7 @@ def _note(curve: Curve, values: Sequence[Point | Baseline], cut: bool) -> str:
     return f"{mean} of {seeds} seeds with its 95% t interval" + cut * " (some run off the axes)"
 
 
-def _rank(value: Point | Baseline) -> float:
+def _rank(value: Measurement) -> float:
     return value.rank or math.inf
 
 
@@ -74,8 +76,8 @@ def _leading_series(series: list[Series]) -> list[Series]:
     return [one for one in series if one.label in labels]
 
 
-def _grid(axes: Axes, curve: Curve, shown: list[Series], scale: Scale) -> Entries:
-    entries: Entries = []
+def _grid(axes: Axes, curve: Curve, shown: list[Series], scale: Scale) -> LegendEntries:
+    entries: LegendEntries = []
     for index, series in enumerate(shown):
         holes = [scale(m.x) for m in curve.missing if m.label == series.label and not m.baseline]
         # Side by side where nothing joins the points, so that their error bars do not overlap.
@@ -120,12 +122,12 @@ def _line(
     return axes.plot(x, y, **style, zorder=3)[0]
 
 
-def _search(axes: Axes, curve: Curve, scale: Scale) -> Entries:
+def _search(axes: Axes, curve: Curve, scale: Scale) -> LegendEntries:
     if not curve.series:
         return []
     cloud = curve.series[0]
     x, y = [scale(p.x) for p in cloud.points], [p.mean for p in cloud.points]
-    entries: Entries = [(canvas.cloud(axes, x, y), f"{cloud.label} ({len(x)})")]
+    entries: LegendEntries = [(canvas.cloud(axes, x, y), f"{cloud.label} ({len(x)})")]
     for series in curve.series[1:]:
         points, label = series.points, series.label
         if scale.numeric and len(points) > _MOST_STEPS:
@@ -143,9 +145,9 @@ def _best_in_bins(points: list[Point], scale: Scale) -> list[Point]:
     return [min((points[i] for i in np.flatnonzero(bins == b)), key=_rank) for b in np.unique(bins)]
 
 
-def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> Entries:
+def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> LegendEntries:
     """Horizontal lines. Their intervals stand in the margin, where they hide no curve."""
-    entries: Entries = []
+    entries: LegendEntries = []
     leading = {one.trial for one in sorted(baselines, key=_rank)[:_MOST_BASELINES]}
     across = axes.get_yaxis_transform()
     used: Counter[str] = Counter()
@@ -174,9 +176,9 @@ def _shared(one: Setting, other: Setting) -> int:
     return sum(name in other and identity(other[name]) == identity(one[name]) for name in one)
 
 
-def _holes(axes: Axes, curve: Curve, scale: Scale) -> Entries:
+def _holes(axes: Axes, curve: Curve, scale: Scale) -> LegendEntries:
     """Marks along the foot of the axes, a row for each way of ending without a value."""
-    entries: Entries = []
+    entries: LegendEntries = []
     for state, marker in canvas.ENDINGS.items():
         holes = [hole for hole in curve.missing if hole.state == state]
         if not holes:
@@ -201,7 +203,7 @@ def _holes(axes: Axes, curve: Curve, scale: Scale) -> Entries:
     return entries
 
 
-def _limit(axes: Axes, values: Sequence[Point | Baseline], curve: Curve) -> bool:
+def _limit(axes: Axes, values: Sequence[Measurement], curve: Curve) -> bool:
     """Frame the means. An interval much wider than the others may be cut; say if so."""
     log = axes.get_yscale() == "log"
     means = np.array([value.mean for value in values])

@@ -1,6 +1,5 @@
 """The figure of results against their cost."""
 
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
@@ -22,7 +21,7 @@ def draw_front(axes: Axes, front: Front) -> None:
         canvas.log_ticks(axes.xaxis, costs)
     if front.cost == "model_size":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    entries: list[tuple[Artist, str]] = []
+    entries: canvas.LegendEntries = []
     if rest := [point for point in front.points if not point.on_front]:
         dots = canvas.cloud(axes, [p.cost for p in rest], [p.mean for p in rest])
         entries.append((dots, f"other complete trials ({len(rest)})"))

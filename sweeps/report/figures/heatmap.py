@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
 from matplotlib.patches import Rectangle
 
 from depthsweep.sweeps.analysis.heatmap import HeatMap
@@ -25,16 +26,19 @@ def draw_heatmap(axes: Axes, heat: HeatMap) -> None:
     mesh = axes.pcolormesh(grid, cmap=colours, norm=shades, edgecolors="w", linewidth=0.5)
     arrows = ["neither", "min", "max", "both"][beyond]
     bar = axes.figure.colorbar(mesh, ax=axes, label=axis_label(heat.metric), extend=arrows)
-    canvas.label_shades(bar, usual)
+    bar.outline.set_visible(False)
+    if isinstance(shades, LogNorm):
+        canvas.log_ticks(bar.ax.yaxis, usual)
 
     middle = shades.inverse(0.55)
     size = 8.5 if len(heat.columns) <= 8 else 6.5
     for cell in heat.cells if max(grid.shape) <= 14 else []:
         dark = cell.mean is not None and cell.mean < middle
+        absent = "no value" if cell.state == "complete" else cell.state
         axes.text(
             cell.column + 0.5,
             cell.row + 0.5,
-            rounded(cell.mean, means) if cell.mean is not None else _gap(cell.state),
+            rounded(cell.mean, means) if cell.mean is not None else absent,
             ha="center",
             va="center",
             color="white" if dark else "black",
@@ -64,7 +68,3 @@ def _without_outliers(means: list[float]) -> list[float]:
     low, high = np.percentile(means, [25, 75], method="nearest")
     reach = 4 * (high - low) or np.inf
     return [mean for mean in means if low - reach <= mean <= high + reach]
-
-
-def _gap(state: str) -> str:
-    return "no value" if state == "complete" else state

@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from depthsweep.sweeps.analysis.learning import Learning
 from depthsweep.sweeps.analysis.parameters import describe, names_in, show, show_each
@@ -29,10 +28,9 @@ def draw_learning(axes: Axes, learning: Learning) -> None:
     if not learning.trials:
         canvas.say(axes, "No epochs yet")
         return
-    canvas.progress_axis(axes, learning.metric, [m for one in learning.trials for m in one.means])
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    canvas.learning_axes(axes, learning.metric, [m for one in learning.trials for m in one.means])
     leaders = [one for one in learning.trials[:_LEADERS] if one.state == "complete"]
-    entries: list[tuple[Artist, str]] = []
+    entries: canvas.LegendEntries = []
     for index, one in enumerate(leaders):
         every, layer = 1 + len(one.epochs) // 20, 5 - index / 10
         style = canvas.style(index)
@@ -65,9 +63,8 @@ def draw_epochs(axes: Axes, data: tuple[str, Sequence[Epoch]]) -> None:
         return
     values = [value for epoch in epochs for name in names for value in epoch.metrics.get(name, [])]
     label = "Error (%)" if names == ["val_error", "train_error"] else ", ".join(names)
-    canvas.progress_axis(axes, label, values)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    entries: list[tuple[Artist, str]] = []
+    canvas.learning_axes(axes, label, values)
+    entries: canvas.LegendEntries = []
     for index, name in enumerate(names):
         seen = sorted((e.epoch, e.metrics[name]) for e in epochs if e.metrics.get(name))
         x, style = [epoch for epoch, _ in seen], canvas.style(index)

@@ -57,6 +57,17 @@ def test_exponents_are_numbers():
     ]
 
 
+def test_text_that_yaml_loaders_convert_stays_text():
+    spec = anything("1.10: [2026-01-01, 1_0, 0b1, 12e45678, =, ! 12]")
+    texts = ["2026-01-01", "1_0", "0b1", "12e45678", "=", "12"]
+    assert [params["1.10"] for params in plan(spec, samples=6).samples] == texts
+
+
+def test_a_wrong_alias_is_reported_at_its_own_line():
+    found = mistake("name: &n deep\ndataset: digits\nparameters:\n  depth:\n  - 8\n  - *n")
+    assert (found.field, found.line) == ("parameters.depth", 6)
+
+
 def test_quoted_numbers_are_numbers_where_one_is_due():
     quoted = plan(built_in("lr: '1e-3', depth: {min: '6', max: '8.0'}", "seeds: '2'"))
     assert quoted == plan(built_in("lr: 1e-3, depth: {min: 6, max: 8}", "seeds: 2"))
