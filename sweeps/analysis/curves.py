@@ -8,13 +8,13 @@ from typing import Any, Literal
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import (
     Setting,
+    controlling_parameters,
     describe,
     flatten,
     names_in,
     pick,
     signature,
     sort_key,
-    switches,
     values_of,
     varied,
 )
@@ -125,7 +125,7 @@ class _CurveBuilder:
         self.others = [name for name in varied(list(self.settings.values())) if name != x]
 
     def grid(self) -> tuple[list[Series], list[Baseline], list[Missing]]:
-        names = [name for name in self.others if not self.follows_x(name)]
+        names = [name for name in self.others if not self.is_derived_from_x(name)]
         series, baselines, missing = [], [], []
         groups = self.groups(self.on_axis, names)
         for label, setting, members in groups:
@@ -134,31 +134,31 @@ class _CurveBuilder:
             missing += self.missing(label, members)
         for label, setting, members in self.groups(self.off_axis, self.others):
             label = label or f"no {self.x}"
-            baselines += [self.baseline(label, setting, t) for t in self.valued(members)]
+            baselines += [self.baseline(label, setting, t) for t in self.with_values(members)]
             missing += self.missing(label, members)
         return series, baselines, missing
 
     def search(self) -> tuple[list[Series], list[Baseline], list[Missing]]:
         goal = scope.objective(self.sweep)[0]
         points = self.points(self.on_axis)
-        leaders: dict[str, Point] = {}
+        best_at: dict[str, Point] = {}
         for point in sorted((p for p in points if p.rank), key=lambda p: p.rank or 0):
-            leaders.setdefault(identity(point.x), point)
-        best = sorted(leaders.values(), key=lambda point: sort_key(point.x))
+            best_at.setdefault(identity(point.x), point)
+        best = sorted(best_at.values(), key=lambda point: sort_key(point.x))
         series = [
             Series(label="complete trials", setting={}, points=points),
             Series(label=f"best by {goal} at each {self.x}", setting={}, points=best),
         ]
         baselines, missing = [], self.missing(series[0].label, self.on_axis)
-        kinds = switches(list(self.settings.values()), self.x)
+        kinds = controlling_parameters(list(self.settings.values()), self.x)
         for label, setting, members in self.groups(self.off_axis, kinds):
             label = f"best by {goal} with {label or f'no {self.x}'}"
-            leader = scope.best_first(self.sweep, self.valued(members))[:1]
-            baselines += [self.baseline(label, setting, trial) for trial in leader]
+            best = scope.best_first(self.sweep, self.with_values(members))[:1]
+            baselines += [self.baseline(label, setting, trial) for trial in best]
             missing += self.missing(label, members)
         return series, baselines, missing
 
-    def follows_x(self, name: str) -> bool:
+    def is_derived_from_x(self, name: str) -> bool:
         """Whether this is a default that x decides, which would cut a series into single points."""
         settings = [self.settings[trial.number] for trial in self.on_axis]
         pairs = {signature(setting, [self.x, name]) for setting in settings}
@@ -178,7 +178,7 @@ class _CurveBuilder:
             labels = [", ".join(f"{k}={v!r}" for k, v in s.items()) for s in settings]
         return list(zip(labels, settings, members, strict=True))
 
-    def valued(self, trials: list[Trial]) -> list[Trial]:
+    def with_values(self, trials: list[Trial]) -> list[Trial]:
         return [trial for trial in trials if scope.final_values(trial, self.metric)]
 
     def measure(self, trial: Trial) -> dict[str, Any]:
@@ -189,7 +189,7 @@ class _CurveBuilder:
     def points(self, trials: list[Trial]) -> list[Point]:
         points = [
             Point(x=self.settings[trial.number][self.x], **self.measure(trial))
-            for trial in self.valued(trials)
+            for trial in self.with_values(trials)
         ]
         return sorted(points, key=lambda point: (sort_key(point.x), point.trial))
 

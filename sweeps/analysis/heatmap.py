@@ -9,13 +9,13 @@ import numpy as np
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import (
     Setting,
+    controlling_parameters,
     describe,
     fits_axis,
     flatten,
     is_logarithmic,
     pick,
     show_each,
-    switches,
     values_of,
 )
 from depthsweep.sweeps.analysis.summary import Interval, summarize
@@ -68,17 +68,17 @@ def heatmap(
         raise BadInput(Mistake("y", f"must be another parameter than x, which is {x!r} too"))
     metric = scope.choose_metric(sweep, trials, metric)
     settings = [flatten(trial.params) for trial in trials]
-    columns, across = _slots(settings, x)
-    rows, up = _slots(settings, y)
+    columns, across = _axis_bins(settings, x)
+    rows, up = _axis_bins(settings, y)
     groups = defaultdict(list)
     for trial, column, row in zip(trials, across, up, strict=True):
         groups[column, row].append(trial)
     winner = scope.best_first(sweep, trials)[:1]
     cells = []
     for (column, row), members in sorted(groups.items()):
-        valued = [trial for trial in members if scope.final_values(trial, metric)]
-        shown = (scope.best_first(sweep, valued) or valued or members)[0]
-        summary = summarize(shown.metrics[metric]) if valued else None
+        with_values = [trial for trial in members if scope.final_values(trial, metric)]
+        shown = (scope.best_first(sweep, with_values) or with_values or members)[0]
+        summary = summarize(shown.metrics[metric]) if with_values else None
         cells.append(
             Cell(
                 column=column,
@@ -97,7 +97,7 @@ def heatmap(
     return HeatMap(x=x, y=y, metric=metric, ranked_by=goal, columns=columns, rows=rows, cells=cells)
 
 
-def _slots(settings: list[Setting], name: str) -> tuple[list[str], list[int]]:
+def _axis_bins(settings: list[Setting], name: str) -> tuple[list[str], list[int]]:
     """An axis's labels, and where on it each setting falls."""
     values = values_of(settings, name)
     never_repeats = len(values) == sum(name in setting for setting in settings)
@@ -110,7 +110,7 @@ def _slots(settings: list[Setting], name: str) -> tuple[list[str], list[int]]:
         labels = show_each(values)
         slots = {identity(value): slot for slot, value in enumerate(values)}
     places = [slots[identity(s[name])] if name in s else len(labels) for s in settings]
-    kinds = switches(settings, name)
+    kinds = controlling_parameters(settings, name)
     lacking = {describe(pick(setting, kinds)) for setting in settings if name not in setting}
     if lacking:
         labels.append((len(lacking) == 1 and lacking.pop()) or f"no {name}")

@@ -75,7 +75,7 @@ def varied(settings: Sequence[Setting]) -> list[str]:
     return [name for name in everything if name in names]
 
 
-def switches(settings: Sequence[Setting], name: str) -> list[str]:
+def controlling_parameters(settings: Sequence[Setting], name: str) -> list[str]:
     """The choices whose value decides whether a setting has `name`, as arch does for p_s."""
     having = [setting for setting in settings if name in setting]
     lacking = [setting for setting in settings if name not in setting]

@@ -46,7 +46,7 @@ class Results:
 @dataclass(frozen=True)
 class View:
     table: Table
-    painter: str | None = None
+    draw_function: str | None = None
     """`module.function` under `figures`: named, so that a table never imports Matplotlib."""
     data: Any = None
     name: str = ""
@@ -55,9 +55,9 @@ class View:
     def figures(self, formats: Sequence[str], title: str = "", dpi: int = 300) -> dict[str, bytes]:
         from depthsweep.sweeps.report.figures.canvas import draw
 
-        module, _, function = str(self.painter).partition(".")
-        painter = getattr(import_module(f"{__package__}.figures.{module}"), function)
-        return draw(painter, self.data, formats, title, dpi)
+        module, _, function = str(self.draw_function).partition(".")
+        draw_function = getattr(import_module(f"{__package__}.figures.{module}"), function)
+        return draw(draw_function, self.data, formats, title, dpi)
 
 
 def export(
@@ -76,7 +76,7 @@ def export(
     if view not in VIEWS:
         raise scope.unknown("view", "view", view, VIEWS)
     made = VIEWS[view](results, x, y, metric)
-    formats = TABLE_FORMATS + (FIGURE_FORMATS if made.painter else ())
+    formats = TABLE_FORMATS + (FIGURE_FORMATS if made.draw_function else ())
     if format not in formats:
         choices = ", ".join(formats)
         raise BadInput(Mistake("format", f"{view} comes as {choices}, not as {format!r}"))
@@ -111,21 +111,23 @@ def curve_view(data: Curve, name: str = "curves") -> View:
     return View(tables.curve_table(data), "curves.draw_curve", data, name)
 
 
-def _nothing(results: Results, lack: str) -> View:
-    return View(Table(["mean"], []), "canvas.say", lack if results.trials else "No results yet")
+def _empty_view(results: Results, lack: str) -> View:
+    return View(
+        Table(["mean"], []), "canvas.draw_message", lack if results.trials else "No results yet"
+    )
 
 
 def _curves(results: Results, x: str | None, y: str | None, metric: str | None) -> View:
     x = x or next(iter(candidate_axes(results)), None)
     if x is None:
-        return _nothing(results, "The sweep has no parameters")
+        return _empty_view(results, "The sweep has no parameters")
     return curve_view(curve(results.sweep, results.trials, x, metric))
 
 
 def _gradients(results: Results, *_: str | None) -> View:
     data = gradient_curve(results.trials)
     if not data.series:
-        return _nothing(results, "No trial has logged gradients")
+        return _empty_view(results, "No trial has logged gradients")
     return curve_view(data, "gradients")
 
 
@@ -140,7 +142,7 @@ def _heatmap(results: Results, x: str | None, y: str | None, metric: str | None)
     if x is None or y is None:
         if named := x or y:
             scope.check_axis(results.sweep, results.trials, "x" if x else "y", named)
-        return _nothing(results, "A heat map needs two parameters")
+        return _empty_view(results, "A heat map needs two parameters")
     data = heatmap(results.sweep, results.trials, x, y, metric)
     return View(tables.heatmap_table(data), "heatmap.draw_heatmap", data)
 

@@ -37,7 +37,7 @@ def curve_metrics(
     metrics = []
     for stem, one in named_curves(sweep, trials, preferred_axes).items():
         xs = [point.x for series in one.series for point in series.points]
-        steps = _steps(xs + [hole.x for hole in one.missing if not hole.baseline], one.kind)
+        steps = _steps(xs + [gap.x for gap in one.missing if not gap.baseline], one.kind)
         if not steps:
             continue
         shown = one.series if one.kind == "grid" else one.series[1:]

@@ -14,10 +14,10 @@ _LABELS = {
 
 
 def axis_label(name: str) -> str:
-    return _LABELS.get(name) or plain(name, 48)
+    return _LABELS.get(name) or one_line(name, 48)
 
 
-def plain(text: str, limit: int) -> str:
+def one_line(text: str, limit: int) -> str:
     """One line of at most `limit` characters, none of which would break an SVG file."""
     text = "".join(char if char.isprintable() else " " for char in text)
     return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -47,7 +47,7 @@ def check_metric(spec: Spec, trainer: Trainer | None, findings: Findings) -> Non
 
 def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> None:
     if spec.early_terminate and spec.method == "grid":
-        findings.warn(("early_terminate",), "pruned trials leave holes in a grid's curves")
+        findings.warn(("early_terminate",), "pruned trials leave gaps in a grid's curves")
     if spec.warm_start and spec.method not in ADAPTIVE:
         findings.warn(("warm_start",), f"{spec.method} learns nothing from results; use bayes")
     if spec.validation == 0 and not spec.is_script and not (data and data.sizes.get("val")):
@@ -58,7 +58,7 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
             "metric.target": spec.metric.target is not None,
         }
         if needs := [name for name, used in selecting.items() if used]:
-            message = f"0 leaves nothing to judge trials on, which {' and '.join(needs)} must do"
+            message = f"0 leaves no validation data, which is needed by {' and '.join(needs)}"
             findings.refuse(("validation",), message)
 
 

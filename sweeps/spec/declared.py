@@ -1,4 +1,4 @@
-"""Holds values and ranges against the parameter that a trainer declares."""
+"""Checks values and ranges against the parameter that a trainer declares."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from depthsweep.sweeps.spec.parameter import EXPONENTS, ParameterSpec, same
 from depthsweep.sweeps.spec.scalars import number, show, whole
 from depthsweep.trainers.interface import Parameter
 
-SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+BOOLEAN_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def fit_value(value: Any, declared: Parameter) -> Any:
+def coerce_value(value: Any, declared: Parameter) -> Any:
     """The value in the declared type and spelling. Raises `ValueError` if it is not allowed."""
     word = value.strip().lower() if isinstance(value, str) else None
     if declared.kind == "choice":
@@ -29,8 +29,8 @@ def fit_value(value: Any, declared: Parameter) -> Any:
             f"{show(value)} is unknown; {suggest(str(value), list(map(str, declared.choices)))}"
         )
     if declared.kind == "bool":
-        if word in SWITCHES or value in (0, 1):
-            return SWITCHES[word] if word else bool(value)
+        if word in BOOLEAN_WORDS or value in (0, 1):
+            return BOOLEAN_WORDS[word] if word else bool(value)
         raise ValueError(f"should be true or false, not {show(value)}")
     value = whole(value) if declared.kind == "int" else float(number(value))
     if not _within(value, declared):

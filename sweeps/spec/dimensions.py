@@ -50,14 +50,14 @@ class Dimension(ABC):
 class Choice(Dimension):
     size: int
 
-    def __init__(self, values: Sequence[Any], chances: Sequence[float] | None = None) -> None:
+    def __init__(self, values: Sequence[Any], probabilities: Sequence[float] | None = None) -> None:
         weights: dict[str, float] = {}
         self._written = []
-        for value, chance in zip(values, chances or [1] * len(values), strict=True):
-            if chance > 0:
+        for value, probability in zip(values, probabilities or [1] * len(values), strict=True):
+            if probability > 0:
                 if (key := identity(value)) not in weights:
                     self._written.append(value)
-                weights[key] = weights.get(key, 0) + chance
+                weights[key] = weights.get(key, 0) + probability
         self.size = len(self._written)
         self.ordered = all(map(is_number, self._written))
         self._values = sorted(self._written) if self.ordered else self._written

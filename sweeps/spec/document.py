@@ -21,7 +21,7 @@ from depthsweep.sweeps.spec.limits import MAX_DEPTH, MAX_NODES, MAX_SPEC_BYTES
 
 Path = tuple[str | int, ...]
 
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_KEYWORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _DIGITS = r"[0-9]+(?:_[0-9]{3})*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _PREFIXED = re.compile(r"0x[0-9a-fA-F]{1,64}|0o[0-7]{1,64}")
@@ -29,7 +29,7 @@ _REAL = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)|NaN|-?Infinity|\.Inf|\.NaN")
 _TAG = "tag:yaml.org,2002:"
 _TAGS = {None, "!"} | {_TAG + tag for tag in ("str", "int", "float", "bool", "null", "seq", "map")}
-_SLIPS = {
+_COMMON_TYPOS = {
     r"(?m)^```": "remove the lines of backticks",
     r"(?m)^ *(//|/\*)": "start comments with #",
     r"(?m)^ *\t+[\w-]": "indent with spaces, not tabs",
@@ -72,7 +72,7 @@ def parse(text: str) -> Document:
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         message = f"not valid YAML or JSON: {error.problem}"
-        if advice := [advice for sign, advice in _SLIPS.items() if re.search(sign, text)]:
+        if advice := [advice for sign, advice in _COMMON_TYPOS.items() if re.search(sign, text)]:
             message += f"; {advice[0]}"
         elif error.context and error.context_mark:
             message += f" ({error.context} from line {error.context_mark.line + 1})"
@@ -182,8 +182,8 @@ class _Builder:
         if event.tag in ("!", _TAG + "str") or (event.style and event.tag is None):
             return text
         self.document.unquoted[path] = text
-        if text.lower() in _WORDS:
-            return _WORDS[text.lower()]
+        if text.lower() in _KEYWORDS:
+            return _KEYWORDS[text.lower()]
         if _INTEGER.fullmatch(text) and len(text) < 100 and event.tag != _TAG + "float":
             return int(text)
         if _PREFIXED.fullmatch(text):

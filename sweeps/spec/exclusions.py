@@ -9,39 +9,40 @@ from depthsweep.sweeps.spec.values import is_number
 
 
 class Exclusions:
-    """A grid asks about every point, so each parameter's answers are kept, one bit for a rule."""
+    """A grid asks about every point, so the rules that a value matches are cached as bits."""
 
     def __init__(self, rules: Sequence[Mapping[str, Match]]) -> None:
         self._rules = rules
         self.names = {name for rule in rules for name in rule}
-        self._marks: dict[str, list[float]] = {name: [] for name in self.names}
+        self._thresholds: dict[str, list[float]] = {name: [] for name in self.names}
         for rule in rules:
             for name, match in rule.items():
                 named: Sequence[Any] = match.values or (match.min, match.max)
-                self._marks[name] += filter(is_number, named)
-        for marks in self._marks.values():
-            marks.sort()
-        self._known: dict[Hashable, int] = {}
+                self._thresholds[name] += filter(is_number, named)
+        for thresholds in self._thresholds.values():
+            thresholds.sort()
+        self._cache: dict[Hashable, int] = {}
 
-    def cover(self, found: Mapping[str, Any]) -> bool:
+    def excludes(self, found: Mapping[str, Any]) -> bool:
         """`found` has a trial's value for each of `names`."""
         met = (1 << len(self._rules)) - 1
         for name, value in found.items():
-            if not (met := met & self._allowing(name, value)):
+            if not (met := met & self._rules_matching(name, value)):
                 break
         return bool(met)
 
-    def _allowing(self, name: str, value: Any) -> int:
+    def _rules_matching(self, name: str, value: Any) -> int:
         key: Hashable
-        if is_number(value):  # No rule tells apart two numbers that lie between the same marks.
-            marks = self._marks[name]
-            key = name, bisect_left(marks, value), bisect_right(marks, value)
+        if is_number(value):
+            # No rule tells apart two numbers that lie between the same thresholds.
+            thresholds = self._thresholds[name]
+            key = name, bisect_left(thresholds, value), bisect_right(thresholds, value)
         else:
             key = name, repr(value)
-        if key not in self._known:
-            self._known[key] = sum(
+        if key not in self._cache:
+            self._cache[key] = sum(
                 1 << index
                 for index, rule in enumerate(self._rules)
                 if name not in rule or rule[name].accepts(value)
             )
-        return self._known[key]
+        return self._cache[key]

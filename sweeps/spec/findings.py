@@ -32,7 +32,7 @@ def fold(name: str) -> str:
 
 
 def spelling(name: str, known: Collection[str]) -> str | None:
-    """The known name that this is a way to write."""
+    """The known name that this matches, ignoring letter case and separators."""
     if name in known:
         return name
     folded = fold(name)
@@ -56,7 +56,7 @@ def suggest(name: str, known: Collection[str]) -> str:
     return _near_miss(name, known) or f"choose from {', '.join(known)}"
 
 
-def _loose(path: Path) -> Path:
+def _normalize(path: Path) -> Path:
     # A bare list stands for `values`, so both ways to write it lead to the same line.
     steps = (fold(step) if isinstance(step, str) else step for step in path)
     return tuple(step for step in steps if step not in ("value", "values"))
@@ -70,25 +70,26 @@ class Findings:
         self._failed: set[Path] = set()
 
     @cached_property
-    def _loose_lines(self) -> dict[Path, int]:
-        return {_loose(path): line for path, line in reversed(self.document.lines.items())}
+    def _normalized_lines(self) -> dict[Path, int]:
+        return {_normalize(path): line for path, line in reversed(self.document.lines.items())}
 
     @cached_property
-    def _loose_texts(self) -> dict[Path, str]:
-        return {_loose(path): text for path, text in self.document.unquoted.items()}
+    def _normalized_texts(self) -> dict[Path, str]:
+        return {_normalize(path): text for path, text in self.document.unquoted.items()}
 
     def unquoted(self, path: Path) -> str | None:
         """The field's text as it was typed, if it is a bare scalar."""
-        return self.document.unquoted.get(path, self._loose_texts.get(_loose(path)))
+        return self.document.unquoted.get(path, self._normalized_texts.get(_normalize(path)))
 
     def line(self, path: Path) -> int | None:
         """The line of the field, or of the nearest enclosing one that was written."""
-        loose = _loose(path)
-        if any(loose[: len(top)] == top for top in map(_loose, self.document.overridden)):
+        normalized = _normalize(path)
+        overridden = map(_normalize, self.document.overridden)
+        if any(normalized[: len(top)] == top for top in overridden):
             return None
-        for end in range(len(path), 0, -1):
-            line = self.document.lines.get(path[:end]) or self._loose_lines.get(_loose(path[:end]))
-            if line:
+        exact = self.document.lines
+        for outer in (path[:end] for end in range(len(path), 0, -1)):
+            if line := exact.get(outer) or self._normalized_lines.get(_normalize(outer)):
                 return line
         return None
 
@@ -98,7 +99,7 @@ class Findings:
         if mistake not in self.mistakes:
             self.mistakes.append(mistake)
         if len(self.mistakes) >= MAX_MISTAKES:
-            self.stop_if_wrong()
+            self.raise_if_any()
 
     def refuse_invalid(self, path: Path, error: ValidationError) -> None:
         for item in error.errors(include_url=False):
@@ -118,7 +119,7 @@ class Findings:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
-    def respell(
+    def normalize_keys(
         self, given: Mapping[str, Any], known: Collection[str], path: Path, noun: str = "key"
     ) -> dict[str, Any]:
         """The mapping under its keys' proper spellings. Unknown and repeated keys are refused."""
@@ -126,7 +127,7 @@ class Findings:
         for key in given:
             name = spelling(key, known)
             if name is None:
-                self.refuse((*path, key), f"unknown {noun}; {_advice(key, known)}")
+                self.refuse((*path, key), f"unknown {noun}; {_unknown_key_advice(key, known)}")
             elif name in written:
                 first, second = self.line((*path, written[name])), self.line((*path, key))
                 self.refuse((*path, name), f"given twice, on lines {first} and {second}", second)
@@ -134,13 +135,13 @@ class Findings:
                 written[name] = key
         return {name: given[key] for name, key in written.items()}
 
-    def stop_if_wrong(self) -> None:
+    def raise_if_any(self) -> None:
         if self.mistakes:
             mistakes = sorted(self.mistakes, key=lambda mistake: mistake.line or 0)
             raise BadInput(*mistakes[:MAX_MISTAKES])
 
 
-def _advice(key: str, known: Collection[str]) -> str:
+def _unknown_key_advice(key: str, known: Collection[str]) -> str:
     if ":" in key:
         return "put a space after the colon"
     if key.isdecimal():

@@ -92,7 +92,7 @@ class Metric(Section):
 
 
 class Resources(Section):
-    """What each trial is granted."""
+    """What each job is granted. A job is some replicates (seeds) of one trial on one worker."""
 
     cpus: Annotated[float, Field(ge=0.01, le=1024), AS_REAL] = 1.0
     gpus: Gpus = "auto"
@@ -106,7 +106,7 @@ class Resources(Section):
 
 
 class EarlyTerminate(Section):
-    """Stops trials that trail the others."""
+    """Stops trials that trail the others, on the mean of their seeds (a script's first seed)."""
 
     type: Annotated[StoppingRule, one_of(StoppingRule)]
     min_iter: Count | None = None
@@ -116,7 +116,7 @@ class EarlyTerminate(Section):
     s: Annotated[int, Field(ge=1, le=100), AS_WHOLE] | None = None
     """hyperband: the number of checks, counted down from `max_iter`."""
     eta: Annotated[float, Field(ge=1.1, le=1000), AS_REAL] = 3.0
-    """hyperband: one trial in eta goes on at each check."""
+    """hyperband: the best 1/eta of the trials continue at each check."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -141,7 +141,7 @@ class EarlyTerminate(Section):
 
 
 class Confirm(Section):
-    """Reruns the leaders on fresh seeds when the search ends."""
+    """Reruns the best trials on fresh seeds when the search ends."""
 
     top: Annotated[int, Field(ge=1, le=100), AS_WHOLE] = 3
     seeds: Seeds = 10
@@ -170,7 +170,7 @@ class Spec(Section):
     try_first: list[dict[str, JsonValue]] = Field(default_factory=list, max_length=MAX_RULES)
     """Points of the space to start with."""
     seeds: Seeds = 1
-    """Replicates of each trial."""
+    """Replicates of each trial. On CPUs and for scripts each is a job; on a GPU they share one."""
     seed: Annotated[int, Field(ge=0, lt=2**32), AS_WHOLE] = 0
     """Fixes the sampling and the replicates' seeds."""
     validation: Annotated[float, Field(ge=0, lt=1), AS_REAL] = 0.1
@@ -180,10 +180,10 @@ class Spec(Section):
     time_budget: Duration | None = None
     """No new trial starts once the sweep has run this long."""
     trial_timeout: Duration | None = None
-    """The longest that one trial may run."""
+    """The longest that one job may train."""
     resources: Resources = Resources()
     max_concurrent: Trials | None = None
-    """The most trials to run at once."""
+    """The most jobs to run at once."""
     priority: Annotated[float, Field(gt=0, le=10**6), AS_REAL] = 1.0
     """The sweep's weight when it shares the cluster."""
     early_terminate: EarlyTerminate | None = None
@@ -210,7 +210,7 @@ class Spec(Section):
         except ValidationError as error:
             findings = Findings(Document())
             findings.refuse_invalid((), error)
-            findings.stop_if_wrong()
+            findings.raise_if_any()
             raise
 
     def to_json(self) -> dict[str, Any]:

@@ -127,7 +127,7 @@ class ParameterSpec(Section):
         return {"values": given} if isinstance(given, list) else {"value": given}
 
     @model_validator(mode="after")
-    def _understand(self, info: ValidationInfo) -> Self:
+    def _validate(self, info: ValidationInfo) -> Self:
         """The context's `kind` is the type that the trainer declares, if it does."""
         kind = (info.context or {}).get("kind")
         given = self.model_fields_set - {"distribution", "when"}
@@ -142,7 +142,7 @@ class ParameterSpec(Section):
             self.distribution = None
         elif family != "group":
             self._check_range()
-            self._take_kind(kind)
+            self._cast_to_declared_type(kind)
         return self
 
     @model_serializer(mode="wrap")
@@ -164,10 +164,10 @@ class ParameterSpec(Section):
         needed = "value" if self.family == "constant" else "values"
         if needed not in given:
             raise ValueError(f"{self.family} needs {needed}")
-        if (chances := self.probabilities) is not None:
-            if len(chances) != len(self.values or ()):
+        if (weights := self.probabilities) is not None:
+            if len(weights) != len(self.values or ()):
                 raise ValueError("give as many probabilities as values")
-            if min(chances) < 0 or abs(sum(chances) - 1) > 0.011:  # allows 0.33 three times
+            if min(weights) < 0 or abs(sum(weights) - 1) > 0.011:  # allows 0.33 three times
                 raise ValueError("probabilities should be 0 or more, and add up to 1")
 
     def _check_range(self) -> None:
@@ -199,7 +199,7 @@ class ParameterSpec(Section):
                 raise ValueError("int_uniform needs whole numbers; for real ones write uniform")
             self._cast(int)
 
-    def _take_kind(self, kind: str | None) -> None:
+    def _cast_to_declared_type(self, kind: str | None) -> None:
         if kind == "float":
             if self.family == "int_uniform":
                 self.distribution, self.step = "uniform", self.step or 1

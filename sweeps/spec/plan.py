@@ -64,7 +64,7 @@ def make_plan(
     trials, drawn = None, list[Params]()
     if trainer:
         try:
-            trials, drawn = _explore(Space(spec, trainer, data), samples, findings)
+            trials, drawn = _check_and_sample(Space(spec, trainer, data), samples, findings)
         except CycleError as error:
             circle = " -> ".join(error.args[1])
             findings.refuse(("parameters", error.args[1][0], "when"), f"runs in a circle: {circle}")
@@ -72,7 +72,7 @@ def make_plan(
             raise
         except Exception as error:  # a plug-in's code may raise anything
             findings.refuse(("parameters",), f"the trainer cannot check these: {error!r}")
-    findings.stop_if_wrong()
+    findings.raise_if_any()
     _check_stored_size(spec)
     return Plan(Spec.from_json(spec.to_json()), data, trials, findings.warnings, drawn)
 
@@ -117,7 +117,9 @@ def _find_data(
     return None
 
 
-def _explore(space: Space, samples: int, findings: Findings) -> tuple[int | None, list[Params]]:
+def _check_and_sample(
+    space: Space, samples: int, findings: Findings
+) -> tuple[int | None, list[Params]]:
     trials = checks.check_size(space, findings)
     checks.check_trials(space, findings)
     drawn: list[Params] = []

@@ -74,5 +74,5 @@ def _section(
             kept[key] = value
         elif key != "$schema":
             findings.warn((*path, key), "has no meaning here and is ignored")
-    respelt = findings.respell(kept, model.model_fields, path)
-    return {key: value for key, value in respelt.items() if value is not None}
+    normalized = findings.normalize_keys(kept, model.model_fields, path)
+    return {key: value for key, value in normalized.items() if value is not None}

@@ -111,7 +111,7 @@ class Space:
     def point(self, values: Values) -> Point | None:
         """The trial that the values make; None if the spec excludes it."""
         params = self.resolve(values)
-        if self._exclusions.cover({n: self.read(params, n) for n in self._exclusions.names}):
+        if self._exclusions.excludes({n: self.read(params, n) for n in self._exclusions.names}):
             return None
         return Point(values, params, self.key(params))
 
@@ -128,7 +128,7 @@ class Space:
         return {name: dimension.at(unit[name]) for name, dimension in self.varied.items()}
 
     @cached_property
-    def wide(self) -> set[str]:
+    def _huge(self) -> set[str]:
         """The parameters that have too many values to list."""
         return {n for n, d in self.varied.items() if d.size is None or d.size > MAX_COMBINATIONS}
 
@@ -139,15 +139,15 @@ class Space:
         A range that has no effect in any trial does not make the space endless.
         """
         tested = self._exclusions.names | {n for axis in self.axes.values() for n, _ in axis.when}
-        always = [a.dimension for n, a in self.axes.items() if not a.when and n not in self.wide]
-        if self.wide & tested or math.prod(d.size or 1 for d in always) > MAX_COMBINATIONS:
+        always = [a.dimension for n, a in self.axes.items() if not a.when and n not in self._huge]
+        if self._huge & tested or math.prod(d.size or 1 for d in always) > MAX_COMBINATIONS:
             return None
         if self._conditional and any(True for _ in islice(self._walk(), MAX_COMBINATIONS, None)):
             return None
         points: dict[bytes, Point] = {}
         for values in self._walk():
             if point := self.point(dict(values)):
-                if any(self.read(point.params, name) is not ABSENT for name in self.wide):
+                if any(self.read(point.params, name) is not ABSENT for name in self._huge):
                     return None
                 points.setdefault(point.key, point)
         return list(points.values())
@@ -166,7 +166,7 @@ class Space:
                 yield values
                 return
             name = names[depth]
-            levels = [values[name]] if name in self.wide else self.axes[name].dimension.levels()
+            levels = [values[name]] if name in self._huge else self.axes[name].dimension.levels()
             for value in levels:
                 active[name] = value
                 if name in values:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from depthsweep.sweeps.spec.declared import SWITCHES, check_range, fit_value
+from depthsweep.sweeps.spec.declared import BOOLEAN_WORDS, check_range, coerce_value
 from depthsweep.sweeps.spec.dimensions import Choice, Continuum, Dimension, make_dimension
 from depthsweep.sweeps.spec.document import Path
 from depthsweep.sweeps.spec.findings import Findings, spelling
@@ -25,8 +25,8 @@ class SpaceReader:
     def __init__(self, trainer: Trainer | None, findings: Findings) -> None:
         self.findings = findings
         declared = trainer.parameters if trainer else None
-        self.open = declared is None
-        """Whether any name goes."""
+        self.undeclared = declared is None
+        """Whether the trainer declares no parameters, so that any name is accepted."""
         self.declared = {parameter.name: parameter for parameter in declared or ()}
         self.dimensions: dict[str, Dimension | None] = {}
         """By dotted name; None for a parameter with a mistake."""
@@ -54,13 +54,13 @@ class SpaceReader:
         if not isinstance(given, dict):
             self.findings.refuse(path, "should be a mapping of names to values, such as lr: 0.01")
             return {}
-        if not self.open:
-            given = self.findings.respell(given, self.declared, path, "parameter")
+        if not self.undeclared:
+            given = self.findings.normalize_keys(given, self.declared, path, "parameter")
         group = {}
         for name, entry in given.items():
             if len(self.dimensions) >= MAX_PARAMETERS:
                 self.findings.refuse(("parameters",), f"more than {MAX_PARAMETERS} parameters")
-                self.findings.stop_if_wrong()
+                self.findings.raise_if_any()
             with self._at((*path, name)):
                 if parameter := self._parameter(entry, (*path, name), prefix + name):
                     group[name] = parameter
@@ -76,13 +76,16 @@ class SpaceReader:
         self.dimensions[name] = None
         when = None
         if isinstance(given, dict):
-            written, given = given, self.findings.respell(given, ParameterSpec.model_fields, path)
+            written, given = (
+                given,
+                self.findings.normalize_keys(given, ParameterSpec.model_fields, path),
+            )
             if len(given) < len(written):
                 return None
             when = given.pop("when", None)
         parameter: ParameterSpec | None
         if isinstance(given, dict) and given.keys() == {"parameters"}:
-            if not self.open:
+            if not self.undeclared:
                 raise ValueError("this trainer takes no nested parameters")
             del self.dimensions[name]
             inner = self._group(given["parameters"], (*path, "parameters"), name + ".")
@@ -107,12 +110,12 @@ class SpaceReader:
             if len(self.findings.mistakes) > known:
                 return None
             if len(set(map(identity, spec.values))) < len(spec.values):
-                self.findings.warn(path, "lists a value twice; no point is trained twice")
+                self.findings.warn(path, "lists a value twice; it is trained only once")
         dimension = make_dimension(spec)
         if spec.distribution:
             if declared:
                 check_range(spec, dimension, declared)
-            self._doubt_range(spec, dimension, path)
+            self._warn_about_range(spec, dimension, path)
         self.dimensions[name] = dimension
         return spec
 
@@ -125,10 +128,12 @@ class SpaceReader:
             )
         self._check_brackets(value, path)
         if name in self.declared:
-            return fit_value(value, self.declared[name])
-        if isinstance(value, str) and typed.lower() in SWITCHES:  # W&B reads YAML 1.1
-            meant = show(SWITCHES[typed.lower()])
-            self.findings.warn(("parameters", name), f"{value} is text; for a switch write {meant}")
+            return coerce_value(value, self.declared[name])
+        if isinstance(value, str) and typed.lower() in BOOLEAN_WORDS:  # W&B reads YAML 1.1
+            meant = show(BOOLEAN_WORDS[typed.lower()])
+            self.findings.warn(
+                ("parameters", name), f"{value} is text; for a boolean write {meant}"
+            )
         elif isinstance(value, str) and _looks_like_a_list(typed):
             advice = (
                 "write decimals with a point, lists in [brackets] or with a space after each "
@@ -150,21 +155,21 @@ class SpaceReader:
                     'or text in quotes, as "(1,2)"'
                 )
 
-    def _doubt_range(self, spec: ParameterSpec, dimension: Dimension, path: Path) -> None:
+    def _warn_about_range(self, spec: ParameterSpec, dimension: Dimension, path: Path) -> None:
         low, high = dimension.ends()
         if spec.family in EXPONENTS:
             self.findings.warn(
                 path,
                 f"{spec.distribution} takes its bounds as exponents of e, so it gives "
-                f"{_rough(low)} to {_rough(high)}; for values from {spec.min:g} to {spec.max:g} "
-                f"write {spec.distribution}_values",
+                f"{_rounded(low)} to {_rounded(high)}; for values from {spec.min:g} to "
+                f"{spec.max:g} write {spec.distribution}_values",
             )
         elif spec.step and high != spec.max:
             self.findings.warn(path, f"steps of {spec.step} end at {high}, short of {spec.max}")
         elif spec.q and spec.min is not None and spec.max is not None:
             if low < spec.min or high > spec.max:
                 self.findings.warn(path, f"multiples of {spec.q} reach from {low} to {high}")
-        elif self.open and spec.family == "int_uniform" and (low, high) == (0, 1):
+        elif self.undeclared and spec.family == "int_uniform" and (low, high) == (0, 1):
             self.findings.warn(path, "gives only 0 and 1; for the interval write 0.0 and 1.0")
 
     def _entries(self, given: dict[str, Any], key: str) -> list[tuple[Any, Path]]:
@@ -176,23 +181,25 @@ class SpaceReader:
             return []
         return [(entry, (key, index)) for index, entry in enumerate(entries)]
 
-    def _named(self, given: Any, path: Path) -> dict[str, Any]:
+    def _by_parameter(self, given: Any, path: Path) -> dict[str, Any]:
         if not isinstance(given, dict) or not given:
             self.findings.refuse(path, "should map parameters to values, such as {depth: 20}")
             return {}
-        return self.findings.respell(given, self.declared | self.dimensions, path, "parameter")
+        return self.findings.normalize_keys(
+            given, self.declared | self.dimensions, path, "parameter"
+        )
 
     def _condition(self, given: Any, path: Path) -> dict[str, Match] | None:
         condition = {}
-        for name, wanted in self._named(given, path).items():
+        for name, wanted in self._by_parameter(given, path).items():
             with self._at((*path, name)):
                 if isinstance(wanted, dict):
                     keys = ("value", *Match.model_fields)
-                    wanted = self.findings.respell(wanted, keys, (*path, name))
+                    wanted = self.findings.normalize_keys(wanted, keys, (*path, name))
                 match = Match.model_validate(wanted)
                 declared, dimension = self.declared.get(name), self.dimensions.get(name)
                 if declared and match.values:
-                    match.values = [fit_value(value, declared) for value in match.values]
+                    match.values = [coerce_value(value, declared) for value in match.values]
                 if isinstance(dimension, Continuum) and match.values:
                     raise ValueError("a real range never hits one value; match it by min and max")
                 for value in match.values or ():
@@ -203,14 +210,14 @@ class SpaceReader:
 
     def _point(self, given: Any, path: Path) -> dict[str, Any]:
         point = {}
-        for name, value in self._named(given, path).items():
+        for name, value in self._by_parameter(given, path).items():
             with self._at((*path, name)):
                 if name not in self.dimensions:
-                    raise ValueError("is not under parameters; a first point lies in the space")
+                    raise ValueError("is not under parameters, so try_first cannot set it")
                 if (dimension := self.dimensions[name]) is None:
                     continue
                 if name in self.declared:
-                    value = fit_value(value, self.declared[name])
+                    value = coerce_value(value, self.declared[name])
                 elif isinstance(value, str) and isinstance(dimension, Choice):
                     names = [level for level in dimension.levels() if isinstance(level, str)]
                     value = spelling(value, names) or value
@@ -233,5 +240,5 @@ def _looks_like_a_list(typed: str) -> bool:
     return len(items) > 1 and (dashed or bool(re.fullmatch(r"[\w.+-]+(, ?[\w.+-]+)+", typed)))
 
 
-def _rough(value: float) -> str:
+def _rounded(value: float) -> str:
     return str(float(f"{value:.2g}"))

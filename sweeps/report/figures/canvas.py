@@ -23,7 +23,7 @@ from depthsweep.sweeps.analysis.parameters import (
     show,
     show_each,
 )
-from depthsweep.sweeps.report.wording import axis_label, plain
+from depthsweep.sweeps.report.wording import axis_label, one_line
 from depthsweep.sweeps.spec.values import identity
 
 Data = TypeVar("Data")
@@ -33,9 +33,9 @@ LegendEntries = list[tuple[Artist, str]]
 COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288".split()  # noqa: SIM905
 MARKERS = "os^DvPX<>p"
 DASHES: list[Any] = ["-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5))]
-ENDINGS = {"pruned": "1", "diverged": "x", "failed": "+", "cancelled": "|", "complete": "_"}
+STATE_MARKERS = {"pruned": "1", "diverged": "x", "failed": "+", "cancelled": "|", "complete": "_"}
 """Markers for the states in which a trial can end without a value."""
-SHADES = matplotlib.colormaps["cividis"]  # Dark to light, so it also works in greyscale.
+COLOUR_MAP = matplotlib.colormaps["cividis"]  # Dark to light, so it also works in greyscale.
 GREY, INK = "#B8BCC2", "#444444"
 
 _WIDTH, _HEIGHT = 6.8, 4.0
@@ -66,24 +66,24 @@ class _OutOfRange(Exception):
 
 
 def draw(
-    painter: Callable[[Axes, Data], None],
+    draw_function: Callable[[Axes, Data], None],
     data: Data,
     formats: Iterable[str] = ("png",),
     title: str = "",
     dpi: int = 200,
 ) -> dict[str, bytes]:
-    """Paint one figure and return its bytes in each format."""
+    """Draw one figure and return its bytes in each format."""
     with _LOCK, matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(_WIDTH, _HEIGHT), layout="constrained")
         FigureCanvasAgg(figure)
         axes = figure.add_subplot()
         try:
-            painter(axes, data)
+            draw_function(axes, data)
         except _OutOfRange:
             axes.clear()
-            say(axes, "Some values are too large to draw; the table has them")
+            draw_message(axes, "Some values are too large to draw; the table has them")
         if title:
-            axes.set_title(plain(title, 70), loc="left", fontsize=10, fontweight="bold")
+            axes.set_title(one_line(title, 70), loc="left", fontsize=10, fontweight="bold")
         # Laid out once, not again for each format.
         if engine := figure.get_layout_engine():
             engine.execute(figure)
@@ -96,17 +96,17 @@ def draw(
         return files
 
 
-def say(axes: Axes, message: str) -> None:
+def draw_message(axes: Axes, message: str) -> None:
     """Stand in for a figure that has nothing to show."""
     axes.set(xticks=[], yticks=[])
-    text = textwrap.fill(plain(message, 240), 60)
+    text = textwrap.fill(one_line(message, 240), 60)
     axes.text(0.5, 0.5, text, ha="center", va="center", color=INK, transform=axes.transAxes)
 
 
 def legend(axes: Axes, entries: LegendEntries, note: str = "") -> None:
     """Put the legend under the axes, where it hides no data, and make room for it."""
     # A leading underscore would hide the entry.
-    labels = [" " * label.startswith("_") + plain(label, 100) for _, label in entries]
+    labels = [" " * label.startswith("_") + one_line(label, 100) for _, label in entries]
     columns = max(1, min(len(labels), 4, 112 // (max(map(len, labels), default=0) + 9)))
     rows = -(-len(labels) // columns)
     set_height(axes, _HEIGHT + 0.17 * (rows - 1))
@@ -116,7 +116,7 @@ def legend(axes: Axes, entries: LegendEntries, note: str = "") -> None:
         loc="outside lower center",
         ncols=columns,
         columnspacing=1.4,
-        title=plain(note, 120) or None,
+        title=one_line(note, 120) or None,
         title_fontsize=8,
     )
 
@@ -126,19 +126,19 @@ def set_height(axes: Axes, inches: float) -> None:
     axes.figure.set_figheight(inches)
 
 
-def tilt(labels: Sequence[str]) -> dict[str, Any]:
+def label_rotation(labels: Sequence[str]) -> dict[str, Any]:
     """Text properties that keep these labels apart along an x axis."""
-    crowded = (max(map(len, labels)) + 1) * len(labels) > 76
-    return {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    overlap = (max(map(len, labels)) + 1) * len(labels) > 76
+    return {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if overlap else {}
 
 
-def cloud(axes: Axes, x: Sequence[float], y: Sequence[float]) -> Artist:
+def scatter(axes: Axes, x: Sequence[float], y: Sequence[float]) -> Artist:
     size = 4.5 if len(x) < 100 else 3
     return axes.plot(x, y, "o", color="#6B7480", alpha=0.5, markersize=size, markeredgewidth=0)[0]
 
 
-def shades(values: Sequence[float]) -> Normalize:
-    """Places values on the `SHADES` colour map."""
+def colour_norm(values: Sequence[float]) -> Normalize:
+    """Places values on `COLOUR_MAP`."""
     low, high = min(values), max(values)
     pad = 0 if low < high else abs(low) / 10 or 1
     norm = LogNorm if spans_decades(values, 8) else Normalize
@@ -224,5 +224,5 @@ class Scale:
         ):
             return
         shown = self.values[:: 1 + len(self.values) // 30]
-        labels = [plain(label, 24) for label in show_each(shown)]
-        axes.set_xticks([self(value) for value in shown], labels, **tilt(labels))
+        labels = [one_line(label, 24) for label in show_each(shown)]
+        axes.set_xticks([self(value) for value in shown], labels, **label_rotation(labels))

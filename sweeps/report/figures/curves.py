@@ -1,4 +1,4 @@
-"""The figure of a curve: lines with bands for a grid, a cloud and its best for a search."""
+"""The figure of a curve: lines with bands for a grid, a scatter and its best for a search."""
 
 import math
 from collections import Counter
@@ -36,24 +36,24 @@ def draw_curve(axes: Axes, curve: Curve) -> None:
     values: list[Measurement] = [*points, *curve.baselines]
     if not values:
         axes.set(xlabel=axis_label(curve.x), ylabel=axis_label(curve.metric))
-        states = Counter(hole.state for hole in curve.missing)
+        states = Counter(gap.state for gap in curve.missing)
         tally = ", ".join(f"{count} {state}" for state, count in states.items())
         waiting = not states or not all(state.ended for state in states)
-        canvas.say(axes, f"No results{' yet' * waiting}" + (f": {tally}" if tally else ""))
+        canvas.draw_message(axes, f"No results{' yet' * waiting}" + (f": {tally}" if tally else ""))
         return
-    xs = [point.x for point in points] + [hole.x for hole in curve.missing if not hole.baseline]
+    xs = [point.x for point in points] + [gap.x for gap in curve.missing if not gap.baseline]
     scale = Scale(xs or [""])
     scale.label_x(axes, curve.x)
     canvas.metric_axis(axes, curve.metric, [value.mean for value in values])
     shown = _leading_series(curve.series) if curve.kind == "grid" else []
     entries = _grid(axes, curve, shown, scale) if shown else _search(axes, curve, scale)
     entries += _baselines(axes, curve.baselines, shown)
-    entries += _holes(axes, curve, scale)
-    cut = _limit(axes, values, curve)
-    canvas.legend(axes, entries, _note(curve, values, cut))
+    entries += _missing_markers(axes, curve, scale)
+    cut = _set_y_limits(axes, values, curve)
+    canvas.legend(axes, entries, _legend_note(curve, values, cut))
 
 
-def _note(curve: Curve, values: Sequence[Measurement], cut: bool) -> str:
+def _legend_note(curve: Curve, values: Sequence[Measurement], cut: bool) -> str:
     least, most = min(value.n for value in values), max(value.n for value in values)
     if most == 1:
         return "One seed per point, so no intervals"
@@ -79,11 +79,11 @@ def _leading_series(series: list[Series]) -> list[Series]:
 def _grid(axes: Axes, curve: Curve, shown: list[Series], scale: Scale) -> LegendEntries:
     entries: LegendEntries = []
     for index, series in enumerate(shown):
-        holes = [scale(m.x) for m in curve.missing if m.label == series.label and not m.baseline]
+        missing = [scale(m.x) for m in curve.missing if m.label == series.label and not m.baseline]
         # Side by side where nothing joins the points, so that their error bars do not overlap.
         shift = 0.0 if scale.numeric else 0.6 * ((index + 0.5) / len(shown) - 0.5)
-        faint = min(0.18, 0.45 / len(shown))
-        line = _line(axes, series.points, holes, scale, canvas.style(index), faint, shift)
+        band_alpha = min(0.18, 0.45 / len(shown))
+        line = _line(axes, series.points, missing, scale, canvas.style(index), band_alpha, shift)
         entries.append((line, curve.metric if series.label == ALL_TRIALS else series.label))
     labels = {series.label for series in shown}
     rest = [[(scale(p.x), p.mean) for p in s.points] for s in curve.series if s.label not in labels]
@@ -99,21 +99,21 @@ def _grid(axes: Axes, curve: Curve, shown: list[Series], scale: Scale) -> Legend
 def _line(
     axes: Axes,
     points: Sequence[Point],
-    holes: list[float],
+    missing: list[float],
     scale: Scale,
     style: dict[str, Any],
-    faint: float,
+    band_alpha: float,
     shift: float = 0.0,
 ) -> Artist:
-    """A line that breaks at each hole, with a band, or with bars where points stand alone."""
+    """A line that breaks at each gap, with a band, or with bars where points stand alone."""
     rows = [(scale(p.x) + shift, p.mean, *(p.ci95 or (math.nan, math.nan))) for p in points]
-    rows += [(x, math.nan, math.nan, math.nan) for x in holes]
+    rows += [(x, math.nan, math.nan, math.nan) for x in missing]
     x, y, low, high = np.array(sorted(rows, key=lambda row: row[0])).T
     if axes.get_yscale() == "log":
         low = np.maximum(low, np.nanmin(y) / 1000)
     alone = ~np.isnan(low)
     if scale.numeric:
-        axes.fill_between(x, low, high, color=style["color"], alpha=faint, linewidth=0)
+        axes.fill_between(x, low, high, color=style["color"], alpha=band_alpha, linewidth=0)
         padded = np.pad(alone, 1)
         alone &= ~padded[:-2] & ~padded[2:]
     else:
@@ -125,9 +125,9 @@ def _line(
 def _search(axes: Axes, curve: Curve, scale: Scale) -> LegendEntries:
     if not curve.series:
         return []
-    cloud = curve.series[0]
-    x, y = [scale(p.x) for p in cloud.points], [p.mean for p in cloud.points]
-    entries: LegendEntries = [(canvas.cloud(axes, x, y), f"{cloud.label} ({len(x)})")]
+    complete = curve.series[0]
+    x, y = [scale(p.x) for p in complete.points], [p.mean for p in complete.points]
+    entries: LegendEntries = [(canvas.scatter(axes, x, y), f"{complete.label} ({len(x)})")]
     for series in curve.series[1:]:
         points, label = series.points, series.label
         if scale.numeric and len(points) > _MOST_STEPS:
@@ -155,9 +155,9 @@ def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> Le
         # With the colour and marker of the series that it is the baseline of, if just one.
         shared = [_shared(one.setting, series.setting) for series in shown]
         most = max(shared, default=0)
-        twin = most > 0 and shared.count(most) == 1
+        matched = most > 0 and shared.count(most) == 1
         look: dict[str, Any]
-        look = canvas.style(shared.index(most)) if twin else {"color": INK, "marker": "o"}
+        look = canvas.style(shared.index(most)) if matched else {"color": INK, "marker": "o"}
         look |= {"linestyle": _BASELINE_DASHES[used[look["color"]]], "markerfacecolor": "white"}
         used[look["color"]] += 1
         end = 1 + 0.018 * (len(entries) + 1)
@@ -176,15 +176,15 @@ def _shared(one: Setting, other: Setting) -> int:
     return sum(name in other and identity(other[name]) == identity(one[name]) for name in one)
 
 
-def _holes(axes: Axes, curve: Curve, scale: Scale) -> LegendEntries:
+def _missing_markers(axes: Axes, curve: Curve, scale: Scale) -> LegendEntries:
     """Marks along the foot of the axes, a row for each way of ending without a value."""
     entries: LegendEntries = []
-    for state, marker in canvas.ENDINGS.items():
-        holes = [hole for hole in curve.missing if hole.state == state]
-        if not holes:
+    for state, marker in canvas.STATE_MARKERS.items():
+        missing = [gap for gap in curve.missing if gap.state == state]
+        if not missing:
             continue
         # A baseline has no x: it is marked at the right edge, where baselines end.
-        x = [axes.get_xlim()[1] if hole.baseline else scale(hole.x) for hole in holes]
+        x = [axes.get_xlim()[1] if gap.baseline else scale(gap.x) for gap in missing]
         (marks,) = axes.plot(
             x,
             [0.025 + 0.03 * len(entries)] * len(x),
@@ -197,14 +197,16 @@ def _holes(axes: Axes, curve: Curve, scale: Scale) -> LegendEntries:
             clip_on=False,
         )
         name = f"no {curve.metric}" if state == "complete" else state
-        which = f": {holes[0].label}" if len(holes) == 1 and holes[0].label != ALL_TRIALS else ""
-        count = which if which and curve.kind == "grid" else f" ({len(holes)})"
+        which = (
+            f": {missing[0].label}" if len(missing) == 1 and missing[0].label != ALL_TRIALS else ""
+        )
+        count = which if which and curve.kind == "grid" else f" ({len(missing)})"
         entries.append((marks, name + count))
     return entries
 
 
-def _limit(axes: Axes, values: Sequence[Measurement], curve: Curve) -> bool:
-    """Frame the means. An interval much wider than the others may be cut; say if so."""
+def _set_y_limits(axes: Axes, values: Sequence[Measurement], curve: Curve) -> bool:
+    """Fit the y axis to the means. Returns whether that cut off an unusually wide interval."""
     log = axes.get_yscale() == "log"
     means = np.array([value.mean for value in values])
     ends = np.array([end for value in values for end in value.ci95 or ()] or means)
@@ -220,7 +222,7 @@ def _limit(axes: Axes, values: Sequence[Measurement], curve: Curve) -> bool:
     if not log and curve.metric.endswith("error") and means.min() >= 0:
         low = max(low, 0)
     span = (high - low) or abs(high) * 0.2 or 1
-    rows = len({hole.state for hole in curve.missing} & set(canvas.ENDINGS))
+    rows = len({gap.state for gap in curve.missing} & set(canvas.STATE_MARKERS))
     low, high = low - span * (0.05 + 0.04 * rows), high + span * 0.05
     bottom, top = np.exp([low, high]) if log else (low, high)
     axes.set_ylim(bottom, top)

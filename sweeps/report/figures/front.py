@@ -12,7 +12,9 @@ _COSTS = {"seconds": "Training time per seed (s)", "model_size": "Model size (we
 def draw_front(axes: Axes, front: Front) -> None:
     axes.set_xlabel(_COSTS[front.cost])
     if not front.points:
-        canvas.say(axes, f"No results with a known {front.cost.replace('seconds', 'time')} yet")
+        canvas.draw_message(
+            axes, f"No results with a known {front.cost.replace('seconds', 'time')} yet"
+        )
         return
     costs = [point.cost for point in front.points]
     canvas.metric_axis(axes, front.metric, [point.mean for point in front.points])
@@ -23,7 +25,7 @@ def draw_front(axes: Axes, front: Front) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     entries: canvas.LegendEntries = []
     if rest := [point for point in front.points if not point.on_front]:
-        dots = canvas.cloud(axes, [p.cost for p in rest], [p.mean for p in rest])
+        dots = canvas.scatter(axes, [p.cost for p in rest], [p.mean for p in rest])
         entries.append((dots, f"other complete trials ({len(rest)})"))
     if edge := [point for point in front.points if point.on_front]:
         x, y = [point.cost for point in edge], [point.mean for point in edge]

@@ -7,30 +7,30 @@ from matplotlib.patches import Rectangle
 
 from depthsweep.sweeps.analysis.heatmap import HeatMap
 from depthsweep.sweeps.report.figures import canvas
-from depthsweep.sweeps.report.wording import axis_label, plain, rounded
+from depthsweep.sweeps.report.wording import axis_label, one_line, rounded
 
 
 def draw_heatmap(axes: Axes, heat: HeatMap) -> None:
     means = [cell.mean for cell in heat.cells if cell.mean is not None]
     if not means:
-        canvas.say(axes, "No results yet")
+        canvas.draw_message(axes, "No results yet")
         return
     grid = np.full((len(heat.rows), len(heat.columns)), np.nan)
     for cell in heat.cells:
         grid[cell.row, cell.column] = np.nan if cell.mean is None else cell.mean
     usual = _without_outliers(means)
-    shades = canvas.shades(usual)
+    norm = canvas.colour_norm(usual)
     beyond = (min(means) < min(usual)) + 2 * (max(means) > max(usual))
     axes.set_facecolor("#F4F5F7")
-    colours = canvas.SHADES.with_extremes(under="black", over="#FFF9D6")
-    mesh = axes.pcolormesh(grid, cmap=colours, norm=shades, edgecolors="w", linewidth=0.5)
+    colours = canvas.COLOUR_MAP.with_extremes(under="black", over="#FFF9D6")
+    mesh = axes.pcolormesh(grid, cmap=colours, norm=norm, edgecolors="w", linewidth=0.5)
     arrows = ["neither", "min", "max", "both"][beyond]
     bar = axes.figure.colorbar(mesh, ax=axes, label=axis_label(heat.metric), extend=arrows)
     bar.outline.set_visible(False)
-    if isinstance(shades, LogNorm):
+    if isinstance(norm, LogNorm):
         canvas.log_ticks(bar.ax.yaxis, usual)
 
-    middle = shades.inverse(0.55)
+    middle = norm.inverse(0.55)
     size = 8.5 if len(heat.columns) <= 8 else 6.5
     for cell in heat.cells if max(grid.shape) <= 14 else []:
         dark = cell.mean is not None and cell.mean < middle
@@ -46,9 +46,9 @@ def draw_heatmap(axes: Axes, heat: HeatMap) -> None:
             fontweight="bold" if cell.best else "normal",
             in_layout=False,
         )
-    across = [plain(label, 22) for label in heat.columns]
-    axes.set_xticks(np.arange(len(across)) + 0.5, across, **canvas.tilt(across))
-    axes.set_yticks(np.arange(len(heat.rows)) + 0.5, [plain(label, 22) for label in heat.rows])
+    across = [one_line(label, 22) for label in heat.columns]
+    axes.set_xticks(np.arange(len(across)) + 0.5, across, **canvas.label_rotation(across))
+    axes.set_yticks(np.arange(len(heat.rows)) + 0.5, [one_line(label, 22) for label in heat.rows])
     axes.set(xlabel=axis_label(heat.x), ylabel=axis_label(heat.y))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

@@ -16,9 +16,9 @@ from depthsweep.sweeps.analysis.summary import mean
 from depthsweep.sweeps.domain.records import Epoch
 from depthsweep.sweeps.report.figures import canvas
 from depthsweep.sweeps.report.figures.canvas import COLOURS, GREY, INK, Scale
-from depthsweep.sweeps.report.wording import plain
+from depthsweep.sweeps.report.wording import one_line
 
-_LEADERS = 3
+_BEST_SHOWN = 3
 _MOST_AXES = 9
 _ABSENT = -0.12
 
@@ -26,10 +26,10 @@ _ABSENT = -0.12
 def draw_learning(axes: Axes, learning: Learning) -> None:
     axes.set_xlabel("Epoch")
     if not learning.trials:
-        canvas.say(axes, "No epochs yet")
+        canvas.draw_message(axes, "No epochs yet")
         return
     canvas.learning_axes(axes, learning.metric, [m for one in learning.trials for m in one.means])
-    leaders = [one for one in learning.trials[:_LEADERS] if one.state == "complete"]
+    leaders = [one for one in learning.trials[:_BEST_SHOWN] if one.state == "complete"]
     entries: canvas.LegendEntries = []
     for index, one in enumerate(leaders):
         every, layer = 1 + len(one.epochs) // 20, 5 - index / 10
@@ -46,20 +46,22 @@ def draw_learning(axes: Axes, learning: Learning) -> None:
         entries.append((line, f"{'other ' * bool(leaders)}trials ({len(rest)})"))
     for state in "pruned", "diverged", "failed":
         if ends := [(one.epochs[-1], one.means[-1]) for one in rest if one.state == state]:
-            (marks,) = axes.plot(*np.transpose(ends), canvas.ENDINGS[state], color=INK, mew=0.7)
+            (marks,) = axes.plot(
+                *np.transpose(ends), canvas.STATE_MARKERS[state], color=INK, mew=0.7
+            )
             entries.append((marks, f"{state} ({len(ends)})"))
     canvas.legend(axes, entries)
 
 
 def draw_epochs(axes: Axes, data: tuple[str, Sequence[Epoch]]) -> None:
-    """One trial: the goal metric and its twin on the training set, over the range of its seeds."""
+    """One trial: the goal metric and its training counterpart, with the range over its seeds."""
     goal, epochs = data
     known = list(dict.fromkeys(name for epoch in epochs for name in epoch.metrics))
-    twins = dict.fromkeys([goal, goal.replace("val", "train", 1)])
-    names = [name for name in twins if name in known] or known[:1]
+    pair = dict.fromkeys([goal, goal.replace("val", "train", 1)])
+    names = [name for name in pair if name in known] or known[:1]
     axes.set_xlabel("Epoch")
     if not names:
-        canvas.say(axes, "No epochs yet")
+        canvas.draw_message(axes, "No epochs yet")
         return
     values = [value for epoch in epochs for name in names for value in epoch.metrics.get(name, [])]
     label = "Error (%)" if names == ["val_error", "train_error"] else ", ".join(names)
@@ -79,36 +81,36 @@ def draw_parallel(axes: Axes, data: tuple[str, list[Ranked]]) -> None:
     metric, ranked = data
     names = names_in(one.params for one in ranked)
     if not names:
-        canvas.say(axes, "No parameter varies" if ranked else "No results yet")
+        canvas.draw_message(axes, "No parameter varies" if ranked else "No results yet")
         return
     left_out, names = max(0, len(names) - _MOST_AXES), names[:_MOST_AXES]
     scores = [one.score.mean for one in ranked]
     columns = []
     for column, name in enumerate(names):
         values = [one.params[name] for one in ranked if name in one.params]
-        place = _upright(axes, column, Scale(values), absent=len(values) < len(ranked))
+        place = _parallel_axis(axes, column, Scale(values), absent=len(values) < len(ranked))
         columns.append(
             [place(one.params[name]) if name in one.params else _ABSENT for one in ranked]
         )
     scale = Scale(scores)
     scale.log = canvas.spans_decades(scores, 8)
-    columns.append(list(map(_upright(axes, len(names), scale, measured=True), scores)))
+    columns.append(list(map(_parallel_axis(axes, len(names), scale, measured=True), scores)))
 
     lines = [list(enumerate(heights)) for heights in zip(*columns, strict=True)]
-    shades = canvas.shades(scores)(np.array(scores))
+    shades = canvas.colour_norm(scores)(np.array(scores))
     darkest_best = shades if scores[0] <= scores[-1] else 1 - shades
-    crowded = len(lines) > 60
+    too_many = len(lines) > 60
     # The best are drawn last, on top.
     bundle = LineCollection(
         lines[::-1],
-        colors=canvas.SHADES(darkest_best[::-1]),
-        linewidths=0.6 if crowded else 1.2,
-        alpha=0.45 if crowded else 0.8,
+        colors=canvas.COLOUR_MAP(darkest_best[::-1]),
+        linewidths=0.6 if too_many else 1.2,
+        alpha=0.45 if too_many else 0.8,
     )
     axes.add_collection(bundle)
     (best,) = axes.plot(*np.transpose(lines[0]), "o-", color=COLOURS[1], linewidth=2.2)
-    labels = [plain(name, 20) for name in [*names, metric]]
-    axes.set_xticks(range(len(labels)), labels, **canvas.tilt(labels))
+    labels = [one_line(name, 20) for name in [*names, metric]]
+    axes.set_xticks(range(len(labels)), labels, **canvas.label_rotation(labels))
     axes.set(yticks=[], xlim=(-0.1 * len(names), len(names) * 1.1))
     axes.set_ylim(min(map(min, columns)) - 0.06 if _ABSENT in np.array(columns) else -0.06, 1.06)
     axes.tick_params(length=0)
@@ -118,7 +120,7 @@ def draw_parallel(axes: Axes, data: tuple[str, list[Ranked]]) -> None:
     canvas.legend(axes, [(best, f"best: trial {ranked[0].trial}")], note)
 
 
-def _upright(
+def _parallel_axis(
     axes: Axes, column: int, scale: Scale, absent: bool = False, measured: bool = False
 ) -> Callable[[Any], float]:
     """Draw one of the parallel axes, and return what places a value on it, from 0 to 1."""
@@ -134,7 +136,7 @@ def _upright(
         space = np.geomspace if scale.log else np.linspace
         ticks = list(space(scale(scale.values[0]), scale(scale.values[-1]), 5))
         labels = [show(tick, 3) for tick in ticks]
-    marks = [(place(tick), plain(label, 16)) for tick, label in zip(ticks, labels, strict=True)]
+    marks = [(place(tick), one_line(label, 16)) for tick, label in zip(ticks, labels, strict=True)]
     axes.plot([column] * 2, [0, 1], color=INK, linewidth=0.8)
     for height, text in marks + [(_ABSENT, "none")] * absent:
         axes.annotate(
@@ -153,14 +155,14 @@ def _upright(
 def draw_importance(axes: Axes, importance: Mapping[str, float]) -> None:
     """Shares by parameter, largest first."""
     if not importance:
-        canvas.say(axes, "Importance needs several complete trials that differ")
+        canvas.draw_message(axes, "Importance needs several complete trials that differ")
         return
     names = list(importance)[:20]
     shares = [importance[name] for name in names]
     canvas.set_height(axes, 1.0 + 0.3 * len(names))
     bars = axes.barh(range(len(names)), shares, height=0.6, color=COLOURS[0])
     axes.bar_label(bars, [f"{share:.0%}" for share in shares], padding=3)
-    axes.set_yticks(range(len(names)), [plain(name, 32) for name in names])
+    axes.set_yticks(range(len(names)), [one_line(name, 32) for name in names])
     axes.set(xlabel="Share of importance", xlim=(0, max(shares) * 1.1 or 1))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.invert_yaxis()

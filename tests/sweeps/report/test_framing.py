@@ -3,7 +3,7 @@ from matplotlib.figure import Figure
 from depthsweep.sweeps.analysis.curves import curve
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import SweepState, TrialState
-from depthsweep.sweeps.report.figures.curves import _limit
+from depthsweep.sweeps.report.figures.curves import _set_y_limits
 
 
 def test_means_that_differ_by_less_than_their_noise_are_shown_with_their_whole_bands():
@@ -21,5 +21,5 @@ def test_means_that_differ_by_less_than_their_noise_are_shown_with_their_whole_b
     ]
     drawn, axes = curve(sweep, trials, "x"), Figure().add_subplot()
     points = drawn.series[0].points
-    assert not _limit(axes, points, drawn)
+    assert not _set_y_limits(axes, points, drawn)
     assert axes.get_ylim()[0] < points[0].ci95[0] < points[-1].ci95[1] < axes.get_ylim()[1]

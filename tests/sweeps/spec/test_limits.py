@@ -74,4 +74,4 @@ def test_kept_answers_agree_with_the_rules():
     exclusions = Exclusions(rules)
     for x, y in itertools.product(values, repeat=2):
         expected = any(rule["x"].accepts(x) and rule["y"].accepts(y) for rule in rules)
-        assert exclusions.cover({"x": x, "y": y}) == expected
+        assert exclusions.excludes({"x": x, "y": y}) == expected

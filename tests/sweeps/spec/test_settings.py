@@ -37,7 +37,7 @@ def test_durations(text, seconds):
         ("seeds: 2.5", "seeds", "whole"),
         ("priority: 0", "priority", "greater than 0"),
         ("validation: 10", "validation", "less than 1"),
-        ("validation: 0\nmethod: random", "validation", "nothing to judge"),
+        ("validation: 0\nmethod: random", "validation", "no validation data"),
         ("validation: 0\nconfirm: {top: 2}", "validation", "confirm"),
         ("validation: 0\nearly_terminate: median", "validation", "early_terminate"),
         ("resources: {gpus: 1.5}", "resources.gpus", "whole GPUs"),
@@ -74,13 +74,13 @@ def test_a_name_that_only_contains_test_is_accepted():
     [
         ("entity=lab", "entity: has no meaning"),
         ("project=p", "project: has no meaning"),
-        ("early_terminate={type: hyperband, min_iter: 2, eta: 3}", "holes"),
+        ("early_terminate={type: hyperband, min_iter: 2, eta: 3}", "gaps"),
         ("time_budget=30", "for minutes write 30m"),
         ("warm_start=abc", "learns nothing"),
         ("metric=val/acc", "its name suggests maximize"),
         ("metric=null", "must report val_error"),
         ("run_cap=1", "only 1 of the grid's 2 trials"),
-        ("parameters.x=[yes]", "for a switch write true"),
+        ("parameters.x=[yes]", "for a boolean write true"),
     ],
 )
 def test_warnings(override, words):
