@@ -153,8 +153,8 @@ class _CurveBuilder:
         kinds = controlling_parameters(list(self.settings.values()), self.x)
         for label, setting, members in self.groups(self.off_axis, kinds):
             label = f"best by {goal} with {label or f'no {self.x}'}"
-            best = scope.best_first(self.sweep, self.with_values(members))[:1]
-            baselines += [self.baseline(label, setting, trial) for trial in best]
+            top = scope.best_first(self.sweep, self.with_values(members))[:1]
+            baselines += [self.baseline(label, setting, trial) for trial in top]
             missing += self.missing(label, members)
         return series, baselines, missing
 

@@ -112,9 +112,8 @@ def curve_view(data: Curve, name: str = "curves") -> View:
 
 
 def _empty_view(results: Results, lack: str) -> View:
-    return View(
-        Table(["mean"], []), "canvas.draw_message", lack if results.trials else "No results yet"
-    )
+    message = lack if results.trials else "No results yet"
+    return View(Table(["mean"], []), "canvas.draw_message", message)
 
 
 def _curves(results: Results, x: str | None, y: str | None, metric: str | None) -> View:

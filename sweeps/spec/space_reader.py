@@ -76,10 +76,8 @@ class SpaceReader:
         self.dimensions[name] = None
         when = None
         if isinstance(given, dict):
-            written, given = (
-                given,
-                self.findings.normalize_keys(given, ParameterSpec.model_fields, path),
-            )
+            written = given
+            given = self.findings.normalize_keys(written, ParameterSpec.model_fields, path)
             if len(given) < len(written):
                 return None
             when = given.pop("when", None)
@@ -130,10 +128,8 @@ class SpaceReader:
         if name in self.declared:
             return coerce_value(value, self.declared[name])
         if isinstance(value, str) and typed.lower() in BOOLEAN_WORDS:  # W&B reads YAML 1.1
-            meant = show(BOOLEAN_WORDS[typed.lower()])
-            self.findings.warn(
-                ("parameters", name), f"{value} is text; for a boolean write {meant}"
-            )
+            advice = f"for a boolean write {show(BOOLEAN_WORDS[typed.lower()])}"
+            self.findings.warn(("parameters", name), f"{value} is text; {advice}")
         elif isinstance(value, str) and _looks_like_a_list(typed):
             advice = (
                 "write decimals with a point, lists in [brackets] or with a space after each "
@@ -185,9 +181,8 @@ class SpaceReader:
         if not isinstance(given, dict) or not given:
             self.findings.refuse(path, "should map parameters to values, such as {depth: 20}")
             return {}
-        return self.findings.normalize_keys(
-            given, self.declared | self.dimensions, path, "parameter"
-        )
+        known = self.declared | self.dimensions
+        return self.findings.normalize_keys(given, known, path, "parameter")
 
     def _condition(self, given: Any, path: Path) -> dict[str, Match] | None:
         condition = {}

@@ -197,11 +197,9 @@ def _missing_markers(axes: Axes, curve: Curve, scale: Scale) -> LegendEntries:
             clip_on=False,
         )
         name = f"no {curve.metric}" if state == "complete" else state
-        which = (
-            f": {missing[0].label}" if len(missing) == 1 and missing[0].label != ALL_TRIALS else ""
-        )
-        count = which if which and curve.kind == "grid" else f" ({len(missing)})"
-        entries.append((marks, name + count))
+        named = curve.kind == "grid" and len(missing) == 1 and missing[0].label != ALL_TRIALS
+        detail = f": {missing[0].label}" if named else f" ({len(missing)})"
+        entries.append((marks, name + detail))
     return entries
 
 

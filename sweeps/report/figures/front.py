@@ -12,9 +12,8 @@ _COSTS = {"seconds": "Training time per seed (s)", "model_size": "Model size (we
 def draw_front(axes: Axes, front: Front) -> None:
     axes.set_xlabel(_COSTS[front.cost])
     if not front.points:
-        canvas.draw_message(
-            axes, f"No results with a known {front.cost.replace('seconds', 'time')} yet"
-        )
+        cost = front.cost.replace("seconds", "time")
+        canvas.draw_message(axes, f"No results with a known {cost} yet")
         return
     costs = [point.cost for point in front.points]
     canvas.metric_axis(axes, front.metric, [point.mean for point in front.points])

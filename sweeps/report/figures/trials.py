@@ -46,9 +46,8 @@ def draw_learning(axes: Axes, learning: Learning) -> None:
         entries.append((line, f"{'other ' * bool(leaders)}trials ({len(rest)})"))
     for state in "pruned", "diverged", "failed":
         if ends := [(one.epochs[-1], one.means[-1]) for one in rest if one.state == state]:
-            (marks,) = axes.plot(
-                *np.transpose(ends), canvas.STATE_MARKERS[state], color=INK, mew=0.7
-            )
+            marker = canvas.STATE_MARKERS[state]
+            (marks,) = axes.plot(*np.transpose(ends), marker, color=INK, mew=0.7)
             entries.append((marks, f"{state} ({len(ends)})"))
     canvas.legend(axes, entries)
 
