@@ -9,6 +9,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -38,6 +39,18 @@ _COMMON_TYPOS = {
 
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
+
+
+def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """A JSON value, and every key and value inside it, with their paths."""
+    yield path, value
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield (*path, key), key
+            yield from walk(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from walk(item, (*path, index))
 
 
 @dataclass
@@ -121,7 +134,9 @@ class _Builder:
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self.anchors:
                 self.refuse(path, f"*{event.anchor} refers to no finished &{event.anchor} above")
-            return self.copy(self.anchors[event.anchor], path)
+            for place, part in walk(self.anchors[event.anchor], path):
+                self.count(place, part)
+            return deepcopy(self.anchors[event.anchor])
         if event.tag not in _TAGS:
             self.refuse(path, f"the tag {event.tag.replace(_TAG, '!!')} is not supported")
         self.count(path, getattr(event, "value", None))
@@ -136,14 +151,6 @@ class _Builder:
                 value.append(self.node(item, (*path, len(value))))
         if event.anchor:
             self.anchors[event.anchor] = value
-        return value
-
-    def copy(self, value: Any, path: Path) -> Any:
-        self.count(path, value)
-        if isinstance(value, dict):
-            return {self.copy(k, path): self.copy(v, (*path, k)) for k, v in value.items()}
-        if isinstance(value, list):
-            return [self.copy(item, (*path, index)) for index, item in enumerate(value)]
         return value
 
     def mapping(self, path: Path) -> dict[str, Any]:

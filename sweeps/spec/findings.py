@@ -1,7 +1,8 @@
 """Collects a spec's mistakes and warnings, so that the user gets them all at once."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -23,6 +24,8 @@ _SYNONYMS = {
     "sobol": "qmc", "asha": "hyperband", "loguniform": "log_uniform_values",
     "log": "log_uniform_values", "learning_rate": "lr", "dropout": "p_h",
 }  # fmt: skip
+_NOT_A_MAPPING = "should be a mapping of keys to values"
+_REWORDED = {"model_type": _NOT_A_MAPPING, "dict_type": _NOT_A_MAPPING, "missing": "is needed"}
 
 
 @lru_cache(maxsize=512)
@@ -54,6 +57,13 @@ def suggest(name: str, known: Collection[str]) -> str:
     if not known:
         return "there is none to choose from"
     return _near_miss(name, known) or f"choose from {', '.join(known)}"
+
+
+def explain(error: ValidationError) -> Iterator[tuple[Path, str]]:
+    """Each field that pydantic refused, and the end of a sentence that says why."""
+    for item in error.errors():
+        message = item["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        yield item["loc"], _REWORDED.get(item["type"], message)
 
 
 def _normalize(path: Path) -> Path:
@@ -101,14 +111,16 @@ class Findings:
         if len(self.mistakes) >= MAX_MISTAKES:
             self.raise_if_any()
 
-    def refuse_invalid(self, path: Path, error: ValidationError) -> None:
-        for item in error.errors(include_url=False):
-            message = item["msg"].removeprefix("Value error, ")
-            if item["type"] in ("model_type", "dict_type"):
-                message = "should be a mapping of keys to values"
-            elif item["type"] == "missing":
-                message = "is needed"
-            self.refuse((*path, *item["loc"]), message.removeprefix("Input "))
+    @contextmanager
+    def at(self, path: Path, line: int | None = None) -> Iterator[None]:
+        """Records a `ValueError`, pydantic's or our own, as a mistake in this field."""
+        try:
+            yield
+        except ValidationError as error:
+            for inner, message in explain(error):
+                self.refuse((*path, *inner), message)
+        except ValueError as error:
+            self.refuse(path, str(error), line)
 
     def failed(self, *path: str) -> bool:
         """Whether a mistake is known at or under this field."""

@@ -15,8 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from depthsweep.sweeps.spec.document import Document
-from depthsweep.sweeps.spec.findings import Findings, fold
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.spec.document import dotted
+from depthsweep.sweeps.spec.findings import explain, fold
 from depthsweep.sweeps.spec.limits import MAX_RULES, MAX_SEEDS, MAX_TRIALS
 from depthsweep.sweeps.spec.parameter import Condition, ParameterSpec, Section
 from depthsweep.sweeps.spec.scalars import AS_REAL, AS_WHOLE, number, one_of, seconds, show
@@ -208,10 +209,7 @@ class Spec(Section):
         try:
             return cls.model_validate(stored)
         except ValidationError as error:
-            findings = Findings(Document())
-            findings.refuse_invalid((), error)
-            findings.raise_if_any()
-            raise
+            raise BadInput(*(Mistake(dotted(path), why) for path, why in explain(error))) from None
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"trainer"} if self.is_script else None)

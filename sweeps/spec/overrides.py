@@ -24,9 +24,7 @@ def apply_override(document: Document, override: str) -> None:
         return
     holder[path[-1]] = given.value
     document.mistakes += [Mistake(key, f"in --set: {m.field} {m.message}") for m in given.mistakes]
-    for places in (document.lines, document.unquoted):
-        for stale in [place for place in places if place[: len(path)] == path]:
-            del places[stale]
+    document.unquoted = {p: text for p, text in document.unquoted.items() if p[: len(path)] != path}
     document.unquoted |= {(*path, *place): text for place, text in given.unquoted.items()}
     document.overridden.append(path)
 

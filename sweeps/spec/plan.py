@@ -8,7 +8,7 @@ from graphlib import CycleError
 
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec import checks
-from depthsweep.sweeps.spec.document import decode, parse
+from depthsweep.sweeps.spec.document import decode, parse, walk
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.findings import Findings, spelling, suggest
 from depthsweep.sweeps.spec.limits import MAX_NODES, MAX_SAMPLES, MAX_SPEC_BYTES
@@ -133,13 +133,7 @@ def _check_and_sample(
 
 def _check_stored_size(spec: Spec) -> None:
     """What is stored must be accepted again, though it spells out shorthands and defaults."""
-
-    def nodes(value: object) -> int:
-        if isinstance(value, dict):
-            return 1 + sum(1 + nodes(item) for item in value.values())
-        return 1 + (sum(map(nodes, value)) if isinstance(value, list) else 0)
-
     stored = spec.to_json()
-    if len(json.dumps(stored)) > MAX_SPEC_BYTES or nodes(stored) > MAX_NODES:
+    if len(json.dumps(stored)) > MAX_SPEC_BYTES or len(list(walk(stored))) > MAX_NODES:
         limit = f"{MAX_SPEC_BYTES // 1024} KiB or {MAX_NODES:,} keys and values"
         raise BadInput(Mistake("", f"written out in full, the spec has more than {limit}"))

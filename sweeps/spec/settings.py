@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from depthsweep.sweeps.spec.document import Path
-from depthsweep.sweeps.spec.findings import Findings, spelling
+from depthsweep.sweeps.spec.findings import Findings, explain, spelling
 from depthsweep.sweeps.spec.model import Confirm, EarlyTerminate, Metric, Resources, Spec
 from depthsweep.sweeps.spec.parameter import Section
 from depthsweep.sweeps.spec.values import is_number
@@ -56,9 +56,9 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
         try:
             return Spec.model_validate(given), space
         except ValidationError as error:
-            findings.refuse_invalid((), error)
-            for item in error.errors():
-                key, *inner = map(str, item["loc"])
+            for path, message in explain(error):
+                findings.refuse(path, message)
+                key, *inner = map(str, path)
                 if key == "metric" and inner and isinstance(given.get(key), dict):
                     given[key].pop(inner[0], None)  # a wrong goal must not hide a wrong name
                 else:

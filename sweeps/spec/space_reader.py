@@ -1,15 +1,11 @@
 """Reads `parameters`, `exclude` and `try_first` against a trainer, keeping whatever is right."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
-
-from pydantic import ValidationError
 
 from depthsweep.sweeps.spec.declared import BOOLEAN_WORDS, check_range, coerce_value
 from depthsweep.sweeps.spec.dimensions import Choice, Continuum, Dimension, make_dimension
-from depthsweep.sweeps.spec.document import Path
+from depthsweep.sweeps.spec.document import Path, walk
 from depthsweep.sweeps.spec.findings import Findings, spelling
 from depthsweep.sweeps.spec.limits import MAX_PARAMETERS, MAX_RULES
 from depthsweep.sweeps.spec.model import Spec
@@ -41,15 +37,6 @@ class SpaceReader:
         spec.exclude = [rule for rule in rules if rule]
         spec.try_first = [self._point(*entry) for entry in self._entries(given, "try_first")]
 
-    @contextmanager
-    def _at(self, path: Path, line: int | None = None) -> Iterator[None]:
-        try:
-            yield
-        except ValidationError as error:
-            self.findings.refuse_invalid(path, error)
-        except ValueError as error:
-            self.findings.refuse(path, str(error), line)
-
     def _group(self, given: Any, path: Path, prefix: str) -> dict[str, ParameterSpec]:
         if not isinstance(given, dict):
             self.findings.refuse(path, "should be a mapping of names to values, such as lr: 0.01")
@@ -61,7 +48,7 @@ class SpaceReader:
             if len(self.dimensions) >= MAX_PARAMETERS:
                 self.findings.refuse(("parameters",), f"more than {MAX_PARAMETERS} parameters")
                 self.findings.raise_if_any()
-            with self._at((*path, name)):
+            with self.findings.at((*path, name)):
                 if parameter := self._parameter(entry, (*path, name), prefix + name):
                     group[name] = parameter
         return group
@@ -102,8 +89,7 @@ class SpaceReader:
         elif spec.values is not None:
             known = len(self.findings.mistakes)
             for index, value in enumerate(spec.values):
-                line = self.findings.line((*path, index))
-                with self._at(path, line):
+                with self.findings.at(path, self.findings.line((*path, index))):
                     spec.values[index] = self._value(value, name, (*path, index))
             if len(self.findings.mistakes) > known:
                 return None
@@ -124,7 +110,13 @@ class SpaceReader:
                 f"{typed} has a leading zero; write decimals with a point, thousands without a "
                 "separator, and text in quotes"
             )
-        self._check_brackets(value, path)
+        for place, item in walk(value, path):  # YAML has no tuples: it cuts [(1,2)] at the comma
+            unclosed = isinstance(item, str) and item.count("(") > item.count(")")
+            if unclosed and isinstance(place[-1], int) and self.findings.unquoted(place):
+                raise ValueError(
+                    f"{show(item)} is cut off at a comma; write a list as [1, 2], "
+                    'or text in quotes, as "(1,2)"'
+                )
         if name in self.declared:
             return coerce_value(value, self.declared[name])
         if isinstance(value, str) and typed.lower() in BOOLEAN_WORDS:  # W&B reads YAML 1.1
@@ -137,19 +129,6 @@ class SpaceReader:
             )
             self.findings.warn(("parameters", name), f"{value[:60]} is text; {advice}")
         return value
-
-    def _check_brackets(self, value: Any, path: Path) -> None:
-        """YAML has no tuples: it cuts [(1,2)] at the comma."""
-        if isinstance(value, list | dict):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                self._check_brackets(item, (*path, key))
-        elif isinstance(value, str) and isinstance(path[-1], int):
-            unclosed = value.count("(") > value.count(")")
-            if unclosed and self.findings.unquoted(path):
-                raise ValueError(
-                    f"{show(value)} is cut off at a comma; write a list as [1, 2], "
-                    'or text in quotes, as "(1,2)"'
-                )
 
     def _warn_about_range(self, spec: ParameterSpec, dimension: Dimension, path: Path) -> None:
         low, high = dimension.ends()
@@ -187,7 +166,7 @@ class SpaceReader:
     def _condition(self, given: Any, path: Path) -> dict[str, Match] | None:
         condition = {}
         for name, wanted in self._by_parameter(given, path).items():
-            with self._at((*path, name)):
+            with self.findings.at((*path, name)):
                 if isinstance(wanted, dict):
                     keys = ("value", *Match.model_fields)
                     wanted = self.findings.normalize_keys(wanted, keys, (*path, name))
@@ -206,7 +185,7 @@ class SpaceReader:
     def _point(self, given: Any, path: Path) -> dict[str, Any]:
         point = {}
         for name, value in self._by_parameter(given, path).items():
-            with self._at((*path, name)):
+            with self.findings.at((*path, name)):
                 if name not in self.dimensions:
                     raise ValueError("is not under parameters, so try_first cannot set it")
                 if (dimension := self.dimensions[name]) is None:
