@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import matplotlib
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from depthsweep.sweeps.analysis.parameters import (
     distinct,
@@ -27,7 +26,6 @@ from depthsweep.sweeps.report.wording import axis_label, one_line
 from depthsweep.sweeps.spec.values import identity
 
 Data = TypeVar("Data")
-LegendEntries = list[tuple[Artist, str]]
 
 # Okabe and Ito's colours, less the yellow that is lost on white, and three of Paul Tol's.
 COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288".split()  # noqa: SIM905
@@ -103,15 +101,15 @@ def draw_message(axes: Axes, message: str) -> None:
     axes.text(0.5, 0.5, text, ha="center", va="center", color=INK, transform=axes.transAxes)
 
 
-def legend(axes: Axes, entries: LegendEntries, note: str = "") -> None:
-    """Put the legend under the axes, where it hides no data, and make room for it."""
-    # A leading underscore would hide the entry.
-    labels = [" " * label.startswith("_") + one_line(label, 100) for _, label in entries]
+def legend(axes: Axes, note: str = "") -> None:
+    """Name what was drawn with a label, under the axes where that hides no data."""
+    handles, labels = axes.get_legend_handles_labels()
+    labels = [one_line(label, 100) for label in labels]
     columns = max(1, min(len(labels), 4, 112 // (max(map(len, labels), default=0) + 9)))
     rows = -(-len(labels) // columns)
     set_height(axes, _HEIGHT + 0.17 * (rows - 1))
     axes.figure.legend(
-        [handle for handle, _ in entries],
+        handles,
         labels,
         loc="outside lower center",
         ncols=columns,
@@ -119,6 +117,11 @@ def legend(axes: Axes, entries: LegendEntries, note: str = "") -> None:
         title=one_line(note, 120) or None,
         title_fontsize=8,
     )
+
+
+def legend_label(name: str) -> str:
+    """For a label that starts with a user's name, since a leading underscore would hide it."""
+    return " " * name.startswith("_") + name
 
 
 def set_height(axes: Axes, inches: float) -> None:
@@ -132,9 +135,9 @@ def label_rotation(labels: Sequence[str]) -> dict[str, Any]:
     return {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if overlap else {}
 
 
-def scatter(axes: Axes, x: Sequence[float], y: Sequence[float]) -> Artist:
+def scatter(axes: Axes, x: Sequence[float], y: Sequence[float], label: str) -> None:
     size = 4.5 if len(x) < 100 else 3
-    return axes.plot(x, y, "o", color="#6B7480", alpha=0.5, markersize=size, markeredgewidth=0)[0]
+    axes.plot(x, y, "o", color="#6B7480", alpha=0.5, ms=size, mew=0, label=f"{label} ({len(x)})")
 
 
 def colour_norm(values: Sequence[float]) -> Normalize:
@@ -165,7 +168,7 @@ def log_ticks(axis: Axis, values: Sequence[float]) -> None:
     ratio = max(values) / min(values)
     subs = (1,) if ratio > 2000 else (1, 2, 5) if ratio > 25 else (1, 1.5, 2, 3, 5, 7)
     axis.set_major_locator(LogLocator(subs=subs, numticks=12))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(NullLocator())
 
 
@@ -189,7 +192,7 @@ def learning_axes(axes: Axes, metric: str, values: Sequence[float]) -> None:
     linear = 10.0 ** math.ceil(math.log10(min(positive)))
     axes.set_yscale("symlog", linthresh=linear, linscale=0.5)
     axes.set_ylim(-linear / 10, max(positive) * 1.2)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_major_formatter("{x:g}")
     axes.set_ylabel(f"{axis_label(metric)}, log scale above {linear:g}")
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
@@ -21,7 +20,7 @@ from depthsweep.sweeps.analysis.curves import (
 from depthsweep.sweeps.analysis.gradients import GradientCurve
 from depthsweep.sweeps.analysis.parameters import Setting
 from depthsweep.sweeps.report.figures import canvas
-from depthsweep.sweeps.report.figures.canvas import GREY, INK, LegendEntries, Scale
+from depthsweep.sweeps.report.figures.canvas import GREY, INK, Scale
 from depthsweep.sweeps.report.wording import axis_label
 from depthsweep.sweeps.spec.values import identity
 
@@ -46,11 +45,14 @@ def draw_curve(axes: Axes, curve: Curve) -> None:
     scale.label_x(axes, curve.x)
     canvas.metric_axis(axes, curve.metric, [value.mean for value in values])
     shown = _leading_series(curve.series) if curve.kind == "grid" else []
-    entries = _grid(axes, curve, shown, scale) if shown else _search(axes, curve, scale)
-    entries += _baselines(axes, curve.baselines, shown)
-    entries += _missing_markers(axes, curve, scale)
+    if shown:
+        _grid(axes, curve, shown, scale)
+    elif curve.series:
+        _search(axes, curve, scale)
+    _baselines(axes, curve.baselines, shown)
+    _missing_markers(axes, curve, scale)
     cut = _set_y_limits(axes, values, curve)
-    canvas.legend(axes, entries, _legend_note(curve, values, cut))
+    canvas.legend(axes, _legend_note(curve, values, cut))
 
 
 def _legend_note(curve: Curve, values: Sequence[Measurement], cut: bool) -> str:
@@ -76,24 +78,22 @@ def _leading_series(series: list[Series]) -> list[Series]:
     return [one for one in series if one.label in labels]
 
 
-def _grid(axes: Axes, curve: Curve, shown: list[Series], scale: Scale) -> LegendEntries:
-    entries: LegendEntries = []
+def _grid(axes: Axes, curve: Curve, shown: list[Series], scale: Scale) -> None:
     for index, series in enumerate(shown):
         missing = [scale(m.x) for m in curve.missing if m.label == series.label and not m.baseline]
         # Side by side where nothing joins the points, so that their error bars do not overlap.
         shift = 0.0 if scale.numeric else 0.6 * ((index + 0.5) / len(shown) - 0.5)
         band_alpha = min(0.18, 0.45 / len(shown))
-        line = _line(axes, series.points, missing, scale, canvas.style(index), band_alpha, shift)
-        entries.append((line, curve.metric if series.label == ALL_TRIALS else series.label))
+        label = canvas.legend_label(curve.metric if series.label == ALL_TRIALS else series.label)
+        style = canvas.style(index) | {"label": label}
+        _line(axes, series.points, missing, scale, style, band_alpha, shift)
     labels = {series.label for series in shown}
     rest = [[(scale(p.x), p.mean) for p in s.points] for s in curve.series if s.label not in labels]
     if rest:
         if scale.numeric:
             axes.add_collection(LineCollection(rest, colors=GREY, linewidths=0.5, zorder=0.9))
         x, y = np.concatenate(rest).T
-        (dots,) = axes.plot(x, y, ".", color=GREY, markersize=3, zorder=0.9)
-        entries.append((dots, f"{len(rest)} other settings"))
-    return entries
+        axes.plot(x, y, ".", color=GREY, ms=3, zorder=0.9, label=f"{len(rest)} other settings")
 
 
 def _line(
@@ -104,7 +104,7 @@ def _line(
     style: dict[str, Any],
     band_alpha: float,
     shift: float = 0.0,
-) -> Artist:
+) -> None:
     """A line that breaks at each gap, with a band, or with bars where points stand alone."""
     rows = [(scale(p.x) + shift, p.mean, *(p.ci95 or (math.nan, math.nan))) for p in points]
     rows += [(x, math.nan, math.nan, math.nan) for x in missing]
@@ -119,22 +119,19 @@ def _line(
     else:
         style = style | {"linestyle": "none"}
     axes.vlines(x[alone], low[alone], high[alone], color=style["color"], linewidth=1, alpha=0.6)
-    return axes.plot(x, y, **style, zorder=3)[0]
+    axes.plot(x, y, **style, zorder=3)
 
 
-def _search(axes: Axes, curve: Curve, scale: Scale) -> LegendEntries:
-    if not curve.series:
-        return []
+def _search(axes: Axes, curve: Curve, scale: Scale) -> None:
     complete = curve.series[0]
     x, y = [scale(p.x) for p in complete.points], [p.mean for p in complete.points]
-    entries: LegendEntries = [(canvas.scatter(axes, x, y), f"{complete.label} ({len(x)})")]
+    canvas.scatter(axes, x, y, complete.label)
     for series in curve.series[1:]:
         points, label = series.points, series.label
         if scale.numeric and len(points) > _MOST_STEPS:
             points = _best_in_bins(points, scale)
             label = label.replace(" at each ", " in each eighth of ", 1)
-        entries.append((_line(axes, points, [], scale, canvas.style(0), 0.15), label))
-    return entries
+        _line(axes, points, [], scale, canvas.style(0) | {"label": label}, 0.15)
 
 
 def _best_in_bins(points: list[Point], scale: Scale) -> list[Point]:
@@ -145,13 +142,12 @@ def _best_in_bins(points: list[Point], scale: Scale) -> list[Point]:
     return [min((points[i] for i in np.flatnonzero(bins == b)), key=_rank) for b in np.unique(bins)]
 
 
-def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> LegendEntries:
+def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> None:
     """Horizontal lines. Their intervals stand in the margin, where they hide no curve."""
-    entries: LegendEntries = []
     leading = {one.trial for one in sorted(baselines, key=_rank)[:_MOST_BASELINES]}
     across = axes.get_yaxis_transform()
     used: Counter[str] = Counter()
-    for one in (one for one in baselines if one.trial in leading):
+    for place, one in enumerate((one for one in baselines if one.trial in leading), 1):
         # With the colour and marker of the series that it is the baseline of, if just one.
         shared = [_shared(one.setting, series.setting) for series in shown]
         most = max(shared, default=0)
@@ -160,47 +156,41 @@ def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> Le
         look = canvas.style(shared.index(most)) if matched else {"color": INK, "marker": "o"}
         look |= {"linestyle": _BASELINE_DASHES[used[look["color"]]], "markerfacecolor": "white"}
         used[look["color"]] += 1
-        end = 1 + 0.018 * (len(entries) + 1)
+        end = 1 + 0.018 * place
         common: dict[str, Any] = {"transform": across, "linewidth": 0.9, "clip_on": False}
         if one.ci95:
             axes.plot([end] * 2, one.ci95, color=look["color"], gid="margin", **common)
-        (line,) = axes.plot([0, end], [one.mean] * 2, markevery=[1], **look, **common)
-        entries.append((line, f"baseline: {one.label}"))
+        label = f"baseline: {one.label}"
+        axes.plot([0, end], [one.mean] * 2, markevery=[1], label=label, **look, **common)
     if rest := [one.mean for one in baselines if one.trial not in leading]:
-        ticks = axes.hlines(rest, 0.98, 1, GREY, linewidth=0.6, transform=across)
-        entries.append((ticks, f"{len(rest)} other baselines (right edge)"))
-    return entries
+        label = f"{len(rest)} other baselines (right edge)"
+        axes.hlines(rest, 0.98, 1, GREY, linewidth=0.6, transform=across, label=label)
 
 
 def _shared(one: Setting, other: Setting) -> int:
     return sum(name in other and identity(other[name]) == identity(one[name]) for name in one)
 
 
-def _missing_markers(axes: Axes, curve: Curve, scale: Scale) -> LegendEntries:
+def _missing_markers(axes: Axes, curve: Curve, scale: Scale) -> None:
     """Marks along the foot of the axes, a row for each way of ending without a value."""
-    entries: LegendEntries = []
-    for state, marker in canvas.STATE_MARKERS.items():
+    ended = {gap.state for gap in curve.missing}
+    for row, state in enumerate(state for state in canvas.STATE_MARKERS if state in ended):
         missing = [gap for gap in curve.missing if gap.state == state]
-        if not missing:
-            continue
+        name = f"no {curve.metric}" if state == "complete" else state
+        named = curve.kind == "grid" and len(missing) == 1 and missing[0].label != ALL_TRIALS
         # A baseline has no x: it is marked at the right edge, where baselines end.
         x = [axes.get_xlim()[1] if gap.baseline else scale(gap.x) for gap in missing]
-        (marks,) = axes.plot(
+        axes.plot(
             x,
-            [0.025 + 0.03 * len(entries)] * len(x),
-            marker=marker,
-            linestyle="none",
+            [0.025 + 0.03 * row] * len(x),
+            canvas.STATE_MARKERS[state],
             color=INK,
             markersize=6,
             markeredgewidth=1 if len(x) < 30 else 0.5,
             transform=axes.get_xaxis_transform(),
             clip_on=False,
+            label=f"{name}: {missing[0].label}" if named else f"{name} ({len(missing)})",
         )
-        name = f"no {curve.metric}" if state == "complete" else state
-        named = curve.kind == "grid" and len(missing) == 1 and missing[0].label != ALL_TRIALS
-        detail = f": {missing[0].label}" if named else f" ({len(missing)})"
-        entries.append((marks, name + detail))
-    return entries
 
 
 def _set_y_limits(axes: Axes, values: Sequence[Measurement], curve: Curve) -> bool:

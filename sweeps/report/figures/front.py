@@ -22,14 +22,13 @@ def draw_front(axes: Axes, front: Front) -> None:
         canvas.log_ticks(axes.xaxis, costs)
     if front.cost == "model_size":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    entries: canvas.LegendEntries = []
-    if rest := [point for point in front.points if not point.on_front]:
-        dots = canvas.scatter(axes, [p.cost for p in rest], [p.mean for p in rest])
-        entries.append((dots, f"other complete trials ({len(rest)})"))
     if edge := [point for point in front.points if point.on_front]:
         x, y = [point.cost for point in edge], [point.mean for point in edge]
-        (steps,) = axes.plot(x, y, drawstyle="steps-post", **canvas.style(0))
-        entries.insert(0, (steps, f"front by {front.ranked_by}, with trial numbers"))
+        label = f"front by {front.ranked_by}, with trial numbers"
+        axes.plot(x, y, drawstyle="steps-post", zorder=2.1, label=label, **canvas.style(0))
+    if rest := [point for point in front.points if not point.on_front]:
+        x, y = [point.cost for point in rest], [point.mean for point in rest]
+        canvas.scatter(axes, x, y, "other complete trials")
     axes.margins(0.06, 0.09)
     axes.autoscale_view()
     # From the best down, leaving out the numbers that would overlap.
@@ -47,4 +46,4 @@ def draw_front(axes: Axes, front: Front) -> None:
                 fontsize=7.5,
                 color=canvas.COLOURS[0],
             )
-    canvas.legend(axes, entries)
+    canvas.legend(axes)

@@ -59,8 +59,8 @@ def draw_heatmap(axes: Axes, heat: HeatMap) -> None:
         if cell.best:
             corner = cell.column + 0.02, cell.row + 0.03
             frame = Rectangle(corner, 0.96, 0.94, fill=False, color=canvas.COLOURS[1], linewidth=2)
-            axes.add_patch(frame)
-            canvas.legend(axes, [(frame, f"best by {heat.ranked_by}: trial {cell.trial}")], note)
+            axes.add_patch(frame).set_label(f"best by {heat.ranked_by}: trial {cell.trial}")
+            canvas.legend(axes, note)
 
 
 def _without_outliers(means: list[float]) -> list[float]:

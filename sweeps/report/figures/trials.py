@@ -30,26 +30,24 @@ def draw_learning(axes: Axes, learning: Learning) -> None:
         return
     canvas.learning_axes(axes, learning.metric, [m for one in learning.trials for m in one.means])
     leaders = [one for one in learning.trials[:_BEST_SHOWN] if one.state == "complete"]
-    entries: canvas.LegendEntries = []
     for index, one in enumerate(leaders):
         every, layer = 1 + len(one.epochs) // 20, 5 - index / 10
         style = canvas.style(index)
-        (line,) = axes.plot(one.epochs, one.means, markevery=every, zorder=layer, **style)
-        entries.append((line, f"trial {one.trial}: {describe(one.params, 3)}".removesuffix(": ")))
+        label = f"trial {one.trial}: {describe(one.params, 3)}".removesuffix(": ")
+        axes.plot(one.epochs, one.means, markevery=every, zorder=layer, label=label, **style)
     if rest := [one for one in learning.trials if one not in leaders]:
         # One line with gaps draws much faster than hundreds of lines.
         x = [epoch for one in rest for epoch in [*one.epochs, math.nan]]
         y = [value for one in rest for value in [*one.means, math.nan]]
         dot = "." if any(len(one.epochs) == 1 for one in rest) else ""
         width = 0.8 if len(rest) < 50 else 0.3
-        (line,) = axes.plot(x, y, color=GREY, linewidth=width, marker=dot, markersize=2)
-        entries.append((line, f"{'other ' * bool(leaders)}trials ({len(rest)})"))
+        label = f"{'other ' * bool(leaders)}trials ({len(rest)})"
+        axes.plot(x, y, color=GREY, linewidth=width, marker=dot, markersize=2, label=label)
     for state in "pruned", "diverged", "failed":
         if ends := [(one.epochs[-1], one.means[-1]) for one in rest if one.state == state]:
-            marker = canvas.STATE_MARKERS[state]
-            (marks,) = axes.plot(*np.transpose(ends), marker, color=INK, mew=0.7)
-            entries.append((marks, f"{state} ({len(ends)})"))
-    canvas.legend(axes, entries)
+            marker, label = canvas.STATE_MARKERS[state], f"{state} ({len(ends)})"
+            axes.plot(*np.transpose(ends), marker, color=INK, mew=0.7, label=label)
+    canvas.legend(axes)
 
 
 def draw_epochs(axes: Axes, data: tuple[str, Sequence[Epoch]]) -> None:
@@ -65,14 +63,13 @@ def draw_epochs(axes: Axes, data: tuple[str, Sequence[Epoch]]) -> None:
     values = [value for epoch in epochs for name in names for value in epoch.metrics.get(name, [])]
     label = "Error (%)" if names == ["val_error", "train_error"] else ", ".join(names)
     canvas.learning_axes(axes, label, values)
-    entries: canvas.LegendEntries = []
     for index, name in enumerate(names):
         seen = sorted((e.epoch, e.metrics[name]) for e in epochs if e.metrics.get(name))
         x, style = [epoch for epoch, _ in seen], canvas.style(index)
         low, middle, high = ([of(seeds) for _, seeds in seen] for of in (min, mean, max))
         axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
-        entries.append((axes.plot(x, middle, markevery=1 + len(x) // 20, **style)[0], name))
-    canvas.legend(axes, entries)
+        axes.plot(x, middle, markevery=1 + len(x) // 20, label=canvas.legend_label(name), **style)
+    canvas.legend(axes)
 
 
 def draw_parallel(axes: Axes, data: tuple[str, list[Ranked]]) -> None:
@@ -107,7 +104,8 @@ def draw_parallel(axes: Axes, data: tuple[str, list[Ranked]]) -> None:
         alpha=0.45 if too_many else 0.8,
     )
     axes.add_collection(bundle)
-    (best,) = axes.plot(*np.transpose(lines[0]), "o-", color=COLOURS[1], linewidth=2.2)
+    best = f"best: trial {ranked[0].trial}"
+    axes.plot(*np.transpose(lines[0]), "o-", color=COLOURS[1], linewidth=2.2, label=best)
     labels = [one_line(name, 20) for name in [*names, metric]]
     axes.set_xticks(range(len(labels)), labels, **canvas.label_rotation(labels))
     axes.set(yticks=[], xlim=(-0.1 * len(names), len(names) * 1.1))
@@ -116,7 +114,7 @@ def draw_parallel(axes: Axes, data: tuple[str, list[Ranked]]) -> None:
     axes.spines[:].set_visible(False)
     note = f"Lines are complete trials, darker for a better {metric}"
     note += f"; {left_out} more parameters are not shown" * bool(left_out)
-    canvas.legend(axes, [(best, f"best: trial {ranked[0].trial}")], note)
+    canvas.legend(axes, note)
 
 
 def _parallel_axis(
