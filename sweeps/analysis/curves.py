@@ -87,7 +87,7 @@ class Curve:
     missing: list[Missing]
 
 
-def curve_axes(sweep: Sweep, trials: Sequence[Trial], preferred: Sequence[str]) -> list[str]:
+def curve_axes(trials: Sequence[Trial], preferred: Sequence[str]) -> list[str]:
     """The preferred parameters that the trials have, varied or not; failing that, the varied."""
     settings = [flatten(trial.params) for trial in scope.searched(trials)]
     present = names_in(settings)
@@ -98,12 +98,8 @@ def curve(sweep: Sweep, trials: Sequence[Trial], x: str, metric: str | None = No
     """Raises `BadInput` for a parameter or a metric that the sweep does not have."""
     trials = scope.searched(trials)
     scope.check_axis(sweep, trials, "x", x)
-    metric = scope.choose_metric(sweep, trials, metric)
-    builder = _CurveBuilder(sweep, trials, x, metric)
-    kind: Kind = "grid" if scope.is_grid(sweep) else "search"
-    series, baselines, missing = builder.grid() if kind == "grid" else builder.search()
-    series = [one for one in series if one.points]
-    return Curve(x=x, metric=metric, kind=kind, series=series, baselines=baselines, missing=missing)
+    builder = _CurveBuilder(sweep, trials, x, scope.choose_metric(sweep, trials, metric))
+    return builder.grid() if builder.curve.kind == "grid" else builder.search()
 
 
 def default_curves(sweep: Sweep, trials: Sequence[Trial], axes: Sequence[str]) -> list[Curve]:
@@ -122,41 +118,34 @@ class _CurveBuilder:
         self.ranks = {t.number: i for i, t in enumerate(scope.best_first(sweep, trials), 1)}
         self.on_axis = [trial for trial in trials if x in self.settings[trial.number]]
         self.off_axis = [trial for trial in trials if x not in self.settings[trial.number]]
-        self.others = [name for name in varied(list(self.settings.values())) if name != x]
+        kind: Kind = "grid" if scope.is_grid(sweep) else "search"
+        self.curve = Curve(x=x, metric=metric, kind=kind, series=[], baselines=[], missing=[])
 
-    def grid(self) -> tuple[list[Series], list[Baseline], list[Missing]]:
-        names = [name for name in self.others if not self.is_derived_from_x(name)]
-        series, baselines, missing = [], [], []
-        groups = self.groups(self.on_axis, names)
+    def grid(self) -> Curve:
+        others = [name for name in varied(list(self.settings.values())) if name != self.x]
+        groups = self.groups(self.on_axis, [n for n in others if not self.is_derived_from_x(n)])
         for label, setting, members in groups:
             label = label or (ALL_TRIALS if len(groups) == 1 else "other trials")
-            series.append(Series(label=label, setting=setting, points=self.points(members)))
-            missing += self.missing(label, members)
-        for label, setting, members in self.groups(self.off_axis, self.others):
+            self.add_series(label, setting, members)
+        for label, setting, members in self.groups(self.off_axis, others):
             label = label or f"no {self.x}"
-            baselines += [self.baseline(label, setting, t) for t in self.with_values(members)]
-            missing += self.missing(label, members)
-        return series, baselines, missing
+            self.add_baselines(label, setting, self.split_off_missing(label, members))
+        return self.curve
 
-    def search(self) -> tuple[list[Series], list[Baseline], list[Missing]]:
+    def search(self) -> Curve:
         goal = scope.objective(self.sweep)[0]
-        points = self.points(self.on_axis)
-        best_at: dict[str, Point] = {}
-        for point in sorted((p for p in points if p.rank), key=lambda p: p.rank or 0):
-            best_at.setdefault(identity(point.x), point)
-        best = sorted(best_at.values(), key=lambda point: sort_key(point.x))
-        series = [
-            Series(label="complete trials", setting={}, points=points),
-            Series(label=f"best by {goal} at each {self.x}", setting={}, points=best),
-        ]
-        baselines, missing = [], self.missing(series[0].label, self.on_axis)
+        self.add_series("complete trials", {}, self.on_axis)
+        best_at: dict[str, Trial] = {}
+        for trial in scope.best_first(self.sweep, self.on_axis):
+            if scope.final_values(trial, self.metric):
+                best_at.setdefault(identity(self.settings[trial.number][self.x]), trial)
+        self.add_series(f"best by {goal} at each {self.x}", {}, list(best_at.values()))
         kinds = controlling_parameters(list(self.settings.values()), self.x)
         for label, setting, members in self.groups(self.off_axis, kinds):
             label = f"best by {goal} with {label or f'no {self.x}'}"
-            top = scope.best_first(self.sweep, self.with_values(members))[:1]
-            baselines += [self.baseline(label, setting, trial) for trial in top]
-            missing += self.missing(label, members)
-        return series, baselines, missing
+            best = scope.best_first(self.sweep, self.split_off_missing(label, members))[:1]
+            self.add_baselines(label, setting, best)
+        return self.curve
 
     def is_derived_from_x(self, name: str) -> bool:
         """Whether this is a default that x decides, which would cut a series into single points."""
@@ -178,26 +167,24 @@ class _CurveBuilder:
             labels = [", ".join(f"{k}={v!r}" for k, v in s.items()) for s in settings]
         return list(zip(labels, settings, members, strict=True))
 
-    def with_values(self, trials: list[Trial]) -> list[Trial]:
-        return [trial for trial in trials if scope.final_values(trial, self.metric)]
-
     def measure(self, trial: Trial) -> dict[str, Any]:
         summary = summarize(trial.metrics[self.metric])
         place = {"trial": trial.number, "rank": self.ranks.get(trial.number)}
         return {"mean": summary.mean, "ci95": summary.ci95, "n": summary.n} | place
 
-    def points(self, trials: list[Trial]) -> list[Point]:
-        points = [
-            Point(x=self.settings[trial.number][self.x], **self.measure(trial))
-            for trial in self.with_values(trials)
-        ]
-        return sorted(points, key=lambda point: (sort_key(point.x), point.trial))
+    def add_series(self, label: str, setting: Setting, trials: list[Trial]) -> None:
+        if found := self.split_off_missing(label, trials):
+            points = [Point(x=self.settings[t.number][self.x], **self.measure(t)) for t in found]
+            points.sort(key=lambda point: (sort_key(point.x), point.trial))
+            self.curve.series.append(Series(label=label, setting=setting, points=points))
 
-    def baseline(self, label: str, setting: Setting, trial: Trial) -> Baseline:
-        return Baseline(label=label, setting=setting, **self.measure(trial))
+    def add_baselines(self, label: str, setting: Setting, trials: list[Trial]) -> None:
+        for one in map(self.measure, trials):
+            self.curve.baselines.append(Baseline(label=label, setting=setting, **one))
 
-    def missing(self, label: str, trials: list[Trial]) -> list[Missing]:
-        return [
+    def split_off_missing(self, label: str, trials: list[Trial]) -> list[Trial]:
+        """The trials that have a value. The others are recorded as missing under this label."""
+        self.curve.missing.extend(
             Missing(
                 label=label,
                 x=self.settings[trial.number].get(self.x),
@@ -208,4 +195,5 @@ class _CurveBuilder:
             )
             for trial in trials
             if not scope.final_values(trial, self.metric)
-        ]
+        )
+        return [trial for trial in trials if scope.final_values(trial, self.metric)]

@@ -1,7 +1,7 @@
 """Each view of a sweep's results, as a figure or a table in the format asked for."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
@@ -19,6 +19,10 @@ from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
 from depthsweep.sweeps.report import tables
 from depthsweep.sweeps.report.tables import Table
 
+VIEWS = (
+    "curves", "gradients", "heatmap", "front", "ranking", "confirmation", "replicates",
+    "learning", "parallel", "importance",
+)  # fmt: skip
 MEDIA_TYPES = {
     "png": "image/png",
     "svg": "image/svg+xml",
@@ -50,7 +54,7 @@ class View:
     """`module.function` under `figures`: named, so that a table never imports Matplotlib."""
     data: Any = None
     name: str = ""
-    """For a curve, its key in `VIEWS`."""
+    """For a curve, its name in `VIEWS`."""
 
     def figures(self, formats: Sequence[str], title: str = "", dpi: int = 300) -> dict[str, bytes]:
         from depthsweep.sweeps.report.figures.canvas import draw
@@ -73,9 +77,7 @@ def export(
 
     Raises `BadInput` for a view, format, parameter or metric that there is not.
     """
-    if view not in VIEWS:
-        raise scope.unknown("view", "view", view, VIEWS)
-    made = VIEWS[view](results, x, y, metric)
+    made = make_view(view, results, x, y, metric)
     formats = TABLE_FORMATS + (FIGURE_FORMATS if made.draw_function else ())
     if format not in formats:
         choices = ", ".join(formats)
@@ -85,10 +87,53 @@ def export(
     return made.table.csv() if format == "csv" else made.table.tex(), MEDIA_TYPES[format]
 
 
+def make_view(
+    name: str,
+    results: Results,
+    x: str | None = None,
+    y: str | None = None,
+    metric: str | None = None,
+) -> View:
+    sweep, trials = results.sweep, results.trials
+    goal = scope.objective(sweep)[0]
+    match name:
+        case "curves":
+            if (x := x or next(iter(candidate_axes(results)), None)) is not None:
+                return curve_view(curve(sweep, trials, x, metric))
+            return _empty_view(results, "The sweep has no parameters")
+        case "gradients":
+            if (norms := gradient_curve(trials)).series:
+                return curve_view(norms, name)
+            return _empty_view(results, "No trial has logged gradients")
+        case "heatmap":
+            return _heatmap_view(results, x, y, metric)
+        case "front":
+            tradeoffs = front(sweep, trials, x or "seconds", metric)
+            return View(tables.front_table(tradeoffs), "front.draw_front", tradeoffs)
+        case "ranking":
+            return View(tables.ranking_table(goal, ranking(sweep, trials)))
+        case "confirmation":
+            return View(tables.ranking_table(goal, confirmation(sweep, trials)))
+        case "replicates":
+            return View(tables.replicate_table(trials))
+        case "learning":
+            history = learning(sweep, trials, results.epochs, metric)
+            return View(tables.learning_table(history), "trials.draw_learning", history)
+        case "parallel":
+            ranked = goal, ranking(sweep, trials)
+            return View(tables.ranking_table(*ranked), "trials.draw_parallel", ranked)
+        case "importance":
+            shares = [pair for pair in results.importance.items() if math.isfinite(pair[1])]
+            shares.sort(key=lambda pair: -pair[1])
+            table = Table(["parameter", "importance"], shares)
+            return View(table, "trials.draw_importance", dict(shares))
+    raise scope.unknown("view", "view", name, VIEWS)
+
+
 def candidate_axes(results: Results) -> list[str]:
     """Parameters to plot over when none is named: the trainer's own, then any that vary."""
     settings = [flatten(trial.params) for trial in scope.searched(results.trials)]
-    preferred = curve_axes(results.sweep, results.trials, results.axes)
+    preferred = curve_axes(results.trials, results.axes)
     changing = varied(settings)
     names = [name for name in preferred if name in changing] + changing + preferred
     return list(dict.fromkeys(names + names_in(settings)))
@@ -103,7 +148,7 @@ def telling_curves(results: Results) -> list[View]:
     # Over arch, say, each series may be a lone point, and the other curves show the same.
     lines = [one for one in curves if any(len(series.points) > 1 for series in one.series)]
     shown = [curve_view(one) for one in lines[:_MOST_CURVES] or curves[:1]]
-    gradients = _gradients(results)
+    gradients = make_view("gradients", results)
     return shown + [gradients] * bool(gradients.table.rows)
 
 
@@ -116,25 +161,7 @@ def _empty_view(results: Results, lack: str) -> View:
     return View(Table(["mean"], []), "canvas.draw_message", message)
 
 
-def _curves(results: Results, x: str | None, y: str | None, metric: str | None) -> View:
-    x = x or next(iter(candidate_axes(results)), None)
-    if x is None:
-        return _empty_view(results, "The sweep has no parameters")
-    return curve_view(curve(results.sweep, results.trials, x, metric))
-
-
-def _gradients(results: Results, *_: str | None) -> View:
-    data = gradient_curve(results.trials)
-    if not data.series:
-        return _empty_view(results, "No trial has logged gradients")
-    return curve_view(data, "gradients")
-
-
-def _replicates(results: Results, *_: str | None) -> View:
-    return View(tables.replicate_table(results.trials))
-
-
-def _heatmap(results: Results, x: str | None, y: str | None, metric: str | None) -> View:
+def _heatmap_view(results: Results, x: str | None, y: str | None, metric: str | None) -> View:
     spare = (name for name in candidate_axes(results) if name not in (x, y))
     x = x or next(spare, None)
     y = y or next(spare, None)
@@ -144,48 +171,3 @@ def _heatmap(results: Results, x: str | None, y: str | None, metric: str | None)
         return _empty_view(results, "A heat map needs two parameters")
     data = heatmap(results.sweep, results.trials, x, y, metric)
     return View(tables.heatmap_table(data), "heatmap.draw_heatmap", data)
-
-
-def _front(results: Results, x: str | None, y: str | None, metric: str | None) -> View:
-    data = front(results.sweep, results.trials, x or "seconds", metric)
-    return View(tables.front_table(data), "front.draw_front", data)
-
-
-def _ranking(results: Results, *_: str | None) -> View:
-    ranked = ranking(results.sweep, results.trials)
-    return View(tables.ranking_table(scope.objective(results.sweep)[0], ranked))
-
-
-def _confirmation(results: Results, *_: str | None) -> View:
-    ranked = confirmation(results.sweep, results.trials)
-    return View(tables.ranking_table(scope.objective(results.sweep)[0], ranked))
-
-
-def _learning(results: Results, x: str | None, y: str | None, metric: str | None) -> View:
-    data = learning(results.sweep, results.trials, results.epochs, metric)
-    return View(tables.learning_table(data), "trials.draw_learning", data)
-
-
-def _parallel(results: Results, *_: str | None) -> View:
-    data = scope.objective(results.sweep)[0], ranking(results.sweep, results.trials)
-    return View(tables.ranking_table(*data), "trials.draw_parallel", data)
-
-
-def _importance(results: Results, *_: str | None) -> View:
-    shares = [(name, share) for name, share in results.importance.items() if math.isfinite(share)]
-    shares.sort(key=lambda pair: -pair[1])
-    return View(Table(["parameter", "importance"], shares), "trials.draw_importance", dict(shares))
-
-
-VIEWS: dict[str, Callable[[Results, str | None, str | None, str | None], View]] = {
-    "curves": _curves,
-    "gradients": _gradients,
-    "heatmap": _heatmap,
-    "front": _front,
-    "ranking": _ranking,
-    "confirmation": _confirmation,
-    "replicates": _replicates,
-    "learning": _learning,
-    "parallel": _parallel,
-    "importance": _importance,
-}

@@ -60,7 +60,7 @@ def named_curves(
 ) -> dict[str, Curve]:
     """The sweep's default curves, under different names that are safe for files."""
     taken: set[str] = set()
-    curves = default_curves(sweep, trials, curve_axes(sweep, trials, preferred_axes))
+    curves = default_curves(sweep, trials, curve_axes(trials, preferred_axes))
     if (gradients := gradient_curve(trials)).series:
         curves.append(gradients)
     return {_unused(curve_stem(one), taken): one for one in curves}

@@ -33,13 +33,13 @@ from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.report.exports import (
     FIGURE_FORMATS,
     MEDIA_TYPES,
-    VIEWS,
     Results,
     View,
+    make_view,
     telling_curves,
 )
 from depthsweep.sweeps.report.files import curve_stem
-from depthsweep.sweeps.report.tables import Table
+from depthsweep.sweeps.report.tables import Table, ranking_table
 from depthsweep.sweeps.report.wording import rounded
 
 _MOST_TABLE_BYTES = 200_000
@@ -59,6 +59,8 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
     sweep, trials = results.sweep, results.trials
     settings = [flatten(trial.params) for trial in scope.searched(trials)]
     names = varied(settings)
+    metric, goal = scope.objective(sweep)
+    ranked = {"ranking": ranking(sweep, trials), "confirmation": confirmation(sweep, trials)}
     unfinished = [t for t in trials if t.state.ended and t.state is not TrialState.COMPLETE]
     # The page gets passed around, and a webhook's address is often its password.
     shareable = {key: value for key, value in sweep.spec.items() if key != "webhook"}
@@ -68,18 +70,14 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
         version=__version__,
         finding=finding(sweep, trials),
         caveat=CAVEAT,
-        metric=scope.objective(sweep)[0],
-        goal=scope.objective(sweep)[1],
+        metric=metric,
+        goal=goal,
         counts=Counter(trial.state for trial in trials),
         took=timedelta(seconds=round(sweep.seconds)),
         created=datetime.fromtimestamp(sweep.created_at, UTC),
         names=names,
-        ranking=ranking(sweep, trials),
-        confirmation=confirmation(sweep, trials),
-        tables={
-            name: _table_files(VIEWS[name](results, None, None, None).table)
-            for name in ("ranking", "confirmation")
-        },
+        **ranked,
+        tables={name: _table_files(ranking_table(metric, one)) for name, one in ranked.items()},
         exhibits=list(exhibits(results) if drawn is None else drawn),
         stopped=[(trial, describe(pick(flatten(trial.params), names))) for trial in unfinished],
         spec=spec,
@@ -101,10 +99,6 @@ def exhibits(results: Results, each: Callable[..., Iterator[Exhibit]] = map) -> 
 
 def _choose_figures(results: Results) -> Iterator[tuple[View, str, str, str]]:
     """Each figure's view, title, caption and file name."""
-
-    def make(name: str, x: str | None = None) -> View:
-        return VIEWS[name](results, x, None, None)
-
     metric = scope.objective(results.sweep)[0]
     searched = scope.searched(results.trials)
     complete = [trial for trial in searched if trial.state is TrialState.COMPLETE]
@@ -121,17 +115,17 @@ def _choose_figures(results: Results) -> Iterator[tuple[View, str, str, str]]:
         caption += f" A baseline has no {x}." * bool(view.data.baselines)
         yield view, f"{view.data.metric} against {x}", caption, curve_stem(view.data)
     if len(complete) > 1 and len(scope.differing(searched)) > 1:
-        view = make("heatmap")
+        view = make_view("heatmap", results)
         title = f"{view.data.metric} over {view.data.x} and {view.data.y}"
         yield view, title, "Means over seeds.", "heatmap"
     if any(epoch.epoch > 1 for epoch in results.epochs):
         caption = "Means over seeds. The leaders are in colour."
-        yield make("learning"), "Learning curves", caption, "learning"
+        yield make_view("learning", results), "Learning curves", caption, "learning"
     if len(scope.best_first(results.sweep, complete)) > 1:
         caption = "An axis for each varied parameter."
-        yield make("parallel"), "Parallel coordinates", caption, "parallel"
+        yield make_view("parallel", results), "Parallel coordinates", caption, "parallel"
     for cost, what in zip(COSTS, ["training time", "model size"], strict=True):
-        view = make("front", cost)
+        view = make_view("front", results, cost)
         if len({point.cost for point in view.data.points}) > 1:
             caption = "A trial is on the front when no other is both as cheap and better."
             yield view, f"{view.data.metric} against {what}", caption, f"front_{cost}"
@@ -139,7 +133,7 @@ def _choose_figures(results: Results) -> Iterator[tuple[View, str, str, str]]:
         caption = f"How much each parameter bears on {metric}, within the ranges searched."
         if all(one.tied for one in ranking(results.sweep, results.trials)):
             caption += " No trial can be told from the best, so these shares may be noise."
-        yield make("importance"), "Parameter importance", caption, "importance"
+        yield make_view("importance", results), "Parameter importance", caption, "importance"
 
 
 def _draw(chosen: tuple[View, str, str, str]) -> Exhibit:

@@ -110,5 +110,5 @@ def test_mistakes_get_a_suggestion_but_no_results_is_no_mistake():
 
 def test_axes_are_the_preferred_ones_else_the_varied():
     trials = grid(depth=[10], lr=[0.1, 0.2])
-    assert curve_axes(sweep(), trials, ["depth", "width"]) == ["depth"]
-    assert curve_axes(sweep(), trials, []) == ["arch", "p_s", "lr"]
+    assert curve_axes(trials, ["depth", "width"]) == ["depth"]
+    assert curve_axes(trials, []) == ["arch", "p_s", "lr"]
