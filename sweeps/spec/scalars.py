@@ -10,17 +10,9 @@ from depthsweep.sweeps.spec.findings import spelling, suggest
 from depthsweep.sweeps.spec.values import is_number
 
 LARGEST = 1e100
-_UNITS = {
-    name: seconds
-    for seconds, names in {
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-    }.items()
-    for name in names.split()
-}
-_SPAN = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) *([a-z]+) *"
+_UNITS = "s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?"
+_SPAN = rf"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) *({_UNITS})(?![a-z]) *"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def show(value: Any) -> str:
@@ -60,9 +52,8 @@ def seconds(value: Any) -> float:
     text = value.strip().lower()[:100] if isinstance(value, str) else ""
     if clock := re.fullmatch(r"([0-9]+):([0-5][0-9]):([0-5][0-9])", text):
         return float(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))
-    spans = re.findall(_SPAN, text)
-    if re.fullmatch(f"(?:{_SPAN})+", text) and all(unit in _UNITS for _, unit in spans):
-        return sum(float(amount) * _UNITS[unit] for amount, unit in spans)
+    if re.fullmatch(f"(?:{_SPAN})+", text):
+        return sum(float(amount) * _SECONDS[unit[0]] for amount, unit in re.findall(_SPAN, text))
     try:
         return float(number(value))
     except ValueError:

@@ -107,6 +107,11 @@ def test_anchors_and_merges():
     assert plan(spec, "parameters.a.max=4").trials == 4 * 3 * 2
 
 
+def test_the_first_of_two_merge_keys_wins():
+    spec = anything("a: &a {min: 1, max: 2}, b: &b {min: 0, max: 9}, c: {<<: *a, <<: *b}")
+    assert plan(spec).trials == 2 * 10 * 2
+
+
 def test_all_mistakes_come_at_once_with_lines_and_suggestions():
     found = mistakes("""
         dataset: digitz

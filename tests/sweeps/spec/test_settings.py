@@ -33,6 +33,7 @@ def test_durations(text, seconds):
         ("metric: val_eror", "metric.name", "did you mean 'val_error'?"),
         ("time_budget: 1:30", "time_budget", "1h30m"),
         ("time_budget: 2 months", "time_budget", "not a duration"),
+        ("time_budget: 500ms", "time_budget", "not a duration"),
         ("seeds: true", "seeds", "not a number"),
         ("seeds: 2.5", "seeds", "whole"),
         ("priority: 0", "priority", "greater than 0"),
