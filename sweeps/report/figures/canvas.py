@@ -59,8 +59,8 @@ _UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationD
 _LOCK = threading.Lock()  # Matplotlib's settings are global, and it is not thread-safe.
 
 
-class _OutOfRange(Exception):
-    """A finite value, such as an exploding loss, that Matplotlib would overflow on."""
+class NothingToDraw(Exception):
+    """Raised before any data is drawn. Its message is shown in the figure's place."""
 
 
 def draw(
@@ -77,9 +77,8 @@ def draw(
         axes = figure.add_subplot()
         try:
             draw_function(axes, data)
-        except _OutOfRange:
-            axes.clear()
-            draw_message(axes, "Some values are too large to draw; the table has them")
+        except NothingToDraw as why:
+            draw_message(axes, str(why))
         if title:
             axes.set_title(one_line(title, 70), loc="left", fontsize=10, fontweight="bold")
         # Laid out once, not again for each format.
@@ -158,8 +157,8 @@ def style(index: int) -> dict[str, Any]:
 
 
 def spans_decades(values: Sequence[float], ratio: float) -> bool:
-    if not all(map(fits_axis, values)):
-        raise _OutOfRange
+    if not all(map(fits_axis, values)):  # Matplotlib would overflow on an exploding loss.
+        raise NothingToDraw("Some values are too large to draw; the table has them")
     return min(values) > 1e-100 and max(values) / min(values) >= ratio
 
 

@@ -38,8 +38,8 @@ def draw_curve(axes: Axes, curve: Curve) -> None:
         states = Counter(gap.state for gap in curve.missing)
         tally = ", ".join(f"{count} {state}" for state, count in states.items())
         waiting = not states or not all(state.ended for state in states)
-        canvas.draw_message(axes, f"No results{' yet' * waiting}" + (f": {tally}" if tally else ""))
-        return
+        message = f"No results{' yet' * waiting}"
+        raise canvas.NothingToDraw(f"{message}: {tally}" if tally else message)
     xs = [point.x for point in points] + [gap.x for gap in curve.missing if not gap.baseline]
     scale = Scale(xs or [""])
     scale.label_x(axes, curve.x)

@@ -13,8 +13,7 @@ def draw_front(axes: Axes, front: Front) -> None:
     axes.set_xlabel(_COSTS[front.cost])
     if not front.points:
         cost = front.cost.replace("seconds", "time")
-        canvas.draw_message(axes, f"No results with a known {cost} yet")
-        return
+        raise canvas.NothingToDraw(f"No results with a known {cost} yet")
     costs = [point.cost for point in front.points]
     canvas.metric_axis(axes, front.metric, [point.mean for point in front.points])
     if canvas.spans_decades(costs, 10):

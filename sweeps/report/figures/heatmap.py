@@ -13,8 +13,7 @@ from depthsweep.sweeps.report.wording import axis_label, one_line, rounded
 def draw_heatmap(axes: Axes, heat: HeatMap) -> None:
     means = [cell.mean for cell in heat.cells if cell.mean is not None]
     if not means:
-        canvas.draw_message(axes, "No results yet")
-        return
+        raise canvas.NothingToDraw("No results yet")
     grid = np.full((len(heat.rows), len(heat.columns)), np.nan)
     for cell in heat.cells:
         grid[cell.row, cell.column] = np.nan if cell.mean is None else cell.mean

@@ -26,8 +26,7 @@ _ABSENT = -0.12
 def draw_learning(axes: Axes, learning: Learning) -> None:
     axes.set_xlabel("Epoch")
     if not learning.trials:
-        canvas.draw_message(axes, "No epochs yet")
-        return
+        raise canvas.NothingToDraw("No epochs yet")
     canvas.learning_axes(axes, learning.metric, [m for one in learning.trials for m in one.means])
     leaders = [one for one in learning.trials[:_BEST_SHOWN] if one.state == "complete"]
     for index, one in enumerate(leaders):
@@ -58,8 +57,7 @@ def draw_epochs(axes: Axes, data: tuple[str, Sequence[Epoch]]) -> None:
     names = [name for name in pair if name in known] or known[:1]
     axes.set_xlabel("Epoch")
     if not names:
-        canvas.draw_message(axes, "No epochs yet")
-        return
+        raise canvas.NothingToDraw("No epochs yet")
     values = [value for epoch in epochs for name in names for value in epoch.metrics.get(name, [])]
     label = "Error (%)" if names == ["val_error", "train_error"] else ", ".join(names)
     canvas.learning_axes(axes, label, values)
@@ -77,10 +75,11 @@ def draw_parallel(axes: Axes, data: tuple[str, list[Ranked]]) -> None:
     metric, ranked = data
     names = names_in(one.params for one in ranked)
     if not names:
-        canvas.draw_message(axes, "No parameter varies" if ranked else "No results yet")
-        return
+        raise canvas.NothingToDraw("No parameter varies" if ranked else "No results yet")
     left_out, names = max(0, len(names) - _MOST_AXES), names[:_MOST_AXES]
     scores = [one.score.mean for one in ranked]
+    scale = Scale(scores)
+    scale.log = canvas.spans_decades(scores, 8)
     columns = []
     for column, name in enumerate(names):
         values = [one.params[name] for one in ranked if name in one.params]
@@ -88,8 +87,6 @@ def draw_parallel(axes: Axes, data: tuple[str, list[Ranked]]) -> None:
         columns.append(
             [place(one.params[name]) if name in one.params else _ABSENT for one in ranked]
         )
-    scale = Scale(scores)
-    scale.log = canvas.spans_decades(scores, 8)
     columns.append(list(map(_parallel_axis(axes, len(names), scale, measured=True), scores)))
 
     lines = [list(enumerate(heights)) for heights in zip(*columns, strict=True)]
@@ -152,8 +149,7 @@ def _parallel_axis(
 def draw_importance(axes: Axes, importance: Mapping[str, float]) -> None:
     """Shares by parameter, largest first."""
     if not importance:
-        canvas.draw_message(axes, "Importance needs several complete trials that differ")
-        return
+        raise canvas.NothingToDraw("Importance needs several complete trials that differ")
     names = list(importance)[:20]
     shares = [importance[name] for name in names]
     canvas.set_height(axes, 1.0 + 0.3 * len(names))

@@ -78,6 +78,11 @@ def test_users_text_is_drawn_as_it_stands(view):
     assert name in words(view, made)
 
 
+def test_a_series_whose_name_starts_with_an_underscore_is_in_the_legend():
+    trials = [trial(i, {"depth": 8 + i % 2, "_y": i // 2}, [1.0 + i]) for i in range(4)]
+    assert "_y=1" in words("curves", results(trials))
+
+
 @pytest.mark.parametrize("view", ["curves", "heatmap", "front", "learning", "parallel"])
 def test_an_exploding_value_does_not_break_a_figure(view):
     trials = [
