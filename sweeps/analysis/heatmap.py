@@ -9,20 +9,20 @@ import numpy as np
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import (
     Setting,
+    controlling_parameters,
     describe,
     fits_axis,
     flatten,
-    identity,
     is_logarithmic,
     pick,
-    show,
-    switches,
+    show_each,
     values_of,
 )
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import Interval, summarize
+from depthsweep.sweeps.spec.values import identity
 
 _MOST_VALUES = 12
 _BINS = 6
@@ -68,17 +68,17 @@ def heatmap(
         raise BadInput(Mistake("y", f"must be another parameter than x, which is {x!r} too"))
     metric = scope.choose_metric(sweep, trials, metric)
     settings = [flatten(trial.params) for trial in trials]
-    columns, across = _slots(settings, x)
-    rows, up = _slots(settings, y)
+    columns, across = _axis_bins(settings, x)
+    rows, up = _axis_bins(settings, y)
     groups = defaultdict(list)
     for trial, column, row in zip(trials, across, up, strict=True):
         groups[column, row].append(trial)
     winner = scope.best_first(sweep, trials)[:1]
     cells = []
     for (column, row), members in sorted(groups.items()):
-        valued = [trial for trial in members if scope.final_values(trial, metric)]
-        shown = (scope.best_first(sweep, valued) or valued or members)[0]
-        summary = summarize(shown.metrics[metric]) if valued else None
+        with_values = [trial for trial in members if scope.final_values(trial, metric)]
+        shown = (scope.best_first(sweep, with_values) or with_values or members)[0]
+        summary = summarize(shown.metrics[metric]) if with_values else None
         cells.append(
             Cell(
                 column=column,
@@ -97,7 +97,7 @@ def heatmap(
     return HeatMap(x=x, y=y, metric=metric, ranked_by=goal, columns=columns, rows=rows, cells=cells)
 
 
-def _slots(settings: list[Setting], name: str) -> tuple[list[str], list[int]]:
+def _axis_bins(settings: list[Setting], name: str) -> tuple[list[str], list[int]]:
     """An axis's labels, and where on it each setting falls."""
     values = values_of(settings, name)
     never_repeats = len(values) == sum(name in setting for setting in settings)
@@ -107,10 +107,10 @@ def _slots(settings: list[Setting], name: str) -> tuple[list[str], list[int]]:
         labels = [f"{edges[i]:.3g} to {edges[i + 1]:.3g}" for i in range(_BINS)]
         slots = {identity(value): int(np.digitize(float(value), edges[1:-1])) for value in values}
     else:
-        labels = [show(value) for value in values]
+        labels = show_each(values)
         slots = {identity(value): slot for slot, value in enumerate(values)}
     places = [slots[identity(s[name])] if name in s else len(labels) for s in settings]
-    kinds = switches(settings, name)
+    kinds = controlling_parameters(settings, name)
     lacking = {describe(pick(setting, kinds)) for setting in settings if name not in setting}
     if lacking:
         labels.append((len(lacking) == 1 and lacking.pop()) or f"no {name}")

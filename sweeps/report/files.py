@@ -7,23 +7,22 @@ from typing import Any
 
 from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Curve, curve_axes, default_curves
 from depthsweep.sweeps.analysis.gradients import gradient_curve
-from depthsweep.sweeps.analysis.parameters import distinct, is_number
+from depthsweep.sweeps.analysis.parameters import distinct
 from depthsweep.sweeps.analysis.scope import TEST_ERROR
 from depthsweep.sweeps.domain.records import Sweep, Trial
-from depthsweep.sweeps.report.tables import curve_table
+from depthsweep.sweeps.report.exports import curve_view
+from depthsweep.sweeps.spec.values import identity, is_number
 
 
 def curve_files(
     sweep: Sweep, trials: Sequence[Trial], preferred_axes: Sequence[str]
 ) -> dict[str, bytes]:
     """A PNG and a CSV file for each curve, by relative path: `curves/error_vs_depth.png`."""
-    from depthsweep.sweeps.report.figures.canvas import draw
-    from depthsweep.sweeps.report.figures.curves import draw_curve
-
     files = {}
     for stem, one in named_curves(sweep, trials, preferred_axes).items():
-        files[f"curves/{stem}.png"] = draw(draw_curve, one, title=sweep.name)["png"]
-        files[f"curves/{stem}.csv"] = curve_table(one).csv()
+        view = curve_view(one)
+        files[f"curves/{stem}.png"] = view.figures(["png"], sweep.name, dpi=200)["png"]
+        files[f"curves/{stem}.csv"] = view.table.csv()
     return files
 
 
@@ -38,14 +37,14 @@ def curve_metrics(
     metrics = []
     for stem, one in named_curves(sweep, trials, preferred_axes).items():
         xs = [point.x for series in one.series for point in series.points]
-        steps = _steps(xs + [hole.x for hole in one.missing if not hole.baseline], one.kind)
+        steps = _steps(xs + [gap.x for gap in one.missing if not gap.baseline], one.kind)
         if not steps:
             continue
         shown = one.series if one.kind == "grid" else one.series[1:]
         lines = []
         for series in shown:
             best_last = sorted(series.points, key=lambda point: -(point.rank or 0))
-            lines.append((series.label, {steps[point.x]: point.mean for point in best_last}))
+            lines.append((series.label, {steps[identity(p.x)]: p.mean for p in best_last}))
         lines += [(b.label, dict.fromkeys(steps.values(), b.mean)) for b in one.baselines]
         taken: set[str] = set()
         for label, means in lines:
@@ -61,7 +60,7 @@ def named_curves(
 ) -> dict[str, Curve]:
     """The sweep's default curves, under different names that are safe for files."""
     taken: set[str] = set()
-    curves = default_curves(sweep, trials, curve_axes(sweep, trials, preferred_axes))
+    curves = default_curves(sweep, trials, curve_axes(trials, preferred_axes))
     if (gradients := gradient_curve(trials)).series:
         curves.append(gradients)
     return {_unused(curve_stem(one), taken): one for one in curves}
@@ -82,11 +81,11 @@ def _unused(name: str, taken: set[str]) -> str:
     return free
 
 
-def _steps(xs: list[Any], kind: str) -> dict[float, int]:
+def _steps(xs: list[Any], kind: str) -> dict[str, int]:
     if not all(is_number(x) and abs(x) < 2**53 for x in xs):
         return {}
     scale = 1 if all(isinstance(x, int) for x in xs) else 1000
-    steps = {x: round(scale * x) for x in distinct(xs)}
+    steps = {identity(x): round(scale * x) for x in distinct(xs)}
     places = set(steps.values())
     # A long search is bound to draw two values a hair apart. The better one takes their step.
     fine = kind == "search" and len(places) > 0.5 * min(len(steps), 1000) and len(places) > 10

@@ -4,29 +4,25 @@ Every dimension maps the unit interval onto its values, so that a uniform draw h
 distribution that the spec asks for. All search methods work on that interval.
 """
 
-import json
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from statistics import NormalDist
 from typing import Any
 
 from depthsweep.sweeps.spec.parameter import EXPONENTS, ParameterSpec
-from depthsweep.sweeps.spec.scalars import LARGEST, is_number
+from depthsweep.sweeps.spec.scalars import LARGEST
+from depthsweep.sweeps.spec.values import identity as identity
+from depthsweep.sweeps.spec.values import is_number
 
 SIGMAS = 5
 """Where normal distributions are cut off, so that their extremes can be checked."""
 _EDGE = 1e-9
 
 Function = Callable[[float], float]
-
-
-def identity(value: Any) -> str:
-    """Equal for equal JSON values of equal types: 0, 0.0 and false all differ."""
-    return json.dumps(value, sort_keys=True)
 
 
 class Dimension(ABC):
@@ -54,14 +50,14 @@ class Dimension(ABC):
 class Choice(Dimension):
     size: int
 
-    def __init__(self, values: Sequence[Any], chances: Sequence[float] | None = None) -> None:
+    def __init__(self, values: Sequence[Any], probabilities: Sequence[float] | None = None) -> None:
         weights: dict[str, float] = {}
         self._written = []
-        for value, chance in zip(values, chances or [1] * len(values), strict=True):
-            if chance > 0:
+        for value, probability in zip(values, probabilities or [1] * len(values), strict=True):
+            if probability > 0:
                 if (key := identity(value)) not in weights:
                     self._written.append(value)
-                weights[key] = weights.get(key, 0) + chance
+                weights[key] = weights.get(key, 0) + probability
         self.size = len(self._written)
         self.ordered = all(map(is_number, self._written))
         self._values = sorted(self._written) if self.ordered else self._written
@@ -236,15 +232,3 @@ def _distribution(spec: ParameterSpec) -> tuple[float, float, Function, Function
         lambda x: normal.cdf(math.log(x)),
         lambda p: math.exp(normal.inv_cdf(p)),
     )
-
-
-def leaves(
-    parameters: Mapping[str, ParameterSpec], path: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], list[ParameterSpec]]]:
-    """Each parameter's path, with the groups that hold it and then the parameter itself."""
-    for name, spec in parameters.items():
-        if spec.parameters is None:
-            yield (*path, name), [spec]
-        else:
-            for inner, chain in leaves(spec.parameters, (*path, name)):
-                yield inner, [spec, *chain]

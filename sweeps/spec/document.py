@@ -1,13 +1,15 @@
 """From a file's bytes to JSON values that remember their lines.
 
-JSON is read as the YAML 1.2 that it is. Values are built from the parser's events, so that the
-limits hold while reading and no tag can construct an object.
+JSON is read as the YAML 1.2 that it is. ruamel.yaml parses the text, and the values are built here
+from its events. Its own loader reads a whole file before any limit can apply, forgets an alias's
+line, and turns text such as `2026-01-01`, `1_0` and the key `1.10` into other types.
 """
 
 import json
 import math
 import re
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -20,7 +22,7 @@ from depthsweep.sweeps.spec.limits import MAX_DEPTH, MAX_NODES, MAX_SPEC_BYTES
 
 Path = tuple[str | int, ...]
 
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_KEYWORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _DIGITS = r"[0-9]+(?:_[0-9]{3})*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _PREFIXED = re.compile(r"0x[0-9a-fA-F]{1,64}|0o[0-7]{1,64}")
@@ -28,7 +30,7 @@ _REAL = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)|NaN|-?Infinity|\.Inf|\.NaN")
 _TAG = "tag:yaml.org,2002:"
 _TAGS = {None, "!"} | {_TAG + tag for tag in ("str", "int", "float", "bool", "null", "seq", "map")}
-_SLIPS = {
+_COMMON_TYPOS = {
     r"(?m)^```": "remove the lines of backticks",
     r"(?m)^ *(//|/\*)": "start comments with #",
     r"(?m)^ *\t+[\w-]": "indent with spaces, not tabs",
@@ -37,6 +39,18 @@ _SLIPS = {
 
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
+
+
+def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """A JSON value, and every key and value inside it, with their paths."""
+    yield path, value
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield (*path, key), key
+            yield from walk(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from walk(item, (*path, index))
 
 
 @dataclass
@@ -71,7 +85,7 @@ def parse(text: str) -> Document:
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         message = f"not valid YAML or JSON: {error.problem}"
-        if advice := [advice for sign, advice in _SLIPS.items() if re.search(sign, text)]:
+        if advice := [advice for sign, advice in _COMMON_TYPOS.items() if re.search(sign, text)]:
             message += f"; {advice[0]}"
         elif error.context and error.context_mark:
             message += f" ({error.context} from line {error.context_mark.line + 1})"
@@ -120,7 +134,9 @@ class _Builder:
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self.anchors:
                 self.refuse(path, f"*{event.anchor} refers to no finished &{event.anchor} above")
-            return self.copy(self.anchors[event.anchor], path)
+            for place, part in walk(self.anchors[event.anchor], path):
+                self.count(place, part)
+            return deepcopy(self.anchors[event.anchor])
         if event.tag not in _TAGS:
             self.refuse(path, f"the tag {event.tag.replace(_TAG, '!!')} is not supported")
         self.count(path, getattr(event, "value", None))
@@ -135,14 +151,6 @@ class _Builder:
                 value.append(self.node(item, (*path, len(value))))
         if event.anchor:
             self.anchors[event.anchor] = value
-        return value
-
-    def copy(self, value: Any, path: Path) -> Any:
-        self.count(path, value)
-        if isinstance(value, dict):
-            return {self.copy(k, path): self.copy(v, (*path, k)) for k, v in value.items()}
-        if isinstance(value, list):
-            return [self.copy(item, (*path, index)) for index, item in enumerate(value)]
         return value
 
     def mapping(self, path: Path) -> dict[str, Any]:
@@ -181,8 +189,8 @@ class _Builder:
         if event.tag in ("!", _TAG + "str") or (event.style and event.tag is None):
             return text
         self.document.unquoted[path] = text
-        if text.lower() in _WORDS:
-            return _WORDS[text.lower()]
+        if text.lower() in _KEYWORDS:
+            return _KEYWORDS[text.lower()]
         if _INTEGER.fullmatch(text) and len(text) < 100 and event.tag != _TAG + "float":
             return int(text)
         if _PREFIXED.fullmatch(text):

@@ -1,8 +1,8 @@
 """Collects a spec's mistakes and warnings, so that the user gets them all at once."""
 
-import difflib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.document import Document, Path, dotted
 from depthsweep.sweeps.spec.limits import MAX_MISTAKES
+from depthsweep.trainers.error_text import did_you_mean
 
 # What other tools call our keys and names, where spelling alone would not lead there.
 _SYNONYMS = {
@@ -23,6 +24,8 @@ _SYNONYMS = {
     "sobol": "qmc", "asha": "hyperband", "loguniform": "log_uniform_values",
     "log": "log_uniform_values", "learning_rate": "lr", "dropout": "p_h",
 }  # fmt: skip
+_NOT_A_MAPPING = "should be a mapping of keys to values"
+_REWORDED = {"model_type": _NOT_A_MAPPING, "dict_type": _NOT_A_MAPPING, "missing": "is needed"}
 
 
 @lru_cache(maxsize=512)
@@ -32,7 +35,7 @@ def fold(name: str) -> str:
 
 
 def spelling(name: str, known: Collection[str]) -> str | None:
-    """The known name that this is a way to write."""
+    """The known name that this matches, ignoring letter case and separators."""
     if name in known:
         return name
     folded = fold(name)
@@ -40,21 +43,30 @@ def spelling(name: str, known: Collection[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _closest(name: str, known: Collection[str]) -> list[str]:
+def _near_miss(name: str, known: Collection[str]) -> str | None:
+    """Suggests the known name that this is a synonym, a misspelling or the start of."""
     name = name[:80].lower()
-    close = [_SYNONYMS[name]] if _SYNONYMS.get(name) in known else []
-    close = close or difflib.get_close_matches(name, list(known), n=1)
-    return close or [candidate for candidate in known if name and candidate.startswith(name)]
+    if _SYNONYMS.get(name) in known:
+        name = _SYNONYMS[name]
+    longer = [candidate for candidate in known if name and candidate.startswith(name)]
+    return did_you_mean(name, known) or did_you_mean(name, longer[:1], cutoff=0)
 
 
 def suggest(name: str, known: Collection[str]) -> str:
     """The end of a sentence about an unknown name."""
-    if close := _closest(name, known):
-        return f"did you mean {close[0]}?"
-    return f"choose from {', '.join(known)}" if known else "there is none to choose from"
+    if not known:
+        return "there is none to choose from"
+    return _near_miss(name, known) or f"choose from {', '.join(known)}"
 
 
-def _loose(path: Path) -> Path:
+def explain(error: ValidationError) -> Iterator[tuple[Path, str]]:
+    """Each field that pydantic refused, and the end of a sentence that says why."""
+    for item in error.errors():
+        message = item["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        yield item["loc"], _REWORDED.get(item["type"], message)
+
+
+def _normalize(path: Path) -> Path:
     # A bare list stands for `values`, so both ways to write it lead to the same line.
     steps = (fold(step) if isinstance(step, str) else step for step in path)
     return tuple(step for step in steps if step not in ("value", "values"))
@@ -68,25 +80,26 @@ class Findings:
         self._failed: set[Path] = set()
 
     @cached_property
-    def _loose_lines(self) -> dict[Path, int]:
-        return {_loose(path): line for path, line in reversed(self.document.lines.items())}
+    def _normalized_lines(self) -> dict[Path, int]:
+        return {_normalize(path): line for path, line in reversed(self.document.lines.items())}
 
     @cached_property
-    def _loose_texts(self) -> dict[Path, str]:
-        return {_loose(path): text for path, text in self.document.unquoted.items()}
+    def _normalized_texts(self) -> dict[Path, str]:
+        return {_normalize(path): text for path, text in self.document.unquoted.items()}
 
     def unquoted(self, path: Path) -> str | None:
         """The field's text as it was typed, if it is a bare scalar."""
-        return self.document.unquoted.get(path, self._loose_texts.get(_loose(path)))
+        return self.document.unquoted.get(path, self._normalized_texts.get(_normalize(path)))
 
     def line(self, path: Path) -> int | None:
         """The line of the field, or of the nearest enclosing one that was written."""
-        loose = _loose(path)
-        if any(loose[: len(top)] == top for top in map(_loose, self.document.overridden)):
+        normalized = _normalize(path)
+        overridden = map(_normalize, self.document.overridden)
+        if any(normalized[: len(top)] == top for top in overridden):
             return None
-        for end in range(len(path), 0, -1):
-            line = self.document.lines.get(path[:end]) or self._loose_lines.get(_loose(path[:end]))
-            if line:
+        exact = self.document.lines
+        for outer in (path[:end] for end in range(len(path), 0, -1)):
+            if line := exact.get(outer) or self._normalized_lines.get(_normalize(outer)):
                 return line
         return None
 
@@ -96,16 +109,18 @@ class Findings:
         if mistake not in self.mistakes:
             self.mistakes.append(mistake)
         if len(self.mistakes) >= MAX_MISTAKES:
-            self.stop_if_wrong()
+            self.raise_if_any()
 
-    def refuse_invalid(self, path: Path, error: ValidationError) -> None:
-        for item in error.errors(include_url=False):
-            message = item["msg"].removeprefix("Value error, ")
-            if item["type"] in ("model_type", "dict_type"):
-                message = "should be a mapping of keys to values"
-            elif item["type"] == "missing":
-                message = "is needed"
-            self.refuse((*path, *item["loc"]), message.removeprefix("Input "))
+    @contextmanager
+    def at(self, path: Path, line: int | None = None) -> Iterator[None]:
+        """Records a `ValueError`, pydantic's or our own, as a mistake in this field."""
+        try:
+            yield
+        except ValidationError as error:
+            for inner, message in explain(error):
+                self.refuse((*path, *inner), message)
+        except ValueError as error:
+            self.refuse(path, str(error), line)
 
     def failed(self, *path: str) -> bool:
         """Whether a mistake is known at or under this field."""
@@ -116,7 +131,7 @@ class Findings:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
-    def respell(
+    def normalize_keys(
         self, given: Mapping[str, Any], known: Collection[str], path: Path, noun: str = "key"
     ) -> dict[str, Any]:
         """The mapping under its keys' proper spellings. Unknown and repeated keys are refused."""
@@ -124,7 +139,7 @@ class Findings:
         for key in given:
             name = spelling(key, known)
             if name is None:
-                self.refuse((*path, key), f"unknown {noun}; {_advice(key, known)}")
+                self.refuse((*path, key), f"unknown {noun}; {_unknown_key_advice(key, known)}")
             elif name in written:
                 first, second = self.line((*path, written[name])), self.line((*path, key))
                 self.refuse((*path, name), f"given twice, on lines {first} and {second}", second)
@@ -132,19 +147,19 @@ class Findings:
                 written[name] = key
         return {name: given[key] for name, key in written.items()}
 
-    def stop_if_wrong(self) -> None:
+    def raise_if_any(self) -> None:
         if self.mistakes:
             mistakes = sorted(self.mistakes, key=lambda mistake: mistake.line or 0)
             raise BadInput(*mistakes[:MAX_MISTAKES])
 
 
-def _advice(key: str, known: Collection[str]) -> str:
+def _unknown_key_advice(key: str, known: Collection[str]) -> str:
     if ":" in key:
         return "put a space after the colon"
     if key.isdecimal():
         return "write decimals with a point, and lists in [brackets]"
     if key in ("log", "scale") and "distribution" in known:
         return "for a log scale write distribution: log_uniform_values"
-    if "run_cap" in known and not _closest(key, known):
+    if "run_cap" in known and not _near_miss(key, known):
         return f"if it is a parameter, it belongs at parameters.{key}"
     return suggest(key, known)

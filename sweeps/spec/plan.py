@@ -8,7 +8,7 @@ from graphlib import CycleError
 
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec import checks
-from depthsweep.sweeps.spec.document import decode, parse
+from depthsweep.sweeps.spec.document import decode, parse, walk
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.findings import Findings, spelling, suggest
 from depthsweep.sweeps.spec.limits import MAX_NODES, MAX_SAMPLES, MAX_SPEC_BYTES
@@ -20,6 +20,7 @@ from depthsweep.sweeps.spec.space_reader import SpaceReader
 from depthsweep.trainers import registry
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.data.errors import DataError
+from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.interface import Params, Trainer
 
 
@@ -63,7 +64,7 @@ def make_plan(
     trials, drawn = None, list[Params]()
     if trainer:
         try:
-            trials, drawn = _explore(Space(spec, trainer, data), samples, findings)
+            trials, drawn = _check_and_sample(Space(spec, trainer, data), samples, findings)
         except CycleError as error:
             circle = " -> ".join(error.args[1])
             findings.refuse(("parameters", error.args[1][0], "when"), f"runs in a circle: {circle}")
@@ -71,7 +72,7 @@ def make_plan(
             raise
         except Exception as error:  # a plug-in's code may raise anything
             findings.refuse(("parameters",), f"the trainer cannot check these: {error!r}")
-    findings.stop_if_wrong()
+    findings.raise_if_any()
     _check_stored_size(spec)
     return Plan(Spec.from_json(spec.to_json()), data, trials, findings.warnings, drawn)
 
@@ -92,7 +93,7 @@ def _find_trainer(spec: Spec, findings: Findings) -> Trainer | None:
     try:
         return spec.make_trainer()
     except Exception as error:  # a plug-in's code may raise anything
-        findings.refuse((field,), str(error))
+        findings.refuse((field,), first_line(error))
         return None
 
 
@@ -116,7 +117,9 @@ def _find_data(
     return None
 
 
-def _explore(space: Space, samples: int, findings: Findings) -> tuple[int | None, list[Params]]:
+def _check_and_sample(
+    space: Space, samples: int, findings: Findings
+) -> tuple[int | None, list[Params]]:
     trials = checks.check_size(space, findings)
     checks.check_trials(space, findings)
     drawn: list[Params] = []
@@ -130,13 +133,7 @@ def _explore(space: Space, samples: int, findings: Findings) -> tuple[int | None
 
 def _check_stored_size(spec: Spec) -> None:
     """What is stored must be accepted again, though it spells out shorthands and defaults."""
-
-    def nodes(value: object) -> int:
-        if isinstance(value, dict):
-            return 1 + sum(1 + nodes(item) for item in value.values())
-        return 1 + (sum(map(nodes, value)) if isinstance(value, list) else 0)
-
     stored = spec.to_json()
-    if len(json.dumps(stored)) > MAX_SPEC_BYTES or nodes(stored) > MAX_NODES:
+    if len(json.dumps(stored)) > MAX_SPEC_BYTES or len(list(walk(stored))) > MAX_NODES:
         limit = f"{MAX_SPEC_BYTES // 1024} KiB or {MAX_NODES:,} keys and values"
         raise BadInput(Mistake("", f"written out in full, the spec has more than {limit}"))

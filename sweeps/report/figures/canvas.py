@@ -8,23 +8,22 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import matplotlib
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from depthsweep.sweeps.analysis.parameters import (
     distinct,
     fits_axis,
-    identity,
     is_logarithmic,
     show,
+    show_each,
 )
-from depthsweep.sweeps.report.wording import axis_label, plain
+from depthsweep.sweeps.report.wording import axis_label, one_line
+from depthsweep.sweeps.spec.values import identity
 
 Data = TypeVar("Data")
 
@@ -32,9 +31,9 @@ Data = TypeVar("Data")
 COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288".split()  # noqa: SIM905
 MARKERS = "os^DvPX<>p"
 DASHES: list[Any] = ["-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5))]
-ENDINGS = {"pruned": "1", "diverged": "x", "failed": "+", "cancelled": "|", "complete": "_"}
+STATE_MARKERS = {"pruned": "1", "diverged": "x", "failed": "+", "cancelled": "|", "complete": "_"}
 """Markers for the states in which a trial can end without a value."""
-SHADES = matplotlib.colormaps["cividis"]  # Dark to light, so it also works in greyscale.
+COLOUR_MAP = matplotlib.colormaps["cividis"]  # Dark to light, so it also works in greyscale.
 GREY, INK = "#B8BCC2", "#444444"
 
 _WIDTH, _HEIGHT = 6.8, 4.0
@@ -60,29 +59,28 @@ _UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationD
 _LOCK = threading.Lock()  # Matplotlib's settings are global, and it is not thread-safe.
 
 
-class _OutOfRange(Exception):
-    """A finite value, such as an exploding loss, that Matplotlib would overflow on."""
+class NothingToDraw(Exception):
+    """Raised before any data is drawn. Its message is shown in the figure's place."""
 
 
 def draw(
-    painter: Callable[[Axes, Data], None],
+    draw_function: Callable[[Axes, Data], None],
     data: Data,
     formats: Iterable[str] = ("png",),
     title: str = "",
     dpi: int = 200,
 ) -> dict[str, bytes]:
-    """Paint one figure and return its bytes in each format."""
+    """Draw one figure and return its bytes in each format."""
     with _LOCK, matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(_WIDTH, _HEIGHT), layout="constrained")
         FigureCanvasAgg(figure)
         axes = figure.add_subplot()
         try:
-            painter(axes, data)
-        except _OutOfRange:
-            axes.clear()
-            say(axes, "Some values are too large to draw; the table has them")
+            draw_function(axes, data)
+        except NothingToDraw as why:
+            draw_message(axes, str(why))
         if title:
-            axes.set_title(plain(title, 70), loc="left", fontsize=10, fontweight="bold")
+            axes.set_title(one_line(title, 70), loc="left", fontsize=10, fontweight="bold")
         # Laid out once, not again for each format.
         if engine := figure.get_layout_engine():
             engine.execute(figure)
@@ -95,29 +93,34 @@ def draw(
         return files
 
 
-def say(axes: Axes, message: str) -> None:
+def draw_message(axes: Axes, message: str) -> None:
     """Stand in for a figure that has nothing to show."""
     axes.set(xticks=[], yticks=[])
-    text = textwrap.fill(plain(message, 240), 60)
+    text = textwrap.fill(one_line(message, 240), 60)
     axes.text(0.5, 0.5, text, ha="center", va="center", color=INK, transform=axes.transAxes)
 
 
-def legend(axes: Axes, entries: Sequence[tuple[Artist, str]], note: str = "") -> None:
-    """Put the legend under the axes, where it hides no data, and make room for it."""
-    # A leading underscore would hide the entry.
-    labels = [" " * label.startswith("_") + plain(label, 100) for _, label in entries]
+def legend(axes: Axes, note: str = "") -> None:
+    """Name what was drawn with a label, under the axes where that hides no data."""
+    handles, labels = axes.get_legend_handles_labels()
+    labels = [one_line(label, 100) for label in labels]
     columns = max(1, min(len(labels), 4, 112 // (max(map(len, labels), default=0) + 9)))
     rows = -(-len(labels) // columns)
     set_height(axes, _HEIGHT + 0.17 * (rows - 1))
     axes.figure.legend(
-        [handle for handle, _ in entries],
+        handles,
         labels,
         loc="outside lower center",
         ncols=columns,
         columnspacing=1.4,
-        title=plain(note, 120) or None,
+        title=one_line(note, 120) or None,
         title_fontsize=8,
     )
+
+
+def legend_label(name: str) -> str:
+    """For a label that starts with a user's name, since a leading underscore would hide it."""
+    return " " * name.startswith("_") + name
 
 
 def set_height(axes: Axes, inches: float) -> None:
@@ -125,29 +128,23 @@ def set_height(axes: Axes, inches: float) -> None:
     axes.figure.set_figheight(inches)
 
 
-def tilt(labels: Sequence[str]) -> dict[str, Any]:
+def label_rotation(labels: Sequence[str]) -> dict[str, Any]:
     """Text properties that keep these labels apart along an x axis."""
-    crowded = (max(map(len, labels)) + 1) * len(labels) > 76
-    return {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    overlap = (max(map(len, labels)) + 1) * len(labels) > 76
+    return {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if overlap else {}
 
 
-def cloud(axes: Axes, x: Sequence[float], y: Sequence[float]) -> Artist:
+def scatter(axes: Axes, x: Sequence[float], y: Sequence[float], label: str) -> None:
     size = 4.5 if len(x) < 100 else 3
-    return axes.plot(x, y, "o", color="#6B7480", alpha=0.5, markersize=size, markeredgewidth=0)[0]
+    axes.plot(x, y, "o", color="#6B7480", alpha=0.5, ms=size, mew=0, label=f"{label} ({len(x)})")
 
 
-def shades(values: Sequence[float]) -> Normalize:
-    """Places values on the `SHADES` colour map."""
+def colour_norm(values: Sequence[float]) -> Normalize:
+    """Places values on `COLOUR_MAP`."""
     low, high = min(values), max(values)
     pad = 0 if low < high else abs(low) / 10 or 1
     norm = LogNorm if spans_decades(values, 8) else Normalize
     return norm(low - pad, high + pad)
-
-
-def label_shades(bar: Colorbar, values: Sequence[float]) -> None:
-    bar.outline.set_visible(False)
-    if spans_decades(values, 8):
-        log_ticks(bar.ax.yaxis, values)
 
 
 def style(index: int) -> dict[str, Any]:
@@ -160,8 +157,8 @@ def style(index: int) -> dict[str, Any]:
 
 
 def spans_decades(values: Sequence[float], ratio: float) -> bool:
-    if not all(map(fits_axis, values)):
-        raise _OutOfRange
+    if not all(map(fits_axis, values)):  # Matplotlib would overflow on an exploding loss.
+        raise NothingToDraw("Some values are too large to draw; the table has them")
     return min(values) > 1e-100 and max(values) / min(values) >= ratio
 
 
@@ -170,7 +167,7 @@ def log_ticks(axis: Axis, values: Sequence[float]) -> None:
     ratio = max(values) / min(values)
     subs = (1,) if ratio > 2000 else (1, 2, 5) if ratio > 25 else (1, 1.5, 2, 3, 5, 7)
     axis.set_major_locator(LogLocator(subs=subs, numticks=12))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(NullLocator())
 
 
@@ -184,8 +181,9 @@ def metric_axis(axes: Axes, metric: str, values: Sequence[float]) -> None:
     axes.grid(axis="y")
 
 
-def progress_axis(axes: Axes, metric: str, values: Sequence[float]) -> None:
-    """As `metric_axis`, also for an error that falls all the way to 0, which has no logarithm."""
+def learning_axes(axes: Axes, metric: str, values: Sequence[float]) -> None:
+    """Whole epochs along x. The error on y may fall all the way to 0, which has no logarithm."""
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     metric_axis(axes, metric, values)
     positive = [value for value in values if value > 0]
     if min(values) != 0 or not positive or not spans_decades(positive, 25):
@@ -193,7 +191,7 @@ def progress_axis(axes: Axes, metric: str, values: Sequence[float]) -> None:
     linear = 10.0 ** math.ceil(math.log10(min(positive)))
     axes.set_yscale("symlog", linthresh=linear, linscale=0.5)
     axes.set_ylim(-linear / 10, max(positive) * 1.2)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_major_formatter("{x:g}")
     axes.set_ylabel(f"{axis_label(metric)}, log scale above {linear:g}")
 
 
@@ -202,7 +200,8 @@ class Scale:
 
     def __init__(self, values: Iterable[Any]) -> None:
         self.values = distinct(values)
-        self.numeric = all(map(fits_axis, self.values))
+        # As numbers, 1 and 1.0 would share a place.
+        self.numeric = all(map(fits_axis, self.values)) and len({*self.values}) == len(self.values)
         self.log = self.numeric and is_logarithmic(self.values)
         self._slots = {identity(value): slot for slot, value in enumerate(self.values)}
 
@@ -227,5 +226,5 @@ class Scale:
         ):
             return
         shown = self.values[:: 1 + len(self.values) // 30]
-        labels = [plain(show(value), 24) for value in shown]
-        axes.set_xticks([self(value) for value in shown], labels, **tilt(labels))
+        labels = [one_line(label, 24) for label in show_each(shown)]
+        axes.set_xticks([self(value) for value in shown], labels, **label_rotation(labels))

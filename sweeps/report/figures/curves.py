@@ -1,4 +1,4 @@
-"""The figure of a curve: lines with bands for a grid, a cloud and its best for a search."""
+"""The figure of a curve: lines with bands for a grid, a scatter and its best for a search."""
 
 import math
 from collections import Counter
@@ -6,18 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Baseline, Curve, Point, Series
+from depthsweep.sweeps.analysis.curves import (
+    ALL_TRIALS,
+    Baseline,
+    Curve,
+    Measurement,
+    Point,
+    Series,
+)
 from depthsweep.sweeps.analysis.gradients import GradientCurve
-from depthsweep.sweeps.analysis.parameters import Setting, identity
+from depthsweep.sweeps.analysis.parameters import Setting
 from depthsweep.sweeps.report.figures import canvas
 from depthsweep.sweeps.report.figures.canvas import GREY, INK, Scale
 from depthsweep.sweeps.report.wording import axis_label
-
-Entries = list[tuple[Artist, str]]
+from depthsweep.sweeps.spec.values import identity
 
 _MOST_SERIES = 10
 _MOST_BASELINES = 6
@@ -27,30 +32,30 @@ _BASELINE_DASHES = [(0, (10, 3)), (0, (1, 2)), (0, (6, 2, 1, 2)), (0, (3, 3)), (
 
 def draw_curve(axes: Axes, curve: Curve) -> None:
     points = [point for series in curve.series for point in series.points]
-    values: list[Point | Baseline] = [*points, *curve.baselines]
+    values: list[Measurement] = [*points, *curve.baselines]
     if not values:
         axes.set(xlabel=axis_label(curve.x), ylabel=axis_label(curve.metric))
-        states = Counter(hole.state for hole in curve.missing)
+        states = Counter(gap.state for gap in curve.missing)
         tally = ", ".join(f"{count} {state}" for state, count in states.items())
         waiting = not states or not all(state.ended for state in states)
-        canvas.say(axes, f"No results{' yet' * waiting}" + (f": {tally}" if tally else ""))
-        return
-    xs = [point.x for point in points] + [hole.x for hole in curve.missing if not hole.baseline]
+        message = f"No results{' yet' * waiting}"
+        raise canvas.NothingToDraw(f"{message}: {tally}" if tally else message)
+    xs = [point.x for point in points] + [gap.x for gap in curve.missing if not gap.baseline]
     scale = Scale(xs or [""])
     scale.label_x(axes, curve.x)
     canvas.metric_axis(axes, curve.metric, [value.mean for value in values])
     shown = _leading_series(curve.series) if curve.kind == "grid" else []
-    if curve.kind == "grid":
-        entries = _grid(axes, curve, shown, scale)
-    else:
-        entries = _search(axes, curve, scale)
-    entries += _baselines(axes, curve.baselines, shown)
-    entries += _holes(axes, curve, scale)
-    cut = _limit(axes, values, curve)
-    canvas.legend(axes, entries, _note(curve, values, cut))
+    if shown:
+        _grid(axes, curve, shown, scale)
+    elif curve.series:
+        _search(axes, curve, scale)
+    _baselines(axes, curve.baselines, shown)
+    _missing_markers(axes, curve, scale)
+    cut = _set_y_limits(axes, values, curve)
+    canvas.legend(axes, _legend_note(curve, values, cut))
 
 
-def _note(curve: Curve, values: Sequence[Point | Baseline], cut: bool) -> str:
+def _legend_note(curve: Curve, values: Sequence[Measurement], cut: bool) -> str:
     least, most = min(value.n for value in values), max(value.n for value in values)
     if most == 1:
         return "One seed per point, so no intervals"
@@ -59,7 +64,7 @@ def _note(curve: Curve, values: Sequence[Point | Baseline], cut: bool) -> str:
     return f"{mean} of {seeds} seeds with its 95% t interval" + cut * " (some run off the axes)"
 
 
-def _rank(value: Point | Baseline) -> float:
+def _rank(value: Measurement) -> float:
     return value.rank or math.inf
 
 
@@ -73,65 +78,60 @@ def _leading_series(series: list[Series]) -> list[Series]:
     return [one for one in series if one.label in labels]
 
 
-def _grid(axes: Axes, curve: Curve, shown: list[Series], scale: Scale) -> Entries:
-    entries: Entries = []
+def _grid(axes: Axes, curve: Curve, shown: list[Series], scale: Scale) -> None:
     for index, series in enumerate(shown):
-        holes = [scale(m.x) for m in curve.missing if m.label == series.label and not m.baseline]
+        missing = [scale(m.x) for m in curve.missing if m.label == series.label and not m.baseline]
         # Side by side where nothing joins the points, so that their error bars do not overlap.
         shift = 0.0 if scale.numeric else 0.6 * ((index + 0.5) / len(shown) - 0.5)
-        faint = min(0.18, 0.45 / len(shown))
-        line = _line(axes, series.points, holes, scale, canvas.style(index), faint, shift)
-        entries.append((line, curve.metric if series.label == ALL_TRIALS else series.label))
+        band_alpha = min(0.18, 0.45 / len(shown))
+        label = canvas.legend_label(curve.metric if series.label == ALL_TRIALS else series.label)
+        style = canvas.style(index) | {"label": label}
+        _line(axes, series.points, missing, scale, style, band_alpha, shift)
     labels = {series.label for series in shown}
     rest = [[(scale(p.x), p.mean) for p in s.points] for s in curve.series if s.label not in labels]
     if rest:
         if scale.numeric:
             axes.add_collection(LineCollection(rest, colors=GREY, linewidths=0.5, zorder=0.9))
         x, y = np.concatenate(rest).T
-        (dots,) = axes.plot(x, y, ".", color=GREY, markersize=3, zorder=0.9)
-        entries.append((dots, f"{len(rest)} other settings"))
-    return entries
+        axes.plot(x, y, ".", color=GREY, ms=3, zorder=0.9, label=f"{len(rest)} other settings")
 
 
 def _line(
     axes: Axes,
     points: Sequence[Point],
-    holes: list[float],
+    missing: list[float],
     scale: Scale,
     style: dict[str, Any],
-    faint: float,
+    band_alpha: float,
     shift: float = 0.0,
-) -> Artist:
-    """A line that breaks at each hole, with a band, or with bars where points stand alone."""
+) -> None:
+    """A line that breaks at each gap, with a band, or with bars where points stand alone."""
     rows = [(scale(p.x) + shift, p.mean, *(p.ci95 or (math.nan, math.nan))) for p in points]
-    rows += [(x, math.nan, math.nan, math.nan) for x in holes]
+    rows += [(x, math.nan, math.nan, math.nan) for x in missing]
     x, y, low, high = np.array(sorted(rows, key=lambda row: row[0])).T
     if axes.get_yscale() == "log":
         low = np.maximum(low, np.nanmin(y) / 1000)
     alone = ~np.isnan(low)
     if scale.numeric:
-        axes.fill_between(x, low, high, color=style["color"], alpha=faint, linewidth=0)
+        axes.fill_between(x, low, high, color=style["color"], alpha=band_alpha, linewidth=0)
         padded = np.pad(alone, 1)
         alone &= ~padded[:-2] & ~padded[2:]
     else:
         style = style | {"linestyle": "none"}
     axes.vlines(x[alone], low[alone], high[alone], color=style["color"], linewidth=1, alpha=0.6)
-    return axes.plot(x, y, **style, zorder=3)[0]
+    axes.plot(x, y, **style, zorder=3)
 
 
-def _search(axes: Axes, curve: Curve, scale: Scale) -> Entries:
-    if not curve.series:
-        return []
-    cloud = curve.series[0]
-    x, y = [scale(p.x) for p in cloud.points], [p.mean for p in cloud.points]
-    entries: Entries = [(canvas.cloud(axes, x, y), f"{cloud.label} ({len(x)})")]
+def _search(axes: Axes, curve: Curve, scale: Scale) -> None:
+    complete = curve.series[0]
+    x, y = [scale(p.x) for p in complete.points], [p.mean for p in complete.points]
+    canvas.scatter(axes, x, y, complete.label)
     for series in curve.series[1:]:
         points, label = series.points, series.label
         if scale.numeric and len(points) > _MOST_STEPS:
             points = _best_in_bins(points, scale)
             label = label.replace(" at each ", " in each eighth of ", 1)
-        entries.append((_line(axes, points, [], scale, canvas.style(0), 0.15), label))
-    return entries
+        _line(axes, points, [], scale, canvas.style(0) | {"label": label}, 0.15)
 
 
 def _best_in_bins(points: list[Point], scale: Scale) -> list[Point]:
@@ -142,66 +142,59 @@ def _best_in_bins(points: list[Point], scale: Scale) -> list[Point]:
     return [min((points[i] for i in np.flatnonzero(bins == b)), key=_rank) for b in np.unique(bins)]
 
 
-def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> Entries:
+def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> None:
     """Horizontal lines. Their intervals stand in the margin, where they hide no curve."""
-    entries: Entries = []
     leading = {one.trial for one in sorted(baselines, key=_rank)[:_MOST_BASELINES]}
     across = axes.get_yaxis_transform()
     used: Counter[str] = Counter()
-    for one in (one for one in baselines if one.trial in leading):
+    for place, one in enumerate((one for one in baselines if one.trial in leading), 1):
         # With the colour and marker of the series that it is the baseline of, if just one.
         shared = [_shared(one.setting, series.setting) for series in shown]
         most = max(shared, default=0)
-        twin = most > 0 and shared.count(most) == 1
+        matched = most > 0 and shared.count(most) == 1
         look: dict[str, Any]
-        look = canvas.style(shared.index(most)) if twin else {"color": INK, "marker": "o"}
+        look = canvas.style(shared.index(most)) if matched else {"color": INK, "marker": "o"}
         look |= {"linestyle": _BASELINE_DASHES[used[look["color"]]], "markerfacecolor": "white"}
         used[look["color"]] += 1
-        end = 1 + 0.018 * (len(entries) + 1)
+        end = 1 + 0.018 * place
         common: dict[str, Any] = {"transform": across, "linewidth": 0.9, "clip_on": False}
         if one.ci95:
             axes.plot([end] * 2, one.ci95, color=look["color"], gid="margin", **common)
-        (line,) = axes.plot([0, end], [one.mean] * 2, markevery=[1], **look, **common)
-        entries.append((line, f"baseline: {one.label}"))
+        label = f"baseline: {one.label}"
+        axes.plot([0, end], [one.mean] * 2, markevery=[1], label=label, **look, **common)
     if rest := [one.mean for one in baselines if one.trial not in leading]:
-        ticks = axes.hlines(rest, 0.98, 1, GREY, linewidth=0.6, transform=across)
-        entries.append((ticks, f"{len(rest)} other baselines (right edge)"))
-    return entries
+        label = f"{len(rest)} other baselines (right edge)"
+        axes.hlines(rest, 0.98, 1, GREY, linewidth=0.6, transform=across, label=label)
 
 
 def _shared(one: Setting, other: Setting) -> int:
     return sum(name in other and identity(other[name]) == identity(one[name]) for name in one)
 
 
-def _holes(axes: Axes, curve: Curve, scale: Scale) -> Entries:
+def _missing_markers(axes: Axes, curve: Curve, scale: Scale) -> None:
     """Marks along the foot of the axes, a row for each way of ending without a value."""
-    entries: Entries = []
-    for state, marker in canvas.ENDINGS.items():
-        holes = [hole for hole in curve.missing if hole.state == state]
-        if not holes:
-            continue
+    ended = {gap.state for gap in curve.missing}
+    for row, state in enumerate(state for state in canvas.STATE_MARKERS if state in ended):
+        missing = [gap for gap in curve.missing if gap.state == state]
+        name = f"no {curve.metric}" if state == "complete" else state
+        named = curve.kind == "grid" and len(missing) == 1 and missing[0].label != ALL_TRIALS
         # A baseline has no x: it is marked at the right edge, where baselines end.
-        x = [axes.get_xlim()[1] if hole.baseline else scale(hole.x) for hole in holes]
-        (marks,) = axes.plot(
+        x = [axes.get_xlim()[1] if gap.baseline else scale(gap.x) for gap in missing]
+        axes.plot(
             x,
-            [0.025 + 0.03 * len(entries)] * len(x),
-            marker=marker,
-            linestyle="none",
+            [0.025 + 0.03 * row] * len(x),
+            canvas.STATE_MARKERS[state],
             color=INK,
             markersize=6,
             markeredgewidth=1 if len(x) < 30 else 0.5,
             transform=axes.get_xaxis_transform(),
             clip_on=False,
+            label=f"{name}: {missing[0].label}" if named else f"{name} ({len(missing)})",
         )
-        name = f"no {curve.metric}" if state == "complete" else state
-        which = f": {holes[0].label}" if len(holes) == 1 and holes[0].label != ALL_TRIALS else ""
-        count = which if which and curve.kind == "grid" else f" ({len(holes)})"
-        entries.append((marks, name + count))
-    return entries
 
 
-def _limit(axes: Axes, values: Sequence[Point | Baseline], curve: Curve) -> bool:
-    """Frame the means. An interval much wider than the others may be cut; say if so."""
+def _set_y_limits(axes: Axes, values: Sequence[Measurement], curve: Curve) -> bool:
+    """Fit the y axis to the means. Returns whether that cut off an unusually wide interval."""
     log = axes.get_yscale() == "log"
     means = np.array([value.mean for value in values])
     ends = np.array([end for value in values for end in value.ci95 or ()] or means)
@@ -217,7 +210,7 @@ def _limit(axes: Axes, values: Sequence[Point | Baseline], curve: Curve) -> bool
     if not log and curve.metric.endswith("error") and means.min() >= 0:
         low = max(low, 0)
     span = (high - low) or abs(high) * 0.2 or 1
-    rows = len({hole.state for hole in curve.missing} & set(canvas.ENDINGS))
+    rows = len({gap.state for gap in curve.missing} & set(canvas.STATE_MARKERS))
     low, high = low - span * (0.05 + 0.04 * rows), high + span * 0.05
     bottom, top = np.exp([low, high]) if log else (low, high)
     axes.set_ylim(bottom, top)

@@ -57,6 +57,17 @@ def test_exponents_are_numbers():
     ]
 
 
+def test_text_that_yaml_loaders_convert_stays_text():
+    spec = anything("1.10: [2026-01-01, 1_0, 0b1, 12e45678, =, ! 12]")
+    texts = ["2026-01-01", "1_0", "0b1", "12e45678", "=", "12"]
+    assert [params["1.10"] for params in plan(spec, samples=6).samples] == texts
+
+
+def test_a_wrong_alias_is_reported_at_its_own_line():
+    found = mistake("name: &n deep\ndataset: digits\nparameters:\n  depth:\n  - 8\n  - *n")
+    assert (found.field, found.line) == ("parameters.depth", 6)
+
+
 def test_quoted_numbers_are_numbers_where_one_is_due():
     quoted = plan(built_in("lr: '1e-3', depth: {min: '6', max: '8.0'}", "seeds: '2'"))
     assert quoted == plan(built_in("lr: 1e-3, depth: {min: 6, max: 8}", "seeds: 2"))
@@ -96,6 +107,11 @@ def test_anchors_and_merges():
     assert plan(spec, "parameters.a.max=4").trials == 4 * 3 * 2
 
 
+def test_the_first_of_two_merge_keys_wins():
+    spec = anything("a: &a {min: 1, max: 2}, b: &b {min: 0, max: 9}, c: {<<: *a, <<: *b}")
+    assert plan(spec).trials == 2 * 10 * 2
+
+
 def test_all_mistakes_come_at_once_with_lines_and_suggestions():
     found = mistakes("""
         dataset: digitz
@@ -113,15 +129,15 @@ def test_all_mistakes_come_at_once_with_lines_and_suggestions():
     """)
     expected = [
         ("dataset", 1, "digitz"),
-        ("method", 2, "did you mean bayes?"),
-        ("sedes", 3, "did you mean seeds?"),
-        ("metric.goal", 4, "did you mean maximize?"),
+        ("method", 2, "did you mean 'bayes'?"),
+        ("sedes", 3, "did you mean 'seeds'?"),
+        ("metric.goal", 4, "did you mean 'maximize'?"),
         ("metric.name", 4, "select on test data"),
-        ("parameters.deph", 6, "did you mean depth?"),
-        ("parameters.arch", 9, "did you mean plain?"),
+        ("parameters.deph", 6, "did you mean 'depth'?"),
+        ("parameters.arch", 9, "did you mean 'plain'?"),
         ("parameters.p_s", 10, "write min: 0.1, max: 0.9"),
         ("parameters.batch_size", 11, "batch normalisation"),
-        ("parameters.lr.low", 12, "did you mean min?"),
+        ("parameters.lr.low", 12, "did you mean 'min'?"),
     ]
     assert [(m.field, m.line) for m in found] == [(field, line) for field, line, _ in expected]
     for one, (_, _, words) in zip(found, expected, strict=True):
