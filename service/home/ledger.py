@@ -3,14 +3,16 @@
 from depthsweep.service.config.settings import Settings
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.mirror.store import relocate
 
 
 def open_ledger(settings: Settings) -> Database:
-    """Make the home and the ledger if they are new, and migrate the ledger if it is old."""
+    """Make the home and the ledger if they are new, and update them if they are old or moved."""
     try:
         settings.home.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BadInput(Mistake("home", f"cannot make {settings.home}: {error.strerror}")) from error
     db = Database(settings.ledger_url)
     db.migrate()
+    relocate(settings.home)
     return db
