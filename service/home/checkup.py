@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +13,9 @@ import httpx
 import psutil
 
 from depthsweep.service.config.settings import Settings
-from depthsweep.service.home.ledger import open_ledger
+from depthsweep.service.home.file_tree import FileTree
+from depthsweep.service.home.ledger import kept_models, open_ledger
+from depthsweep.sweeps.mirror.store import missing_artifacts
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.store import DataStore
 
@@ -83,6 +86,15 @@ def _storage(settings: Settings) -> Finding:
     return "ok", "can be written to"
 
 
+def _artifacts(settings: Settings) -> Finding:
+    with closing(open_ledger(settings)) as db:
+        lost = kept_models(db) - FileTree(settings.storage_url).files("sweeps").keys()
+        lost &= kept_models(db)  # A running sweep may have just dropped one for a better.
+    if missing := sorted([*lost, *missing_artifacts(settings.home)]):
+        return "error", f"{len(missing)} missing, such as {', '.join(missing[:3])}"
+    return "ok", "the kept models and MLflow's files are in place"
+
+
 def _data(settings: Settings) -> Finding:
     if settings.data_dir and not settings.data_dir.is_dir():
         return "error", f"DEPTHSWEEP_DATA_DIR is {settings.data_dir}, which is not a folder"
@@ -109,6 +121,7 @@ _CHECKS: dict[str, Callable[[Settings], Finding]] = {
     "ledger": _ledger,
     "disk": _disk,
     "storage": _storage,
+    "artifacts": _artifacts,
     "data sets": _data,
     "MLflow": _mlflow,
 }

@@ -2,6 +2,7 @@
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.store import relocate
 
@@ -16,3 +17,9 @@ def open_ledger(settings: Settings) -> Database:
     db.migrate()
     relocate(settings.home)
     return db
+
+
+def kept_models(db: Database) -> set[str]:
+    """The model files that the ledger counts on, named from the storage's root."""
+    ids = [sweep.id for sweep in reading.sweeps(db, limit=2**30)[0]]
+    return {f"sweeps/{id}/{t.model}" for id in ids for t in reading.trials(db, id) if t.model}

@@ -1,10 +1,5 @@
-"""The paths in a home's own MLflow store.
+"""A home's own MLflow store, read directly: MLflow has no call that moves its artifacts' paths."""
 
-MLflow records where artifacts are as absolute addresses and has no call that changes them, so
-this reads and writes its tables directly. That also spares the service an import of MLflow.
-"""
-
-import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -16,19 +11,20 @@ from depthsweep.sweeps.mirror.entries import RUN_TAG, SUMMARY, SWEEP_TAG
 DATABASE, ARTIFACTS = "mlflow.db", "mlartifacts"
 
 _EXPERIMENTS = f"""
-    SELECT experiment_id, value AS sweep, artifact_location AS place, lifecycle_stage AS stage
-    FROM experiments JOIN experiment_tags USING (experiment_id)
-    WHERE key = '{SWEEP_TAG}' AND artifact_location LIKE 'file://%'"""
+    SELECT artifact_location FROM experiments JOIN experiment_tags USING (experiment_id)
+    WHERE key = '{SWEEP_TAG}'"""
 _TEXT_COLUMNS = """
     SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c
     WHERE t.type = 'table' AND (c.type LIKE '%CHAR%' OR c.type = 'TEXT')"""
-_ENDED_SUMMARIES = f"""
-    SELECT sweep, artifact_uri FROM ({_EXPERIMENTS}) JOIN runs USING (experiment_id)
-    JOIN tags USING (run_uuid) WHERE key = '{RUN_TAG}' AND value = '{SUMMARY}'
-    AND lifecycle_stage = 'active' AND status NOT IN ('SCHEDULED', 'RUNNING')"""
-_READY_MODELS = f"""
-    SELECT artifact_location FROM ({_EXPERIMENTS}) JOIN logged_models USING (experiment_id)
-    WHERE stage = 'active' AND lifecycle_stage = 'active' AND status = 2"""
+_REPLACE_PREFIX = """
+    UPDATE "{0}" SET "{1}" = :new || substr("{1}", length(:old) + 1) WHERE instr("{1}", :old) = 1"""
+_EXPECTED_FILES = f"""
+    SELECT artifact_uri || '/spec.json' FROM runs JOIN tags USING (run_uuid)
+    WHERE key = '{RUN_TAG}' AND value = '{SUMMARY}' AND lifecycle_stage = 'active'
+    AND status NOT IN ('SCHEDULED', 'RUNNING')
+    UNION SELECT m.artifact_location || '/MLmodel'
+    FROM logged_models m JOIN experiments e USING (experiment_id)
+    WHERE m.lifecycle_stage = 'active' AND e.lifecycle_stage = 'active' AND status = 2 -- READY"""
 
 
 def connect(home: Path) -> closing[sqlite3.Connection]:
@@ -37,52 +33,35 @@ def connect(home: Path) -> closing[sqlite3.Connection]:
 
 def relocate(home: Path) -> None:
     """Point the store at this home's artifacts, if the home was moved or copied."""
-    if not (home / DATABASE).exists():
-        return
-    here = home.resolve() / ARTIFACTS
+    here = (home / ARTIFACTS).resolve()
     try:
-        with connect(home) as store:
-            if not _other_roots(store, here):
-                return
-            store.execute("BEGIN IMMEDIATE")
-            # Runs, models, registered models and traces all have addresses under an experiment's.
-            for root in _other_roots(store, here):
-                for table, column in store.execute(_TEXT_COLUMNS).fetchall():
-                    store.execute(
-                        f'UPDATE "{table}" SET "{column}" = :new || substr("{column}", :size + 1) '
-                        f'WHERE substr("{column}", 1, :size) = :old',
-                        {"old": f"{root}/", "size": len(root) + 1, "new": f"{here.as_uri()}/"},
-                    )
-            store.execute("COMMIT")
+        for root in {uri.rpartition("/")[0] for uri in _addresses(home, _EXPERIMENTS)}:
+            if _path(root).resolve() != here:
+                prefixes = {"old": f"{root}/", "new": f"{here.as_uri()}/"}
+                with connect(home) as store, store:
+                    store.execute("BEGIN IMMEDIATE")
+                    # Runs, models, registered models and traces all have addresses under the root.
+                    for table, column in store.execute(_TEXT_COLUMNS).fetchall():
+                        store.execute(_REPLACE_PREFIX.format(table, column), prefixes)
     except sqlite3.DatabaseError as error:
         # MLflow cannot use a damaged store either, and training goes on without MLflow.
         if error.sqlite_errorname != "SQLITE_NOTADB":
             raise Unavailable(f"cannot update the paths in {home / DATABASE}: {error}") from error
 
 
-def missing_artifacts(home: Path) -> list[Path]:
-    """The ended sweeps' results and logged models that the store names but the home lacks."""
+def missing_artifacts(home: Path) -> list[str]:
+    """Looks for one file of each ended sweep's results, and of each logged model."""
+    return [str(p) for p in map(_path, _addresses(home, _EXPECTED_FILES)) if not p.exists()]
+
+
+def _addresses(home: Path, query: str) -> list[str]:
     if not (home / DATABASE).exists():
         return []
     with connect(home) as store:
-        expected = [_path(uri) / "MLmodel" for (uri,) in _rows(store, _READY_MODELS)]
-        for sweep_id, uri in _rows(store, _ENDED_SUMMARIES):
-            results = home / "results" / sweep_id
-            expected += [_path(uri) / path.relative_to(results) for path in results.rglob("*.*")]
-            expected.append(_path(uri))
-    return [path for path in expected if not path.exists()]
-
-
-def _other_roots(store: sqlite3.Connection, here: Path) -> set[str]:
-    """A path that leads here through a link is left alone: another process may be using it."""
-    roots = {place.rpartition("/")[0] for _, _, place, _ in _rows(store, _EXPERIMENTS)}
-    return {root for root in roots if os.path.realpath(_path(root)) != os.path.realpath(here)}
-
-
-def _rows(store: sqlite3.Connection, query: str) -> list[tuple[str, ...]]:
-    # MLflow may still be making its tables, of which this one comes late.
-    is_made = store.execute("PRAGMA table_info(logged_models)").fetchall()
-    return store.execute(query).fetchall() if is_made else []
+        # MLflow may still be making its tables, of which this one comes late.
+        is_made = store.execute("PRAGMA table_info(logged_models)").fetchall()
+        rows = store.execute(query).fetchall() if is_made else []
+    return [uri for (uri,) in rows if uri.startswith("file://")]
 
 
 def _path(uri: str) -> Path:

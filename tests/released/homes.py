@@ -20,3 +20,8 @@ def unpack(folder, database_url=None):
             connection.execute((folder / "ledger.sql").read_bytes())
     answers = json.loads(lzma.decompress((RELEASE / f"{database}.json.xz").read_bytes()))
     return folder / "home", answers
+
+
+def contents(folder):
+    """Each file's bytes, by its path in the folder."""
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

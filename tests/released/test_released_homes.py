@@ -3,21 +3,29 @@
 import hashlib
 import json
 import re
+import shutil
 
 import httpx
 import pytest
+from typer.testing import CliRunner
 
-from tests.released.homes import RELEASE, unpack
+from depthsweep.service.cli.main import app
+from depthsweep.sweeps.mirror.store import missing_artifacts, relocate
+from tests.released.homes import RELEASE, contents, unpack
 from tests.support.checks import assert_mirrored, assert_undisturbed, mlflow_runs, tags_of
-from tests.support.stack import Stack
+from tests.support.stack import Stack, eventually
+
+FROM_CHECKPOINT = "from the checkpoint of epoch [1-9]"
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
 def opened(request, tmp_path_factory):
-    """The service, the release's answers, and this version's answers from before any resume."""
+    """A copy's service, the release's answers, and this version's from before any resume."""
     url = "" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
-    home, recorded = unpack(tmp_path_factory.mktemp("released"), url)
-    with Stack(home, database_url=url, cpus=4, gpus=0) as stack:
+    original, recorded = unpack(tmp_path_factory.mktemp("released"), url)
+    relocate(original)
+    copy = shutil.copytree(original, original.with_name("a cöpy, 100%"))
+    with Stack(copy, database_url=url, cpus=4, gpus=0) as stack:
         sweeps = recorded["sweeps"]
         yield (
             stack,
@@ -93,8 +101,10 @@ def test_every_recorded_answer_stands(opened):
 
 def test_the_kept_model_predicts_as_it_did(opened):
     stack, recorded, now = opened
-    done = stack.cli("predict", now["sresnet"]["sweep"]["id"], RELEASE / "column.png", "--json")
-    assert done.returncode == 0, done.stderr
+    arguments = ["predict", now["sresnet"]["sweep"]["id"], str(RELEASE / "column.png"), "--json"]
+    settings = {name: value for name, value in stack.env.items() if name.startswith("DEPTHSWEEP_")}
+    done = CliRunner().invoke(app, arguments, env=settings)
+    assert done.exit_code == 0, done.output
     (answer,), expected = json.loads(done.stdout), recorded["prediction"]
     assert answer["label"] == expected["label"]
     assert answer["probability"] == pytest.approx(expected["probability"], rel=1e-4)
@@ -112,38 +122,60 @@ def test_mlflow_serves_the_artifacts(opened):
     assert model in httpx.get(url, params={"artifact_file_path": "MLmodel"}, timeout=60).text
 
 
-def test_paused_sweeps_go_on_from_their_checkpoints_to_undisturbed_numbers(opened):
-    stack, recorded, now = opened
-    client = stack.client
-    ids = {name: now[name]["sweep"]["id"] for name in now if name.startswith("paused")}
+def resumed(opened, *names):
+    """Runs these sweeps to their end. Returns what each trial added to its log."""
+    stack, _, now = opened
+    ids = {name: now[name]["sweep"]["id"] for name in names}
     for sweep_id in ids.values():
-        client.resume(sweep_id)
+        stack.client.resume(sweep_id)
     for sweep_id in ids.values():
         stack.finish(sweep_id)
+    return [
+        [
+            stack.client.logs(ids[name], n).removeprefix(old)
+            for n, old in enumerate(now[name]["logs"])
+        ]
+        for name in names
+    ]
 
-    def added_to_log(name, number):
-        return client.logs(ids[name], number).removeprefix(now[name]["logs"][number])
 
-    for name, number in [
-        ("paused toy", 0),
-        ("paused while adding seeds", 1),
-        ("paused sresnet", 0),
-    ]:
-        assert re.search("from the checkpoint of epoch [1-9]", added_to_log(name, number)), name
-    for number, starts in enumerate([["3", "0"], ["3"]]):  # Paused in the first seed; the second.
-        assert re.findall(r"starting after (\d)", added_to_log("paused script", number)) == starts
+def test_paused_sweeps_go_on_from_their_checkpoints_to_undisturbed_numbers(opened):
+    stack, _, now = opened
+    names = "paused toy", "paused while adding seeds"
+    toy, adding = resumed(opened, *names)
+    assert re.search(FROM_CHECKPOINT, toy[0]) and re.search(FROM_CHECKPOINT, adding[1])
+    for sweep_id in (now[name]["sweep"]["id"] for name in names):
+        assert {len(trial.seeds) for trial in assert_undisturbed(stack, sweep_id)} == {3}
+        assert_mirrored(stack, sweep_id)
 
-    for name in ("paused toy", "paused while adding seeds"):
-        assert {len(trial.seeds) for trial in assert_undisturbed(stack, ids[name])} == {3}
-        assert_mirrored(stack, ids[name])
+
+def test_a_paused_script_and_a_paused_network_do_too(opened):
+    stack, recorded, now = opened
+    if stack.env["DEPTHSWEEP_DATABASE_URL"]:
+        pytest.skip("these take long, and their checkpoints are the same on either database")
+    script, network = resumed(opened, "paused script", "paused sresnet")
+    assert re.search(FROM_CHECKPOINT, network[0])
+    # One trial was paused in its first seed, and one in its second. Seeds may run in any order.
+    starts = [sorted(re.findall(r"starting after (\d)", log)) for log in script]
+    assert starts == [["0", "3"], ["3"]]
     # The release ran the same specs undisturbed. The network's sums differ a little between CPUs.
     for name, metric, tolerance in [("script", "val_error", 0), ("sresnet", "val_loss", 1e-2)]:
-        twin, resumed = recorded["sweeps"][name], answers(stack, ids[f"paused {name}"])
+        twin, ended = recorded["sweeps"][name], answers(stack, now[f"paused {name}"]["sweep"]["id"])
         records = [
             [*found["trials"], *(epoch for history in found["histories"] for epoch in history)]
-            for found in (twin, resumed)
+            for found in (twin, ended)
         ]
         for old, new in zip(*records, strict=True):
             # A script's history had only its first seed's values.
             expected, got = old["metrics"][metric]["values"], new["metrics"][metric]["values"]
             assert got[: len(expected)] == pytest.approx(expected, rel=tolerance), name
+
+
+def test_deleting_a_sweep_in_the_copy_leaves_the_originals_files(opened):
+    stack, _, now = opened
+    original, sweep_id = stack.home.with_name("home"), now["sresnet"]["sweep"]["id"]
+    before = contents(original)
+    stack.client.delete(sweep_id)
+    eventually(lambda: not any(stack.home.glob(f"mlartifacts/{sweep_id}/*")), "its artifacts to go")
+    assert contents(original) == before
+    assert missing_artifacts(original) == []
