@@ -149,10 +149,10 @@ def test_paused_sweeps_go_on_from_their_checkpoints_to_undisturbed_numbers(opene
         assert_mirrored(stack, sweep_id)
 
 
+# These take long, and their checkpoints are the same on either database.
+@pytest.mark.parametrize("opened", ["sqlite"], indirect=True)
 def test_a_paused_script_and_a_paused_network_do_too(opened):
     stack, recorded, now = opened
-    if stack.env["DEPTHSWEEP_DATABASE_URL"]:
-        pytest.skip("these take long, and their checkpoints are the same on either database")
     script, network = resumed(opened, "paused script", "paused sresnet")
     assert re.search(FROM_CHECKPOINT, network[0])
     # One trial was paused in its first seed, and one in its second. Seeds may run in any order.

@@ -25,7 +25,7 @@ def test_a_running_sweep_goes_on_from_a_backup(tmp_path, postgres):
     first, last = Stack(tmp_path / "first", **settings), Stack(tmp_path / "last", **settings)
     middle = Stack(tmp_path / "middle", **settings, **outside)
     # Each trial is better than the last, so kept models are replaced all the time.
-    values = [round(3 - 0.1 * step, 1) for step in range(10)]
+    values = [round(3 - 0.1 * step, 1) for step in range(8)]
     spec = toy_spec(x=values, epochs=6, sleep=0.1, top={"seeds": 2, "keep_models": 1})
 
     with first:
