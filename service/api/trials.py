@@ -1,9 +1,11 @@
 """A sweep's trials, and what each leaves behind."""
 
+import os
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import PlainTextResponse, StreamingResponse
+from starlette.background import BackgroundTask
 
 from depthsweep.service.api import polling
 from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
@@ -81,5 +83,10 @@ def model(
         "safetensors": (models.archive, "zip", "application/zip"),
         "pt2": (models.program, "pt2", "application/octet-stream"),
     }[format]
-    headers = {"Content-Disposition": f'attachment; filename="{sweep.id}-{number}.{suffix}"'}
-    return Response(fetch(service.settings.storage_url, sweep, trial), 200, headers, media_type)
+    file = fetch(service.settings.storage_url, sweep, trial)
+    headers = {
+        "Content-Disposition": f'attachment; filename="{sweep.id}-{number}.{suffix}"',
+        "Content-Length": str(os.fstat(file.fileno()).st_size),
+    }
+    chunks = iter(lambda: file.read(2**20), b"")
+    return StreamingResponse(chunks, 200, headers, media_type, BackgroundTask(file.close))

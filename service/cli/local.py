@@ -54,15 +54,17 @@ def run(
         with Embedded(settings) as embedded:
             with download_bar() as progress:
                 plan = submission.with_data(settings, plan, progress)
-            sweep_id, continued = embedded.take_on(plan, fresh=fresh)
+            sweep_id, continued = embedded.start_sweep(plan, fresh=fresh)
             if continued:
                 err.print(f"Continuing sweep {sweep_id}; --fresh would start another.")
             following.follow(embedded.show(sweep_id), embedded.events(sweep_id))
             if embedded.interrupted.is_set():
                 err.print("Stopping: running trials save first. Ctrl-C again stops at once.")
                 embedded.pause(sweep_id)
-            elif trouble := embedded.wait_for_mirror(sweep_id):
-                display.print_warnings([f"MLflow does not have all of the sweep yet: {trouble}"])
+            else:
+                if cause := embedded.wait_for_mirror(sweep_id):
+                    display.print_warnings([f"MLflow does not have all of the sweep yet: {cause}"])
+                embedded.supervisor.call_webhooks()
         _conclude(embedded, sweep_id, as_json)
 
 

@@ -41,13 +41,13 @@ def predict(
     from depthsweep.trainers.model import files
 
     with reporting(as_json), tempfile.TemporaryDirectory() as scratch:
-        source = Path(model)
-        if not source.exists():
-            source = Path(scratch, "model.zip")
-            source.write_bytes(_from_home(home, model, trial))
+        folder = Path(scratch)
+        if not Path(model).exists():
+            _unpack_from_home(home, model, trial, folder)
         elif trial is not None:
             raise BadInput(Mistake("--trial", f"it goes with a sweep's id, and {model} is a path"))
-        folder = files.locate(source, Path(scratch))
+        else:
+            folder = files.locate(Path(model), folder)
 
         from depthsweep.trainers.model import kept  # Torch takes seconds, so it comes last.
 
@@ -63,7 +63,7 @@ def predict(
     out.print(table(("file", "label", "probability"), rows), soft_wrap=False)
 
 
-def _from_home(home: Path | None, sweep_id: str, number: int | None) -> bytes:
+def _unpack_from_home(home: Path | None, sweep_id: str, number: int | None, folder: Path) -> None:
     from depthsweep.service.config.settings import load_settings
     from depthsweep.service.home import models
     from depthsweep.service.home.ledger import open_ledger
@@ -82,4 +82,4 @@ def _from_home(home: Path | None, sweep_id: str, number: int | None) -> bytes:
     trial = sweep.best if number is None else reading.trial(db, sweep.id, number)
     if trial is None:
         raise Conflict(f"sweep {sweep.id} is {sweep.state} and has no best trial; give --trial")
-    return models.archive(settings.storage_url, sweep, trial)
+    models.unpack(settings.storage_url, sweep, trial, folder)

@@ -91,6 +91,21 @@ class Client:
         path = f"{_path(id)}/trials/{number}/model"
         return self._request("GET", path, params={"format": format}).content
 
+    def download_model(self, id: str, number: int, to: Path, format: str = "safetensors") -> None:
+        """As `model`, but into a file, and with little memory whatever the size."""
+        path = f"{_path(id)}/trials/{number}/model"
+        answer = self._request("GET", path, stream=True, params={"format": format})
+        draft = Path(f"{to}.part")
+        try:
+            with draft.open("wb") as file:
+                file.writelines(answer.iter_bytes())
+            draft.replace(to)
+        except httpx.HTTPError as error:
+            raise self._unreachable(error) from error
+        finally:
+            answer.close()
+            draft.unlink(missing_ok=True)
+
     def ranking(self, id: str) -> schemas.Standings:
         answer = self._request("GET", f"{_path(id)}/ranking")
         return schemas.Standings.model_validate_json(answer.content)
@@ -197,16 +212,17 @@ class Client:
                 return answer
             body = answer.read()
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            detail = f"cannot reach {self._url} ({error}); is `depthsweep serve` running there?"
-            raise ApiError(
-                schemas.Problem(title="Unreachable", status=503, detail=detail)
-            ) from error
+            raise self._unreachable(error) from error
         try:
             raise ApiError(schemas.Problem.model_validate_json(body))
         except ValidationError:
             status, title = answer.status_code, answer.reason_phrase
             detail = f"{self._url} answered {status} {title}, not as depthsweep would"
             raise ApiError(schemas.Problem(title=title, status=status, detail=detail)) from None
+
+    def _unreachable(self, error: Exception) -> ApiError:
+        detail = f"cannot reach {self._url} ({error}); is `depthsweep serve` running there?"
+        return ApiError(schemas.Problem(title="Unreachable", status=503, detail=detail))
 
 
 def _path(sweep_id: str) -> str:

@@ -2,9 +2,8 @@
 
 import tempfile
 import threading
-import zipfile
-from io import BytesIO
 from pathlib import Path
+from typing import IO
 
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.domain.records import Sweep, Trial
@@ -12,42 +11,50 @@ from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.model import files
-from depthsweep.trainers.model.program import export_apart
+from depthsweep.trainers.model.program import export_in_subprocess
 
 _EXPORTING = threading.Lock()
+_LOST = "the model of trial {} is missing from the storage, or damaged"
 
 
-def archive(storage_url: str, sweep: Sweep, trial: Trial) -> bytes:
-    """The zip archive of what the trainer exported."""
-    name = f"trial {trial.number}"
-    if trial.model is None:
-        if not trial.state.ended:
-            raise Conflict(f"{name} is {trial.state}; it has no model until it is complete")
-        raise NotFound(f"{name} has no model: {_why_none(sweep, trial)}")
-    content = Storage(storage_url, sweep.id).read(trial.model)
-    if content is None or not _is_whole(content):
-        raise NotFound(f"the model of {name} is missing from the storage, or damaged")
-    return content
+def archive(storage_url: str, sweep: Sweep, trial: Trial) -> IO[bytes]:
+    """The zip archive of what the trainer exported, for the caller to close."""
+    file = Storage(storage_url, sweep.id).open_archive(_stored_name(sweep, trial))
+    if file is None:
+        raise NotFound(_LOST.format(trial.number))
+    return file
 
 
-def program(storage_url: str, sweep: Sweep, trial: Trial) -> bytes:
-    """The model as a `torch.export` program."""
-    content = archive(storage_url, sweep, trial)
-    with tempfile.TemporaryDirectory() as scratch:
+def unpack(storage_url: str, sweep: Sweep, trial: Trial, folder: Path) -> None:
+    """`Conflict` unless it is a model that depthsweep can load."""
+    if not Storage(storage_url, sweep.id).read_folder(_stored_name(sweep, trial), folder):
+        raise NotFound(_LOST.format(trial.number))
+    if not files.is_kept_model(folder):
+        raise Conflict(
+            f"the model of trial {trial.number} is in its trainer's own form, which depthsweep "
+            "cannot load or convert; download it without a format"
+        )
+
+
+def program(storage_url: str, sweep: Sweep, trial: Trial) -> IO[bytes]:
+    """The model as a `torch.export` program, in a file that is gone once the caller closes it."""
+    with _EXPORTING, tempfile.TemporaryDirectory() as scratch:
         folder, path = Path(scratch, "model"), Path(scratch, "model.pt2")
-        with zipfile.ZipFile(BytesIO(content)) as packed:
-            packed.extractall(folder)
-        if not files.is_kept_model(folder):
-            raise Conflict(
-                f"the model of trial {trial.number} is in its trainer's own form, and cannot be "
-                "converted; ask for it without a format"
-            )
+        unpack(storage_url, sweep, trial, folder)
         try:
-            with _EXPORTING:
-                export_apart(folder, path)
+            export_in_subprocess(folder, path)
         except DataError as error:
             raise Conflict(f"cannot export the model of trial {trial.number}: {error}") from error
-        return path.read_bytes()
+        return path.open("rb")
+
+
+def _stored_name(sweep: Sweep, trial: Trial) -> str:
+    if trial.model is not None:
+        return trial.model
+    name = f"trial {trial.number}"
+    if not trial.state.ended:
+        raise Conflict(f"{name} is {trial.state}; it has no model until it is complete")
+    raise NotFound(f"{name} has no model: {_why_none(sweep, trial)}")
 
 
 def _why_none(sweep: Sweep, trial: Trial) -> str:
@@ -59,11 +66,3 @@ def _why_none(sweep: Sweep, trial: Trial) -> str:
     if "model_replicate" not in trial.details:
         return "its trainer exports none"
     return f"only the best {keep} are kept, as the spec's keep_models says"
-
-
-def _is_whole(content: bytes) -> bool:
-    try:
-        with zipfile.ZipFile(BytesIO(content)) as packed:
-            return packed.testzip() is None
-    except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
-        return False

@@ -17,10 +17,11 @@ from depthsweep.service.submission import submission
 from depthsweep.service.supervisor.supervisor import Supervisor
 from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.states import SweepState
-from depthsweep.sweeps.ledger import control, reading
+from depthsweep.sweeps.ledger import control, leases, reading
+from depthsweep.sweeps.mirror import result_files
 from depthsweep.sweeps.spec.plan import Plan
 
-_NEWS_SECONDS = 0.5
+_EVENT_POLL_SECONDS = 0.5
 _MIRROR_POLL_SECONDS = 0.1
 _MIRROR_PATIENCE_SECONDS = 15.0
 
@@ -55,16 +56,16 @@ class Embedded:
         elif self._sweep_id is None:
             raise KeyboardInterrupt
 
-    def take_on(self, plan: Plan, *, fresh: bool) -> tuple[str, bool]:
+    def start_sweep(self, plan: Plan, *, fresh: bool) -> tuple[str, bool]:
         """Start the plan's sweep. Returns its id, and whether it is an unfinished one continued."""
         if (nodes := self.supervisor.fixed_nodes()) is not None:
             submission.check_resources(plan.spec, nodes)
-        twin = None if fresh else reading.unfinished_twin(self.db, submission.digest(plan))
-        if twin and twin.state in (SweepState.PAUSED, SweepState.PAUSING):
-            control.resume(self.db, twin.id)
-        self._sweep_id = twin.id if twin else submission.submit(self.db, plan)
+        earlier = None if fresh else reading.unfinished_twin(self.db, submission.digest(plan))
+        if earlier and earlier.state in (SweepState.PAUSED, SweepState.PAUSING):
+            control.resume(self.db, earlier.id)
+        self._sweep_id = earlier.id if earlier else submission.submit(self.db, plan)
         self.supervisor.start_sweeps(only=self._sweep_id)
-        return self._sweep_id, twin is not None
+        return self._sweep_id, earlier is not None
 
     def show(self, sweep_id: str) -> schemas.Sweep:
         return schemas.Sweep.of(reading.sweep(self.db, sweep_id), self.supervisor.mlflow_url)
@@ -73,24 +74,28 @@ class Embedded:
         """Each change, until a signal comes."""
         seen = None
         while not self.interrupted.is_set():
-            sweep, news = changes.since(self.db, sweep_id, seen, self.supervisor.mlflow_url)
-            yield from news
+            sweep, events = changes.since(self.db, sweep_id, seen, self.supervisor.mlflow_url)
+            yield from events
             seen = sweep.revision
-            time.sleep(_NEWS_SECONDS)
+            time.sleep(_EVENT_POLL_SECONDS)
 
     def pause(self, sweep_id: str) -> None:
         with suppress(Conflict):
             control.pause(self.db, sweep_id, "interrupted")
 
     def wait_for_mirror(self, sweep_id: str) -> str | None:
-        """Until MLflow has everything. Returns the cause if it cannot be written to."""
-        fine_at = time.monotonic()
+        """Until MLflow has everything. If it fails, only for the result files; returns why."""
+        working_at = time.monotonic()
         while not self.show(sweep_id).mirrored and not self.interrupted.is_set():
             trouble = self.supervisor.mirror_trouble()
-            if not trouble:
-                fine_at = time.monotonic()
-            elif time.monotonic() - fine_at > _MIRROR_PATIENCE_SECONDS:
+            if not trouble and self.supervisor.mlflow_hangs():
+                trouble = "it does not answer"
+            manifest = result_files.read_manifest(self.settings.home, sweep_id)
+            if trouble and manifest.is_current(reading.sweep(self.db, sweep_id)):
                 return trouble
+            if not trouble or result_files.lease_name(sweep_id) in leases.held(self.db):
+                working_at = time.monotonic()
+            elif time.monotonic() - working_at > _MIRROR_PATIENCE_SECONDS:
+                return trouble  # The files cannot be written either.
             time.sleep(_MIRROR_POLL_SECONDS)
-        self.supervisor.call_webhooks()
         return None

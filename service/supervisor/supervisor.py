@@ -17,13 +17,10 @@ from depthsweep.service.supervisor import chores
 from depthsweep.service.supervisor.child import Child, Helper
 from depthsweep.service.supervisor.drivers import Drivers
 from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.ledger import outbox
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
-from depthsweep.sweeps.processes.messages import (
-    MirrorOrders,
-    MlflowOrders,
-    NodeOrders,
-)
+from depthsweep.sweeps.processes.messages import MirrorOrders, MlflowOrders, NodeOrders
 from depthsweep.sweeps.scheduling.sharing import Node
 from depthsweep.sweeps.storage.files import StorageError
 from depthsweep.sweeps.tune.environment import is_local, ray_environment
@@ -78,8 +75,8 @@ class Supervisor:
         deadline = time.monotonic() + patience
         # They are the same after a restart of Ray, so only its first start is waited for.
         while (nodes := self.nodes() or self._own_nodes) is None:
-            hopeless = time.monotonic() > deadline or self._cluster.failures > 2
-            if hopeless or self._stopping.wait(0.1):
+            failed = time.monotonic() > deadline or self._cluster.failures > 2
+            if failed or self._stopping.wait(0.1):
                 raise Unavailable(self.cluster_trouble())
         self._own_nodes = nodes
         return nodes
@@ -91,9 +88,9 @@ class Supervisor:
         return f"Ray is down: {cause}; see {self._log_file('ray')}" if cause else "Ray is starting"
 
     def mirror_trouble(self) -> str | None:
-        if self._mirror.message.working:
-            return self._mirror.message.error
         helper = self._mirror if self.mlflow_has_started else self._mlflow
+        if helper.message.working:
+            return helper.message.error
         return helper.error and f"{helper.error}; see {self._log_file(helper.name)}"
 
     def mlflow_is_up(self) -> bool:
@@ -104,13 +101,23 @@ class Supervisor:
             return httpx.get(f"{self._local_mlflow}/health", timeout=2, trust_env=False).is_success
         return False
 
+    def mlflow_hangs(self) -> bool:
+        """Of an outside server. The mirror would take a minute to find that out."""
+        uri = self._settings.mlflow_tracking_uri
+        try:
+            if uri and uri.get_secret_value().startswith("http"):
+                httpx.get(f"{uri.get_secret_value().rstrip('/')}/health", timeout=5)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            return isinstance(error, httpx.TimeoutException)
+        return False
+
     def start_cluster(self) -> None:
-        """Start Ray, which takes seconds, without taking on any sweep yet."""
+        """Start Ray, which takes seconds, without running any sweep yet."""
         self._drivers = Drivers(self._settings, self._db, self._start_driver)
         self._every(_TICK_SECONDS, self._cluster.keep_alive)
 
     def start_sweeps(self, only: str | None = None) -> None:
-        """Take on all of the ledger's sweeps, or `only` one."""
+        """Run all of the ledger's sweeps, or `only` one."""
         self._only = only
         self._every(_TICK_SECONDS, self._drive, self.news)
         self._every(_TICK_SECONDS, self._keep_mirror)
@@ -135,17 +142,19 @@ class Supervisor:
                 helper.child.stop(self.hurry)
 
     def _every(
-        self, seconds: float, duty: Callable[[], float | None], wake: threading.Event | None = None
+        self, seconds: float, task: Callable[[], float | None], wake: threading.Event | None = None
     ) -> None:
-        """A duty may return another time to wait for its next turn. `wake` cuts a wait short."""
+        """A task may return another time to wait for its next turn. `wake` cuts a wait short."""
 
         def repeat() -> None:
             while not self._stopping.is_set():
                 try:
-                    wait = duty() or seconds
+                    wait = task() or seconds
                 except Exception as error:
                     expected = isinstance(error, Unavailable | StorageError | OSError)
-                    log.warning("supervision is held up: %s", error, exc_info=not expected)
+                    log.warning(
+                        "supervision failed, and will be retried: %s", error, exc_info=not expected
+                    )
                     wait = 2.0
                 if (wake or self._stopping).wait(wait) and wake:
                     wake.clear()
@@ -162,7 +171,8 @@ class Supervisor:
         if self._port is not None:
             self._mlflow.keep_alive()
         self.mlflow_has_started = self.mlflow_has_started or self.mlflow_is_up()
-        if self.mlflow_has_started:
+        # It also writes the result files, so with work to do it does not wait for MLflow.
+        if self.mlflow_has_started or outbox.unmirrored_sweeps(self._db):
             self._mirror.keep_alive()
 
     def _log_file(self, name: str) -> Path:

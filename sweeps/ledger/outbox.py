@@ -1,12 +1,13 @@
-"""Work that the ledger owes to the outside: MLflow's copy, webhooks, and files to remove."""
+"""Pending work outside the ledger: MLflow's copy, webhooks, and files to remove."""
 
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.ledger import schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import TRIALS, S, T, as_trial
@@ -22,11 +23,21 @@ class Behind:
     mirrored_epochs: int
 
 
-def unmirrored_sweeps(db: Database) -> list[tuple[str, bool]]:
-    """The id of each sweep that MLflow lags on, and whether the sweep is deleted."""
-    query = sa.select(S.id, S.deleted).where(S.deleted | (S.revision != S.mirrored_revision))
+class UnmirroredSweep(NamedTuple):
+    id: str
+    deleted: bool
+    revision: int
+    active: bool
+
+
+def unmirrored_sweeps(db: Database) -> list[UnmirroredSweep]:
+    query = sa.select(S.id, S.deleted, S.revision, S.state).order_by(S.position)
+    query = query.where(S.deleted | (S.revision != S.mirrored_revision))
     with db.reading() as connection:
-        return [(row.id, row.deleted) for row in connection.execute(query.order_by(S.position))]
+        return [
+            UnmirroredSweep(id, deleted, revision, SweepState(state).active and not deleted)
+            for id, deleted, revision, state in connection.execute(query)
+        ]
 
 
 def unmirrored_trials(db: Database, sweep_id: str) -> list[Behind]:

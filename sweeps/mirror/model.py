@@ -1,6 +1,6 @@
 """The best trial's kept model, as an MLflow model. Writing one never loads it, nor torch."""
 
-import tempfile
+import shutil
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -18,9 +18,13 @@ _LOADER = "depthsweep.trainers.model.pyfunc"
 
 
 def log_model(
-    tracking: Tracking, storage: Storage, experiment: str, summary: str, trial: Trial
+    tracking: Tracking, storage: Storage, experiment: str, summary: str, trial: Trial, scratch: Path
 ) -> str | None:
-    """Returns the model's URI; None if the trial has no model, or one in a plug-in's own form."""
+    """Returns the model's URI; None if the trial has no model, or one in a plug-in's own form.
+
+    `scratch` is always the same folder for a sweep, so that a killed attempt's files are cleared.
+    """
+    shutil.rmtree(scratch, ignore_errors=True)
     if trial.model is None:
         return None
     replicate = trial.details.get("model_replicate", 0)
@@ -28,8 +32,8 @@ def log_model(
     found = tracking.newest_model(experiment, summary, key)
     if found and found.ready:
         return found.uri
-    with tempfile.TemporaryDirectory() as scratch:
-        kept, saved = Path(scratch, "model"), Path(scratch, "saved")
+    kept, saved = scratch / "model", scratch / "saved"
+    try:
         if not storage.read_folder(trial.model, kept):
             raise DataError(f"the model of trial {trial.number} is missing or damaged")
         if not files.is_kept_model(kept):
@@ -42,6 +46,8 @@ def log_model(
         model = found or tracking.create_model(experiment, summary, key, params, tags)
         _save(kept, saved, config, facts, model.id, summary)
         tracking.finish_model(model.id, summary, saved)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
     return model.uri
 
 

@@ -1,112 +1,107 @@
-"""The mirror's helper process. It is apart from the service, whose answers it would slow."""
+"""The mirror's helper process. It is apart from the service, whose answers it would slow.
+
+It has two queues, so that a sweep's plots and report never wait for MLflow: worker processes write
+the result files, and threads copy sweeps to MLflow.
+"""
 
 import logging
+import multiprocessing
 import os
-import re
+import signal
 import threading
 import time
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from filelock import FileLock
+import psutil
 
-from depthsweep.sweeps.domain.errors import NotFound, Unavailable
-from depthsweep.sweeps.ledger import leases, outbox, reading
+from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.ledger import outbox
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.mirror import result_files
+from depthsweep.sweeps.mirror.jobs import JobQueue
 from depthsweep.sweeps.mirror.sync import Mirror
-from depthsweep.sweeps.mirror.tracking import Tracking
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.imports import quick_imports
-from depthsweep.sweeps.processes.messages import (
-    MirrorOrders,
-    Status,
-)
-from depthsweep.trainers.error_text import first_line
+from depthsweep.sweeps.processes.messages import MirrorOrders, Status
 from depthsweep.trainers.orphans import end_own_group
 
-_ROUND_SECONDS = 0.5
-_REST_SECONDS = 10.0
-"""Between copies of a sweep that is training. Each has a cost of its own, however little is new."""
-_RETRY_SECONDS = 5.0
+_TICK_SECONDS = 0.25
+_PROCESSES, _THREADS = 2, 4
 _NICENESS = 7
 _FOR_THE_REPORT = ("depthsweep.sweeps.report.figures.curves", "sklearn.ensemble")
 """Imported ahead, rather than while the user waits at a sweep's end."""
 
 
-def mirror_sweep(db: Database, mirror: Mirror, sweep_id: str, deleted: bool) -> None:
-    if deleted and leases.driver(sweep_id) in leases.held(db):
-        return
-    lease = leases.acquire(db, f"mirror/{sweep_id}", os.getpid())
-    if lease is not None:
-        with leases.kept_alive(db, lease, on_loss=end_own_group), suppress(NotFound):
-            (mirror.remove if deleted else mirror.sync)(sweep_id)
+class SyncLoop:
+    def __init__(self, orders: MirrorOrders, processes: Executor, threads: Executor) -> None:
+        self._db, self._only = Database(orders.database_url), orders.only
+        self.files = JobQueue(
+            processes, partial(result_files.update, orders), first=60, interval=60
+        )
+        self.copies = JobQueue(threads, Mirror(self._db, orders).update, first=0, interval=10)
+        self.error: str | None = None
+
+    def tick(self, *, leaving: bool = False) -> bool:
+        """Start the jobs that are due. True if any is running."""
+        self.files.collect()
+        self.copies.collect()
+        with suppress(Unavailable):
+            sweeps = [s for s in outbox.unmirrored_sweeps(self._db) if self._only in (None, s.id)]
+            for sweep in sweeps:
+                files_done = self.files.offer(sweep)
+                if self.copies.offer(sweep, files_done, hurry=leaving) and files_done:
+                    # Still unmirrored, so someone removed the files before they were uploaded.
+                    del self.files.done[sweep.id], self.copies.done[sweep.id]
+            errors = self.copies.errors | self.files.errors
+            self.error = next((errors[sweep.id] for sweep in sweeps if sweep.id in errors), None)
+        return bool(self.files.running or self.copies.running)
 
 
-def sync_loop(orders: MirrorOrders, leaving: threading.Event) -> None:
-    home = orders.home
-    db = Database(orders.database_url)
-    artifacts = home / "mlartifacts" if orders.own_store else None
-    # Opening a new SQLite store makes its tables, which two processes must not do at once.
-    with FileLock(home / "mlflow.lock"), quick_imports():
-        tracking = Tracking(orders.tracking_uri, artifacts)
-    mirror = Mirror(db, tracking, orders.storage_url, home / "results")
-    lifeline.tell(Status(working=True))
-    with quick_imports():
-        for name in _FOR_THE_REPORT:
-            import_module(name)
-    give_way()
-    retry_at: dict[str, float] = {}
-    copied_at: dict[str, float] = {}
-    last_round = False
-    while not last_round:
-        last_round = leaving.wait(_ROUND_SECONDS)
-        copied_at = {
-            id: at for id, at in copied_at.items() if time.monotonic() < at + _REST_SECONDS
-        }
-        for sweep_id, deleted in _behind(db, orders.only):
-            if time.monotonic() < retry_at.get(sweep_id, 0):
-                continue
-            try:
-                if sweep_id in copied_at and not last_round and _is_active(db, sweep_id):
-                    continue
-                mirror_sweep(db, mirror, sweep_id, deleted)
-                copied_at[sweep_id] = time.monotonic()
-                if retry_at.pop(sweep_id, None):
-                    lifeline.tell(Status(working=True))
-            except Exception as error:
-                cause = describe(error)
-                logging.warning("sweep %s is not mirrored yet: %s", sweep_id, cause)
-                lifeline.tell(Status(working=True, error=cause))
-                retry_at[sweep_id] = time.monotonic() + _RETRY_SECONDS
-
-
-def give_way() -> None:
+def _lower_priority() -> None:
     """On a full machine, starting trials comes before copying them. Nothing is lost by waiting."""
     os.nice(_NICENESS)
-    # Linux may share the cores between sessions first, and each helper has one of its own.
-    if os.getsid(0) == os.getpid():
-        with suppress(OSError):
-            Path("/proc/self/autogroup").write_text(str(_NICENESS))
+    with suppress(OSError):  # Linux may share the cores between sessions first, and we lead one.
+        Path("/proc/self/autogroup").write_text(str(_NICENESS))
 
 
-def describe(error: Exception) -> str:
-    """One line, without the password that MLflow quotes as part of its address."""
-    return first_line(re.sub(r"://[^/\s]*@", "://", str(error)), 300)
+def _end_with_parent() -> None:
+    """A pool's workers would wait for ever for a parent that was killed."""
+    parent = multiprocessing.parent_process()
+    assert parent and parent.pid
+    parent.join()
+    os.killpg(parent.pid, signal.SIGKILL)
 
 
-def _is_active(db: Database, sweep_id: str) -> bool:
-    with suppress(NotFound):
-        return reading.sweep(db, sweep_id).state.active
-    return False
-
-
-def _behind(db: Database, only: str | None) -> list[tuple[str, bool]]:
-    with suppress(Unavailable):
-        return [row for row in outbox.unmirrored_sweeps(db) if only in (None, row[0])]
-    return []
+def _a_worker_is_lost() -> bool:
+    """The pool misses one that is stopped, or whose own children hold its pipes open."""
+    states = []
+    with suppress(psutil.NoSuchProcess):
+        states = [child.status() for child in psutil.Process().children(recursive=True)]
+    return psutil.STATUS_STOPPED in states or len(multiprocessing.active_children()) < _PROCESSES
 
 
 def main() -> None:
-    sync_loop(*lifeline.attach(MirrorOrders, grace=10))
-    end_own_group()  # Python's own exit would spend a second on taking the modules apart.
+    orders, leaving = lifeline.attach(MirrorOrders, grace=10)
+    _lower_priority()
+    with quick_imports():
+        for name in _FOR_THE_REPORT:
+            import_module(name)
+    fork = multiprocessing.get_context("fork")
+    processes = ProcessPoolExecutor(
+        _PROCESSES, fork, lambda: threading.Thread(target=_end_with_parent, daemon=True).start()
+    )
+    try:
+        processes.submit(int)  # Forks the workers now, while no thread holds a lock or a database.
+        loop = SyncLoop(orders, processes, ThreadPoolExecutor(_THREADS))
+        while loop.tick(leaving=(last := leaving.is_set())) or not last:
+            lifeline.tell(Status(working=True, error=loop.error))
+            time.sleep(_TICK_SECONDS)
+            if loop.files.running and _a_worker_is_lost():
+                raise ChildProcessError("a process that writes result files was killed or stopped")
+    except Exception:  # The service starts us afresh.
+        logging.exception("the mirror failed")
+    end_own_group()  # Python's own exit would wait for the threads, which may wait for MLflow.

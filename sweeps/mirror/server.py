@@ -14,16 +14,12 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from depthsweep.sweeps.mirror import mlflow_internals
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.imports import quick_imports
-from depthsweep.sweeps.processes.messages import (
-    MlflowOrders,
-    Status,
-)
+from depthsweep.sweeps.processes.messages import MlflowOrders, Status
 from depthsweep.trainers.orphans import end_own_group
-
-_ARTIFACT_ROOT = "mlflow-artifacts:/"  # Clients send their files through the server.
 
 
 class Gate:
@@ -56,18 +52,9 @@ def _credential(headers: Headers) -> bytes:
 
 
 def _server(store: str, artifacts: Path, token: str | None, **options: Any) -> uvicorn.Server:
-    """`mlflow server` would import all of MLflow twice, in two processes."""
     os.environ.update(MLFLOW_ENVIRONMENT, MLFLOW_MODEL_CATALOG_URI="")
     with quick_imports():
-        from mlflow.server import constants, handlers
-
-        os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = store
-        os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = _ARTIFACT_ROOT
-        os.environ[constants.ARTIFACTS_DESTINATION_ENV_VAR] = str(artifacts)
-        os.environ[constants.SERVE_ARTIFACTS_ENV_VAR] = "true"
-        handlers.initialize_backend_stores(store, store, _ARTIFACT_ROOT)
-        from mlflow.server.fastapi_app import app
-
+        app = mlflow_internals.server_app(store, artifacts)
     options |= {
         "lifespan": "off",
         "ws": "none",

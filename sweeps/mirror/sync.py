@@ -1,54 +1,62 @@
-"""Brings MLflow level with the ledger for one sweep.
+"""Copies one sweep from the ledger to MLflow, a few seconds' worth at a time.
 
 A cursor moves only after MLflow has accepted what it stands for, and every step can be repeated.
 So whenever either side fails, MLflow ends up with each run and each point exactly once.
 """
 
-import json
 import logging
-import shutil
 import time
-from concurrent.futures import BrokenExecutor
+from functools import cached_property
 from importlib import import_module
-from pathlib import Path
 
-from depthsweep.sweeps.domain.errors import SweepError
-from depthsweep.sweeps.domain.records import Sweep, Trial
-from depthsweep.sweeps.domain.states import TrialState
+from filelock import FileLock
+
+from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.ledger import outbox, reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.mirror import entries
-from depthsweep.sweeps.mirror.drawing import forked_map
+from depthsweep.sweeps.mirror import entries, result_files
+from depthsweep.sweeps.mirror.jobs import under_lease
 from depthsweep.sweeps.mirror.model import log_model
 from depthsweep.sweeps.mirror.tracking import Tracking
 from depthsweep.sweeps.mirror.trial_runs import sync_trial
-from depthsweep.sweeps.report import page, results
-from depthsweep.sweeps.report.files import curve_files, curve_metrics
-from depthsweep.sweeps.report.tables import replicate_table
+from depthsweep.sweeps.processes.messages import MirrorOrders
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.errors import DataError
 
-REDRAW_SECONDS = 60.0
+TURN_SECONDS = 3.0
 
 
 class Mirror:
-    """`results_root` gets each sweep's figures and report, which are then copied to MLflow."""
+    """Several threads may use it at once, each for another sweep."""
 
-    def __init__(self, db: Database, tracking: Tracking, storage: str, results_root: Path) -> None:
+    def __init__(self, db: Database, orders: MirrorOrders) -> None:
         self._db = db
-        self._tracking = tracking
-        self._storage = storage
-        self._results_root = results_root
-        self._drawn: dict[str, tuple[float, dict[str, int]]] = {}
+        self._orders = orders
+        self._uploaded: dict[str, str] = {}
+        """The version of the result files that each summary run has."""
 
-    def remove(self, sweep_id: str) -> None:
-        """Finish the deletion of a sweep."""
-        Storage(self._storage, sweep_id).remove()
-        shutil.rmtree(self._results_root / sweep_id, ignore_errors=True)
+    @cached_property
+    def _tracking(self) -> Tracking:
+        home = self._orders.home
+        artifacts = home / "mlartifacts" if self._orders.own_store else None
+        # Opening a new SQLite store makes its tables, which two processes must not do at once.
+        with FileLock(home / "mlflow.lock"):
+            import_module("mlflow.pyfunc")  # Its circular imports are not safe in two threads.
+            return Tracking(self._orders.tracking_uri, artifacts)
+
+    def update(self, sweep: outbox.UnmirroredSweep, files_done: bool) -> bool:
+        """Copy what is new in the sweep, or finish its deletion. False if there is more to do."""
+        if sweep.deleted and not files_done:
+            return True
+        work = self._remove if sweep.deleted else self._copy
+        return under_lease(self._db, f"mirror/{sweep.id}", lambda: work(sweep.id))
+
+    def _remove(self, sweep_id: str) -> bool:
         self._tracking.delete_experiment(sweep_id)
         outbox.purge(self._db, sweep_id)
+        return True
 
-    def sync(self, sweep_id: str) -> None:
+    def _copy(self, sweep_id: str) -> bool:
         sweep = reading.sweep(self._db, sweep_id)
         experiment = self._tracking.experiment(sweep.id, sweep.name)
         known = sweep.mlflow_run_id if experiment == sweep.mlflow_experiment_id else None
@@ -59,75 +67,49 @@ class Mirror:
                 experiment, entries.SUMMARY, "summary", entries.milliseconds(sweep.created_at)
             )
             outbox.start_mirror(self._db, sweep.id, experiment, summary)
-        for behind in outbox.unmirrored_trials(self._db, sweep.id):
-            sync_trial(self._db, self._tracking, sweep, experiment, summary, behind)
+        # The oldest change first, or trials that keep changing could use up every turn.
+        trials = outbox.unmirrored_trials(self._db, sweep.id)
+        trials.sort(key=lambda behind: behind.trial.revision)
+        deadline = time.monotonic() + TURN_SECONDS
+        while trials:
+            sync_trial(self._db, self._tracking, sweep, experiment, summary, trials.pop(0))
+            if time.monotonic() >= deadline:
+                break
         # What was true of an earlier best trial, or of an earlier ending, must not linger.
-        passing = ["best", *["model_uri", "model_error", "results_error"] * sweep.state.ended]
-        self._tracking.replace_tags(summary, entries.summary_tags(sweep), passing)
-        level = self._publish(sweep, summary)
-        status = entries.STATUS[sweep.state]
-        self._tracking.set_status(summary, status, entries.milliseconds(sweep.ended_at))
-        if sweep.state.ended and sweep.best:
-            self._publish_model(sweep, sweep.best, experiment, summary)
-        if level:
+        outdated = ["best", *["model_uri", "model_error", "results_error"] * sweep.state.ended]
+        self._tracking.replace_tags(summary, entries.summary_tags(sweep), outdated)
+        manifest = result_files.read_manifest(self._orders.home, sweep.id)
+        complete = manifest.is_current(sweep) and not trials
+        if complete or sweep.state.active:
+            self._log_results(sweep, summary, manifest)
+            status = entries.STATUS[sweep.state]
+            self._tracking.set_status(summary, status, entries.milliseconds(sweep.ended_at))
+        if complete:
+            self._log_model(sweep, experiment, summary)
             outbox.mark_sweep(self._db, sweep.id, mirrored_revision=sweep.revision)
+        return not trials
 
-    def _publish(self, sweep: Sweep, summary: str) -> bool:
-        """Draw the curves, and at the end the rest. False if a redraw was put off until later."""
-        ended = {state: n for state, n in sweep.counts.items() if TrialState(state).ended and n}
-        drawn_at, drawn = self._drawn.setdefault(sweep.id, (time.monotonic(), {}))
-        if not sweep.state.ended and ended == drawn:
-            return True
-        if sweep.state.active and time.monotonic() - drawn_at < REDRAW_SECONDS:
-            return False
-        folder = self._results_root / sweep.id
-        folder.mkdir(parents=True, exist_ok=True)
-        points: list[entries.Point] = []
-        try:
-            points = self._draw(sweep, folder)
-        except (OSError, SweepError, BrokenExecutor):
-            raise
-        except Exception as error:
-            # Trying again would fail again, and hold up the runs, which matter more.
-            logging.exception("cannot draw the results of sweep %s", sweep.id)
-            self._tracking.log(summary, tags=entries.as_text({"results_error": repr(error)}))
-        self._tracking.upload(summary, folder)
-        self._tracking.log(summary, points=points)
-        self._drawn[sweep.id] = time.monotonic(), ended
+    def _log_results(self, sweep: Sweep, summary: str, manifest: result_files.Manifest) -> None:
+        if manifest.version != self._uploaded.get(summary, ""):
+            folder, _, _ = result_files.paths(self._orders.home, sweep.id)
+            self._tracking.upload(summary, folder, manifest.files)
+            self._uploaded[summary] = manifest.version
         if sweep.state.ended:
-            del self._drawn[sweep.id]
-        return True
+            # Points cannot be rewritten, so each later ending has keys of its own.
+            prefix = f"round_{sweep.endings}/" if sweep.endings > 1 else ""
+            at = entries.milliseconds(sweep.ended_at)
+            points = [entries.Point(prefix + key, y, at, x) for key, x, y in manifest.curves]
+            tags = entries.as_text({"results_error": manifest.error}) if manifest.error else None
+            self._tracking.log(summary, points=points, tags=tags)
 
-    def _publish_model(self, sweep: Sweep, best: Trial, experiment: str, summary: str) -> None:
-        storage = Storage(self._storage, sweep.id)
+    def _log_model(self, sweep: Sweep, experiment: str, summary: str) -> None:
+        if not sweep.state.ended or sweep.best is None:
+            return
+        storage = Storage(self._orders.storage_url, sweep.id)
+        _, _, scratch = result_files.paths(self._orders.home, sweep.id)
         try:
-            if uri := log_model(self._tracking, storage, experiment, summary, best):
+            if uri := log_model(self._tracking, storage, experiment, summary, sweep.best, scratch):
                 self._tracking.log(summary, tags={"model_uri": uri})
         except DataError as error:  # Trying again would not bring the file back.
             logging.warning("cannot log the model of sweep %s: %s", sweep.id, error)
             self._tracking.log(summary, tags=entries.as_text({"model_error": str(error)}))
-
-    def _draw(self, sweep: Sweep, folder: Path) -> list[entries.Point]:
-        """Write the result files. An ended sweep's curves are also returned, as metrics."""
-        final = sweep.state.ended
-        found = results.gather(self._db, sweep, with_epochs=final, with_importance=final)
-        with forked_map() as each:
-            exhibits = page.exhibits(found, each) if final else None
-            files = curve_files(sweep, found.trials, found.axes)
-            files["spec.json"] = json.dumps(sweep.spec, indent=2).encode()
-            for name, content in files.items():
-                (folder / name).parent.mkdir(exist_ok=True)
-                (folder / name).write_bytes(content)
-            if not final:
-                return []
-            (folder / "replicates.csv").write_bytes(replicate_table(found.trials).csv())
-            if sweep.best and sweep.best.model:
-                import_module("mlflow.pyfunc")  # For the model, while the figures are drawn.
-            (folder / "report.html").write_text(page.render(found, exhibits), encoding="utf-8")
-        # Points cannot be rewritten, so each later ending has keys of its own.
-        prefix = f"round_{sweep.endings}/" if sweep.endings > 1 else ""
-        time_ms = entries.milliseconds(sweep.ended_at)
-        return [
-            entries.Point(prefix + key, value, time_ms, step)
-            for key, step, value in curve_metrics(sweep, found.trials, found.axes)
-        ]

@@ -5,19 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, Metric, Param, RunStatus, RunTag, ViewType
+from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from depthsweep.sweeps.mirror import mlflow_internals
 from depthsweep.sweeps.mirror.entries import RUN_TAG, SWEEP_TAG, Point
 
 _POINTS_PER_BATCH = 800  # A batch holds 1,000 entries in all, and 100 params and 100 tags.
 _MODEL_NAME, _MODEL_TAG = "model", "depthsweep.model"
 
 
-class Logged(NamedTuple):
-    """One of MLflow's logged models."""
-
+class LoggedModel(NamedTuple):
     id: str
     ready: bool
 
@@ -35,14 +33,14 @@ class Tracking:
         self._artifact_root = artifact_root
 
     def find_experiment(self, sweep_id: str) -> tuple[str, bool] | None:
-        """The id of the sweep's experiment, and whether it is in MLflow's bin."""
+        """The id of the sweep's experiment, and whether it is marked as deleted."""
         query = f"tags.`{SWEEP_TAG}` = '{sweep_id}'"
         for found in self._client.search_experiments(ViewType.ALL, filter_string=query):
             return found.experiment_id, found.lifecycle_stage == "deleted"
         return None
 
     def experiment(self, sweep_id: str, name: str) -> str:
-        """The sweep's experiment: found, taken back out of the bin, or made."""
+        """The sweep's experiment: found, restored, or made."""
         if found := self.find_experiment(sweep_id):
             if found[1]:
                 self._client.restore_experiment(found[0])
@@ -54,7 +52,7 @@ class Tracking:
     def delete_experiment(self, sweep_id: str) -> None:
         if found := self.find_experiment(sweep_id):
             place = self._client.get_experiment(found[0]).artifact_location
-            get_artifact_repository(place, tracking_uri=self.uri).delete_artifacts()
+            mlflow_internals.delete_artifacts(place, self.uri)
             if not found[1]:
                 self._client.delete_experiment(found[0])
 
@@ -71,7 +69,7 @@ class Tracking:
         return str(self._client.create_run(experiment_id, started_at, tags, name).info.run_id)
 
     def revive_run(self, run_id: str) -> bool:
-        """Take the run back out of the bin if it is there. False if it is gone for good."""
+        """Restore the run if it is marked as deleted. False if it is gone for good."""
         try:
             if self._client.get_run(run_id).info.lifecycle_stage == "deleted":
                 self._client.restore_run(run_id)
@@ -109,20 +107,22 @@ class Tracking:
                 self._client.delete_tag(run_id, key)
 
     def set_status(self, run_id: str, status: str, ended_at: int) -> None:
-        # Not `set_terminated`, which also looks the run up to print its address.
-        store = self._client._tracking_client.store
-        store.update_run_info(run_id, RunStatus.from_string(status), ended_at or None, None)
+        if ended_at:
+            self._client.set_terminated(run_id, status, ended_at)
+        else:
+            self._client.update_run(run_id, status)
 
-    def upload(self, run_id: str, folder: Path) -> None:
-        self._client.log_artifacts(run_id, str(folder))
+    def upload(self, run_id: str, folder: Path, names: Sequence[str]) -> None:
+        for name in names:
+            self._client.log_artifact(run_id, str(folder / name), name.rpartition("/")[0] or None)
 
-    def newest_model(self, experiment_id: str, run_id: str, key: str) -> Logged | None:
+    def newest_model(self, experiment_id: str, run_id: str, key: str) -> LoggedModel | None:
         """The run's newest model, which `runs:/<run>/model` names, if it is the one with `key`."""
         query = f"name = '{_MODEL_NAME}' AND source_run_id = '{run_id}'"
         order = [{"field_name": "creation_time", "ascending": False}]
         found = self._client.search_logged_models([experiment_id], query, None, 1, order)
         if found and found[0].tags.get(_MODEL_TAG) == key:
-            return Logged(found[0].model_id, found[0].status == "READY")
+            return LoggedModel(found[0].model_id, found[0].status == "READY")
         return None
 
     def create_model(
@@ -132,10 +132,10 @@ class Tracking:
         key: str,
         params: dict[str, str],
         tags: dict[str, str],
-    ) -> Logged:
+    ) -> LoggedModel:
         tags = tags | {_MODEL_TAG: key}
         made = self._client.create_logged_model(experiment_id, _MODEL_NAME, run_id, tags, params)
-        return Logged(made.model_id, ready=False)
+        return LoggedModel(made.model_id, ready=False)
 
     def finish_model(self, model_id: str, run_id: str, folder: Path) -> None:
         self._client.log_model_artifacts(model_id, str(folder))

@@ -1,18 +1,22 @@
 """Where checkpoints, models, logs and code are kept: a folder that all nodes see, or S3."""
 
+import errno
 import os
 import re
 import secrets
 import shutil
+import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pyarrow import fs
+
+_CHUNK_BYTES = 32 * 2**20
 
 
 class StorageError(Exception):
@@ -20,14 +24,18 @@ class StorageError(Exception):
 
 
 class Storage:
-    """One sweep's files. Names are relative to the sweep's folder."""
+    """One sweep's files. Names are relative to the sweep's folder.
+
+    Only `read` and `write` hold a whole file in memory. On S3 the rest go through a temporary file
+    with no name, which not even a killed process leaves behind.
+    """
 
     def __init__(self, url: str, sweep_id: str) -> None:
         self._url = url
         with self._errors("open"):
             self._fs, root = _remote(url) if "://" in url else _local(url)
         self._root = f"{root.rstrip('/')}/sweeps/{sweep_id}"
-        self._has_folders = self._fs.type_name == "local"
+        self._is_local = self._fs.type_name == "local"
 
     @contextmanager
     def _errors(self, action: str) -> Iterator[None]:
@@ -38,23 +46,36 @@ class Storage:
             cause = str(error).replace(self._url, where)
             raise StorageError(f"cannot {action} the storage at {where}: {cause}") from None
 
-    def write(self, name: str, content: bytes) -> None:
-        """Readers see all of the new content or none of it."""
+    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
+        """Readers see all of the new content or none of it. `durable` waits for the disk."""
+        with self._writing(name, durable) as file:
+            file.write(content)
+
+    @contextmanager
+    def _writing(self, name: str, durable: bool) -> Iterator[IO[bytes]]:
         path = f"{self._root}/{name}"
-        # An object appears only when its upload is complete; a file has to be renamed into place.
-        draft = f"{path}.{secrets.token_hex(4)}.part" if self._has_folders else path
         with self._errors("write to"):
-            try:
-                if self._has_folders:
-                    self._fs.create_dir(path.rpartition("/")[0])
-                with self._fs.open_output_stream(draft, compression=None) as stream:
-                    stream.write(content)
-                if self._has_folders:
-                    self._fs.move(draft, path)
-            except OSError:
-                if self._has_folders:
-                    Path(draft).unlink(missing_ok=True)
-                raise
+            if self._is_local:
+                with replacing(Path(path), durable=durable) as file:
+                    yield file
+                return
+            # Arrow cannot abort an upload, so none starts until all of the content is there.
+            with tempfile.TemporaryFile() as file:
+                yield file
+                file.seek(0)
+                with self._fs.open_output_stream(path, compression=None) as stream:
+                    while chunk := file.read(_CHUNK_BYTES):
+                        stream.flush()  # Or Arrow would queue the whole file in memory.
+                        stream.write(chunk)
+
+    def _open(self, name: str) -> IO[bytes]:
+        path = f"{self._root}/{name}"
+        if self._is_local:
+            return Path(path).open("rb")
+        with self._fs.open_input_stream(path, compression=None) as stream:
+            file = tempfile.TemporaryFile()  # noqa: SIM115
+            shutil.copyfileobj(stream, file, _CHUNK_BYTES)
+        return file
 
     def read(self, name: str) -> bytes | None:
         with (
@@ -80,34 +101,77 @@ class Storage:
 
     def remove_drafts(self) -> None:
         """Remove what killed writers left half written. No writer may be at work."""
-        if self._has_folders:
+        if self._is_local:
             with self._errors("write to"):
                 for draft in Path(self._root).rglob("*.part"):
                     draft.unlink(missing_ok=True)
 
     def write_folder(self, name: str, folder: Path) -> None:
-        self.write(name, pack(folder))
+        """As a zip archive, whose checksums show any damage."""
+        with (
+            self._writing(name, durable=True) as file,
+            zipfile.ZipFile(file, "w", strict_timestamps=False) as archive,
+        ):
+            for path in sorted(folder.rglob("*")):
+                archive.write(path, path.relative_to(folder))
 
     def read_folder(self, name: str, folder: Path) -> bool:
         """Unpack into `folder`, which is emptied first. False if missing or damaged."""
-        content = self.read(name)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        try:
-            with zipfile.ZipFile(BytesIO(content or b"")) as archive:
-                archive.extractall(folder)
-        except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
-            return False
-        return True
+        with self._errors("read"), _unless_damaged(), self._open(name) as file:
+            zipfile.ZipFile(file).extractall(folder)
+            return True
+        return False
+
+    def open_archive(self, name: str) -> IO[bytes] | None:
+        """What `write_folder` wrote, for the caller to close. None if missing or damaged."""
+        with self._errors("read"), _unless_damaged(), ExitStack() as cleanup:
+            file = cleanup.enter_context(self._open(name))
+            if zipfile.ZipFile(file).testzip() is None:
+                cleanup.pop_all()
+                file.seek(0)
+                return file
+        return None
 
 
-def pack(folder: Path) -> bytes:
-    """A zip archive, whose checksums show a half-written file for what it is."""
-    buffer = BytesIO()
-    with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
-        for path in sorted(folder.rglob("*")):
-            archive.write(path, path.relative_to(folder))
-    return buffer.getvalue()
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
+    """Readers see all of the new content or none. With `durable`, it also survives a power cut."""
+    new_folders = [folder for folder in path.parents if not folder.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(f"{path}.{secrets.token_hex(4)}.part")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        if durable:
+            _fsync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if durable:
+        for entry in (path, *new_folders):
+            _fsync(entry.parent)
+
+
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _unless_damaged() -> Iterator[None]:
+    """Leaves the block quietly if its zip archive is missing or damaged."""
+    try:
+        with suppress(zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError):
+            yield
+    except OSError as error:
+        # A damaged offset makes zipfile seek to before the start.
+        if not isinstance(error, FileNotFoundError) and error.errno != errno.EINVAL:
+            raise
 
 
 def log_name(number: int) -> str:

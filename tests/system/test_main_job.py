@@ -1,5 +1,7 @@
 """A sweep from POST to MLflow, through the real API, Ray, Optuna and MLflow server."""
 
+import os
+
 import httpx
 import pytest
 
@@ -39,8 +41,8 @@ def grid(service):
 
 
 def test_the_mirror_gives_way_to_the_rest_of_the_service(service, grid):
-    (mirror,) = service.processes("mirror.process")
-    assert mirror.nice() == min(mirror.parent().nice() + 7, 19)
+    (priority,) = {process.nice() for process in service.processes("mirror.process")}
+    assert priority == min(os.nice(0) + 7, 19)
 
 
 def test_a_grid_trains_each_point_once_and_picks_by_validation(service, grid):

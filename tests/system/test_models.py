@@ -128,7 +128,7 @@ def test_predict_labels_files_by_a_download_or_by_a_sweep(service, sweep, held_o
     for path, image in zip(paths, images, strict=True):
         Image.fromarray(np.rint(image[0] * 16).astype(np.uint8)).save(path)
     download = tmp_path / "model.zip"
-    download.write_bytes(service.client.model(sweep.id, sweep.best.number))
+    service.client.download_model(sweep.id, sweep.best.number, download)
     with zipfile.ZipFile(download) as archive:
         assert sorted(archive.namelist()) == ["config.json", "model.safetensors"]
     found = (service.home / "mlartifacts" / sweep.id).rglob("MLmodel")
@@ -190,7 +190,9 @@ def test_a_trial_with_no_model_says_why(tmp_path, keep, facts, kind, cause):
 @pytest.mark.parametrize(
     "step", ["create_logged_model", "log_model_artifacts", "log_outputs", "finalize_logged_model"]
 )
-def test_a_model_is_logged_once_whichever_answer_is_lost(service, sweep, monkeypatch, step):
+def test_a_model_is_logged_once_whichever_answer_is_lost(
+    service, sweep, monkeypatch, tmp_path, step
+):
     for name, value in MLFLOW_ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
     from mlflow import MlflowClient
@@ -210,10 +212,10 @@ def test_a_model_is_logged_once_whichever_answer_is_lost(service, sweep, monkeyp
 
     with monkeypatch.context() as patch, pytest.raises(ConnectionError):
         patch.setattr(MlflowClient, step, lose_the_answer)
-        log_model(tracking, storage, experiment, run, best)
+        log_model(tracking, storage, experiment, run, best, tmp_path)
     # An extension finds a better trial, and added seeds then put the first ahead again.
     leaders = [best, best, replace(best, number=7), best, best]
-    uris = [log_model(tracking, storage, experiment, run, trial) for trial in leaders]
+    uris = [log_model(tracking, storage, experiment, run, trial, tmp_path) for trial in leaders]
 
     client = MlflowClient(service.mlflow_url)
     logged = client.search_logged_models([experiment])[::-1]

@@ -34,7 +34,7 @@ def write(
     mean: Sequence[float],
     std: Sequence[float],
 ) -> None:
-    from safetensors.torch import save
+    from safetensors.torch import save_file
 
     dataset = asdict(data)
     config = {
@@ -46,7 +46,7 @@ def write(
         "preprocessing": {"mean": mean, "std": std},
         "dataset": dataset,
     }
-    (folder / WEIGHTS).write_bytes(save({name: t.contiguous() for name, t in tensors.items()}))
+    save_file({name: t.contiguous() for name, t in tensors.items()}, folder / WEIGHTS)
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 

@@ -15,8 +15,8 @@ _TIMEOUT_SECONDS = 500
 _REFUSED = 3
 
 
-def export_apart(folder: Path, path: Path) -> None:
-    """`DataError` if this model cannot be exported; `OSError` if the process came to no end."""
+def export_in_subprocess(folder: Path, path: Path) -> None:
+    """`DataError` if this model cannot be exported; `OSError` if the process died or timed out."""
     command = [sys.executable, "-P", "-m", __name__, str(folder), str(path)]
     variables = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     try:

@@ -303,7 +303,7 @@ def test_a_deleted_sweep_is_hidden_and_then_purged(db):
         rendered.trial(db, progress.sweep_id, 0)
     with pytest.raises(NotFound):
         rendered.trials(db, progress.sweep_id, states=(), after=-1, limit=9)
-    assert outbox.unmirrored_sweeps(db) == [(progress.sweep_id, True)]
+    assert [(s.id, s.deleted) for s in outbox.unmirrored_sweeps(db)] == [(progress.sweep_id, True)]
     outbox.purge(db, progress.sweep_id)
     assert outbox.unmirrored_sweeps(db) == reading.epochs(db, progress.sweep_id) == []
 

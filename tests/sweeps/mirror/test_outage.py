@@ -5,18 +5,15 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 from depthsweep.service.supervisor import child
-from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
-from depthsweep.sweeps.processes.messages import (
-    MirrorOrders,
-    Status,
-)
+from depthsweep.sweeps.ledger.outbox import UnmirroredSweep
+from depthsweep.sweeps.mirror import jobs
+from depthsweep.sweeps.processes.messages import Status
+from tests.support.mirror import AtOnce
 
 OUTAGE = 2 * 3600
 
 
 class Clock:
-    """Also stands in for the event that tells the mirror to leave."""
-
     now = 0.0
 
     def monotonic(self):
@@ -32,29 +29,33 @@ def assert_steady(tries, longest_pause):
     assert max(later - earlier for earlier, later in pairwise(tries)) <= longest_pause
 
 
-def test_the_mirror_tries_every_few_seconds_until_mlflow_is_back(tmp_path, monkeypatch):
-    for name, value in MLFLOW_ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
-    from depthsweep.sweeps.mirror import process
+def test_the_mirror_tries_every_few_seconds_until_mlflow_is_back(monkeypatch):
+    clock, tries, errors = Clock(), [], []
 
-    clock, tries, behind, told = Clock(), [], [("sweep", False)], []
-
-    def mirror_sweep(*_):
+    def copy(_):
         tries.append(clock.now)
         if clock.now < OUTAGE:
             raise ConnectionError("MLflow is down")
-        behind.clear()
+        return True
 
-    monkeypatch.setattr(process, "time", clock)
-    monkeypatch.setattr(process, "Tracking", Mock())
-    monkeypatch.setattr(process, "give_way", Mock())  # It would lower pytest's own priority.
-    monkeypatch.setattr(process, "mirror_sweep", mirror_sweep)
-    monkeypatch.setattr(process.outbox, "unmirrored_sweeps", lambda _: list(behind))
-    monkeypatch.setattr(process.lifeline, "tell", lambda said: told.append(said.error))
-    orders = dict.fromkeys(["own_store", "tracking_uri", "storage_url", "only"])
-    process.sync_loop(MirrorOrders(home=tmp_path, database_url="sqlite:///unused", **orders), clock)
+    monkeypatch.setattr(jobs, "time", clock)
+    queue = jobs.JobQueue(AtOnce(), copy, first=0, interval=10)
+    while not clock.wait(0.5) and not queue.offer(UnmirroredSweep("sweep", False, 1, False)):
+        queue.collect()
+        errors.append(queue.errors.get("sweep"))
     assert_steady(tries, longest_pause=6)
-    assert told[-2:] == ["MLflow is down", None]
+    assert errors[-2:] == ["MLflow is down", None]
+
+
+def test_an_active_sweep_waits_between_jobs_but_not_at_its_end(monkeypatch):
+    clock, tries = Clock(), []
+    monkeypatch.setattr(jobs, "time", clock)
+    queue = jobs.JobQueue(AtOnce(), lambda _: not tries.append(clock.now), first=3, interval=10)
+    for revision in range(30):
+        queue.offer(UnmirroredSweep("sweep", False, min(revision, 25), revision < 25))
+        queue.collect()
+        clock.wait(1)
+    assert tries == [3, 13, 23, 25]
 
 
 def test_a_server_that_keeps_dying_is_started_again_every_few_seconds(monkeypatch):

@@ -1,0 +1,28 @@
+"""Every use of a name that MLflow does not document. A test fails when one of them changes."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+_ARTIFACT_ROOT = "mlflow-artifacts:/"  # Clients send their files through the server.
+
+
+def server_app(store: str, artifacts: Path) -> Any:
+    """The public way, `mlflow server`, imports MLflow in two processes and can take no `Gate`."""
+    from mlflow.server import constants, handlers
+
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = store
+    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = _ARTIFACT_ROOT
+    os.environ[constants.ARTIFACTS_DESTINATION_ENV_VAR] = str(artifacts)
+    os.environ[constants.SERVE_ARTIFACTS_ENV_VAR] = "true"
+    handlers.initialize_backend_stores(store, store, _ARTIFACT_ROOT)
+    from mlflow.server.fastapi_app import app
+
+    return app
+
+
+def delete_artifacts(location: str, tracking_uri: str) -> None:
+    """The client has no call for this, and `mlflow gc` needs access to the server's database."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    get_artifact_repository(location, tracking_uri=tracking_uri).delete_artifacts()
