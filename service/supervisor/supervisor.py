@@ -26,6 +26,7 @@ from depthsweep.sweeps.storage.files import StorageError
 from depthsweep.sweeps.tune.environment import is_local, ray_environment
 
 DEFAULT_MLFLOW_PORT = 5000
+ANSWER_SECONDS = 5.0
 _TICK_SECONDS = 0.25
 _STEADY_SECONDS = 1.0
 """The tick while trials train, from which every look at the ledger takes time."""
@@ -106,7 +107,7 @@ class Supervisor:
         uri = self._settings.mlflow_tracking_uri
         try:
             if uri and uri.get_secret_value().startswith("http"):
-                httpx.get(f"{uri.get_secret_value().rstrip('/')}/health", timeout=5)
+                httpx.get(f"{uri.get_secret_value().rstrip('/')}/health", timeout=ANSWER_SECONDS)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             return isinstance(error, httpx.TimeoutException)
         return False

@@ -24,6 +24,7 @@ from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror import result_files
 from depthsweep.sweeps.mirror.jobs import JobQueue
 from depthsweep.sweeps.mirror.sync import Mirror
+from depthsweep.sweeps.mirror.tracking import create_store
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.imports import quick_imports
 from depthsweep.sweeps.processes.messages import MirrorOrders, Status
@@ -86,10 +87,12 @@ def _a_worker_is_lost() -> bool:
 
 def main() -> None:
     orders, leaving = lifeline.attach(MirrorOrders, grace=10)
-    _lower_priority()
     with quick_imports():
+        if orders.own_store:
+            create_store(orders.tracking_uri)
         for name in _FOR_THE_REPORT:
             import_module(name)
+    _lower_priority()
     fork = multiprocessing.get_context("fork")
     processes = ProcessPoolExecutor(
         _PROCESSES, fork, lambda: threading.Thread(target=_end_with_parent, daemon=True).start()

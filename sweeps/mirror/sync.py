@@ -5,11 +5,10 @@ So whenever either side fails, MLflow ends up with each run and each point exact
 """
 
 import logging
+import threading
 import time
 from functools import cached_property
 from importlib import import_module
-
-from filelock import FileLock
 
 from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.ledger import outbox, reading
@@ -24,6 +23,7 @@ from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.errors import DataError
 
 TURN_SECONDS = 3.0
+_IMPORTING = threading.Lock()
 
 
 class Mirror:
@@ -37,12 +37,8 @@ class Mirror:
 
     @cached_property
     def _tracking(self) -> Tracking:
-        home = self._orders.home
-        artifacts = home / "mlartifacts" if self._orders.own_store else None
-        # Opening a new SQLite store makes its tables, which two processes must not do at once.
-        with FileLock(home / "mlflow.lock"):
-            import_module("mlflow.pyfunc")  # Its circular imports are not safe in two threads.
-            return Tracking(self._orders.tracking_uri, artifacts)
+        artifacts = self._orders.home / "mlartifacts" if self._orders.own_store else None
+        return Tracking(self._orders.tracking_uri, artifacts)
 
     def update(self, sweep: outbox.UnmirroredSweep, files_done: bool) -> bool:
         """Copy what is new in the sweep, or finish its deletion. False if there is more to do."""
@@ -78,6 +74,9 @@ class Mirror:
         # What was true of an earlier best trial, or of an earlier ending, must not linger.
         outdated = ["best", *["model_uri", "model_error", "results_error"] * sweep.state.ended]
         self._tracking.replace_tags(summary, entries.summary_tags(sweep), outdated)
+        if sweep.state.ended and sweep.best and sweep.best.model:
+            with _IMPORTING:  # Now, while the report is drawn. Its imports are circular.
+                import_module("mlflow.pyfunc")
         manifest = result_files.read_manifest(self._orders.home, sweep.id)
         complete = manifest.is_current(sweep) and not trials
         if complete or sweep.state.active:

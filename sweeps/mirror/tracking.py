@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
@@ -22,6 +24,16 @@ class LoggedModel(NamedTuple):
     @property
     def uri(self) -> str:
         return f"models:/{self.id}"
+
+
+def create_store(uri: str) -> None:
+    """Make a missing SQLite store, all or nothing. MLflow can never open one that is half made."""
+    path = Path(uri.removeprefix("sqlite:///"))
+    if uri.startswith("sqlite:///") and not path.exists():
+        with FileLock(path.with_suffix(".lock")), TemporaryDirectory(dir=path.parent) as draft:
+            MlflowClient(f"sqlite:///{draft}/{path.name}")
+            if not path.exists():  # Another service may have been quicker.
+                Path(draft, path.name).rename(path)
 
 
 class Tracking:

@@ -14,6 +14,7 @@ import pytest
 
 from depthsweep.sweeps.storage.files import Storage, StorageError
 from tests.support.checks import assert_mirrored, assert_undisturbed
+from tests.support.large_model import assert_streams
 from tests.support.s3 import SECRET, s3_server
 from tests.support.stack import COMMAND, Stack, environment, eventually, free_port, toy_spec
 
@@ -163,6 +164,16 @@ def test_s3_holds_files_as_a_folder_does_and_its_errors_keep_the_secret(cluster)
         with pytest.raises(StorageError, match="the storage at s3://") as caught:
             Storage(wrong, "files").write("folder/a", b"second")
         assert SECRET not in str(caught.value)
+
+
+def test_s3_streams_a_folder_and_keeps_it_when_a_later_write_fails(cluster, tmp_path):
+    storage = Storage(cluster.storage, "streams")
+    assert_streams(storage, tmp_path)
+    (tmp_path / "source" / "vanished").symlink_to("nowhere")
+    with pytest.raises(StorageError):
+        storage.write_folder("large.zip", tmp_path / "source")
+    assert storage.read_folder("large.zip", tmp_path / "target")
+    assert not storage.read_folder("missing.zip", tmp_path / "target")
 
 
 def test_a_sweep_resumes_from_s3_when_its_node_leaves_and_when_the_head_restarts(cluster):

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 from contextlib import suppress
 
@@ -68,24 +67,6 @@ def test_trials_that_are_crowded_on_a_shared_gpu_take_turns_on_it(stack, tmp_pat
     assert done["counts"]["complete"] == 2
     logs = (stack.home / "sweeps" / done["id"] / "logs").iterdir()
     assert any("out of memory on a shared GPU" in log.read_text() for log in logs)
-
-
-def test_a_run_ends_with_its_report_while_mlflow_hangs(stack, tmp_path):
-    spec = tmp_path / "spec.json"
-    spec.write_text(json.dumps(toy_spec(x=[0, 1], epochs=1)))
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        uri = {"DEPTHSWEEP_MLFLOW_TRACKING_URI": f"http://127.0.0.1:{silent.getsockname()[1]}"}
-        done = subprocess.run(
-            [*COMMAND, "run", spec],
-            env=stack.env | uri,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-    assert done.returncode == 0
-    assert "MLflow does not have all of the sweep yet" in done.stderr
-    assert "error_vs_x.png" in done.stdout
-    assert "report.html" in done.stdout
 
 
 _ONE_SWEEP = """

@@ -6,10 +6,14 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
 
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.runtime.embedded import Embedded
+from depthsweep.service.supervisor import supervisor
 from depthsweep.service.supervisor.child import Child
 from depthsweep.sweeps.ledger import control, outbox
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
@@ -20,7 +24,11 @@ from tests.support.stack import eventually, free_port, is_alive, toy_spec
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    return f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db"
+    from depthsweep.sweeps.mirror.tracking import create_store
+
+    uri = f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db"
+    create_store(uri)
+    return uri
 
 
 @pytest.fixture
@@ -41,6 +49,19 @@ def settle(loop):
     pytest.fail("the loop is still busy")
 
 
+def test_a_store_that_is_not_made_to_its_end_is_not_there(tmp_path, monkeypatch):
+    from depthsweep.sweeps.mirror import tracking
+
+    def make_half(uri):
+        Path(uri.removeprefix("sqlite:///")).touch()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tracking, "MlflowClient", make_half)
+    with pytest.raises(KeyboardInterrupt):
+        tracking.create_store(f"sqlite:///{tmp_path}/mlflow.db")
+    assert not (tmp_path / "mlflow.db").exists()
+
+
 def test_a_small_sweep_does_not_wait_for_a_large_one_before_it(rig, make_loop, store, monkeypatch):
     from depthsweep.sweeps.mirror import result_files, sync
 
@@ -58,15 +79,19 @@ def test_a_small_sweep_does_not_wait_for_a_large_one_before_it(rig, make_loop, s
     assert len({trial.mlflow_run_id for trial in rig.trials(large)} - {None}) == 9
 
 
-def test_results_are_written_and_deleted_while_mlflow_hangs(rig, make_loop):
+def test_results_are_written_and_deleted_while_mlflow_hangs(rig, make_loop, monkeypatch):
     sweep = rig.run(rig.submit(toy_spec(x=[0, 1], epochs=1)))
     home = rig.settings.home
     with ThreadPoolExecutor(1) as threads, socket.create_server(("127.0.0.1", 0)) as silent:
-        loop = make_loop(f"http://127.0.0.1:{silent.getsockname()[1]}", threads)
+        uri = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        loop = make_loop(uri, threads)
         loop.tick()
         with silent.accept()[0]:
             assert (home / "results" / sweep.id / "report.html").exists()
             assert (home / "results" / sweep.id / "curves" / "error_vs_x.png").exists()
+            monkeypatch.setattr(supervisor, "ANSWER_SECONDS", 0.1)
+            run = Embedded(Settings(home=home, mlflow_tracking_uri=uri))
+            assert run.wait_for_mirror(sweep.id) == "it does not answer"
             control.delete(rig.db, sweep.id)
             loop.tick()
             assert [*(home / "results").iterdir(), *(home / "sweeps").iterdir()] == []
@@ -81,9 +106,13 @@ def test_the_cause_of_a_failure_holds_no_password(rig, make_loop):
     assert "hunter2" not in loop.error
 
 
-def test_results_removed_before_their_upload_are_written_again(rig, make_loop, store):
+def test_results_removed_before_their_upload_are_written_again(rig, make_loop, store, monkeypatch):
     from mlflow import MlflowClient
 
+    from depthsweep.sweeps.report import page
+
+    monkeypatch.setattr(page, "exhibits", lambda *_: [])
+    monkeypatch.setattr(page, "render", lambda *_: "")
     sweep = rig.run(rig.submit(toy_spec(x=0, epochs=1)))
     loop = make_loop(store)
     loop.files.offer(*outbox.unmirrored_sweeps(rig.db))

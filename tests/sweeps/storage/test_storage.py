@@ -3,20 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from depthsweep.sweeps.storage import files
 from depthsweep.sweeps.storage.files import Storage, StorageError
-from tests.support.large_model import SIZE, peak_bytes
-from tests.support.s3 import s3_server
+from tests.support.large_model import assert_streams
 
 
-@pytest.fixture(scope="module", params=["folder", "s3"])
-def storage(request, tmp_path_factory):
-    place = tmp_path_factory.mktemp("storage")
-    if request.param == "folder":
-        yield Storage(str(place), "sweep")
-    else:
-        with s3_server(place) as url:
-            yield Storage(url, "sweep")
+@pytest.fixture
+def storage(tmp_path):
+    return Storage(str(tmp_path), "sweep")
 
 
 @pytest.fixture
@@ -26,14 +19,8 @@ def folder(tmp_path):
     return tmp_path / "in"
 
 
-def test_a_folder_is_streamed_both_ways(storage, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_CHUNK_BYTES", SIZE // 8)
-    content = os.urandom(SIZE)
-    (folder / "state").write_bytes(content)
-    assert peak_bytes(lambda: storage.write_folder("large.zip", folder)) < SIZE / 2
-    assert peak_bytes(lambda: storage.read_folder("large.zip", tmp_path / "out")) < SIZE / 2
-    assert peak_bytes(lambda: storage.open_archive("large.zip").close()) < SIZE / 2
-    assert (tmp_path / "out" / "state").read_bytes() == content
+def test_a_folder_is_streamed_both_ways(storage, tmp_path):
+    assert_streams(storage, tmp_path)
 
 
 def test_a_failed_write_leaves_the_earlier_content(storage, folder):
