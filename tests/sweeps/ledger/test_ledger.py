@@ -357,7 +357,7 @@ def test_a_deleted_sweep_is_hidden_and_then_purged(db):
         pages.trial(db, writer.sweep_id, 0)
     with pytest.raises(NotFound):
         pages.trials(db, writer.sweep_id, states=(), after=-1, limit=9)
-    assert outbox.unmirrored_sweeps(db) == [(writer.sweep_id, True)]
+    assert [(s.id, s.deleted) for s in outbox.unmirrored_sweeps(db)] == [(writer.sweep_id, True)]
     outbox.purge(db, writer.sweep_id)
     assert outbox.unmirrored_sweeps(db) == reading.epochs(db, writer.sweep_id) == []
 
