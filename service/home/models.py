@@ -49,7 +49,7 @@ def program(storage_url: str, sweep: Sweep, trial: Trial) -> IO[bytes]:
 
 
 def _stored_name(sweep: Sweep, trial: Trial) -> str:
-    if trial.model is not None:
+    if trial.model and trial.has_model:
         return trial.model
     name = f"trial {trial.number}"
     if not trial.state.ended:

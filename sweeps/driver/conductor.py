@@ -62,7 +62,7 @@ class Conductor:
         self._proposals = Proposals(Search(spec, self.sweep.data, searched, prior))
         self._stopper = make_stopper(spec, self._judged_epochs(searched))
         self._storage = Storage(storage_url, self._id)
-        self._storage.write(MARKER, b"")
+        self._storage.write(MARKER, b"", durable=False)
         self._clock_zero = time.monotonic() - self.sweep.seconds
         self._noted_at = 0.0
 

@@ -41,7 +41,7 @@ class JobLog:
                 self._timer.cancel()
                 self._timer = None
                 self._trim()
-                self._storage.write(self._name, bytes(self._text))
+                self._storage.write(self._name, bytes(self._text), durable=False)
 
     def _trim(self) -> None:
         if len(self._text) > HEAD_BYTES + len(_GAP) + TAIL_BYTES:
