@@ -1,0 +1,33 @@
+import sys
+from unittest.mock import Mock
+
+import pytest
+from ray.exceptions import AuthenticationError, GetTimeoutError, RpcError
+
+from depthsweep.sweeps.domain.jobs import Report
+from depthsweep.sweeps.domain.states import TrialState as State
+from depthsweep.sweeps.driver.messages import Signal
+from depthsweep.sweeps.tune import signals, worker
+
+
+@pytest.mark.parametrize("kind", [AuthenticationError, GetTimeoutError, RpcError, ValueError])
+def test_a_head_that_cannot_be_asked_for_signals_does_not_fail_the_trial(monkeypatch, kind):
+    monkeypatch.setattr(signals, "_READ_SECONDS", 0)
+    monkeypatch.setattr(signals.ray, "get_actor", Mock())
+    monkeypatch.setattr(signals.ray, "get", Mock(side_effect=[Signal.STOP, kind("it restarted")]))
+    read = signals.Receiver(ticket=3)
+    assert [read(), read()] == [Signal.STOP, None]
+
+
+@pytest.mark.parametrize(
+    "report",
+    [Report(state=State.FAILED, reason="no such file"), Report(state=State.PENDING, fault="gone")],
+)
+def test_a_trial_is_not_blamed_when_its_node_takes_its_files(report, tmp_path, monkeypatch):
+    monkeypatch.setattr(worker.os, "_exit", sys.exit)
+    one = worker.Worker.__new__(worker.Worker)
+    one._scratch, one._runner = tmp_path, Mock(step=lambda: report)
+    assert one.step() == {"report": report}
+    tmp_path.rmdir()
+    with pytest.raises(SystemExit):
+        one.step()
