@@ -16,6 +16,7 @@ import ray
 from ray.tune.schedulers import FIFOScheduler
 
 from depthsweep.sweeps.domain.jobs import JobId
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.tune.signals import Sender
 from depthsweep.trainers.error_text import first_line
@@ -23,6 +24,7 @@ from depthsweep.trainers.error_text import first_line
 _POLL_SECONDS = 0.5
 _OVERDUE_SECONDS = 20.0
 _REPLACE_SECONDS = 90.0
+_CLOSE_SECONDS = 10.0
 _FAILED_STARTS_TO_GIVE_UP = 5
 
 
@@ -50,6 +52,13 @@ class _Worker:
     job: JobId | None = None
     ticket: int = -1
     """Tells this run of the job from an earlier one, for which a signal may still be about."""
+    close_by: float | None = None
+    """Set while it holds a job that was stopped between steps, whose script may still run."""
+    closing: bool = False
+
+    @property
+    def idle(self) -> bool:
+        return self.ready and self.job is None and not self.closing
 
 
 class Pool(FIFOScheduler):  # type: ignore[misc]
@@ -73,7 +82,8 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
 
     def poll(self) -> None:
         """Raises `Leave` once the driver's work is done."""
-        if (now := time.monotonic()) - self._polled_at >= _POLL_SECONDS:
+        now = time.monotonic()
+        if now - self._polled_at >= _POLL_SECONDS and not self._conductor.over:
             self._polled_at = now
             self._conductor.leaving = self._leaving()
             workers = self._workers.values()
@@ -83,7 +93,10 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
             for worker in workers:
                 if worker.job in kill:
                     _kill(worker.trial)
-        if self._conductor.over:
+        self._leave_if_over()
+
+    def _leave_if_over(self) -> None:
+        if self._conductor.over and not any(w.close_by for w in self._workers.values()):
             raise Leave
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
@@ -91,31 +104,37 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
 
     @leaving_on_error
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        for worker in [worker for worker in self._workers.values() if not worker.ready]:
-            stuck = time.monotonic() - worker.asked_at > _REPLACE_SECONDS
-            if stuck or (self._too_many and worker.trial.status == "PENDING"):
-                del self._workers[worker.trial.trial_id]
-                if worker.trial.status == "PENDING":
-                    tune_controller.stop_trial(worker.trial)
-                else:
-                    _kill(worker.trial)
-        idle = next((w for w in self._workers.values() if w.ready and w.job is None), None)
-        if idle is None:
+        self._drop_stuck_workers(tune_controller)
+        waiting = [worker for worker in self._workers.values() if worker.idle]
+        if not waiting:
             return None
+        idle, config = max(waiting, key=lambda worker: worker.close_by or 0.0), {}
         if job := self._conductor.next_job():
-            idle.job, idle.ticket = job.id, next(self._tickets)
-            idle.trial.set_config({"job": job, "ticket": idle.ticket})
-        elif self._conductor.over:
-            raise Leave
-        elif self._too_many:
+            idle.job, idle.ticket, idle.close_by = job.id, next(self._tickets), None
+            config = {"job": job, "ticket": idle.ticket}
+        elif idle.close_by:
+            idle.closing = True
+        else:
+            self._leave_if_over()
+            if not self._too_many:
+                return None
             # Stopped, it would be kept for reuse, and with it a slot that another sweep is due.
             del self._workers[idle.trial.trial_id]
             _kill(idle.trial)
-            idle.trial.set_config({})
-        else:
-            return None
+        idle.trial.set_config(config)
         tune_controller.pause_trial(idle.trial, should_checkpoint=False)
         return idle.trial
+
+    def _drop_stuck_workers(self, tune_controller: Any) -> None:
+        """Also those that still wait for a slot which the sweep no longer has."""
+        now = time.monotonic()
+        for worker in list(self._workers.values()):
+            unplaced = not worker.ready and worker.trial.status == "PENDING"
+            slow_to_start = not worker.ready and now - worker.asked_at > _REPLACE_SECONDS
+            slow_to_close = worker.closing and now > (worker.close_by or now)
+            if slow_to_start or slow_to_close or (unplaced and self._too_many):
+                del self._workers[worker.trial.trial_id]
+                (tune_controller.stop_trial if unplaced else _kill)(worker.trial)
 
     @property
     def _too_many(self) -> bool:
@@ -125,11 +144,13 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> Any:
         if (worker := self._workers.get(trial.trial_id)) is None:
             return self.CONTINUE  # It has been killed, and Tune learns that from its next step.
-        worker.ready, self._failed_starts = True, 0
+        worker.ready, worker.closing, worker.close_by, self._failed_starts = True, False, None, 0
         if worker.job is not None:
             self._on_report()
             if self._conductor.reported(worker.job, result["report"]):
                 return self.CONTINUE
+            if result["report"].state is TrialState.RUNNING:
+                worker.close_by = time.monotonic() + _CLOSE_SECONDS
         worker.job = None
         return self.NOOP
 

@@ -27,9 +27,11 @@ class Worker(tune.Trainable):  # type: ignore[misc]
             os.chdir(self._scratch)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """Takes the next job or, if there is none, only closes the last."""
         self._close_runner()
-        job, signal = new_config["job"], Receiver(new_config["ticket"])
-        self._runner = JobRunner(job, self._data, signal, scratch_parent=self._scratch)
+        if job := new_config.get("job"):
+            signal = Receiver(new_config["ticket"])
+            self._runner = JobRunner(job, self._data, signal, scratch_parent=self._scratch)
         return True
 
     def step(self) -> dict[str, Any]:
@@ -46,3 +48,4 @@ class Worker(tune.Trainable):  # type: ignore[misc]
     def _close_runner(self) -> None:
         if self._runner:
             self._runner.close()
+        self._runner = None

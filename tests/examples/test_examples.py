@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from depthsweep.service.submission import submission
-from depthsweep.sweeps.driver.runner import TrialRunner
+from depthsweep.sweeps.driver.runner import JobRunner
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers import registry
 from depthsweep.trainers.data.store import DataStore
@@ -48,8 +48,8 @@ def installed(tmp_path, monkeypatch, toy):
 def test_the_custom_network(rig, installed, monkeypatch, tmp_path):
     made = submission.with_data(rig.settings, planned(rig, "custom_network", "seeds=1"))
     data = DataStore(rig.settings.home, None).load(made.data.fingerprint)
-    monkeypatch.setattr(rigs, "TrialRunner", lambda job, _, signal: TrialRunner(job, data, signal))
-    sweep = rig.run(submission.submit(rig.db, made))
+    monkeypatch.setattr(rigs, "JobRunner", lambda job, _, signal: JobRunner(job, data, signal))
+    sweep = rig.run(submission.submit(rig.db, made).id)
     assert sweep.counts["complete"] == 3
     assert sweep.best.metrics["test_error"][0] < 15
     storage = Storage(rig.settings.storage_url, sweep.id)
@@ -70,4 +70,4 @@ def test_the_trainer_in_the_manual(rig, monkeypatch):
     assert (best.params["lr"], best.epochs_done, len(best.metrics["val_loss"])) == (0.4, 10, 2)
 
     monkeypatch.setattr(names["Descending"], "train_epoch", lambda _: {"val_loss": 0.5})
-    assert "lists of numbers, one for each seed" in rig.run(rig.submit(spec)).reason
+    assert "lists of numbers, one for each of" in rig.run(rig.submit(spec)).reason

@@ -57,17 +57,20 @@ def allow_intended_changes(name, old, new):
     """The only answers that may differ from the release's. Each is checked, then taken out."""
     if name == "cancelled while adding seeds":
         # The release's spec claimed 4 seeds, though the trials have 2.
-        assert new["sweep"]["spec"]["seeds"] in (2, old["sweep"]["spec"].pop("seeds"))
+        assert new["sweep"]["spec"]["seeds"] == 2 != old["sweep"]["spec"].pop("seeds")
+        # It also repeated the trial's reason below the log, which did not hold it.
+        old["logs"] = [re.sub("complete: its added seeds .*\n", "", log) for log in old["logs"]]
     if name == "paused while adding seeds":
-        # Trials 1 and 2 wait for a third seed. They may show as complete with the two they have.
+        # Trials 1 and 2 wait for a third seed. They now show as complete with the two they have.
         for number in (1, 2):
             was, now = old["trials"][number], new["trials"][number]
-            state, seeds = was.pop("state"), was.pop("seeds")
-            assert (now["state"], now["seeds"]) in [("complete", seeds[:2]), (state, seeds)]
+            assert (was.pop("state"), now["state"]) == ("pending", "complete")
+            assert now["seeds"] == was.pop("seeds")[:2]
             for epoch in (*old["histories"][number], *new["histories"][number]):
                 epoch["metrics"] = {key: m["values"][:2] for key, m in epoch["metrics"].items()}
                 del epoch["seconds"]
         # These follow from the trials' states.
+        assert (old["sweep"].pop("best")["number"], new["sweep"]["best"]["number"]) == (0, 1)
         del old["ranking"], old["sweep"]["counts"], old["sweep"]["seconds_left"]
 
 

@@ -81,7 +81,7 @@ def test_doctor_passes_here_and_names_a_fault_without_its_secret(cli):
     failed = [
         item["name"] for item in json.loads(result.stdout)["items"] if item["level"] == "error"
     ]
-    assert (result.exit_code, failed) == (1, ["ledger"])
+    assert (result.exit_code, failed) == (1, ["ledger", "artifacts"])
     assert "hunter2" not in result.output
 
 

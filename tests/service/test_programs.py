@@ -261,7 +261,7 @@ def test_a_script_outside_the_working_folder_brings_its_own(rig, project, tmp_pa
 
 
 def test_a_repeated_request_stores_the_code_once(server):
-    ids = {submission.submit(server.db, plan(server, TRAIN), "key") for _ in range(2)}
+    ids = {submission.submit(server.db, plan(server, TRAIN), "key").id for _ in range(2)}
     assert {path.name for path in (server.settings.home / "sweeps").iterdir()} == ids
     assert len(ids) == 1
 

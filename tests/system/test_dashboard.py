@@ -19,6 +19,7 @@ from depthsweep.service.runtime.app import create_app
 from depthsweep.service.runtime.server import listen
 from depthsweep.service.submission import submission
 from depthsweep.service.supervisor.supervisor import Supervisor
+from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import leases, reading
 from depthsweep.sweeps.ledger.driver_writer import DriverWriter
@@ -87,23 +88,28 @@ def begin(service, **spec):
     """A running sweep, whose driver is the test."""
     spec = {"dataset": "digits", "parameters": {"depth": [10, 20]}} | spec
     plan = submission.plan(service.settings, json.dumps(spec).encode())
-    sweep_id = submission.submit(service.db, plan)
+    sweep_id = submission.submit(service.db, plan).id
     lease = leases.acquire(service.db, leases.driver(sweep_id), os.getpid())
-    progress = DriverWriter(service.db, sweep_id, lease)
-    progress.begin()
-    return progress
+    writer = DriverWriter(service.db, sweep_id, lease)
+    writer.begin()
+    return writer
 
 
-def record(progress, trials):
+def record(writer, trials):
     for trial in trials:
-        number = progress.add_trial(trial.params, {}, trial.seeds).number
-        progress.start(number)
-        ending = {"state": trial.state, "reason": trial.reason, "final": trial.metrics}
-        progress.record(number, epoch=1, metrics=trial.metrics, seconds=trial.seconds, **ending)
+        job = start(writer, trial.params, trial.seeds)
+        ending = {"state": TrialState(trial.state), "reason": trial.reason}
+        writer.record(job, Report(epoch=1, metrics=trial.metrics, seconds=trial.seconds, **ending))
 
 
-def finish(progress):
-    progress.end(SweepState.FINISHED, None, reading.sweep(progress.db, progress.sweep_id).spec)
+def start(writer, params, seeds):
+    job = JobId(writer.add_trial(params, {}, seeds, one_job=True).number, 0)
+    writer.running(job)
+    return job
+
+
+def finish(writer):
+    writer.end(SweepState.FINISHED, None, reading.sweep(writer.db, writer.sweep_id).revision)
 
 
 def figures_are_shown(page, count):
@@ -203,12 +209,12 @@ def test_pause_resume_and_cancel(idle, page):
 @pytest.mark.parametrize("text", [SCRIPT, "=1+1"])
 def test_users_text_stays_text(idle, page, text):
     url, service = idle
-    progress = begin(service, name=text)
+    writer = begin(service, name=text)
     kinds = [{"depth": depth, text: value} for depth in (10, 20) for value in (text, "other")]
     trials = [made_up.trained(number, params) for number, params in enumerate(kinds)]
-    record(progress, [*trials, made_up.trial(4, kinds[0], [1.0], state="failed", reason=text)])
-    finish(progress)
-    api = f"/sweeps/{progress.sweep_id}"
+    record(writer, [*trials, made_up.trial(4, kinds[0], [1.0], state="failed", reason=text)])
+    finish(writer)
+    api = f"/sweeps/{writer.sweep_id}"
     for path in ("/", f"/ui{api}", f"/ui{api}/trials/4", f"{api}/report"):
         page.goto(url + path)
         assert text in page.locator("body").inner_text()
@@ -224,10 +230,10 @@ def test_users_text_stays_text(idle, page, text):
 
 def test_a_long_sweep_comes_in_pages_best_first(idle, page):
     url, service = idle
-    progress = begin(service)
-    record(progress, made_up.search(60))
-    finish(progress)
-    sweep = reading.sweep(service.db, progress.sweep_id)
+    writer = begin(service)
+    record(writer, made_up.search(60))
+    finish(writer)
+    sweep = reading.sweep(service.db, writer.sweep_id)
     page.goto(f"{url}/ui/sweeps/{sweep.id}")
     rows = page.locator("#trials tbody a")
     seen = rows.all_inner_texts()
@@ -245,19 +251,19 @@ def test_a_curve_is_drawn_again_only_when_a_result_changes(idle, page, monkeypat
     drawn, draw = [], canvas.draw
     monkeypatch.setattr(canvas, "draw", lambda *given: drawn.append(given[1]) or draw(*given))
     monkeypatch.setattr("depthsweep.service.dashboard.snapshots._REST_SECONDS", 0)
-    progress = begin(service)
-    record(progress, [made_up.trained(0, {"depth": 10})])
-    running = progress.add_trial({"depth": 20}, {}, [0, 1, 2]).number
-    progress.start(running)
-    page.goto(f"{url}/ui/sweeps/{progress.sweep_id}")
+    writer = begin(service)
+    record(writer, [made_up.trained(0, {"depth": 10})])
+    running = start(writer, {"depth": 20}, [0, 1, 2])
+    page.goto(f"{url}/ui/sweeps/{writer.sweep_id}")
     first = page.locator("figure img").get_attribute("src")
 
-    progress.record(running, epoch=1, metrics={"val_error": [77.0] * 3})
+    writer.record(running, Report(epoch=1, metrics={"val_error": [77.0] * 3}))
     expect(page.locator("#trials")).to_contain_text("77.0")
     assert page.request.get(url + first).ok
     assert len(drawn) == 1
 
-    progress.record(running, state=TrialState.COMPLETE, final={"test_error": [1.0] * 3})
+    final = {"val_error": [77.0] * 3, "test_error": [1.0] * 3}
+    writer.record(running, Report(state=TrialState.COMPLETE, metrics=final))
     expect(page.locator("figure img")).not_to_have_attribute("src", first)
     assert [len(curve.series[0].points) for curve in drawn] == [1, 2]
 

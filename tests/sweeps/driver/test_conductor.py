@@ -164,7 +164,8 @@ def test_each_fault_ends_one_trial_with_its_reason(rig):
         assert by_fault[fault].state == state
         assert reason in by_fault[fault].reason
     assert (sweep.state, sweep.best) == ("finished", by_fault["none"])
-    assert files(rig, sweep.id, "checkpoints") == []
+    kept_for_a_retry = {int(path.parts[-3]) for path in files(rig, sweep.id, "checkpoints")}
+    assert kept_for_a_retry == {by_fault[fault].number for fault in ("raise", "memory", "silent")}
 
 
 def test_a_sweep_whose_first_trials_all_fail_stops_and_can_be_retried(rig, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from depthsweep.sweeps.driver.messages import Signal
 from depthsweep.sweeps.driver.runner import JobRunner
 from depthsweep.sweeps.ledger import control
 from depthsweep.sweeps.tune import pool
-from tests.support.rig import outcome, undisturbed
+from tests.support.rig import files, outcome, undisturbed
 from tests.support.stack import toy_spec
 
 
@@ -38,7 +38,9 @@ class Tune:
         return self.sent.get(ticket)
 
     def pause_trial(self, trial, should_checkpoint):
-        trial.stepping = True
+        if trial.runner and not trial.dead:
+            trial.runner.close()
+        trial.stepping, trial.runner = True, None
         if job := trial.config.get("job"):
             trial.runner = JobRunner(job, None, partial(self.signal, trial.config["ticket"]))
 
@@ -95,6 +97,13 @@ def test_a_worker_whose_slot_goes_to_another_sweep_is_signalled_and_then_ended(r
     assert tune.turns(2).trials == [first]
     assert tune.sent == {}
     assert [trial.state for trial in rig.trials(tune.driver.sweep_id)] == ["running", "pending"]
+
+
+def test_a_job_that_is_pruned_last_is_closed_before_the_driver_leaves(rig):
+    tune = Tune(rig, toy_spec(x=[0.3, 2], top={"early_terminate": "hyperband"}), slots=1)
+    assert tune.finish() is None
+    assert rig.trials(tune.driver.sweep_id)[1].state == "pruned"
+    assert "epoch 1:" in files(rig, tune.driver.sweep_id, "logs")[1].read_text()
 
 
 def test_workers_that_never_start_fail_the_driver_and_no_trial(rig, monkeypatch):
