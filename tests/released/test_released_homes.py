@@ -55,11 +55,11 @@ def answers(stack, sweep_id):
 
 def allow_intended_changes(name, old, new):
     """The only answers that may differ from the release's. Each is checked, then taken out."""
+    # The release showed a complete trial's reason below its log too, which does not hold it.
+    old["logs"] = [re.sub("complete: its added seeds .*\n", "", log) for log in old["logs"]]
     if name == "cancelled while adding seeds":
         # The release's spec claimed 4 seeds, though the trials have 2.
         assert new["sweep"]["spec"]["seeds"] == 2 != old["sweep"]["spec"].pop("seeds")
-        # It also repeated the trial's reason below the log, which did not hold it.
-        old["logs"] = [re.sub("complete: its added seeds .*\n", "", log) for log in old["logs"]]
     if name == "paused while adding seeds":
         # Trials 1 and 2 wait for a third seed. They now show as complete with the two they have.
         for number in (1, 2):
