@@ -121,7 +121,7 @@ class Drill:
             self.stack.kill(victims)
             if name in ("API", "everything"):
                 self.stack.process.wait()
-                eventually(lambda: not self.stack.processes(), "the helpers to follow the service")
+                eventually(lambda: not self.stack.processes(), "the helpers to end", timeout=60)
                 self.stack.start()
         return name, "SIGSTOP" if freezes else "SIGKILL", phases
 

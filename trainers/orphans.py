@@ -16,7 +16,7 @@ GRACE_SECONDS = 2
 # Reads the leader's id, then waits for word that all is well. If the pipe closes first, its writer
 # has died. In the background, because Ray kills the children of a worker that exits.
 _GUARDIAN = """exec 3<&0
-(read leader || exit; read all_is_well || exec "$@" $leader) <&3 &"""
+(read leader || exit; read all_is_well || { sleep $0; exec "$@" $leader; }) <&3 &"""
 
 
 class Family:
@@ -48,10 +48,10 @@ class Family:
         with suppress(psutil.Error):  # Unlike its id, this is never taken for a later process.
             self._leader = [psutil.Process(leader)]
 
-    def guard(self) -> None:
-        """Have the family ended if this process dies first. Call it before `start`."""
+    def guard(self, delay: int = 0) -> None:
+        """Have the family ended `delay` seconds after this process dies. Call it before `start`."""
         self._guardian = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARDIAN, "guardian", sys.executable, "-P", __file__, self.mark],
+            ["/bin/sh", "-c", _GUARDIAN, str(delay), sys.executable, "-P", __file__, self.mark],
             env={name: os.environ[name] for name in os.environ if name.startswith("PYTHON")},
             stdin=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

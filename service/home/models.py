@@ -65,4 +65,4 @@ def _why_none(sweep: Sweep, trial: Trial) -> str:
         return "the spec has keep_models: 0"
     if "model_replicate" not in trial.details:
         return "its trainer exports none"
-    return f"only the best {keep} are kept, as the spec's keep_models says"
+    return f"only the best {keep} are kept (keep_models), and it has been outside them"

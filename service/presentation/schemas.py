@@ -95,6 +95,7 @@ class Replicate(BaseModel):
     epochs_done: int
     seconds: float = Field(description="Training time; its share, where seeds train together.")
     metrics: dict[str, float] = Field(description="Final when it is complete, else the latest.")
+    checkpoint: str | None = Field(description="What it would go on from, in the storage.")
     attempt: int = Field(description="How often it was retried.")
 
 

@@ -35,6 +35,7 @@ class Child:
         # Our settings hold secrets. A helper gets what it needs of them with its orders.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("DEPTHSWEEP_")}
         self._family = Family()
+        self._family.guard(delay=2)  # One that is frozen would not notice its lifeline close.
         self._lifeline, other_end = Pipe()
         with log_file.open("ab") as output, other_end:
             self._process = self._family.start(

@@ -11,6 +11,7 @@ from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import ALPHA, constant, differences, rounding, sign_test
 from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
 from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import Summary, summarize
 
 
@@ -47,7 +48,8 @@ def ranking(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
 
 def confirmation(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
     """The same among the complete reruns of the leaders on fresh seeds."""
-    return _rank(sweep, trials, [trial for trial in trials if trial.confirms is not None])
+    sound = {trial.number for trial in trials if trial.state is not TrialState.DIVERGED}
+    return _rank(sweep, trials, [trial for trial in trials if trial.confirms in sound])
 
 
 def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> list[Ranked]:

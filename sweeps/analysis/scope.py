@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.spec.metric_names import implied_goal
 from depthsweep.trainers.error_text import did_you_mean
@@ -60,8 +60,7 @@ def choose_metric(sweep: Sweep, trials: Sequence[Trial], metric: str | None) -> 
     settled = any(trial.state is TrialState.COMPLETE for trial in trials)
     if metric is None:
         has_test_data = sweep.data is not None and sweep.data.sizes.get("test", 0) > 0
-        script = sweep.spec.get("program") or sweep.spec.get("command")
-        expected = not settled and has_test_data and not script
+        expected = not settled and has_test_data and not is_script(sweep.spec)
         return TEST_ERROR if expected or TEST_ERROR in known else goal
     if settled and metric not in known | {goal}:
         raise unknown("metric", "metric", metric, known)

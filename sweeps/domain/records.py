@@ -1,5 +1,6 @@
 """The ledger's contents as plain records, which every decision is a function of."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -121,6 +122,10 @@ class Sweep:
     mirrored_revision: int = -1
     mlflow_experiment_id: str | None = None
     mlflow_run_id: str | None = None
+
+
+def is_script(spec: Mapping[str, Any]) -> bool:
+    return bool(spec.get("program") or spec.get("command"))
 
 
 class SeedRequest(NamedTuple):

@@ -205,7 +205,7 @@ class Conductor:
             versions=versions(),
         )
         seconds = sum(one.seconds for one in replicates)
-        watch = Watch(self._clock, job.timeout, first.epochs_done, seconds)
+        watch = Watch(self._clock, job.seconds_allowed, first.epochs_done, seconds)
         self._live[job_id] = LiveJob(job, watch, judged=trial.confirms is None)
         return job
 

@@ -18,7 +18,8 @@ class LiveJob:
     watch: Watch
     judged: bool
     """Whether early stopping applies to it."""
-    resumable: bool = True
+    resumable: bool | None = None
+    """Unknown until it first reports."""
     unwanted: bool = False
     """Its trial was pruned, or diverged, in another job."""
     stalled: str | None = None
@@ -34,11 +35,11 @@ class Orders(NamedTuple):
 def give_orders(jobs: list[LiveJob], slots: int, *, halted: bool, is_script: bool) -> Orders:
     """`jobs` come oldest first."""
     # Least to lose first: those that can resume, and of those the latest started.
-    order = sorted(jobs, key=lambda live: (live.unwanted, live.resumable))[::-1]
+    order = sorted(jobs, key=lambda live: (live.unwanted, live.resumable is not False))[::-1]
     orders = Orders({}, [])
     for place, live in enumerate(order):
         watch, in_excess = live.watch, place < len(order) - slots
-        watch.ask_to_stop(halted or live.unwanted or (in_excess and live.resumable))
+        watch.ask_to_stop(halted or live.unwanted or (in_excess and bool(live.resumable)))
         if halted or (live.unwanted and watch.asked_seconds > _NEXT_REPORT_SECONDS):
             orders.signals[live.job.id] = Signal.STOP
         elif in_excess:

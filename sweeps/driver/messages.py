@@ -31,10 +31,16 @@ class Job:
     may_have_gpu: bool
     """It has part of a GPU by our choice, so it is due a whole one if memory runs out."""
     timeout: float | None
+    """The spec's `trial_timeout`."""
     keep_model: bool
     storage_url: str
     checkpoint_seconds: float
     versions: dict[str, str]
+
+    @property
+    def seconds_allowed(self) -> float | None:
+        """On CPUs, seeds that happen to share a job have as long as they would apart."""
+        return self.timeout and self.timeout * (1 if self.resources.gpus else len(self.seeds))
 
     @property
     def timed_out(self) -> str:

@@ -57,7 +57,7 @@ class JobRunner:
 
     @property
     def seconds_left(self) -> float:
-        return (self._job.timeout or math.inf) - self._seconds_spent
+        return (self._job.seconds_allowed or math.inf) - self._seconds_spent
 
     @property
     def _seconds_spent(self) -> float:

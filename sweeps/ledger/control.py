@@ -97,7 +97,7 @@ def cancel(db: Database, sweep_id: str) -> None:
         trained = sa.select(sa.func.count(R["index"].distinct())).where(
             R.sweep_id == sweep_id,
             R.trial == T.number,
-            R.state.in_([TrialState.COMPLETE, TrialState.FAILED]),
+            R.state == TrialState.COMPLETE,
         )
         fewest = sa.select(sa.func.min(trained.scalar_subquery())).select_from(schema.trials)
         seeds = sweep.connection.scalar(fewest.where(searched, T.state == TrialState.COMPLETE))

@@ -35,6 +35,7 @@ class DriverWriter:
         self.db = db
         self.sweep_id = sweep_id
         self._lease = lease
+        self._endings: int | None = None
 
     @contextmanager
     def _editing(self) -> Iterator[SweepTransaction]:
@@ -44,6 +45,9 @@ class DriverWriter:
                     raise Dismissed(f"the sweep is {sweep.state}")
                 if not leases.is_mine(sweep.connection, self._lease):
                     raise Dismissed("another driver has taken the sweep")
+                if self._endings not in (None, sweep.row.endings):
+                    raise Dismissed("the sweep was cancelled, and has been extended since")
+                self._endings = sweep.row.endings
                 yield sweep
         except NotFound as error:
             raise Dismissed("the sweep was deleted") from error
@@ -108,7 +112,8 @@ class DriverWriter:
     def _store(self, sweep: SweepTransaction, own: list[Replicate], report: Report) -> None:
         is_new = (report.epoch or 0) > own[0].epochs_done
         repeated = report.epoch is not None and not is_new and not report.state.ended
-        seconds, rows = 0.0 if repeated else report.seconds / len(own), []
+        # Work that a crash has us repeat is no cost of the replicate's. A retry's is.
+        seconds, rows = 0.0 if repeated and not own[0].attempt else report.seconds / len(own), []
         for place, one in enumerate(own):
             metrics = split(report.metrics, place)
             values: dict[str, Any] = {"state": report.state, "reason": report.reason}

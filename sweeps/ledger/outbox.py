@@ -48,7 +48,7 @@ def unmirrored_trials(db: Database, sweep_id: str) -> list[Behind]:
 
 
 def mark_sweep(db: Database, sweep_id: str, **values: Any) -> None:
-    """Store bookkeeping, which makes no new revision and is no part of the stored JSON."""
+    """Store bookkeeping, which makes no new revision."""
     with db.writing() as connection:
         connection.execute(schema.sweeps.update().where(S.id == sweep_id), values)
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import Replicate, Trial
+from depthsweep.sweeps.domain.records import Replicate, Trial, is_script
 from depthsweep.sweeps.domain.replicates import derive
 from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState, check_move
 from depthsweep.sweeps.domain.summary import summaries
@@ -185,8 +185,8 @@ class SweepTransaction:
         return changed
 
     def _derived(self, number: int, first_seeds: int) -> dict[str, Any]:
-        is_script = bool(self.row.spec.get("program") or self.row.spec.get("command"))
-        values = derive(self.replicates(number), first_seeds, is_script, self.recorded)
+        script = is_script(self.row.spec)
+        values = derive(self.replicates(number), first_seeds, script, self.recorded)
         return values | {"revision": self.row.revision + 1}
 
     def _best(self) -> int | None:
@@ -196,7 +196,9 @@ class SweepTransaction:
         if self.row.spec.get("confirm"):
             waiting = mine.where(T.confirms.is_not(None), T.state.in_(UNFINISHED))
             if self.connection.scalar(waiting) is None:
-                best = self.connection.scalar(ranked.where(T.confirms.is_not(None)))
+                # An added seed may have made the original diverge.
+                sound = mine.where(T.state == TrialState.COMPLETE).limit(None).correlate(None)
+                best = self.connection.scalar(ranked.where(T.confirms.in_(sound)))
         if best is None:
             best = self.connection.scalar(ranked.where(T.confirms.is_(None)))
         if best is None and self.row.planned == self.counts[TrialState.COMPLETE] == 1:

@@ -33,6 +33,7 @@ def ray_environment(token_file: Path | None, *, single_node: bool) -> dict[str, 
         "RAY_prestart_worker_first_driver": "0",
         # Or a script's code, and all that it wrote beside it, would outlast its sweep.
         "RAY_RUNTIME_ENV_WORKING_DIR_CACHE_SIZE_GB": "0",
+        "SPT_NOENV": "1",  # Or Ray's process titles overwrite the mark by which orphans are found.
         "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
     }
     if token_file is not None:

@@ -75,3 +75,11 @@ def test_cancelling_a_long_queue_starts_no_more_drivers_than_can_run(stack):
     assert most <= 2 + 2 + 1  # those that have the slots, those that are leaving them, the spare
     assert "a driver failed" not in stack.log.read_text()
     assert stack.run(toy_spec()).best
+
+
+def test_frozen_processes_do_not_outlive_a_killed_service(stack):
+    freeze_worker(stack, stack.client.submit(toy_spec(**SLOW)).id)
+    for part in ("mirror.server", "tune.driver", "raylet/raylet"):
+        stack.processes(part)[0].suspend()
+    stack.process.kill()
+    eventually(lambda: not stack.processes(), "everything to end", timeout=60)

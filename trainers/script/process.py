@@ -19,6 +19,7 @@ FLOOD_LINES = 1_000_000
 """Either, within a minute."""
 LINE_BYTES = 64 * 1024
 _PIPE_BYTES = 2**20
+_LOOK_SECONDS = 1.0
 
 
 class Process:
@@ -33,7 +34,7 @@ class Process:
     ) -> None:
         self._hear = hear
         self._minute_began, self._bytes, self._lines = time.monotonic(), 0, 0
-        self._family = Family()
+        self._family, self._looked_at = Family(), time.monotonic()
         self._family.guard()
         try:
             self._script: subprocess.Popen[bytes] = self._family.start(
@@ -57,6 +58,9 @@ class Process:
 
     def listen(self, seconds: float) -> int | None:
         """Wait this long at most for output. Returns the exit status once all of it is heard."""
+        if time.monotonic() - self._looked_at > _LOOK_SECONDS:
+            self._looked_at = time.monotonic()
+            self._family.descendants()  # Once orphaned, one with its own environment is unknown.
         status = self._script.poll()
         if not self._unfinished:
             with suppress(subprocess.TimeoutExpired):

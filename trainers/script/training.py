@@ -1,4 +1,7 @@
-"""One job of a script: a run for each seed in turn, of which the first gives the epochs."""
+"""One job of a script. It has one seed, unless a ledger of version 2 grouped several.
+
+Those run in turn, and the first gives the epochs.
+"""
 
 import json
 import os

@@ -227,7 +227,7 @@ def test_an_extended_search_goes_on_as_if_it_had_been_that_long(rig):
 
 def test_an_extension_that_comes_as_the_driver_ends_is_not_lost(rig):
     sweep_id = rig.submit(toy_spec(x=XS, epochs=1, top={"run_cap": 2}))
-    driver = rig.driver(sweep_id).rounds(2)
+    driver = rig.driver(sweep_id).rounds(1)
     rig.change(sweep_id, run_cap=4)
     driver.conductor._end()
     driver.die()

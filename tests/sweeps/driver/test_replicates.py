@@ -1,14 +1,17 @@
 """Replicates as rows: how they are grouped into jobs, added to, cancelled and retried."""
 
+import math
 import threading
 
 import pytest
 
 from depthsweep.service.supervisor import chores
+from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.domain import pace
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.driver import policy
 from depthsweep.sweeps.ledger import control
+from depthsweep.sweeps.ledger.driver_writer import Dismissed
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.trainers.interface import Interrupted
 from tests.support.rig import files, outcome, undisturbed
@@ -209,3 +212,53 @@ def test_a_slow_proposal_holds_up_no_running_job(rig, monkeypatch):
     thought.set()
     driver.finish()
     assert rig.sweep(sweep_id).counts["complete"] == 2
+
+
+def test_a_retry_keeps_the_time_of_the_epochs_that_it_repeats(rig, trained):
+    trained.faulty = (4,)
+    sweep_id = rig.submit(toy_spec(epochs=5, sleep=0.05))
+    rig.driver(sweep_id, checkpoint_seconds=999).finish()
+    first = rig.replicates(sweep_id)[0].seconds
+    control.retry(rig.db, sweep_id)
+    rig.driver(sweep_id, checkpoint_seconds=999).finish()
+    assert rig.replicates(sweep_id)[0].seconds >= first + 3 * 0.05
+
+
+def test_a_failed_seed_is_not_among_those_that_a_cancelled_sweep_has(rig, trained):
+    sweep_id = rig.run(rig.submit(toy_spec())).id
+    trained.faulty = (2,)
+    rig.change(sweep_id, seeds=2)
+    rig.run(sweep_id)
+    trained.faulty = ()
+    control.retry(rig.db, sweep_id)
+    control.cancel(rig.db, sweep_id)
+    assert rig.sweep(sweep_id).spec["seeds"] == 1
+    rig.change(sweep_id, seeds=2)
+    assert len(rig.run(sweep_id).best.seeds) == 2
+
+
+def test_a_driver_that_missed_a_cancel_and_an_extension_is_dismissed(rig):
+    sweep_id = rig.submit(toy_spec(x=XS))
+    driver = rig.driver(sweep_id).rounds(2)
+    control.cancel(rig.db, sweep_id)
+    rig.change(sweep_id, run_cap=4)
+    with pytest.raises(Dismissed):
+        driver.conductor.reported(JobId(0, 0), driver.runners[0, 0].step())
+    driver.die()
+    assert rig.run(sweep_id).counts["complete"] == 4
+
+
+def test_the_confirmation_of_a_trial_that_has_since_diverged_does_not_win(rig, monkeypatch):
+    from toy_trainer import ToyTraining
+
+    sweep_id = rig.run(rig.submit(toy_spec(x=XS, top={"confirm": {"top": 1, "seeds": 2}}))).id
+    winner, train = rig.sweep(sweep_id).best.confirms, ToyTraining.train_epoch
+
+    def unlucky(self):
+        return {"val_error": [math.nan]} if self.params["x"] == 0.3 else train(self)
+
+    monkeypatch.setattr(ToyTraining, "train_epoch", unlucky)
+    rig.change(sweep_id, seeds=2)
+    sweep = rig.run(sweep_id)
+    assert sweep.best.confirms not in (None, winner)
+    assert "x=0.3" not in finding(sweep, rig.trials(sweep_id))

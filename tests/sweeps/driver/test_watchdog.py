@@ -89,3 +89,17 @@ def test_a_job_is_killed_to_make_room_only_if_it_has_stalled_and_can_resume(
     driver.conductor.reported(JOB, Report(epoch=1, seconds=1, resumable=resumable))
     control.grant(rig.db, driver.sweep_id, 0)
     assert seconds_to_kill(driver, clock) == killed_after
+
+
+def test_a_silent_job_that_may_have_no_checkpoint_is_not_killed_to_make_room(rig, clock):
+    driver = rig.driver(rig.submit(toy_spec(x=[0, 1], epochs=9))).start_jobs()
+    driver.conductor.reported(JOB, Report(epoch=1, seconds=1))
+    control.grant(rig.db, driver.sweep_id, 1)
+    assert seconds_to_kill(driver, clock) is None
+
+
+@pytest.mark.parametrize(("gpus", "silent"), [(0, 191), (1, 71)])
+def test_seeds_that_share_a_job_on_a_cpu_each_have_the_timeout(rig, clock, gpus, silent):
+    top = {"seeds": 3, "trial_timeout": 60, "early_terminate": "median"}
+    driver = rig.driver(rig.submit(toy_spec(top=top)), slots=1, gpus=gpus).start_jobs()
+    assert seconds_to_kill(driver, clock) == silent
