@@ -29,7 +29,19 @@ def remove_abandoned(parent: Path) -> None:
     for other in parent.glob(f"{_PREFIX}*/{_LOCK}"):
         with suppress(OSError), other.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(other.parent)
+            _remove(other.parent)
+
+
+def is_intact(folder: Path) -> bool:
+    """False once it has been removed, even if a writer has since made it again."""
+    return (folder / _LOCK).exists()
+
+
+def _remove(folder: Path) -> None:
+    # All at once, so that a worker which outlives its node can tell what happened.
+    with suppress(OSError):
+        folder = folder.rename(f"{folder}-ended")
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
@@ -42,7 +54,4 @@ def _locked_folder(parent: Path) -> Iterator[Path]:
             (folder / "new").rename(folder / _LOCK)  # Only now, or another process could take it.
             yield folder
     finally:
-        # All at once, so that a worker which outlives its node can tell what happened.
-        with suppress(OSError):
-            folder = folder.rename(f"{folder}-ended")
-        shutil.rmtree(folder, ignore_errors=True)
+        _remove(folder)

@@ -37,7 +37,7 @@ class Worker(tune.Trainable):  # type: ignore[misc]
     def step(self) -> dict[str, Any]:
         report = self._runner.step() if self._runner else None
         blamed = report and (report.fault or report.state is TrialState.FAILED)
-        if blamed and not self._scratch.exists():
+        if blamed and not scratch.is_intact(self._scratch):
             os._exit(1)  # The node has ended and taken its files. The job goes on elsewhere.
         return {"report": report}
 

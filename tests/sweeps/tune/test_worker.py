@@ -7,7 +7,7 @@ from ray.exceptions import AuthenticationError, GetTimeoutError, RpcError
 from depthsweep.sweeps.domain.jobs import Report
 from depthsweep.sweeps.domain.states import TrialState as State
 from depthsweep.sweeps.driver.messages import Signal
-from depthsweep.sweeps.tune import signals, worker
+from depthsweep.sweeps.tune import scratch, signals, worker
 
 
 @pytest.mark.parametrize("kind", [AuthenticationError, GetTimeoutError, RpcError, ValueError])
@@ -26,8 +26,9 @@ def test_a_head_that_cannot_be_asked_for_signals_does_not_fail_the_trial(monkeyp
 def test_a_trial_is_not_blamed_when_its_node_takes_its_files(report, tmp_path, monkeypatch):
     monkeypatch.setattr(worker.os, "_exit", sys.exit)
     one = worker.Worker.__new__(worker.Worker)
-    one._scratch, one._runner = tmp_path, Mock(step=lambda: report)
-    assert one.step() == {"report": report}
-    tmp_path.rmdir()
+    with scratch.working_folder(tmp_path) as folder:
+        one._scratch, one._runner = folder, Mock(step=lambda: report)
+        assert one.step() == {"report": report}
+    folder.mkdir()  # As the job does when it next saves.
     with pytest.raises(SystemExit):
         one.step()
