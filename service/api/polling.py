@@ -1,4 +1,4 @@
-"""Answers for the routes that many clients poll, made without pydantic and off the event loop."""
+"""Answers for the routes that many clients poll, serialised as they are read, without pydantic."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -11,13 +11,23 @@ from depthsweep.service.api.deps import Service
 from depthsweep.service.presentation.schemas import sweep_fields
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import pages
+from depthsweep.sweeps.ledger.database import Database
 
-# More threads would only fight for Python's lock.
-_TWO_AT_A_TIME = CapacityLimiter(2)
+_ONE_AT_A_TIME = CapacityLimiter(1)
+"""More threads would only fight for Python's lock."""
+QUICK_SWEEPS, QUICK_TRIALS = 20, 100
+"""A page of this many takes under a millisecond."""
 
 
-async def answer(read: Callable[..., Any], *arguments: Any) -> Response:
-    text = await to_thread.run_sync(lambda: dump(read(*arguments)), limiter=_TWO_AT_A_TIME)
+async def answer(db: Database, read: Callable[[], Any], *, quick: bool = True) -> Response:
+    """Off the event loop, unless handing it to a thread would cost more than the answer itself.
+
+    That is so for a quick read of SQLite, whose readers wait for no writer and no network.
+    """
+    if quick and db.is_sqlite:
+        text = dump(read())
+    else:
+        text = await to_thread.run_sync(lambda: dump(read()), limiter=_ONE_AT_A_TIME)
     return Response(text, media_type="application/json")
 
 

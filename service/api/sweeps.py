@@ -1,6 +1,7 @@
 """Submitting, listing and controlling sweeps."""
 
 import json
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
@@ -88,12 +89,13 @@ async def list_sweeps(
     cursor: Cursor = None,
 ) -> Response:
     """Newest first."""
-    return await polling.answer(polling.page_of_sweeps, service, state, name, cursor, limit)
+    read = partial(polling.page_of_sweeps, service, state, name, cursor, limit)
+    return await polling.answer(service.db, read, quick=limit <= polling.QUICK_SWEEPS and not name)
 
 
 @router.get("/sweeps/{id}", response_model=schemas.Sweep)
 async def get_sweep(service: TheService, id: str) -> Response:
-    return await polling.answer(polling.sweep, service, id)
+    return await polling.answer(service.db, partial(polling.sweep, service, id))
 
 
 @router.post("/sweeps/{id}/pause")

@@ -1,6 +1,7 @@
 """A sweep's trials, and what each leaves behind."""
 
 import os
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -28,12 +29,13 @@ async def list_trials(
     cursor: Cursor = None,
 ) -> Response:
     """In order of their numbers."""
-    return await polling.answer(polling.page_of_trials, service, id, state, cursor, limit)
+    read = partial(polling.page_of_trials, service, id, state, cursor, limit)
+    return await polling.answer(service.db, read, quick=limit <= polling.QUICK_TRIALS)
 
 
 @router.get("/{number}", response_model=schemas.Trial)
 async def get_trial(service: TheService, id: str, number: TrialNumber) -> Response:
-    return await polling.answer(pages.trial, service.db, id, number)
+    return await polling.answer(service.db, partial(pages.trial, service.db, id, number))
 
 
 @router.get("/{number}/replicates")
