@@ -26,7 +26,8 @@ def add(
     name: str,
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, folders or archives.")],
     labels: Annotated[
-        str | None, Option(help="The label column (name, number, first, last) or arrays.")
+        str | None,
+        Option(help="The label column (name, number, first, last; 17-19 if one-hot) or arrays."),
     ] = None,
     images: Annotated[str | None, Option(help="The image arrays' names: a,b")] = None,
     ignore: Annotated[str | None, Option(help="Columns or arrays to leave out: a,b")] = None,

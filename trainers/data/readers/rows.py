@@ -38,6 +38,11 @@ def to_number(cell: str) -> float | None:
 def read_grid(source: Source, options: ReadOptions, note: Note) -> Grid:
     rows = _rows(source, options.delimiter or _separator(source, options), options)
     sample = _sample(rows, source)
+    if (packed := _cell_of_pixels(sample[-1][1] if sample else [])) is not None:
+        note(f"{source.place}: column {packed + 1} holds all of an image's pixels")
+        count = len(_pixels_in(sample[-1][1][packed]))
+        rows = (_unpacked(row, packed, count) for row in itertools.chain(sample, rows))
+        sample = _sample(rows, source)
     ranges = Counter(
         _filled_range(cells) for _, cells in sample if _count_filled(cells) >= MIN_COLUMNS
     )
@@ -80,8 +85,17 @@ def _sample(rows: Iterator[Row], source: Source) -> list[Row]:
 
 def _separator(source: Source, options: ReadOptions) -> str:
     filled = (line[: 2**16] for line in source.lines(options.encoding) if line.strip())
-    lines = sorted(itertools.islice(filled, SAMPLE_LINES), key=len)
-    typical = lines[len(lines) * 3 // 4] if lines else ""
+    lines = list(itertools.islice(filled, SAMPLE_LINES))
+    typical = sorted(lines, key=len)[len(lines) * 3 // 4] if lines else ""
+    for mark in "\t;|," if lines else "":
+        header, cells = (
+            next(csv.reader([line.strip()], delimiter=mark)) for line in (lines[0], typical)
+        )
+        names_each = 1 < len(header) == len(cells) and all(
+            to_number(name) is None for name in header
+        )
+        if names_each and _cell_of_pixels(header) is None and _cell_of_pixels(cells) is not None:
+            return mark
     # The comma comes late, as it may be a decimal comma.
     return next((mark for mark in "\t;|," if typical.count(mark) >= MIN_COLUMNS - 1), " ")
 
@@ -99,6 +113,32 @@ def _rows(source: Source, separator: str, options: ReadOptions) -> Iterator[Row]
             line = reader.line_num + 1
     except csv.Error as error:
         raise DataError(f"{source.place}, line {line}: {error}; is a quote left open?") from error
+
+
+def _pixels_in(cell: str) -> list[str]:
+    return cell.strip("[] ").replace(", ", " ").split()
+
+
+def _cell_of_pixels(cells: list[str]) -> int | None:
+    """The one that holds a row of numbers, where the others are too few to be an image."""
+    spaced = [i for i, cell in enumerate(cells) if " " in cell.strip()]
+    packed = [
+        i
+        for i in spaced
+        if sum(to_number(v) is not None for v in _pixels_in(cells[i])) >= MIN_COLUMNS
+    ]
+    numbers = sum(to_number(cell) is not None for cell in cells)
+    return packed[0] if len(packed) == 1 < len(cells) and numbers < MIN_COLUMNS else None
+
+
+def _unpacked(row: Row, column: int, count: int) -> Row:
+    line, cells = row
+    if column >= len(cells):
+        return row
+    pixels = _pixels_in(cells[column])
+    if pixels and to_number(pixels[0]) is None and len(pixels) < MIN_COLUMNS:  # the header
+        pixels = [f"pixel{index}" for index in range(count)]
+    return line, [*cells[:column], *pixels, *cells[column + 1 :]]
 
 
 def _count_filled(cells: list[str]) -> int:

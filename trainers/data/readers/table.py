@@ -4,22 +4,25 @@ import functools
 import itertools
 import re
 from array import array
+from dataclasses import replace
 
 import numpy as np
 
 from depthsweep.trainers.data.canonical import Part, label_text
 from depthsweep.trainers.data.errors import DataError
-from depthsweep.trainers.data.limits import check_size
-from depthsweep.trainers.data.options import ReadOptions
+from depthsweep.trainers.data.limits import MAX_CLASSES, check_size
+from depthsweep.trainers.data.options import ReadOptions, listed
+from depthsweep.trainers.data.readers import one_hot
 from depthsweep.trainers.data.readers.columns import Columns
 from depthsweep.trainers.data.readers.layout import to_nchw
 from depthsweep.trainers.data.readers.own_splits import divide, read_assignments, unclear_splits
-from depthsweep.trainers.data.readers.rows import read_grid, to_number
+from depthsweep.trainers.data.readers.rows import Grid, read_grid, to_number
 from depthsweep.trainers.data.readers.source import Note, Source
 from depthsweep.trainers.data.readers.split_names import split_in
 
 # Pixels repeat a few values, and looking one up is quicker than parsing it.
 _cached_float = functools.lru_cache(2**12)(float)
+_HEAD_ROWS = 8
 _THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2},\d{3}\s*")
 _MISSING = re.compile(r"|NA|NULL|\?|(?i:n/a|-?inf)|#N/A|#[A-Z/0]+[!?]")
 
@@ -27,6 +30,27 @@ _MISSING = re.compile(r"|NA|NULL|\?|(?i:n/a|-?inf)|#N/A|#[A-Z/0]+[!?]")
 def read_table(source: Source, options: ReadOptions, note: Note) -> list[Part]:
     """One part, or one for each split when a column names them."""
     grid = read_grid(source, options, note)
+    if (columns := one_hot.named_columns(grid, options)) is not None:
+        grid = one_hot.with_label_column(grid, columns, source.place)
+        note(f"{source.place}: labels from the one-hot columns {options.labels}")
+        label, *spare = (str(grid.skipped + column + 1) for column in columns[:MAX_CLASSES] or [0])
+        options = replace(options, labels=label, ignore=",".join([*listed(options.ignore), *spare]))
+    head = list(itertools.islice(grid.rows, _HEAD_ROWS))
+    sample = [list(cells) for _, cells in head]
+    try:
+        return _parts(
+            replace(grid, rows=itertools.chain(head, grid.rows)),
+            source,
+            options,
+            note if columns is None else lambda _: None,
+        )
+    except DataError as error:
+        if advice := one_hot.advice(sample, grid.skipped, options):
+            raise DataError(f"{error}; {advice}") from None
+        raise
+
+
+def _parts(grid: Grid, source: Source, options: ReadOptions, note: Note) -> list[Part]:
     if (first := next(grid.rows, None)) is None:
         raise DataError(f"{source.place}: has a header but no rows")
     columns = Columns(grid.header, first[1], grid.skipped, options, source.place)
