@@ -6,7 +6,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint drill bench test-compose
+.PHONY: install demo test lint drill bench test-compose test-frameworks
 
 install: $(INSTALLED)
 
@@ -22,6 +22,19 @@ demo: install
 test: install
 	tests/install-programs
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+
+# In an environment of its own, on top of .venv, since `make test` needs wandb to be absent.
+FRAMEWORKS := .venv/frameworks
+FRAMEWORK_PACKAGES := accelerate hydra-core lightning tensorboard transformers wandb xgboost-cpu
+$(FRAMEWORKS)/.installed: $(INSTALLED)
+	$(BIN)/python -m venv $(FRAMEWORKS)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		>"$$($(FRAMEWORKS)/bin/python -c 'import site; print(site.getsitepackages()[0])')/base.pth"
+	$(FRAMEWORKS)/bin/pip install --quiet --constraint requirements.txt $(FRAMEWORK_PACKAGES)
+	touch $@
+
+test-frameworks: $(FRAMEWORKS)/.installed
+	$(FRAMEWORKS)/bin/python -m pytest --numprocesses 2 tests/frameworks
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """Run ours and the baselines in turn, on the same work, and print a Markdown table.
 
 Each figure is a median, with the least and the greatest of its rounds. Use an idle machine.
-USPS is read from depthsweep_DATA_DIR if it is there; if not, random images of its size stand in.
+USPS is read from DEPTHSWEEP_DATA_DIR if it is there; if not, random images of its size stand in.
 """
 
 import argparse
@@ -26,6 +26,8 @@ BENCHMARKS = {
     "overhead": ("whole_sweeps:overhead", 3, "16 trials of 30 s, against our trainer run bare"),
     "first-epoch": ("warm_service:first_epoch", 3, "POST to first recorded epoch"),
     "scale": ("warm_service:scale", 3, "cost and memory at 2,000 trials against 200"),
+    "steps": ("scripts:steps", 1, "what 100,000 logged steps add to a script of ten minutes"),
+    "second-call": ("scripts:second_call", 5, "a further call of depthsweep.run"),
     "cpu": ("training:cpu", 9, "training at depth 54, against the textbook loop"),
     "test-error": ("accuracy:against_textbook", 5, "what that training reaches, seed by seed"),
     "gpu": ("training:gpu", 3, "the same on a GPU, with 8 seeds"),
@@ -81,7 +83,7 @@ def main(arguments: list[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all")
-    parser.add_argument("--rounds", type=int, help="by default, 1 to 9: about 90 minutes in all")
+    parser.add_argument("--rounds", type=int, help="by default, 1 to 9: about 100 minutes in all")
     parser.add_argument("--cores", type=int, default=2, help="by default, 2")
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to see that all runs")
     given = parser.parse_args(arguments)

@@ -27,9 +27,12 @@ A trainer that takes its seeds in turn gives only the first one's until it finis
 GRADIENT_NORM = "grad_norm/"
 """Followed by a block's number, from 1, this names a metric that is plotted against that number."""
 
+UNREAD_PARAMETERS = "unread_parameters"
+"""Among a trial's details: the parameters that its script is known never to have read."""
+
 
 class Diverged(Exception):
-    """A loss or a reported value is NaN or infinite. The trial ends as `diverged`."""
+    """The loss or the goal is NaN or infinite. The trial ends as `diverged`."""
 
 
 class Failed(Exception):
@@ -75,12 +78,18 @@ class Context:
     """The share of the training set to hold out, when the data has no validation split."""
     metric: str | None = None
     """The sweep's goal; None when there is no validation data to judge by."""
+    metric_pattern: str | None = None
+    """The spec's `metric.pattern`."""
+    best: str | None = None
+    """Under `metric.summary: best`, which way is better: `minimize` or `maximize`."""
     scratch: Path | None = None
     """A folder that is removed when the trial leaves the worker."""
     threads: int = 1
     gpus: float = 0.0
     """GPUs granted: 0, a fraction of one, or several. Only those are visible."""
     log: Callable[[str], None] = print
+    log_step: Callable[[int, Mapping[str, float]], None] = lambda step, values: None
+    """Stores finite values from within an epoch, such as a batch's loss. They decide nothing."""
     should_stop: Callable[[], bool] = lambda: False
     """True once the trial should give way. Only calls that outlast an epoch need to ask."""
     checkpoint: Callable[[], None] = lambda: None
@@ -92,6 +101,14 @@ class Training(ABC):
 
     A replicate's results must depend on its own seed alone, not on its neighbours.
     """
+
+    picks_best_epoch = False
+    """Whether `finish` itself heeds `Context.best`. Otherwise the sweep does."""
+
+    @property
+    def backlog(self) -> int:
+        """How many epochs `train_epoch` could give at once. They are recorded together."""
+        return 0
 
     @property
     def resumable(self) -> bool:

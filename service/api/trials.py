@@ -12,10 +12,13 @@ from depthsweep.service.api import polling
 from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
 from depthsweep.service.home import models
 from depthsweep.service.presentation import schemas
+from depthsweep.sweeps.domain.errors import NotFound
+from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.job_log import read_logs
 from depthsweep.sweeps.ledger import pages, reading
 from depthsweep.sweeps.storage.files import Storage
+from depthsweep.sweeps.storage.steps import read_steps
 
 router = APIRouter(prefix="/sweeps/{id}/trials", tags=["trials"])
 
@@ -54,10 +57,28 @@ def history(
 ) -> schemas.Page[schemas.Epoch]:
     """Each epoch's metrics."""
     reading.trial(service.db, id, number)
-    found = reading.epochs(service.db, id, number=number, after=int(cursor or 0))
+    after = int(cursor or 0)
+    found = reading.epochs(service.db, id, number=number, after=after, until=after + limit + 1)
     items = [schemas.Epoch.of(epoch) for epoch in found[:limit]]
     more = str(items[-1].epoch) if len(found) > limit else None
     return schemas.Page[schemas.Epoch](items=items, next=more)
+
+
+@router.get("/{number}/steps")
+def steps(
+    service: TheService,
+    id: str,
+    number: TrialNumber,
+    replicate: Annotated[int, Query(ge=0)] = 0,
+    points: Annotated[int, Query(ge=2, le=1_000_000)] = 1000,
+) -> schemas.Page[schemas.Steps]:
+    """What one replicate logged between its epochs, with each metric thinned to `points`."""
+    reading.trial(service.db, id, number)
+    if replicate >= len(replicates := reading.replicates(service.db, id, number)):
+        raise NotFound(f"trial {number} has no replicate {replicate}")
+    job = JobId(number, replicates[replicate].job)
+    found = read_steps(Storage(service.settings.storage_url, id), job.stem, points)
+    return schemas.Page[schemas.Steps](items=[schemas.Steps(**one._asdict()) for one in found])
 
 
 @router.get("/{number}/logs", response_class=PlainTextResponse)

@@ -9,10 +9,10 @@ from rich.text import Text
 
 from depthsweep.service.cli.common import err, out
 from depthsweep.service.presentation import schemas
-from depthsweep.sweeps.analysis.ranking import Ranked
+from depthsweep.sweeps.analysis.ranking import Ranked, other_columns
 from depthsweep.sweeps.domain.summary import Summary
 
-_RANKED_ROWS = 15
+_RANKED_ROWS, _OTHER_METRICS = 15, 3
 
 
 def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
@@ -71,14 +71,16 @@ def print_standings(sweep: schemas.Sweep, standings: schemas.Standings) -> None:
 
 def _ranking(metric: str, ranked: list[Ranked]) -> Table:
     tested = any(row.test_error for row in ranked)
+    others = other_columns(ranked, _OTHER_METRICS)
     rows = (
         (
             f"{row.rank}{' =' if row.tied and row.rank > 1 else ''}",
             row.trial,
             params_text(row.params),
             estimate(row.score),
-            estimate(row.test_error),
+            *[estimate(row.test_error)] * tested,
+            *(estimate(row.metrics.get(name)) for name in others),
         )
         for row in ranked
     )
-    return table(("rank", "trial", "parameters", metric, "test_error" if tested else ""), rows)
+    return table(("rank", "trial", "parameters", metric, *["test_error"] * tested, *others), rows)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -43,12 +42,12 @@ def run(
         from depthsweep.service.config.settings import load_settings
         from depthsweep.service.runtime.embedded import Embedded
         from depthsweep.service.submission import submission
-        from depthsweep.service.submission.spec_files import read_spec
+        from depthsweep.service.submission.spec_files import read_spec, script_folders
 
     with reporting(as_json):
         settings = load_settings(home=home)
         plan = submission.plan(
-            settings, read_spec(spec), overrides or (), own_folders=_folders(spec)
+            settings, read_spec(spec), overrides or (), own_folders=script_folders(spec)
         )
         display.print_warnings(plan.warnings)
         with Embedded(settings) as embedded:
@@ -66,11 +65,6 @@ def run(
                     display.print_warnings([f"MLflow does not have all of the sweep yet: {cause}"])
                 embedded.supervisor.call_webhooks()
         _conclude(embedded, sweep_id, as_json)
-
-
-def _folders(spec: str) -> list[Path]:
-    """Where a script is looked for: here, as W&B does, then beside the spec."""
-    return [Path.cwd(), Path(spec).absolute().parent]
 
 
 def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
@@ -96,7 +90,10 @@ def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
             start = f"run `depthsweep serve --home {shlex.quote(str(home))}`, then open "
             own = embedded.settings.mlflow_tracking_uri is None
             out.print(f"MLflow: {start if own else ''}{sweep.mlflow_url}")
-    if sweep.state != "finished":
+    no_result = sweep.state.ended and not sweep.counts["complete"]
+    if no_result:
+        err.print("The sweep ended with no result. `depthsweep try` shows what one trial does.")
+    if sweep.state != "finished" or no_result:
         raise typer.Exit(FAILED)
 
 
@@ -127,12 +124,12 @@ def validate(
     """Check a spec, and show what it would run."""
     from depthsweep.service.config.settings import load_settings
     from depthsweep.service.submission import submission
-    from depthsweep.service.submission.spec_files import read_spec
+    from depthsweep.service.submission.spec_files import read_spec, script_folders
 
     with reporting(as_json):
         settings = load_settings(home=home)
         plan = submission.plan(
-            settings, read_spec(spec), overrides or (), sample, own_folders=_folders(spec)
+            settings, read_spec(spec), overrides or (), sample, own_folders=script_folders(spec)
         )
     view = submission.plan_view(plan)
     if as_json:

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from depthsweep import __version__
-from depthsweep.service.cli import backup, data, doctor, local, predict, remote, worker
+from depthsweep.service.cli import backup, data, doctor, local, predict, remote, trying, worker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (local, remote, predict, worker, doctor, backup):
+for commands in (local, trying, remote, predict, worker, doctor, backup):
     app.add_typer(commands.app)
 app.add_typer(data.app, name="data")
 

@@ -4,20 +4,23 @@ with Client("http://127.0.0.1:8000") as client:
     sweep = client.wait(client.submit(Path("sweep.yaml")).id)
 """
 
-import json
 import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from depthsweep.service.presentation import schemas
+from depthsweep.service.presentation.python_values import spec_json, tidy_table
 from depthsweep.sweeps.analysis.compare import Comparison
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 SpecSource = Path | bytes | str | Mapping[str, Any]
@@ -87,6 +90,16 @@ class Client:
     def history(self, id: str, number: int) -> Iterator[schemas.Epoch]:
         return self._pages(schemas.Epoch, f"{_path(id)}/trials/{number}/history")
 
+    def steps(
+        self, id: str, number: int, replicate: int = 0, points: int = 1000
+    ) -> list[schemas.Steps]:
+        path = f"{_path(id)}/trials/{number}/steps"
+        return list(self._pages(schemas.Steps, path, replicate=replicate, points=points))
+
+    def dataframe(self, id: str) -> "pd.DataFrame":
+        """A row for each replicate, and a column for each parameter and metric."""
+        return tidy_table((trial, self.replicates(id, trial.number)) for trial in self.trials(id))
+
     def logs(self, id: str, number: int) -> str:
         return self._request("GET", f"{_path(id)}/trials/{number}/logs").text
 
@@ -148,7 +161,7 @@ class Client:
 
     def extend(self, id: str, **changes: float | str | None) -> schemas.Sweep:
         """New totals for `run_cap`, `time_budget`, `seeds`, `max_concurrent` or `priority`."""
-        return self._sweep("PATCH", _path(id), content=json.dumps(changes))
+        return self._sweep("PATCH", _path(id), content=spec_json(changes))
 
     def delete(self, id: str) -> None:
         self._request("DELETE", _path(id))
@@ -237,4 +250,4 @@ def _bytes(spec: SpecSource) -> bytes:
         return spec.read_bytes()
     if isinstance(spec, bytes):
         return spec
-    return (spec if isinstance(spec, str) else json.dumps(dict(spec))).encode()
+    return (spec if isinstance(spec, str) else spec_json(spec)).encode()

@@ -19,6 +19,7 @@ from depthsweep.sweeps.analysis.compare import CAVEAT
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.report.results import SHOWN_EPOCHS
 
 _SWEEPS_PER_PAGE = 25
 _TRIALS_PER_PAGE = 50
@@ -144,4 +145,5 @@ def _learning(db: Database, sweep_id: str, number: int, stamp: str) -> bytes:
     from depthsweep.sweeps.report.figures.trials import draw_epochs
 
     goal = scope.objective(reading.sweep(db, sweep_id))[0]
-    return draw(draw_epochs, (goal, reading.epochs(db, sweep_id, number=number)), ["svg"])["svg"]
+    epochs = reading.epochs(db, sweep_id, number=number, most=SHOWN_EPOCHS)
+    return draw(draw_epochs, (goal, epochs), ["svg"])["svg"]

@@ -109,6 +109,13 @@ class Epoch(BaseModel):
         return cls(epoch=epoch.epoch, metrics=summaries(epoch.metrics), seconds=epoch.seconds)
 
 
+class Steps(BaseModel):
+    name: str
+    steps: list[int]
+    values: list[float]
+    total: int = Field(description="How many points there are before thinning.")
+
+
 class Standings(BaseModel):
     finding: str
     ranking: list[Ranked]

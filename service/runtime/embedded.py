@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from logging.handlers import RotatingFileHandler
+from pathlib import Path
 from types import FrameType
 from typing import Self
 
@@ -21,7 +22,7 @@ from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.mirror import result_files
 from depthsweep.sweeps.spec.plan import Plan
 
-_EVENT_POLL_SECONDS = 0.5
+_EVENT_POLL_SECONDS = 0.25
 _MIRROR_POLL_SECONDS = 0.1
 _MIRROR_PATIENCE_SECONDS = 15.0
 
@@ -29,17 +30,20 @@ _MIRROR_PATIENCE_SECONDS = 15.0
 class Embedded:
     """Ray runs inside the `with` block. A signal pauses the sweep; a second one stops at once."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, reused: bool = False) -> None:
+        """One that is `reused` runs several sweeps in turn, and keeps ready for the next."""
         self.settings = settings
         self.db = open_ledger(settings)
-        self.supervisor = Supervisor(settings, self.db)
+        self.supervisor = Supervisor(settings, self.db, reused=reused)
         self.interrupted = threading.Event()
-        self._sweep_id: str | None = None
+        self.started: list[str] = []
+
+    def log_file(self) -> Path:
+        (self.settings.home / "logs").mkdir(exist_ok=True)
+        return self.settings.home / "logs" / "run.log"
 
     def __enter__(self) -> Self:
-        (self.settings.home / "logs").mkdir(exist_ok=True)
-        log = self.settings.home / "logs" / "run.log"
-        send_logs_to(RotatingFileHandler(log, maxBytes=LOG_BYTES, backupCount=1))
+        send_logs_to(RotatingFileHandler(self.log_file(), maxBytes=LOG_BYTES, backupCount=1))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
         self.supervisor.start_cluster()
@@ -53,7 +57,7 @@ class Embedded:
         self.interrupted.set()
         if not first:
             self.supervisor.hurry.set()
-        elif self._sweep_id is None:
+        elif not self.started:
             raise KeyboardInterrupt
 
     def start_sweep(self, plan: Plan, *, fresh: bool) -> tuple[str, bool]:
@@ -63,9 +67,10 @@ class Embedded:
         earlier = None if fresh else reading.unfinished_twin(self.db, submission.digest(plan))
         if earlier and earlier.state in (SweepState.PAUSED, SweepState.PAUSING):
             control.resume(self.db, earlier.id)
-        self._sweep_id = earlier.id if earlier else submission.submit(self.db, plan).id
-        self.supervisor.start_sweeps(only=self._sweep_id)
-        return self._sweep_id, earlier is not None
+        sweep_id = earlier.id if earlier else submission.submit(self.db, plan).id
+        self.started.append(sweep_id)
+        self.supervisor.start_sweeps(only=sweep_id)
+        return sweep_id, earlier is not None
 
     def show(self, sweep_id: str) -> schemas.Sweep:
         return schemas.Sweep.of(reading.sweep(self.db, sweep_id), self.supervisor.mlflow_url)

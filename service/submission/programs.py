@@ -76,7 +76,7 @@ def users_own(settings: Settings, spec: Spec, folders: Sequence[Path]) -> Snapsh
             root = paths[named[0]].parent
         files = {w: str(p.relative_to(root)) for w, p in paths.items() if p.is_relative_to(root)}
         workplace = Workplace(
-            origin=str(root), files=files, folder=str(folder), secrets=_secrets(settings)
+            origin=str(root), files=files, folder=str(folder), secrets=secrets(settings)
         )
         if not settings.ray_address:  # Other nodes have other variables and programs.
             _check_runs_here(command, workplace, folder)
@@ -108,12 +108,14 @@ def _check_runs_here(command: Sequence[str], workplace: Workplace, folder: Path)
         raise _refusal("command", f"there is no executable {first!r}{hint}")
 
 
-def warnings(spec: Spec, code: Snapshot) -> list[str]:
+def warnings(spec: Spec, code: Snapshot, *, takes_arguments: bool) -> list[str]:
     found = []
     if spec.dataset:
         found.append("dataset: a script loads its own data, so it does not get this")
-    if spec.parameters and spec.command and not any("${args" in word for word in spec.command):
-        found.append("command: it has no ${args}, so only DEPTHSWEEP_PARAMS holds the parameters")
+    passes = any("${args" in word for word in spec.command or macros.DEFAULT)
+    if spec.parameters and takes_arguments and not passes:
+        holders = "wandb.config and DEPTHSWEEP_PARAMS"
+        found.append(f"command: it has no ${{args}}, so only {holders} hold the parameters")
     if _may_prune_at_the_end(spec):
         found.append(
             "early_terminate: a script can be pruned after its last epoch and lose its result; "
@@ -139,7 +141,7 @@ def _may_prune_at_the_end(spec: Spec) -> bool:
     return rule.type != "hyperband" or any(not isinstance(n, int) or n in rungs for n in lengths)
 
 
-def _secrets(settings: Settings) -> list[str]:
+def secrets(settings: Settings) -> list[str]:
     """A user's keys for a cloud or a database are theirs, unless we are using them too."""
     used = {
         "AWS_*": settings.storage_url.startswith("s3:"),

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
@@ -87,10 +87,10 @@ def _ignored_by_git(root: Path) -> list[Path]:
     return [root / os.fsdecode(name) for name in answer.stdout.split(b"\0") if name]
 
 
-def take(workplace: Workplace, sizes: dict[Path, int]) -> Snapshot:
-    """Pack the files of a `listing`, and those that the workplace names."""
+def take(workplace: Workplace, sizes: dict[Path, int], added: Mapping[str, bytes] = {}) -> Snapshot:
+    """Pack the files of a `listing`, those that the workplace names, and some that are `added`."""
     root = Path(workplace.origin)
-    named = {Path(name): (root / name).stat().st_size for name in workplace.files.values()}
+    named = {Path(n): (root / n).stat().st_size for n in workplace.files.values() if n not in added}
     sources = {path: size for path, size in sizes.items() if is_source(path)} | named
     if not _fits(sources):
         raise _too_large(root, f"more than {MAX_BYTES // 2**20} MiB or {MAX_FILES:,} files of code")
@@ -108,6 +108,9 @@ def take(workplace: Workplace, sizes: dict[Path, int]) -> Snapshot:
                 archive.writestr(f"{CODE}/{path}", content, zipfile.ZIP_DEFLATED, compresslevel=1)
             if path in counted:
                 digest.update(bytes(path) + b"\0" + hashlib.sha256(content).digest())
+        for name, content in added.items():
+            archive.writestr(f"{CODE}/{name}", content)
+            digest.update(hashlib.sha256(content).digest())
     left_out = [str(path) for path in sizes if path not in packed]
     return Snapshot(buffer.getvalue(), digest.hexdigest(), left_out)
 

@@ -29,3 +29,8 @@ def read_spec(name: str) -> bytes:
         close = did_you_mean(name.lower(), known)
         hint = f"; {close} That is a preset." if close else ""
         raise BadInput(Mistake("", f"cannot read {name!r}: {error.strerror}{hint}")) from error
+
+
+def script_folders(spec: str) -> list[Path]:
+    """Where a script is looked for: here, as W&B does, then beside the spec."""
+    return [Path.cwd(), Path(spec).absolute().parent]

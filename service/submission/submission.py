@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.presentation import schemas
-from depthsweep.service.submission import programs
+from depthsweep.service.submission import functions, programs
 from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Mistake, NotFound
 from depthsweep.sweeps.domain.records import Sweep
@@ -27,7 +27,7 @@ from depthsweep.trainers.data.store import DataStore
 
 
 @dataclass(frozen=True)
-class _ScriptPlan(Plan):
+class ScriptPlan(Plan):
     code: Snapshot
     storage_url: str
 
@@ -39,11 +39,12 @@ def plan(
     samples: int = 5,
     *,
     own_folders: Sequence[Path] = (),
+    function: Callable[..., Any] | None = None,
 ) -> Plan:
     """Check a spec. This needs no ledger, cluster or download.
 
     `own_folders` are where to look for the script of a user who runs the sweep on their own
-    account. Without them, a script must be one of the operator's.
+    account. Without them, a script must be one of the operator's. A `function` is the script.
     """
     store = DataStore(settings.home, settings.data_dir)
     planned = make_plan(raw, datasets=store.info, overrides=overrides, samples=samples)
@@ -52,12 +53,15 @@ def plan(
         raise BadInput(Mistake("webhook", message))
     if not planned.spec.is_script:
         return planned
-    if own_folders:
+    if function:
+        code = functions.pack(settings, planned.spec, function)
+    elif own_folders:
         code = programs.users_own(settings, planned.spec, own_folders)
     else:
         code = programs.operators(settings, planned.spec)
-    planned = replace(planned, warnings=planned.warnings + programs.warnings(planned.spec, code))
-    return _ScriptPlan(**vars(planned), code=code, storage_url=settings.storage_url)
+    doubts = programs.warnings(planned.spec, code, takes_arguments=function is None)
+    planned = replace(planned, warnings=planned.warnings + doubts)
+    return ScriptPlan(**vars(planned), code=code, storage_url=settings.storage_url)
 
 
 def webhook_allowed(settings: Settings, url: str) -> bool:
@@ -113,7 +117,7 @@ def check_warm_start(db: Database, planned: Plan) -> None:
 def digest(planned: Plan) -> str:
     """Equal for two submissions that would do the same work."""
     identity = [planned.spec.to_json(), planned.data and planned.data.fingerprint]
-    if isinstance(planned, _ScriptPlan):
+    if isinstance(planned, ScriptPlan):
         identity.append(planned.code.digest)
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
@@ -124,7 +128,7 @@ def submit(db: Database, planned: Plan, idempotency_key: str | None = None) -> S
         return earlier
     check_warm_start(db, planned)
     sweep_id, created = control.new_id(), None
-    if not isinstance(planned, _ScriptPlan):
+    if not isinstance(planned, ScriptPlan):
         return _create(db, sweep_id, planned, idempotency_key)
     # The code comes first, since a driver may take the sweep as soon as the ledger has it.
     storage = Storage(planned.storage_url, sweep_id)
@@ -164,7 +168,7 @@ def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
         return sweep.data
 
     try:
-        planned = make_plan(json.dumps(merged).encode(), datasets=its_data, samples=0)
+        planned = make_plan(json.dumps(merged).encode(), datasets=its_data, samples=0, stored=True)
     except BadInput as error:  # The lines are of a text that the user never saw.
         raise BadInput(*(replace(mistake, line=None) for mistake in error.mistakes)) from None
     if planned.spec.seeds < sweep.spec["seeds"]:

@@ -88,8 +88,6 @@ class Drivers:
                     reason = trouble or _waiting_for(resources, nodes)
                     if sweep.state is not SweepState.QUEUED or sweep.reason != reason:
                         control.park(self._db, sweep.id, reason)
-        if only is None:
-            self._keep_spare()
 
     def _claim(self, sweep: Sweep, nodes: Sequence[Node], on_gpus: float) -> Claim:
         """`on_gpus` is the demand of all the sweeps that may use GPUs."""
@@ -153,9 +151,9 @@ class Drivers:
         self._running[sweep.id] = _Driver(child, resources, _gpus(cluster.nodes), now, now)
         log.info("a driver started", extra={"sweep": sweep.id, "pid": child.pid, "slots": slots})
 
-    def _keep_spare(self) -> None:
+    def keep_spare(self, at_once: bool) -> None:
         # Not while a sweep starts up, when its workers need the cores for their own imports.
-        if self._spare is None and (self.steady or not self._running):
+        if self._spare is None and (at_once or self.steady or not self._running):
             self._spare = self._start()
 
     def _reap(self, cluster_up: bool) -> None:

@@ -37,7 +37,15 @@ log = logging.getLogger(__name__)
 class Supervisor:
     """With no `mlflow_port` and no outside server, the mirror writes to MLflow's store itself."""
 
-    def __init__(self, settings: Settings, db: Database, *, mlflow_port: int | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        db: Database,
+        *,
+        mlflow_port: int | None = None,
+        reused: bool = False,
+    ) -> None:
+        self._reused = reused
         self._settings = settings
         self._db = db
         self._port = None if settings.mlflow_tracking_uri else mlflow_port
@@ -118,12 +126,15 @@ class Supervisor:
         self._every(_TICK_SECONDS, self._cluster.keep_alive)
 
     def start_sweeps(self, only: str | None = None) -> None:
-        """Run all of the ledger's sweeps, or `only` one."""
-        self._only = only
+        """Run all of the ledger's sweeps, or `only` one. If `reused`, it takes several in turn."""
+        self._only, earlier = only, self._only
+        if earlier:
+            self.news.set()
+            return
         self._every(_TICK_SECONDS, self._drive, self.news)
         self._every(_TICK_SECONDS, self._keep_mirror)
         settings, db = self._settings, self._db
-        self._every(_CHORE_SECONDS, lambda: chores.pause_if_disk_is_full(settings, db, only))
+        self._every(_CHORE_SECONDS, lambda: chores.pause_if_disk_is_full(settings, db, self._only))
         self._every(_CHORE_SECONDS, lambda: chores.remove_checkpoints(settings, db))
         self._every(_CHORE_SECONDS, self.call_webhooks)
 
@@ -166,6 +177,8 @@ class Supervisor:
     def _drive(self) -> float | None:
         assert self._drivers is not None
         self._drivers.tick(self._cluster.message.cluster, self.cluster_trouble(), self._only)
+        if self._only is None or self._reused:
+            self._drivers.keep_spare(at_once=self._reused)
         return _STEADY_SECONDS if self._drivers.steady else None
 
     def _keep_mirror(self) -> None:
@@ -223,7 +236,7 @@ class Supervisor:
             storage_url=settings.storage_url,
             tracking_uri=outside.get_secret_value() if outside else own,
             own_store=outside is None,
-            only=self._only,
+            only=None if self._reused else self._only,
         )
         child.order(orders)
         return child

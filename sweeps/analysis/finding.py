@@ -8,13 +8,28 @@ from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import SEED_UNUSED, constant
 from depthsweep.sweeps.analysis.parameters import describe, flatten, pick
 from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
+from depthsweep.sweeps.analysis.validity import on_test_data, unread_parameters, why_no_winner
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import summarize
 
 
 def finding(sweep: Sweep, trials: Sequence[Trial]) -> str:
-    """The winner, its result, and whether its lead is more than noise."""
+    """The winner, its result, and whether its lead is more than noise; or why there is none."""
+    sentences = [why_no_winner(sweep, trials)]
+    if sentences[0] is None:
+        sentences = [_winner(sweep, trials)]
+        if unread := unread_parameters(trials):
+            sentences.append(
+                f"The script never read {', '.join(unread)}, so any effect of that is noise."
+            )
+    if on_test_data(sweep):
+        metric = scope.objective(sweep)[0]
+        sentences.append(f"{metric} is on test data, so a result picked by it looks too good.")
+    return " ".join(filter(None, sentences))
+
+
+def _winner(sweep: Sweep, trials: Sequence[Trial]) -> str:
     metric = scope.objective(sweep)[0]
     search = scope.searched(trials)
     confirmed = sweep.best is not None and sweep.best.confirms is not None

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import is_number
-from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import Interval, summarize
+from depthsweep.sweeps.spec.metric_names import implied_goal
 
 COSTS = ("seconds", "model_size")
 
@@ -26,7 +29,7 @@ class Tradeoff:
 @dataclass(frozen=True, kw_only=True)
 class Front:
     cost: str
-    """`seconds` of training per replicate, or `model_size` in weights."""
+    """`seconds` of training per replicate, `model_size` in weights, or any metric."""
     metric: str
     ranked_by: str
     points: list[Tradeoff]
@@ -37,19 +40,24 @@ def front(
     sweep: Sweep, trials: Sequence[Trial], cost: str = "seconds", metric: str | None = None
 ) -> Front:
     """The goal always picks the front; `metric`, by default the goal too, is what is shown."""
-    if cost not in COSTS:
-        raise scope.unknown("x", "cost", cost, COSTS)
     trials = scope.searched(trials)
+    complete = [trial for trial in trials if trial.state is TrialState.COMPLETE]
+    known = {"seconds", *(name for trial in complete for name in trial.metrics)}
+    if not is_script(sweep.spec) or any("model_size" in trial.details for trial in complete):
+        known.add("model_size")
+    if cost not in known and (complete or not is_script(sweep.spec)):
+        raise scope.unknown("x", "cost", cost, known)
+    sign = -1 if (scope.direction(sweep, cost) or implied_goal(cost)) == "maximize" else 1
     goal = scope.objective(sweep)[0]
     ranks = {trial.number: rank for rank, trial in enumerate(scope.best_first(sweep, trials))}
     metric = scope.choose_metric(sweep, trials, metric or (goal if ranks else None))
     priced = [
         (price, ranks.get(trial.number, math.inf), trial)
         for trial in trials
-        if scope.final_values(trial, metric) and (price := _cost(trial, cost))
+        if scope.final_values(trial, metric) and (price := _cost(trial, cost)) is not None
     ]
     points, record = [], math.inf
-    for price, rank, trial in sorted(priced, key=lambda entry: entry[:2]):
+    for price, rank, trial in sorted(priced, key=lambda entry: (sign * entry[0], entry[1])):
         summary = summarize(trial.metrics[metric])
         points.append(
             Tradeoff(
@@ -66,6 +74,8 @@ def front(
 
 
 def _cost(trial: Trial, cost: str) -> float | None:
+    if cost != "seconds" and trial.metrics.get(cost):
+        return fmean(trial.metrics[cost])
     value = (
         trial.seconds / max(1, len(trial.seeds)) if cost == "seconds" else trial.details.get(cost)
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -34,6 +34,8 @@ class Ranked:
     """
     p_value: float | None
     """Against the best, corrected for every pair of ranked trials."""
+    metrics: dict[str, Summary] = field(default_factory=dict)
+    """A script's other metrics, the most telling first. Shown, never ranked on."""
 
 
 def ranking(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
@@ -44,6 +46,11 @@ def ranking(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
     are in truth equal, the chance that any is marked as worse is then about 5%.
     """
     return _rank(sweep, trials, scope.searched(trials))
+
+
+def other_columns(ranked: Sequence[Ranked], most: int | None = None) -> list[str]:
+    """The names of the other metrics that a table of these rows has room for."""
+    return list(dict.fromkeys(name for one in ranked for name in one.metrics))[:most]
 
 
 def confirmation(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
@@ -58,6 +65,7 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
     order = scope.best_first(sweep, entrants)
     pairs = math.comb(len(order), 2)
     typical = _typical_noise([differences(a, b, metric) for a, b in pairwise(order)])
+    others = scope.other_metrics(sweep, order)
     ranked = []
     for rank, trial in enumerate(order, 1):
         score = summarize(trial.metrics[metric])
@@ -82,6 +90,7 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
                 test_error=summarize(test) if test else None,
                 tied=tied,
                 p_value=p,
+                metrics={k: summarize(trial.metrics[k]) for k in others if trial.metrics.get(k)},
             )
         )
     if ranked[1:] and constant(ranked[0].score.values) and all(r.tied is None for r in ranked[1:]):

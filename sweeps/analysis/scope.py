@@ -7,8 +7,9 @@ from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.spec.metric_names import implied_goal
+from depthsweep.sweeps.spec.metric_names import implied_goal, names_test_data, words_of
 from depthsweep.trainers.error_text import did_you_mean
+from depthsweep.trainers.script.reports import is_position
 
 TEST_ERROR = "test_error"
 
@@ -46,6 +47,26 @@ def final_values(trial: Trial, metric: str) -> list[float]:
 
 def best_first(sweep: Sweep, trials: Iterable[Trial]) -> list[Trial]:
     return objective(sweep).best_first(trials)
+
+
+def other_metrics(sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
+    """A script's: test results, sizes, validation results, and then the rest."""
+
+    def order(name: str) -> tuple[bool, ...]:
+        words = set(words_of(name))
+        telling = names_test_data(name) or bool(words & {"params", "parameters", "size"})
+        judged = implied_goal(name) is not None
+        return (
+            not telling,
+            not (judged and words & {"val", "valid", "validation", "eval"}),
+            not judged,
+        )
+
+    names = {name for trial in trials for name in trial.metrics} if is_script(sweep.spec) else ()
+    shown = (name for name in sorted(names) if not is_position(name))
+    return sorted(
+        (name for name in shown if name not in (objective(sweep)[0], TEST_ERROR)), key=order
+    )
 
 
 def why_missing(trial: Trial, metric: str) -> str | None:

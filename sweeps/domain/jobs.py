@@ -1,5 +1,6 @@
 """A job is some replicates of one trial, on one worker. This is what the ledger hears of one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,6 +25,10 @@ class Report:
     epoch: int | None = None
     metrics: Metrics = field(default_factory=dict)
     """That epoch's, or the final ones when the job is complete."""
+    earlier: Sequence[Metrics] = ()
+    """The epochs just before that one, if they came too quickly to be told one by one."""
+    result: Metrics | None = None
+    """A complete job's, where that is not `metrics` but its best epoch's."""
     seconds: float = 0.0
     details: dict[str, Any] = field(default_factory=dict)
     state: TrialState = TrialState.RUNNING

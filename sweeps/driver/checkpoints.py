@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.storage.files import Storage, StorageError
@@ -24,6 +25,10 @@ class Position:
     """Since format 2."""
     metrics: Metrics = field(default_factory=dict)
     """Of that epoch, in case the driver died before it could record them."""
+    earlier: list[Metrics] = field(default_factory=list)
+    """Of the epochs that are recorded with it."""
+    best: list[dict[str, Any]] = field(default_factory=list)
+    """Each replicate's `BestEpoch`, if the spec asks for that."""
 
 
 def folder_of(job: JobId) -> str:

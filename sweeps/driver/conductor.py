@@ -195,6 +195,8 @@ class Conductor:
             seeds=tuple(one.seed for one in replicates),
             epochs_recorded=first.epochs_done,
             objective=None if unjudged else spec.metric.objective,
+            metric_pattern=spec.metric.pattern,
+            best=spec.metric.best,
             validation=spec.validation,
             resources=self.resources,
             may_have_gpu=spec.resources.gpus == "auto" and 0 < self.resources.gpus < 1,

@@ -26,6 +26,9 @@ class Job:
     epochs_recorded: int
     objective: Objective | None
     """None when there is no validation data to judge by."""
+    metric_pattern: str | None
+    best: str | None
+    """Which way is better, if the result is the best epoch's."""
     validation: float
     resources: Resources
     may_have_gpu: bool

@@ -8,24 +8,30 @@ import socket
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from depthsweep.sweeps.domain.jobs import Report
-from depthsweep.sweeps.domain.replicates import split
+from depthsweep.sweeps.domain.replicates import join, split
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.checkpoints import Checkpoints, Position
 from depthsweep.sweeps.driver.job_log import JobLog
 from depthsweep.sweeps.driver.messages import MARKER, Job, Signal, versions
 from depthsweep.sweeps.storage.files import Storage, StorageError
+from depthsweep.sweeps.storage.steps import StepLog
+from depthsweep.trainers.best_epoch import BestEpoch
 from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.interface import Context, Diverged, Failed, Interrupted, Metrics, Training
 from depthsweep.trainers.memory import out_of_memory
+
+_MOST_EPOCHS, _SAID_EPOCHS = 5000, 20
+"""Of those that come at once: how many are recorded together, and written to the log."""
 
 
 class _WrongNode(Exception):
@@ -50,6 +56,7 @@ class JobRunner:
         self._scratch_parent = scratch_parent
         self._training: Training | None = None
         self._log: JobLog | None = None
+        self._steps: StepLog | None = None
         self._scratch: Path | None = None
         self._checkpoints: Checkpoints | None = None
         self._position = Position()
@@ -116,8 +123,9 @@ class JobRunner:
                 training.close()
         except Exception:
             self._say(traceback.format_exc())
-        if self._log is not None:
-            self._log.flush()
+        for log in (self._log, self._steps):
+            if log is not None:
+                log.flush()
         if self._scratch is not None:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
@@ -148,18 +156,35 @@ class JobRunner:
             raise Interrupted
         if (metrics := training.train_epoch()) is None:
             return False
-        metrics, epoch = _checked(metrics, self._job), self._position.epoch + 1
-        self._say(f"epoch {epoch}: {_means(metrics)}")
-        self._position = replace(self._position, epoch=epoch, metrics=metrics)
+        more = (training.train_epoch() or {} for _ in range(min(training.backlog, _MOST_EPOCHS)))
+        *earlier, metrics = epochs = [_checked(one, self._job) for one in (metrics, *more)]
+        epoch = self._position.epoch + len(epochs)
+        for number, one in list(enumerate(epochs, self._position.epoch + 1))[-_SAID_EPOCHS:]:
+            self._say(f"epoch {number}: {_means(one)}")
+        best = [vars(one) for one in self._best_epochs(training, epochs)]
+        self._position = replace(
+            self._position, epoch=epoch, metrics=metrics, earlier=earlier, best=best
+        )
         # Counting the next epoch in, so that no crash costs more than one epoch or this long.
         self._save_if_due(ahead=time.monotonic() - self._step_began)
         return True
+
+    def _best_epochs(self, training: Training, further: Sequence[Metrics] = ()) -> list[BestEpoch]:
+        job = self._job
+        if not (job.best and job.objective) or training.picks_best_epoch:
+            return []
+        best = [BestEpoch(**one) for one in self._position.best] or [BestEpoch() for _ in job.seeds]
+        for metrics in further:
+            goal = job.objective.metric
+            best = [one.after(split(metrics, k), goal, job.best) for k, one in enumerate(best)]
+        return best
 
     def _start(self) -> Training:
         job = self._job
         self._storage = Storage(job.storage_url, job.sweep_id)
         self._check_node()
         self._log = JobLog(self._storage, job.id)
+        self._steps = StepLog(self._storage, job.id.stem)
         try:
             self._scratch = Path(tempfile.mkdtemp("", "depthsweep-job-", self._scratch_parent))
         except OSError as error:
@@ -170,10 +195,13 @@ class JobRunner:
             data=self._data,
             validation=job.validation,
             metric=job.objective.metric if job.objective else None,
+            metric_pattern=job.metric_pattern,
+            best=job.best,
             scratch=self._scratch,
             threads=max(1, int(job.resources.cpus)),
             gpus=job.resources.gpus,
             log=self._say,
+            log_step=self._steps.add,
             should_stop=self._should_stop,
             checkpoint=self._save_if_due,
         )
@@ -219,23 +247,30 @@ class JobRunner:
         return Report(
             epoch=epoch,
             metrics=self._position.metrics,
+            earlier=self._position.earlier if epoch else (),
             details={"node": self._node, "versions": versions()} | _as_json(training.details()),
             resumable=training.resumable,
         )
 
     def _finish(self, training: Training, epoch: int | None) -> Report:
         job = self._job
-        final = self._position.metrics | _checked(training.finish(), job)
+        own = _checked(training.finish(), job)
+        final = own if training.picks_best_epoch else self._position.metrics | own
         if job.objective and (goal := job.objective.metric) not in final:
             others = f"; it reported {', '.join(final)}" if final else ""
             raise Failed(f"the trial never reported the metric {goal!r}{others}")
-        self._say(f"final: {_means(final)}")
-        report = replace(self._report(training, epoch), state=TrialState.COMPLETE, metrics=final)
+        best = [one.laid_over(split(final, k)) for k, one in enumerate(self._best_epochs(training))]
+        result = join(best) or None
+        self._say(f"final: {_means(result or final)}")
+        report = self._report(training, epoch)
+        report = replace(report, state=TrialState.COMPLETE, metrics=final, result=result)
         return self._keep_model(training, report) if job.keep_model else report
 
     def _keep_model(self, training: Training, report: Report) -> Report:
         job = self._job
-        results = {place: split(report.metrics, place) for place in range(len(job.seeds))}
+        results = {
+            place: split(report.result or report.metrics, place) for place in range(len(job.seeds))
+        }
         best = job.objective.best_replicate(results) if job.objective else 0
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             training.export(Path(folder), best)
@@ -257,11 +292,12 @@ def _checked(metrics: Metrics, job: Job) -> Metrics:
     if plain is None or any(len(values) > len(job.seeds) for values in plain.values()):
         form = "a mapping from names to lists of numbers, one for each of the context's seeds"
         raise Failed(f"the trainer's metrics must be {form}, not {metrics!r:.200}")
-    for name, values in plain.items():
-        for replicate, value in enumerate(values, job.id.first_replicate):
-            if not math.isfinite(value):
-                raise Diverged(f"{name} is {value} in replicate {replicate}")
-    return {name: values for name, values in plain.items() if values}
+    finite = {name: list(takewhile(math.isfinite, values)) for name, values in plain.items()}
+    for name in plain.keys() & {job.objective.metric} if job.objective else plain:
+        if (place := len(finite[name])) < len(plain[name]):
+            replicate = job.id.first_replicate + place
+            raise Diverged(f"{name} is {plain[name][place]} in replicate {replicate}")
+    return {name: values for name, values in finite.items() if values}
 
 
 def _as_json(value: Any) -> Any:

@@ -38,7 +38,8 @@ class Watch:
     def hear(self, report: Report) -> None:
         self._heard_at, self._seconds_left = self._clock(), report.seconds_left
         if report.epoch is not None and report.seconds:
-            self._epochs, self._seconds = self._epochs + 1, self._seconds + report.seconds
+            self._epochs += 1 + len(report.earlier)
+            self._seconds += report.seconds
 
     def ask_to_stop(self, asked: bool) -> None:
         if not asked:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from depthsweep.sweeps.domain.errors import NotFound
@@ -91,12 +92,16 @@ class DriverWriter:
         """Store a job's step, with the decision on it. An epoch that is known is left as it is."""
         with self._editing() as sweep:
             before, own = sweep.trial(job.trial), _unfinished(sweep, job)
+            first = before.settled_epochs + 1
+            if report.earlier and judge and not job.first_replicate and not before.state.ended:
+                report = _until_stopped(report, judge, first)
+                first = max(first, report.epoch or 0)
             if own:
                 self._store(sweep, own, report)
             model = _better_model(sweep, before, report) if own else {}
             details = before.details | report.details | model.pop("details", {})
             trial = _update(sweep, before, details=details, **model)
-            for epoch in range(before.settled_epochs + 1, trial.settled_epochs + 1):
+            for epoch in range(first, trial.settled_epochs + 1):
                 if judge is None or before.state.ended:
                     break
                 curve = [sweep.replicates(job.trial)[index] for index in trial.curve_replicates]
@@ -116,20 +121,25 @@ class DriverWriter:
         seconds, rows = 0.0 if repeated and not own[0].attempt else report.seconds / len(own), []
         for place, one in enumerate(own):
             metrics = split(report.metrics, place)
+            new = [(n, split(each, place)) for n, each in _numbered(report) if n > one.epochs_done]
             values: dict[str, Any] = {"state": report.state, "reason": report.reason}
             values["seconds"] = one.seconds + seconds
             values["checkpoint"] = report.checkpoint or one.checkpoint
             if is_new:
-                values |= {"epochs_done": report.epoch, "metrics": one.metrics | metrics}
-                values["crashes"] = 0
-                key = {"trial": one.trial, "replicate": one.index, "epoch": report.epoch}
-                rows.append(key | {"metrics": metrics, "seconds": seconds})
+                latest = {name: value for _, each in new for name, value in each.items()}
+                values |= {
+                    "epochs_done": report.epoch,
+                    "metrics": one.metrics | latest,
+                    "crashes": 0,
+                }
+                common = {"trial": one.trial, "replicate": one.index, "seconds": seconds / len(new)}
+                rows += [common | {"epoch": number, "metrics": each} for number, each in new]
             if report.state is TrialState.COMPLETE:
-                values["metrics"] = metrics
+                values["metrics"] = split(report.result, place) if report.result else metrics
             sweep.change_replicate(one, **values)
         if rows:
-            common = {"sweep_id": self.sweep_id, "recorded_at": time.time()}
-            sweep.connection.execute(schema.epochs.insert(), [row | common for row in rows])
+            stamp = {"sweep_id": self.sweep_id, "recorded_at": time.time()}
+            sweep.connection.execute(schema.epochs.insert(), [row | stamp for row in rows])
 
     def crashed(self, job: JobId, limit: int, reason: str, seconds: float) -> Recorded:
         """The job's worker died. It waits for another, or fails once `limit` have died.
@@ -174,6 +184,19 @@ class DriverWriter:
             if sweep.state is SweepState.RUNNING and sweep.row.revision == revision:
                 sweep.move(state, reason)
             return sweep.state.ended
+
+
+def _numbered(report: Report) -> list[tuple[int, Metrics]]:
+    first = (report.epoch or 0) - len(report.earlier)
+    return list(enumerate([*report.earlier, report.metrics], first))
+
+
+def _until_stopped(report: Report, judge: Judge, first: int) -> Report:
+    """The report as it would be had its epochs come one by one."""
+    for place, (epoch, metrics) in enumerate(_numbered(report)[:-1]):
+        if epoch >= first and judge(epoch, metrics):
+            return replace(report, epoch=epoch, metrics=metrics, earlier=report.earlier[:place])
+    return report
 
 
 def _unfinished(sweep: SweepTransaction, job: JobId) -> list[Replicate]:

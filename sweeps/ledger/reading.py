@@ -220,13 +220,27 @@ def trials_with_failures(db: Database, sweep_id: str) -> set[int]:
 
 
 def epochs(
-    db: Database, sweep_id: str, *, number: int | None = None, after: int = 0
+    db: Database,
+    sweep_id: str,
+    *,
+    number: int | None = None,
+    after: int = 0,
+    until: int | None = None,
+    most: int | None = None,
 ) -> list[Epoch]:
-    """The trials' histories, in order. An epoch has the values of the seeds that reached it."""
+    """The trials' histories, in order. An epoch has the values of the seeds that reached it.
+
+    A history of more than `most` epochs is thinned evenly, and keeps its first and its last.
+    """
     own = T.sweep_id == sweep_id, T.number == number if number is not None else sa.true()
     query = sa.select(E.trial, E.epoch, E.replicate, E.metrics, E.seconds, E.recorded_at)
     query = query.where(E.sweep_id == sweep_id, E.epoch > after)
     query = query.where(E.trial == number if number is not None else sa.true())
+    if until is not None:
+        query = query.where(E.epoch <= until)
+    if most is not None:
+        on_stride = (E.epoch - 1) % (T.epochs_done // most + 1) == 0
+        query = query.where(*own, T.number == E.trial, on_stride | (E.epoch == T.epochs_done))
     rows: dict[tuple[int, int], dict[int, Any]] = defaultdict(dict)
     with db.reading() as connection:
         found = connection.execute(

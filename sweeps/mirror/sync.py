@@ -66,9 +66,10 @@ class Mirror:
         # The oldest change first, or trials that keep changing could use up every turn.
         trials = outbox.unmirrored_trials(self._db, sweep.id)
         trials.sort(key=lambda behind: behind.trial.revision)
+        storage = Storage(self._orders.storage_url, sweep.id)
         deadline = time.monotonic() + TURN_SECONDS
         while trials:
-            sync_trial(self._db, self._tracking, sweep, experiment, summary, trials.pop(0))
+            sync_trial(self._db, self._tracking, sweep, experiment, summary, trials.pop(0), storage)
             if time.monotonic() >= deadline:
                 break
         # What was true of an earlier best trial, or of an earlier ending, must not linger.

@@ -1,11 +1,14 @@
 """Brings one trial's MLflow run level with the ledger."""
 
+from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import outbox, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror import entries
 from depthsweep.sweeps.mirror.tracking import Tracking
+from depthsweep.sweeps.storage.files import Storage
+from depthsweep.sweeps.storage.steps import read_steps
 
 
 def sync_trial(
@@ -15,6 +18,7 @@ def sync_trial(
     experiment: str,
     summary: str,
     behind: outbox.Behind,
+    storage: Storage,
 ) -> None:
     trial = behind.trial
     # Nothing to show yet; or seeds are being added, and the old run stands until they are done.
@@ -30,6 +34,8 @@ def sync_trial(
     points = entries.epoch_points([epoch for epoch in epochs if epoch.epoch > cursor])
     if trial.state is TrialState.COMPLETE:
         points += entries.final_points(trial, epochs[-1] if epochs else None)
+    if trial.state.ended:
+        points += entries.step_points(trial, read_steps(storage, JobId(trial.number, 0).stem, 1000))
     params = None if cursor else entries.as_text(trial.params)
     tracking.log(run, points=points, params=params, tags=entries.trial_tags(sweep, trial))
     status = entries.STATUS[trial.state]

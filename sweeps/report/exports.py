@@ -73,7 +73,7 @@ def export(
     y: str | None = None,
     metric: str | None = None,
 ) -> tuple[bytes, str]:
-    """One file's bytes and media type. For a front, x is `seconds` or `model_size`.
+    """One file's bytes and media type. For a front, x is `seconds`, `model_size` or a metric.
 
     Raises `BadInput` for a view, format, parameter or metric that there is not.
     """

@@ -27,7 +27,7 @@ from depthsweep.sweeps.analysis.parameters import (
     values_of,
     varied,
 )
-from depthsweep.sweeps.analysis.ranking import confirmation, ranking
+from depthsweep.sweeps.analysis.ranking import confirmation, other_columns, ranking
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.report.exports import (
@@ -125,6 +125,8 @@ def _choose_figures(results: Results) -> Iterator[tuple[View, str, str, str]]:
         caption = "An axis for each varied parameter."
         yield make_view("parallel", results), "Parallel coordinates", caption, "parallel"
     for cost, what in zip(COSTS, ["training time", "model size"], strict=True):
+        if cost == "model_size" and not any(cost in trial.details for trial in complete):
+            continue
         view = make_view("front", results, cost)
         if len({point.cost for point in view.data.points}) > 1:
             caption = "A trial is on the front when no other is both as cheap and better."
@@ -175,4 +177,5 @@ def _template() -> Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"show": show, "rounded": rounded}
+    environment.globals["other_columns"] = other_columns
     return environment.get_template("page.html")

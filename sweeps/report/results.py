@@ -7,6 +7,8 @@ from depthsweep.sweeps.report.exports import Results
 from depthsweep.sweeps.search.importance import importance
 from depthsweep.sweeps.spec.model import Spec
 
+SHOWN_EPOCHS = 1000
+
 
 def preferred_axes(sweep: Sweep) -> list[str]:
     try:
@@ -23,7 +25,7 @@ def gather(
     return Results(
         sweep=sweep,
         trials=trials,
-        epochs=reading.epochs(db, sweep.id) if with_epochs else [],
+        epochs=reading.epochs(db, sweep.id, most=SHOWN_EPOCHS) if with_epochs else [],
         axes=preferred_axes(sweep),
         importance=importance(Spec.from_json(sweep.spec), searched) if with_importance else {},
     )

@@ -12,7 +12,7 @@ from depthsweep.sweeps.analysis.front import Front, Tradeoff
 from depthsweep.sweeps.analysis.heatmap import Cell, HeatMap
 from depthsweep.sweeps.analysis.learning import Learning
 from depthsweep.sweeps.analysis.parameters import flatten, is_number, names_in, show
-from depthsweep.sweeps.analysis.ranking import Ranked
+from depthsweep.sweeps.analysis.ranking import Ranked, other_columns
 from depthsweep.sweeps.analysis.scope import TEST_ERROR, final_values
 from depthsweep.sweeps.domain.records import Trial
 
@@ -109,6 +109,7 @@ def learning_table(learning: Learning) -> Table:
 
 def ranking_table(metric: str, ranked: Sequence[Ranked]) -> Table:
     names = names_in(one.params for one in ranked)
+    others = other_columns(ranked)
     reruns = any(one.confirms is not None for one in ranked)
     tested = metric != TEST_ERROR and any(one.test_error for one in ranked)
     header = ["rank", "trial", *["confirms"] * reruns, *names]
@@ -119,8 +120,9 @@ def ranking_table(metric: str, ranked: Sequence[Ranked]) -> Table:
         row = [one.rank, one.trial, *[one.confirms] * reruns, *map(one.params.get, names)]
         for summary in [one.score, *[one.test_error] * tested]:
             row += [summary.mean, *(summary.ci95 or (None, None))] if summary else [None] * 3
-        rows.append([*row, one.score.n, one.tied, one.p_value])
-    return Table([*header, "n", "tied_with_best", "p_value"], rows)
+        means = [one.metrics[name].mean if name in one.metrics else None for name in others]
+        rows.append([*row, one.score.n, one.tied, one.p_value, *means])
+    return Table([*header, "n", "tied_with_best", "p_value", *others], rows)
 
 
 def replicate_table(trials: Sequence[Trial]) -> Table:

@@ -21,14 +21,23 @@ def make_stopper(spec: Spec, epochs: Iterable[Epoch]) -> Stopper | None:
     if (rule := spec.early_terminate) is None:
         return None
     kind = SuccessiveHalving if rule.type == "hyperband" else MedianRule
-    return kind(rule, spec.metric.objective, epochs)
+    return kind(rule, spec.metric.objective, epochs, best_so_far=spec.metric.summary == "best")
 
 
 class _AgainstOthers(ABC):
     """Judges each epoch against the other trials that have reached it."""
 
-    def __init__(self, rule: EarlyTerminate, objective: Objective, epochs: Iterable[Epoch]) -> None:
-        self._rule, self._objective = rule, objective
+    def __init__(
+        self,
+        rule: EarlyTerminate,
+        objective: Objective,
+        epochs: Iterable[Epoch],
+        best_so_far: bool = False,
+    ) -> None:
+        self._rule, self._objective, self._best_so_far = rule, objective, best_so_far
+        self._rungs = set(rule.rungs())
+        self._best: dict[int, dict[int, float]] = defaultdict(dict)
+        """The best score so far, by trial, then epoch."""
         self._scores: dict[int, dict[int, float]] = defaultdict(dict)
         """By epoch, then trial."""
         for epoch in epochs:
@@ -44,7 +53,10 @@ class _AgainstOthers(ABC):
 
     def _record(self, trial: int, epoch: int, metrics: Metrics) -> bool:
         if (score := self._objective.score(metrics)) is not None:
-            self._scores[epoch][trial] = score
+            own = self._best[trial]
+            before = next((own[e] for e in range(epoch - 1, 0, -1) if e in own), score)
+            own[epoch] = min(score, before)
+            self._scores[epoch][trial] = own[epoch] if self._best_so_far else score
         return score is not None
 
     def _show(self, score: float) -> str:
@@ -56,7 +68,7 @@ class _AgainstOthers(ABC):
 
 class SuccessiveHalving(_AgainstOthers):
     def _why_behind(self, trial: int, epoch: int) -> str | None:
-        if epoch not in self._rule.rungs():
+        if epoch not in self._rungs:
             return None
         eta, (metric, goal) = self._rule.eta, self._objective
         score, scores = self._scores[epoch][trial], sorted(self._scores[epoch].values())
@@ -74,7 +86,7 @@ class MedianRule(_AgainstOthers):
         applies = (self._rule.min_iter or 1) <= epoch < (self._rule.max_iter or math.inf)
         if not applies or len(others) < _PEERS_FOR_MEDIAN:
             return None
-        best = min(at[trial] for e, at in self._scores.items() if e <= epoch and trial in at)
+        best = self._best[trial][epoch]
         if best <= (middle := median(others)):
             return None
         return (

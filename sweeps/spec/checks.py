@@ -2,14 +2,13 @@
 
 import math
 import random
-import re
 from collections.abc import Iterator
 from itertools import product
 
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.findings import Findings, spelling, suggest
 from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS, MAX_TRIALS
-from depthsweep.sweeps.spec.metric_names import implied_goal, words_of
+from depthsweep.sweeps.spec.metric_names import implied_goal, names_test_data
 from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
 from depthsweep.sweeps.spec.scalars import show
 from depthsweep.sweeps.spec.space import ABSENT, Point, Space, Values
@@ -21,13 +20,17 @@ _CORNERS = 1_024
 
 def check_metric(spec: Spec, trainer: Trainer | None, findings: Findings) -> None:
     metric, path = spec.metric, ("metric", "name")
-    words = words_of(metric.name)
-    known = trainer.metrics if trainer else None
-    if any(re.fullmatch(r"test(ing|set|data|acc\w*|err\w*|loss|score)?[12]?", w) for w in words):
+    known, tested = trainer.metrics if trainer else None, names_test_data(metric.name)
+    if metric.pattern and not spec.is_script:
+        findings.refuse(("metric", "pattern"), "reads what a script prints, and there is no script")
+    if metric.summary == "best" and not spec.is_script:
+        message = "a trainer's kept model, and what it measures at its end, are its last epoch's"
+        findings.warn(("metric", "summary"), message)
+    if tested and not metric.on_test_data:
         findings.refuse(
             path,
             f"{metric.name} would select on test data, which makes the test result too good; "
-            "use a validation metric, such as val_error",
+            "use a validation metric, such as val_error, or set metric.on_test_data: true",
         )
     elif findings.failed(*path) or (findings.failed("metric") and not metric.model_fields_set):
         return
@@ -48,6 +51,8 @@ def check_metric(spec: Spec, trainer: Trainer | None, findings: Findings) -> Non
 def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> None:
     if spec.early_terminate and spec.method == "grid":
         findings.warn(("early_terminate",), "pruned trials leave gaps in a grid's curves")
+    if (rule := spec.early_terminate) and rule.s and rule.min_iter:
+        findings.warn(("early_terminate", "min_iter"), "is ignored beside s, as it is in W&B")
     if spec.warm_start and spec.method not in ADAPTIVE:
         findings.warn(("warm_start",), f"{spec.method} learns nothing from results; use bayes")
     if spec.validation == 0 and not spec.is_script and not (data and data.sizes.get("val")):

@@ -11,11 +11,16 @@ _HIGHER = re.compile(
     r"acc|accuracy|auc|auroc|f1|precision|recall|reward|r2|dice|m?iou|bleu|rouge|psnr|ssim|"
     r"likelihood|elbo"
 )
+_TEST = re.compile(r"test(ing|set|data|acc\w*|err\w*|loss|score)?[12]?")
 
 
 def words_of(name: str) -> list[str]:
     """`valF1/top1` is val, f1 and top1."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+[12]?|[A-Z]+(?![a-z])[12]?", name)]
+
+
+def names_test_data(name: str) -> bool:
+    return any(_TEST.fullmatch(word) for word in words_of(name))
 
 
 def implied_goal(name: str) -> str | None:

@@ -1,5 +1,6 @@
 """The spec as understood. Its JSON is what the ledger stores, and is itself a valid spec."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -9,9 +10,11 @@ from pydantic import (
     Field,
     JsonValue,
     PlainValidator,
+    SerializerFunctionWrapHandler,
     ValidationError,
     WithJsonSchema,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
@@ -28,6 +31,7 @@ VERSION = 1
 
 Method = Literal["grid", "random", "bayes", "gp", "qmc", "cmaes"]
 Goal = Literal["minimize", "maximize"]
+MetricSummary = Literal["last", "best"]
 StoppingRule = Literal["hyperband", "median"]
 ADAPTIVE = ("bayes", "gp", "cmaes")
 """The methods that learn from results."""
@@ -54,6 +58,16 @@ def _url(url: str) -> str:
     if not url.isprintable() or " " in url or "\\" in url:
         raise ValueError("cannot hold spaces, backslashes or control characters")
     return url
+
+
+def _one_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    if groups != 1:
+        raise ValueError(rf"has {groups} groups, and needs one around the number: Loss: (\S+)")
+    return pattern
 
 
 def _one_line(text: str) -> str:
@@ -86,6 +100,23 @@ class Metric(Section):
     goal: Annotated[Goal, one_of(Goal, minimise="minimize", maximise="maximize")] = "minimize"
     target: Annotated[float, AS_REAL] | None = None
     """No new trial starts once a complete one has reached this."""
+    summary: Annotated[MetricSummary, one_of(MetricSummary)] = "last"
+    """Which of a replicate's epochs is its result."""
+    pattern: Annotated[str, Field(max_length=1000), AfterValidator(_one_group)] | None = None
+    """A regular expression whose one group is the metric, in a line that a script prints."""
+    on_test_data: bool = False
+    """Allows a goal with `test` in its name. Every finding then says so."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, handler: SerializerFunctionWrapHandler) -> Any:
+        """So that a spec from before these keys keeps the digest by which `run` continues it."""
+        unused = {"summary": "last", "pattern": None, "on_test_data": False}.items()
+        return {key: value for key, value in handler(self).items() if (key, value) not in unused}
+
+    @property
+    def best(self) -> str | None:
+        """Which way is better, if the result is the best epoch's."""
+        return self.goal if self.summary == "best" else None
 
     @property
     def objective(self) -> Objective:
@@ -121,8 +152,8 @@ class EarlyTerminate(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.s and (self.min_iter or not self.max_iter or self.type != "hyperband"):
-            raise ValueError("s goes with hyperband and max_iter, in place of min_iter")
+        if self.s and (not self.max_iter or self.type != "hyperband"):
+            raise ValueError("s goes with hyperband and max_iter")
         if self.max_iter and not self.checks_before(self.max_iter):
             raise ValueError("max_iter leaves no epoch to check at; raise it")
         return self
@@ -134,7 +165,7 @@ class EarlyTerminate(Section):
 
     def rungs(self) -> list[int]:
         """The epochs at which hyperband compares trials."""
-        if self.max_iter and not self.min_iter:
+        if self.max_iter and (self.s or not self.min_iter):
             epochs = [self.max_iter / self.eta**k for k in range(1, (self.s or 100) + 1)]
         else:
             epochs = [(self.min_iter or 1) * self.eta**k for k in range(100)]

@@ -41,10 +41,12 @@ def make_plan(
     datasets: Callable[[str], DataInfo],
     overrides: Sequence[str] = (),
     samples: int = 5,
+    stored: bool = False,
 ) -> Plan:
     """Read and check a YAML or JSON spec. Raises `BadInput` with all its mistakes.
 
     `datasets` describes a data set or raises `DataError`. `overrides` are `KEY=VALUE` strings.
+    `stored` is for the spec of a sweep that is being changed.
     """
     document = parse(decode(raw))
     if not isinstance(document.value, dict):
@@ -58,7 +60,7 @@ def make_plan(
         raise BadInput(*(m for m in findings.mistakes if m.field == "version"))
     trainer = _find_trainer(spec, findings)
     data = _find_data(spec, trainer, datasets, findings)
-    SpaceReader(trainer, findings).read(spec, given_space)
+    SpaceReader(trainer, findings, stored).read(spec, given_space)
     checks.check_metric(spec, trainer, findings)
     checks.check_settings(spec, data, findings)
     trials, drawn = None, list[Params]()

@@ -12,8 +12,18 @@ from depthsweep.sweeps.spec.values import is_number
 
 SPACE_KEYS = ("parameters", "exclude", "try_first")
 IGNORED: dict[type[Section], tuple[str, ...]] = {
-    Spec: ("entity", "project", "controller", "scheduler", "job", "apiVersion", "$schema"),
-    Metric: ("impute", "imputewhilerunning"),
+    Spec: (
+        "entity",
+        "project",
+        "controller",
+        "scheduler",
+        "job",
+        "apiVersion",
+        "$schema",
+        "kind",
+        "image_uri",
+    ),
+    Metric: ("impute", "impute_while_running"),
     EarlyTerminate: ("strict",),
 }
 """Keys of W&B and of editors that mean nothing here."""

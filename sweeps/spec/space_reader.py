@@ -18,8 +18,10 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+
 
 
 class SpaceReader:
-    def __init__(self, trainer: Trainer | None, findings: Findings) -> None:
-        self.findings = findings
+    def __init__(self, trainer: Trainer | None, findings: Findings, stored: bool = False) -> None:
+        """A `stored` spec keeps its points, however a new one of the same text would be read."""
+        self.findings, self.stored = findings, stored
+        self.on_grid = self.for_script = False
         declared = trainer.parameters if trainer else None
         self.undeclared = declared is None
         """Whether the trainer declares no parameters, so that any name is accepted."""
@@ -30,6 +32,7 @@ class SpaceReader:
 
     def read(self, spec: Spec, given: dict[str, Any]) -> None:
         """Fill in the spec's space."""
+        self.on_grid, self.for_script = spec.method == "grid", spec.is_script
         spec.parameters = self._group(given.get("parameters", {}), ("parameters",), "")
         for parameter, when, path in self.conditions:
             parameter.when = self._condition(when, path)
@@ -95,6 +98,10 @@ class SpaceReader:
                 return None
             if len(set(map(identity, spec.values))) < len(spec.values):
                 self.findings.warn(path, "lists a value twice; it is trained only once")
+        if self.for_script and not spec.distribution:
+            self._keep_whole_numbers_whole(spec, path)
+        if self.on_grid and not self.stored and spec.family == "uniform" and spec.q:
+            self._step_from_min(spec, path)
         dimension = make_dimension(spec)
         if spec.distribution:
             if declared:
@@ -102,6 +109,35 @@ class SpaceReader:
             self._warn_about_range(spec, dimension, path)
         self.dimensions[name] = dimension
         return spec
+
+    def _keep_whole_numbers_whole(self, spec: ParameterSpec, path: Path) -> None:
+        """`2e5` is how people write a count, and `type=int` refuses 200000.0."""
+        values = spec.values or [spec.value]
+        places = [(*path, index) for index in range(len(values))] if spec.values else [path]
+        reals = {i: value for i, value in enumerate(values) if isinstance(value, float)}
+        typed = [self.findings.unquoted(places[index]) or "" for index in reals]
+        if all("e" in text.lower() for text in typed) and all(
+            value.is_integer() and abs(value) < 1e15 for value in reals.values()
+        ):
+            whole = [int(reals[i]) if i in reals else value for i, value in enumerate(values)]
+            spec.values, spec.value = (whole, None) if spec.values else (None, whole[0])
+
+    def _step_from_min(self, spec: ParameterSpec, path: Path) -> None:
+        """On a grid, W&B takes min, min + q and so on, rather than the multiples of q."""
+        assert spec.min is not None and spec.max is not None
+        whole = isinstance(spec.min, int) and isinstance(spec.q, int)
+        steps = ParameterSpec(
+            min=spec.min,
+            max=spec.max // 1 if whole else spec.max,
+            step=spec.q,
+            distribution="int_uniform" if whole else "uniform",
+        )
+        ends = make_dimension(steps).ends()
+        if ends[1] == spec.max != spec.min:
+            self.findings.warn(path, f"{spec.max} is tried too, though W&B's grid leaves max out")
+        if ends != make_dimension(spec).ends():
+            spec.distribution, spec.q, spec.step = steps.distribution, None, steps.step
+            spec.min, spec.max = ends
 
     def _value(self, value: Any, name: str, path: Path) -> Any:
         typed = self.findings.unquoted(path) or ""
@@ -133,11 +169,16 @@ class SpaceReader:
     def _warn_about_range(self, spec: ParameterSpec, dimension: Dimension, path: Path) -> None:
         low, high = dimension.ends()
         if spec.family in EXPONENTS:
+            assert spec.min is not None
+            advice = (
+                f"for values from {spec.min:g} to {spec.max:g} write {spec.distribution}_values"
+            )
+            if spec.min <= 0:  # So they are meant as exponents.
+                advice = f"{spec.distribution}_values takes those values themselves as its bounds"
             self.findings.warn(
                 path,
                 f"{spec.distribution} takes its bounds as exponents of e, so it gives "
-                f"{_rounded(low)} to {_rounded(high)}; for values from {spec.min:g} to "
-                f"{spec.max:g} write {spec.distribution}_values",
+                f"{_rounded(low)} to {_rounded(high)}; {advice}",
             )
         elif spec.step and high != spec.max:
             self.findings.warn(path, f"steps of {spec.step} end at {high}, short of {spec.max}")

@@ -10,7 +10,9 @@ import pytest
 
 from depthsweep.service.submission import snapshot, submission
 from depthsweep.sweeps.domain.errors import BadInput
+from depthsweep.sweeps.driver import runner
 from depthsweep.sweeps.ledger import control, reading
+from depthsweep.trainers.script import training
 from tests.support.script_rig import log_of, plan, run, submitted
 from tests.trainers.script.scripts import FAMILY, WALKER, assert_ended, pids_in, write_script
 
@@ -62,7 +64,7 @@ def test_only_the_folders_own_files_run(server, project, program):
     ("command", "message"),
     [
         (["sh", "${program}"], "nothing but the program"),
-        (["${env}"], "nothing but the program"),
+        (["${env}"], "starts no program"),
         (["${env}", "A=1", "${interpreter}", "${program}"], "nothing but the program"),
         (["${interpreter}", "-c", "pass", "${program}"], "nothing but the program"),
         (["python", "${args}", "${program}"], "nothing but the program"),
@@ -271,9 +273,16 @@ def results(rig, sweep_id):
     return epochs, [(trial.state, trial.metrics) for trial in rig.trials(sweep_id)]
 
 
+@pytest.fixture
+def epoch_by_epoch(monkeypatch):
+    """Or these quick scripts would be over in a step or two."""
+    monkeypatch.setattr(training, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(runner, "_MOST_EPOCHS", 0)
+
+
 @pytest.mark.parametrize("saves", [True, False])
 @pytest.mark.parametrize("how", ["crash", "pause"])
-def test_a_break_changes_no_point(server, saves, how):
+def test_a_break_changes_no_point(server, epoch_by_epoch, saves, how):
     parameters = {"epochs": 5, "sleep": 0.03, "saves": saves}
     planned = plan(server, TRAIN | {"parameters": parameters, "seeds": 2})
     with submitted(server, planned) as whole:
@@ -294,13 +303,25 @@ def test_a_break_changes_no_point(server, saves, how):
 
 
 @pytest.mark.parametrize(("saves", "state"), [(True, "pending"), (False, "complete")])
-def test_only_a_script_with_a_checkpoint_is_displaced(server, saves, state):
+def test_only_a_script_with_a_checkpoint_is_displaced(server, epoch_by_epoch, saves, state):
     parameters = {"epochs": 4, "sleep": 0.03, "saves": saves}
     with submitted(server, plan(server, TRAIN | {"parameters": parameters})) as sweep_id:
         driver = server.driver(sweep_id).rounds(2)
         control.grant(server.db, sweep_id, 0)
         driver.rounds(4).die()
     assert server.trials(sweep_id)[0].state == state
+
+
+def test_epochs_that_were_saved_together_and_never_recorded_are_not_lost(server):
+    planned = plan(server, TRAIN | {"parameters": {"epochs": 150, "sleep": 0.01}})
+    with submitted(server, planned) as whole:
+        server.run(whole)
+    with submitted(server, planned) as broken:
+        driver = server.driver(broken).rounds(1)
+        assert driver.runners[0, 0].step().earlier
+        driver.die()
+        server.run(broken)
+    assert results(server, broken) == results(server, whole)
 
 
 def test_a_script_that_outlives_its_timeout_is_ended(server, project):

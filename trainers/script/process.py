@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import selectors
 import signal
@@ -13,6 +14,8 @@ from pathlib import Path
 
 from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.orphans import GRACE_SECONDS, Family
+from depthsweep.trainers.script.adapters import channel
+from depthsweep.trainers.script.inbox import Inbox
 
 FLOOD_BYTES = 64 * 2**20
 FLOOD_LINES = 1_000_000
@@ -23,7 +26,9 @@ _LOOK_SECONDS = 1.0
 
 
 class Process:
-    """`hear` is given whole lines of both output streams, from within `listen`."""
+    """From within `listen`, `hear` is given whole lines of both output streams, and the `inbox`
+    delivers what comes on the channel. What the script prints and sends keeps its order.
+    """
 
     def __init__(
         self,
@@ -31,27 +36,32 @@ class Process:
         folder: Path,
         environment: Mapping[str, str],
         hear: Callable[[list[str]], None],
+        inbox: Inbox,
     ) -> None:
-        self._hear = hear
+        self._hear, self._inbox = hear, inbox
+        (self._output, output), (errors_in, errors) = os.pipe(), os.pipe()
+        self._pipes = (self._output, errors_in)
+        ours = {channel.PATH: str(inbox.path), channel.OUTPUT: str(os.fstat(output).st_ino)}
         self._minute_began, self._bytes, self._lines = time.monotonic(), 0, 0
         self._family, self._looked_at = Family(), time.monotonic()
         self._family.guard()
         try:
             self._script: subprocess.Popen[bytes] = self._family.start(
                 list(command),
-                dict(environment),
+                {**environment, **ours},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
+                stdout=output,
+                stderr=errors,
             )
         except (OSError, ValueError) as error:
             self._family.end()
+            self._close()
             raise Failed(f"the script cannot be started: {error}") from error
-        script = self._script
-        assert script.stdout and script.stderr
-        self._pipes = (script.stdout, script.stderr)
-        self._unfinished = {pipe.fileno(): b"" for pipe in self._pipes}
+        finally:
+            os.close(output)
+            os.close(errors)
+        self._unfinished = dict.fromkeys(self._pipes, b"")
         self._selector = selectors.DefaultSelector()
         for descriptor in self._unfinished:
             self._selector.register(descriptor, selectors.EVENT_READ)
@@ -62,18 +72,31 @@ class Process:
             self._looked_at = time.monotonic()
             self._family.descendants()  # Once orphaned, one with its own environment is unknown.
         status = self._script.poll()
-        if not self._unfinished:
+        if not self._unfinished and status is None:
             with suppress(subprocess.TimeoutExpired):
-                return self._script.wait(seconds)
-            return None
-        ready = {key.fd for key, _ in self._selector.select(seconds if status is None else 0)}
-        for descriptor in list(self._unfinished):
-            if descriptor in ready:
-                self._take(descriptor, os.read(descriptor, _PIPE_BYTES))
+                self._script.wait(seconds)
+        self._selector.select(seconds if status is None and self._unfinished else 0)
+        # Errors are read first and heard last, so no line of them precedes a message sent before.
+        chunks = {pipe: self._read(pipe) for pipe in reversed(self._unfinished)}
+        for pipe, chunk in reversed(chunks.items()):
+            *parts, rest = (chunk or b"").split(channel.MARK) if pipe == self._output else [chunk]
+            for part in parts:
+                if part:
+                    self._take(pipe, part)
+                self._inbox.deliver(marks=1)
+            if rest:
+                self._take(pipe, rest)
             # Not waiting for the pipe's end, which a child left behind may hold off for ever.
-            if status is not None and descriptor in self._unfinished:
-                self._take(descriptor, b"")
+            if chunk == b"" or status is not None:
+                self._take(pipe, b"")
+            if pipe == self._output:
+                self._inbox.deliver(marks=0 if status is None else math.inf)
+        self._inbox.deliver(marks=0 if status is None else math.inf)
         return status
+
+    def _read(self, pipe: int) -> bytes | None:
+        ready = any(key.fd == pipe for key, _ in self._selector.select(0))
+        return os.read(pipe, _PIPE_BYTES) if ready else None
 
     def _take(self, descriptor: int, chunk: bytes) -> None:
         *lines, rest = (self._unfinished[descriptor] + chunk).split(b"\n")
@@ -123,5 +146,9 @@ class Process:
         self._family.end(GRACE_SECONDS)
         self._script.wait()
         self._selector.close()
+        self._close()
+
+    def _close(self) -> None:
+        self._inbox.close()
         for pipe in self._pipes:
-            pipe.close()
+            os.close(pipe)

@@ -2,20 +2,30 @@
 
 import json
 import os
+import re
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
 from depthsweep.trainers.interface import Context, Failed, Params, Trainer, Training
 from depthsweep.trainers.script import command as macros
+from depthsweep.trainers.script.inbox import Inbox
+from depthsweep.trainers.script.listener import Listener
 from depthsweep.trainers.script.process import Process
 from depthsweep.trainers.script.training import CHECKPOINT, MODEL, ScriptTraining
 from depthsweep.trainers.script.workplace import CODE, Workplace
 
 PYTHONS = ("python", "python3")
 _SHORTEST_SECRET = 8
+_STARTUP = Path(__file__).with_name("adapters") / "startup"
+_DEFAULTS = {
+    "HYDRA_FULL_ERROR": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "WANDB_ERROR_REPORTING": "false",
+}
+_IMPORTS_HYDRA = re.compile(rb"^\s*(?:import|from) hydra\b", re.MULTILINE)
 
 
 class ScriptTrainer(Trainer):
@@ -51,7 +61,17 @@ class ScriptTrainer(Trainer):
             search = filter(None, [str(workplace.copied_folder(code)), inherited.get("PYTHONPATH")])
             environment |= {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(search)}
 
-        def launch(seed: int, folder: Path, hear: Callable[[list[str]], None]) -> Process:
+        with_adapters = filter(None, [str(_STARTUP), environment.get("PYTHONPATH")])
+        environment = _DEFAULTS | environment | {"PYTHONPATH": os.pathsep.join(with_adapters)}
+        if command[0] == "${env}":
+            command = [
+                re.sub("^PYTHONPATH=", lambda found: f"{found[0]}{_STARTUP}{os.pathsep}", word)
+                for word in command
+            ]
+        source = Path(paths.get(program, os.devnull))
+        uses_hydra = source.suffix == ".py" and bool(_IMPORTS_HYDRA.search(source.read_bytes()))
+
+        def launch(seed: int, folder: Path, listener: Listener) -> Process:
             (folder / "params.json").write_text(json.dumps(params))
             texts = {
                 "interpreter": sys.executable,
@@ -65,13 +85,25 @@ class ScriptTrainer(Trainer):
                 "DEPTHSWEEP_CHECKPOINT_DIR": str(folder / CHECKPOINT),
                 "DEPTHSWEEP_MODEL_DIR": str(folder / MODEL),
             }
-            context.log(f"seed {seed}: {shlex.join(macros.expand(command, params, texts))}")
-            words = macros.expand(command, params, texts | variables)
+            listener.command = shlex.join(macros.expand(command, params, texts, uses_hydra))
+            context.log(f"seed {seed}: {listener.command}")
             return Process(
-                words, working_folder, environment | own, lambda said: hear(_mask(said, variables))
+                macros.expand(command, params, texts | variables, uses_hydra),
+                working_folder,
+                environment | own,
+                lambda lines: listener.hear_lines(_mask(lines, variables)),
+                Inbox(context.scratch, listener.hear_message),
             )
 
-        return ScriptTraining(launch, params, context)
+        def has_other_ways() -> bool:
+            """A launcher may take the arguments, and code may read the variable."""
+            first = next((word for word in command if word != "${env}" and "=" not in word), "")
+            if first != "${interpreter}" and not Path(first).name.startswith("python"):
+                return True
+            files = (path for path in code.rglob("*.py") if not path.is_symlink())
+            return any(b"DEPTHSWEEP_PARAMS" in path.read_bytes() for path in files)
+
+        return ScriptTraining(launch, params, context, has_other_ways)
 
 
 def _mask(lines: list[str], variables: dict[str, str]) -> list[str]:

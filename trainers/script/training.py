@@ -6,7 +6,6 @@ Those run in turn, and the first gives the epochs.
 import json
 import os
 import shutil
-import signal
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,8 +13,10 @@ from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from depthsweep.trainers.interface import (
+    UNREAD_PARAMETERS,
     Context,
     Diverged,
     Failed,
@@ -24,28 +25,40 @@ from depthsweep.trainers.interface import (
     Params,
     Training,
 )
+from depthsweep.trainers.script.listener import Listener
 from depthsweep.trainers.script.process import Process
-from depthsweep.trainers.script.reports import read_report
-from depthsweep.trainers.script.run import Run
+from depthsweep.trainers.script.run import Rules, Run
 
-FORMAT = 1
+FORMAT = 2
 CHECKPOINT, MODEL = "checkpoint", "model"
 WRITE_SECONDS = 5.0
 """How long a copy waits for the script to close a file."""
 _POLL_SECONDS = 0.3
+_SETTLE_SECONDS = 0.2
+"""An epoch waits this long for its other values, and for further epochs to be recorded with it."""
 
-Launch = Callable[[int, Path, Callable[[list[str]], None]], Process]
+Launch = Callable[[int, Path, Listener], Process]
 
 
 class ScriptTraining(Training):
-    def __init__(self, launch: Launch, params: Params, context: Context) -> None:
-        self._launch, self._params, self._context = launch, params, context
+    picks_best_epoch = True
+
+    def __init__(
+        self, launch: Launch, params: Params, context: Context, has_other_ways: Callable[[], bool]
+    ) -> None:
+        """`has_other_ways` tells whether the script may get its parameters where we cannot see."""
+        self._launch, self._context, self._has_other_ways = launch, context, has_other_ways
+        self._rules = Rules(context.metric, params, context.best, bool(context.metric_pattern))
         self._root = Path(tempfile.mkdtemp(prefix="runs-", dir=context.scratch)).resolve()
         self._runs = [Run() for _ in context.seeds]
         self._process: Process | None = None
+        self._listener: Listener | None = None
         self._failure: Exception | None = None
         """Raised once the epochs before it have been taken."""
-        self._last_line = ""
+        self._released = 0
+        """How many of the first run's epochs may be taken."""
+        self._waiting_since: float | None = None
+        self._waiting_count = 0
         self._kept_checkpoints = False
         self._copied: dict[str, int] = {}
         self._held_open: set[Path] = set()
@@ -59,15 +72,31 @@ class ScriptTraining(Training):
     def resumable(self) -> bool:
         return self._kept_checkpoints or bool(self._checkpoint_files())
 
+    @property
+    def backlog(self) -> int:
+        return self._released
+
     def train_epoch(self) -> Metrics | None:
         first = self._runs[0]
-        if self._process:
-            self._listen(0)
-        while not first.epochs and not first.done:
+        while not self._released and not self._release():
+            if first.done:
+                return None
             self._advance()
-        if not first.epochs:
-            return None
+        self._released -= 1
         return {name: [value] for name, value in first.epochs.pop(0).items()}
+
+    def _release(self) -> int:
+        first, now = self._runs[0], time.monotonic()
+        if first.done or self._failure:
+            self._released = len(first.epochs)
+        elif self._waiting_since is None:
+            if len(first.epochs) > first.held:
+                self._waiting_since, self._waiting_count = now, first.count
+        elif now - self._waiting_since >= _SETTLE_SECONDS:
+            self._listen(0)
+            unsettled = first.held or first.count > self._waiting_count
+            self._released, self._waiting_since = max(0, len(first.epochs) - unsettled), None
+        return self._released
 
     def finish(self) -> Metrics:
         for run in self._runs:
@@ -76,7 +105,7 @@ class ScriptTraining(Training):
             while not run.done:
                 self._advance()
                 run.epochs.clear()
-        results = [run.latest for run in self._runs]
+        results = [run.result(self._rules) for run in self._runs]
         # Values stand in the order of the seeds, so none can follow a seed that lacks one.
         return {
             name: [each[name] for each in takewhile(lambda each: name in each, results)]  # noqa: B023
@@ -90,15 +119,15 @@ class ScriptTraining(Training):
             folder = self._root / str(self._current)
             for name in (CHECKPOINT, MODEL):
                 (folder / name).mkdir(parents=True, exist_ok=True)
-            self._last_line = ""
-            self._process = self._launch(self._context.seeds[self._current], folder, self._hear)
+            self._listener = Listener(self._runs[self._current], self._rules, self._context)
+            self._process = self._launch(self._context.seeds[self._current], folder, self._listener)
         if time.monotonic() - self._polled_at >= _POLL_SECONDS:
             self._polled_at = time.monotonic()
             if self._context.should_stop():
                 raise Interrupted
             if (files := self._checkpoint_files()) and files != self._copied:
                 self._context.checkpoint()
-        self._listen(_POLL_SECONDS)
+        self._listen(_POLL_SECONDS if self._waiting_since is None else _SETTLE_SECONDS / 4)
 
     def _listen(self, seconds: float) -> None:
         if self._process is None:
@@ -112,26 +141,42 @@ class ScriptTraining(Training):
             self._failure = type(error)(f"{error}{seed}")
         self._end_process()
 
-    def _hear(self, lines: list[str]) -> None:
-        self._context.log("\n".join(lines))
-        self._last_line = next(filter(str.strip, reversed(lines)), self._last_line)
-        run = self._runs[self._current]
-        for line in lines:
-            if ("=" in line or "{" in line) and (values := read_report(line)):
-                run.add(values, self._context.metric, self._params)
-
     def _conclude(self, status: int) -> None:
-        run, goal = self._runs[self._current], self._context.metric
-        if status:
-            line = "".join(filter(str.isprintable, self._last_line.strip()[:300]))
-            raise Failed(f"the script {_ending(status)}" + (f": {line}" if line else ""))
-        if goal and goal not in run.latest:
-            others = ", ".join(list(run.latest)[:10])
-            hint = f"it reported {others}" if others else f"print a line such as {goal}=0.5"
-            raise Failed(f"the script never reported the metric {goal!r}; {hint}")
+        assert self._listener
+        self._listener.conclude(status)
         self._kept_checkpoints = self.resumable
         shutil.rmtree(self._root / str(self._current) / CHECKPOINT, ignore_errors=True)
-        run.done = True
+        self._runs[self._current].done = True
+
+    def heard(self) -> tuple[dict[str, float], dict[str, str]]:
+        """Each metric's value so far, and its source."""
+        run = self._runs[0]
+        values = run.recalled | run.latest
+        return values, {name: run.sources.get(name, "a printed best") for name in values}
+
+    def received(self) -> dict[str, str]:
+        """How the script has taken each parameter so far."""
+        unread, listener = self.unread_parameters(), self._listener
+        ways = {k: f"read from {how}" for k, how in listener.read.items()} if listener else {}
+        other = "it reads its arguments" if listener and listener.read_arguments else "cannot tell"
+        return {k: "not read" if k in unread else ways.get(k, other) for k in self._rules.params}
+
+    @property
+    def command(self) -> str | None:
+        return self._listener.command if self._listener else None
+
+    def unread_parameters(self) -> list[str]:
+        unread = self._listener.unread_parameters() if self._listener else []
+        return [] if unread and self._has_other_ways() else unread
+
+    def details(self) -> dict[str, Any]:
+        run = self._runs[0]
+        found = {
+            "metric_source": run.sources.get(self._rules.goal or ""),
+            "logged": self._listener and self._listener.notes,
+            UNREAD_PARAMETERS: run.done and self.unread_parameters(),
+        }
+        return {name: value for name, value in found.items() if value}
 
     def _checkpoint_files(self) -> dict[str, int]:
         return _times(self._root / str(self._current) / CHECKPOINT)
@@ -173,7 +218,7 @@ class ScriptTraining(Training):
         shutil.copytree(folder / "runs", self._root, dirs_exist_ok=True)
         for name, modified in state["times"].items():  # Scripts find their newest file by these.
             os.utime(self._root / name, ns=(modified, modified))
-        self._runs = [Run(**run) for run in state["runs"]]
+        self._runs = [Run(**_upgraded(run)) for run in state["runs"]]
         diverged, reason = state["failure"] or (False, "")
         if diverged:  # After any other failure the script runs again, as a retry wants.
             self._failure = Diverged(reason)
@@ -205,8 +250,9 @@ def _times(folder: Path) -> dict[str, int]:
     return found
 
 
-def _ending(status: int) -> str:
-    if status > 0:
-        return f"exited with status {status}"
-    hint = ", perhaps out of memory" if -status == signal.SIGKILL else ""
-    return f"was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
+def _upgraded(run: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 knew only the last two values of the script's `epoch`."""
+    if "labels" in run:
+        run["places"] = [[label, None, None] for label in run.pop("labels")]
+        run["last"] = run["epochs"][-1] if run["epochs"] else dict(run["latest"])
+    return run

@@ -10,7 +10,7 @@ _COSTS = {"seconds": "Training time per seed (s)", "model_size": "Model size (we
 
 
 def draw_front(axes: Axes, front: Front) -> None:
-    axes.set_xlabel(_COSTS[front.cost])
+    axes.set_xlabel(_COSTS.get(front.cost, front.cost))
     if not front.points:
         cost = front.cost.replace("seconds", "time")
         raise canvas.NothingToDraw(f"No results with a known {cost} yet")

@@ -262,3 +262,15 @@ def test_the_confirmation_of_a_trial_that_has_since_diverged_does_not_win(rig, m
     sweep = rig.run(sweep_id)
     assert sweep.best.confirms not in (None, winner)
     assert "x=0.3" not in finding(sweep, rig.trials(sweep_id))
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_each_replicate_of_a_trainer_is_scored_at_its_own_best_epoch(rig, gpus):
+    metric = {"goal": "maximize", "summary": "best"}
+    sweep_id = rig.submit(toy_spec(epochs=4, top={"seeds": 2, "metric": metric}))
+    rig.driver(sweep_id, gpus=gpus).rounds(2).die()
+    rig.driver(sweep_id, gpus=gpus).finish()
+    ((*_, result),), epochs = outcome(rig, sweep_id)
+    last = undisturbed(rig, toy_spec(epochs=4, top={"seeds": 2}))
+    assert epochs == last[1]
+    assert result == last[0][0][-1] | epochs[0][-1]

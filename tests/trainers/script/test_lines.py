@@ -9,11 +9,18 @@ import pytest
 
 import depthsweep
 from depthsweep.trainers.script import command
-from depthsweep.trainers.script.reports import read_report
-from depthsweep.trainers.script.run import MAX_METRICS, Run
+from depthsweep.trainers.script.printed import Reader
+from depthsweep.trainers.script.reports import PAIRS as PRINTED_PAIRS
+from depthsweep.trainers.script.run import MAX_METRICS, Rules, Run
 
 PARAMS = {"lr": 1e-05, "fast": True, "slow": False, "note": "a b; ${program} $(id)"}
 PAIRS = ["lr=1e-05", "fast=True", "slow=False", "note=a b; ${program} $(id)"]
+HYDRAS = [*PAIRS[:3], "note='a b; ${program} $(id)'"]
+
+
+def read_report(line):
+    reports = [one for one in Reader(None).read(line) if one.source == PRINTED_PAIRS]
+    return reports[0].values if reports else {}
 
 
 @pytest.mark.parametrize(
@@ -21,8 +28,8 @@ PAIRS = ["lr=1e-05", "fast=True", "slow=False", "note=a b; ${program} $(id)"]
     [
         ("${args}", [f"--{pair}" for pair in PAIRS]),
         ("${args_no_hyphens}", PAIRS),
-        ("${args_append_hydra}", [f"+{pair}" for pair in PAIRS]),
-        ("${args_override_hydra}", [f"++{pair}" for pair in PAIRS]),
+        ("${args_append_hydra}", [f"+{pair}" for pair in HYDRAS]),
+        ("${args_override_hydra}", [f"++{pair}" for pair in HYDRAS]),
         ("${args_no_boolean_flags}", ["--lr=1e-05", "--fast", f"--{PAIRS[3]}"]),
         ("${args_no_equals}", [part for pair in PAIRS for part in f"--{pair}".split("=")]),
         ("${args_json}", [json.dumps(PARAMS)]),
@@ -31,7 +38,7 @@ PAIRS = ["lr=1e-05", "fast=True", "slow=False", "note=a b; ${program} $(id)"]
     ],
 )
 def test_macros_expand_once(macro, words):
-    command.check([macro], "train.py")
+    command.check(["run", macro], "train.py")
     texts = {"program": "train.py", "envvar:DATA": "/data"}
     assert command.expand([macro], PARAMS, texts) == words
 
@@ -44,6 +51,7 @@ def test_macros_expand_once(macro, words):
         ("python train.py ${args}", "an item alone"),
         ("${program}", "has no program"),
         ("a\0", "NUL"),
+        ("${args_no_boolean_flags}", "starts no program"),
     ],
 )
 def test_a_wrong_command_is_named(word, message):
@@ -108,14 +116,15 @@ def test_importing_the_package_needs_only_the_standard_library():
 
 def fed(run, *lines):
     for line in lines:
-        run.add(read_report(line), "goal", {"lr": 3, "loss": "mse"})
+        for report in Reader("goal").read(line):
+            run.add(report, Rules("goal", {"lr": 3, "loss": "mse"}))
     return run
 
 
 def test_the_goal_ends_an_epoch_and_other_values_go_with_it():
     lines = ["lr=3 best=inf", "loss=9", "epoch=0 goal=1", "epoch=0 late=4", "goal=2", "test=7"]
     run = fed(Run(), *lines)
-    assert run.epochs == [{"loss": 9, "goal": 1}, {"goal": 2}]
+    assert run.epochs == [{"loss": 9, "goal": 1, "late": 4}, {"goal": 2}]
     assert run.latest == {"loss": 9, "goal": 2, "late": 4, "test": 7}
 
 
@@ -148,7 +157,7 @@ def test_a_test_result_never_stands_for_the_goal():
         ("epoch=1 goal=5; New best! goal=5; Saved, goal=5; epoch=2 goal=5", [5, 5]),
         ("epoch=1 goal=0.51236; New best! goal=0.5124", [0.51236]),
         ("Best! goal=5; epoch=1 goal=5; Best! goal=4; epoch=2 goal=4; epoch=3 goal=4", [5, 4, 4]),
-        ("epoch=1 goal=5; epoch=1 goal=4", [5, 4]),
+        ("epoch=1 goal=5; epoch=1 goal=4", [4]),
         ("goal=5; goal=5", [5, 5]),
     ],
 )
@@ -166,9 +175,9 @@ def test_echoes_double_no_epoch_of_a_script_that_starts_over(order):
     assert fed(run, *lines).epochs == [{"goal": 1}, {"goal": 2}, {"goal": 3}]
 
 
-def test_a_late_value_is_a_result_and_no_part_of_the_history():
+def test_a_late_value_goes_with_its_own_epoch():
     run = fed(Run(), "epoch=1 goal=5", "epoch=1 acc=7", "epoch=2 goal=4", "epoch=2 acc=8")
-    assert (run.epochs, run.latest) == ([{"goal": 5}, {"goal": 4}], {"goal": 4, "acc": 8})
+    assert run.epochs == [{"goal": 5, "acc": 7}, {"goal": 4, "acc": 8}]
 
 
 def test_too_many_names_do_not_crowd_out_the_goal():

@@ -8,7 +8,7 @@ import pytest
 
 import depthsweep
 from depthsweep import Context, Diverged, Failed, Interrupted
-from depthsweep.trainers.script import process
+from depthsweep.trainers.script import process, run
 from depthsweep.trainers.script import training as script_training
 from tests.trainers.script.scripts import FAMILY, WALKER, alive, assert_ended, pids_in, unpacked
 
@@ -22,6 +22,7 @@ def log():
 def start(tmp_path, monkeypatch, log):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(process, "GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(run, "MAX_EPOCHS", 2000)
     started = []
 
     def start(body, params=None, seeds=(1,), **granted):
@@ -53,11 +54,11 @@ def saved(training, folder):
         ("os.kill(os.getpid(), 9)", Failed, "signal 9 .*out of memory"),
         ("print('loss=1')", Failed, "never reported the metric 'val_error'; it reported loss"),
         ("print('val_error=nan'); time.sleep(600)", Diverged, "val_error=nan"),
-        ("print(json.dumps({'val_error': 1, 'loss': float('nan')}))", Diverged, "loss=nan"),
+        ("print('val_error=1 val_error=2')", Failed, "gives val_error more than one value"),
         ("print('val_error=-inf')", Diverged, "val_error=-inf"),
         ("while True: print('x' * 100_000, end='')", Failed, "flooded"),
         ("while True: print('\\n' * 1000, file=sys.stderr)", Failed, "flooded"),
-        ("while True: print('val_error=1\\n' * 1000)", Failed, "flooded.*once an epoch"),
+        ("while True: print('val_error=1\\n' * 1000)", Failed, "more than 2,000 times"),
     ],
 )
 def test_a_script_that_misbehaves_has_a_reason(start, body, error, reason):

@@ -1,0 +1,1 @@
+"""`depthsweep.run`: sweeps from a Python script or a notebook."""

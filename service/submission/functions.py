@@ -1,0 +1,89 @@
+"""Makes a script of a Python function, which then has all that scripts have."""
+
+import hashlib
+import inspect
+import pickle
+import sys
+import sysconfig
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+import depthsweep
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.submission import programs, snapshot
+from depthsweep.service.submission.snapshot import Snapshot
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.trainers.error_text import first_line
+from depthsweep.trainers.script import function as runner
+from depthsweep.trainers.script.workplace import Workplace
+
+MAX_PICKLE_BYTES = 400 * 2**20
+"""Ray carries no more than 500 MiB of code."""
+_PROGRAM = "depthsweep_function.py"
+
+
+def spec_for(function: Callable[..., Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+    for key in {"program", "command", "trainer", "dataset"} & keys.keys():
+        raise BadInput(Mistake(key, "cannot go with a function"))
+    try:
+        first = next(iter(runner.bind(inspect.signature(function), {}, 0).arguments), "seed")
+        if first != "seed" and first in keys.get("parameters", ()):
+            raise TypeError(f"its first argument is named like the parameter {first}")
+    except TypeError as error:
+        why = f"should take the parameters as one argument, as in train(params); {error}"
+        raise BadInput(Mistake("function", why)) from None
+    name = getattr(function, "__name__", "function").strip("<>")
+    command = ["${interpreter}", "${program}"]
+    return {"name": name, **keys, "program": _PROGRAM, "command": command}
+
+
+def pack(settings: Settings, spec: Spec, function: Callable[..., Any]) -> Snapshot:
+    """The pickled function, with the modules from the current folder that are imported just now."""
+    try:
+        pickled = cloudpickle.dumps(function)
+    except Exception as error:
+        why = f"it uses a value that cannot be sent to a worker ({first_line(error)})"
+        raise BadInput(Mistake("function", f"{why}; make that value inside it")) from error
+    if len(pickled) > MAX_PICKLE_BYTES:
+        why = f"with the values that it uses, it takes {len(pickled) // 2**20} MiB"
+        raise BadInput(Mistake("function", f"{why}; load large data inside it"))
+    here, modules = Path.cwd().resolve(), _users_modules()
+    folders = [Path(entry).resolve() for entry in sys.path]
+    search = [
+        f.relative_to(here) if f.is_relative_to(here) and not _is_installed(f) else f
+        for f in folders
+    ]
+    header = pickle.dumps((runner.FORMAT, spec.metric.name, list(map(str, search))))
+    added = {_PROGRAM: runner.PROGRAM.encode(), runner.PICKLE: header + pickled}
+    workplace = Workplace(
+        origin=str(here),
+        files={_PROGRAM: _PROGRAM},
+        folder=str(here),
+        secrets=programs.secrets(settings),
+    )
+    sizes = {
+        path.relative_to(here): path.stat().st_size for path in modules if path.is_relative_to(here)
+    }
+    code = snapshot.take(workplace, sizes, added)
+    # Modules from elsewhere are not copied, but an edit of one must not continue an earlier sweep.
+    contents = b"".join(path.read_bytes() for path in modules)
+    return replace(code, digest=hashlib.sha256(code.digest.encode() + contents).hexdigest())
+
+
+def _users_modules() -> list[Path]:
+    specs = (
+        inspect.getattr_static(module, "__spec__", None) for module in list(sys.modules.values())
+    )
+    files = {spec.origin for spec in specs if str(getattr(spec, "origin", "")).endswith(".py")}
+    own = (Path(file) for file in files if not _is_installed(Path(file)))
+    return sorted(path.resolve() for path in own if path.is_file())
+
+
+def _is_installed(path: Path) -> bool:
+    roots = sysconfig.get_path("stdlib"), str(Path(depthsweep.__file__).parent)
+    return "-packages" in str(path) or str(path).startswith(roots)

@@ -1,0 +1,93 @@
+"""Tries a plan's first trial in this process, as a worker would run it."""
+
+import io
+import math
+import tempfile
+import zipfile
+from collections.abc import Callable
+from contextlib import chdir, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.submission.submission import ScriptPlan
+from depthsweep.sweeps.domain.replicates import replicate_seeds
+from depthsweep.sweeps.spec.plan import Plan
+from depthsweep.trainers.data.store import DataStore
+from depthsweep.trainers.error_text import first_line
+from depthsweep.trainers.interface import Context, Diverged, Failed, Params, Training
+from depthsweep.trainers.script.training import ScriptTraining
+
+
+@dataclass
+class Tried:
+    params: Params
+    command: str | None = None
+    received: dict[str, str] = field(default_factory=dict)
+    """How the script took each parameter, as far as can be told."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    epochs: list[float] = field(default_factory=list)
+    """The goal's value in each."""
+    problem: str | None = None
+
+
+def try_first_trial(
+    settings: Settings, plan: Plan, epochs: int, log: Callable[[str], None]
+) -> Tried:
+    spec, tried = plan.spec, Tried(plan.samples[0])
+    trainer, fingerprint = spec.make_trainer(), plan.data and plan.data.fingerprint
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        if isinstance(plan, ScriptPlan):
+            zipfile.ZipFile(io.BytesIO(plan.code.archive)).extractall()
+        context = Context(
+            seeds=tuple(replicate_seeds(spec.seed, 1)),
+            data=DataStore(settings.home, None).load(fingerprint) if fingerprint else None,
+            validation=spec.validation,
+            metric=spec.metric.name,
+            metric_pattern=spec.metric.pattern,
+            best=spec.metric.best,
+            scratch=Path(folder),
+            threads=math.ceil(spec.resources.cpus),
+            gpus=_gpus(plan),
+            log=log,
+        )
+        try:
+            with closing(trainer.start(tried.params, context)) as training:
+                length = trainer.epochs(tried.params) or epochs
+                _train(training, min(epochs, length), spec.metric.name, tried)
+        except KeyboardInterrupt:
+            tried.problem = f"it was interrupted after {len(tried.epochs)} reports of the goal"
+        except (Failed, Diverged) as error:
+            tried.problem = str(error)
+        except Exception as error:
+            tried.problem = f"{type(error).__name__}: {first_line(error)}"
+    return tried
+
+
+def _gpus(plan: Plan) -> float:
+    """Under `auto`, a script is left to see whatever the machine has."""
+    if (asked := plan.spec.resources.gpus) != "auto" or plan.spec.is_script:
+        return 1.0 if asked == "auto" else asked
+    import torch
+
+    return float(torch.cuda.is_available())
+
+
+def _train(training: Training, epochs: int, goal: str, tried: Tried) -> None:
+    try:
+        while len(tried.epochs) < epochs and (metrics := training.train_epoch()) is not None:
+            tried.metrics |= {name: values[0] for name, values in metrics.items()}
+            tried.epochs.append(tried.metrics.get(goal, math.nan))
+    finally:
+        tried.sources = dict.fromkeys(tried.metrics, "the trainer")
+        if isinstance(training, ScriptTraining):
+            tried.command = training.command
+            tried.received = training.received()
+            tried.metrics, tried.sources = training.heard()
+    if goal not in tried.metrics:
+        tried.problem = f"the trial never reported the metric {goal!r}"
+    elif isinstance(training, ScriptTraining) and (unread := training.unread_parameters()):
+        tried.problem = (
+            f"the script has not read {', '.join(unread)} from wandb.config or its arguments"
+        )

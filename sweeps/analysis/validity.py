@@ -1,0 +1,55 @@
+"""Signs that a sweep's ranking does not mean what it seems to."""
+
+from collections.abc import Sequence
+
+from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
+from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.trainers.interface import UNREAD_PARAMETERS
+
+
+def on_test_data(sweep: Sweep) -> bool:
+    return bool((sweep.spec.get("metric") or {}).get("on_test_data"))
+
+
+def unread_parameters(trials: Sequence[Trial]) -> list[str]:
+    """Those that vary, and that no complete trial's script has read."""
+    complete = [trial for trial in trials if trial.state is TrialState.COMPLETE]
+
+    def is_unread(name: str) -> bool:
+        """A nested parameter is read with its group."""
+        having = [
+            (t, key) for t in complete for key in t.params if f"{name}.".startswith(f"{key}.")
+        ]
+        unread = [key in trial.details.get(UNREAD_PARAMETERS, ()) for trial, key in having]
+        return bool(unread) and all(unread)
+
+    return list(filter(is_unread, scope.differing(scope.searched(trials))))
+
+
+def took_no_parameters(trials: Sequence[Trial]) -> bool:
+    return [] != unread_parameters(trials) == scope.differing(scope.searched(trials))
+
+
+def why_no_winner(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
+    """For a script that seems not to have taken its parameters."""
+    search, objective = scope.searched(trials), scope.objective(sweep)
+    if not is_script(sweep.spec):
+        return None
+    if took_no_parameters(trials):
+        unread = unread_parameters(trials)
+        return (
+            f"There is no winner: the script never read {', '.join(unread)} from wandb.config or "
+            "from its arguments, so every trial trained the same thing."
+        )
+    complete = objective.best_first(search)
+    # A trial that was stopped or diverged shows that the parameters have an effect.
+    others = any(trial.state in (TrialState.PRUNED, TrialState.DIVERGED) for trial in search)
+    if len(complete) > 1 and not others and len(set(map(objective.rank_key, complete))) == 1:
+        value = objective.oriented(objective.score(complete[0].metrics) or 0.0)
+        return (
+            f"There is no winner: all {len(complete)} complete trials gave the same result, "
+            f"{objective.metric} {value:.4g}. The script may not have taken its parameters; "
+            "`depthsweep try` shows what it is given."
+        )
+    return None

@@ -1,0 +1,88 @@
+"""Adapts each library at the moment when the script imports it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+SWITCH = "DEPTHSWEEP_ADAPTERS"
+"""If set, it lists the only adapters to use."""
+_CONNECTOR = "trainer.connectors.logger_connector.logger_connector"
+_ADAPTERS = {
+    "wandb": ("wandb", "wandb_module.adapt"),
+    "mlflow.tracking._tracking_service.utils": ("mlflow", "mlflow_store.adapt_tracking"),
+    "mlflow.tracking._model_registry.utils": ("mlflow", "mlflow_store.adapt_registry"),
+    "torch.utils.tensorboard.writer": ("tensorboard", "frameworks.adapt_tensorboard"),
+    "tensorboardX.writer": ("tensorboard", "frameworks.adapt_tensorboard"),
+    f"lightning.pytorch.{_CONNECTOR}": ("lightning", "frameworks.adapt_lightning_logging"),
+    f"pytorch_lightning.{_CONNECTOR}": ("lightning", "frameworks.adapt_lightning_logging"),
+    "lightning.pytorch.trainer.trainer": ("lightning", "frameworks.adapt_lightning_trainer"),
+    "pytorch_lightning.trainer.trainer": ("lightning", "frameworks.adapt_lightning_trainer"),
+    "lightning.pytorch.tuner.tuning": ("lightning", "frameworks.adapt_lightning_tuner"),
+    "pytorch_lightning.tuner.tuning": ("lightning", "frameworks.adapt_lightning_tuner"),
+    "argparse": ("wandb", "arguments.adapt_argparse"),
+    "transformers.trainer_callback": ("transformers", "frameworks.adapt_transformers"),
+    "depthsweep": ("report", "frameworks.adapt_report"),
+}
+
+
+def _own(module: str) -> Any:
+    return import_module(f"{__package__}.{module}")
+
+
+class _ThenAdapt:
+    """Stands in for a module's loader until the module is loaded."""
+
+    def __init__(self, loader: Any, adapter: str) -> None:
+        self._loader, self._adapter = loader, adapter
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        file, _, function = self._adapter.partition(".")
+        try:
+            getattr(_own(file), function)(module)
+        except AttributeError as error:
+            print(f"depthsweep cannot adapt {module.__name__}: {error}", file=sys.stderr)
+
+
+class _Finder:
+    def __init__(self, wanted: Sequence[str]) -> None:
+        self._adapters = {name: how for name, (kind, how) in _ADAPTERS.items() if kind in wanted}
+
+    def find_spec(self, name: str, path: Any, target: ModuleType | None = None) -> Any:
+        if name.startswith("wandb.") and getattr(sys.modules.get("wandb"), "__path__", 0) == []:
+            return ModuleSpec(name, _own("wandb_module").StandIn(), is_package=True)
+        if name not in self._adapters:
+            return None
+        spec = self._installed(name, path)
+        if spec is None and name == "wandb":
+            spec = ModuleSpec(name, _own("wandb_module").StandIn(), is_package=True)
+        if spec:
+            spec.loader = _ThenAdapt(spec.loader, self._adapters[name])
+        return spec
+
+    def _installed(self, name: str, path: Any = None) -> Any:
+        """A bare folder, such as the `wandb` that old runs leave, is no package."""
+        others = (one for one in sys.meta_path if one is not self and hasattr(one, "find_spec"))
+        found = (finder.find_spec(name, path) for finder in others)
+        return next((spec for spec in found if spec and spec.origin), None)
+
+    def find_distributions(self, context: Any) -> Iterator[Any]:
+        """Lightning asks for wandb's version before it imports it."""
+        if context.name == "wandb" and "wandb" in self._adapters and not self._installed("wandb"):
+            yield _own("wandb_module").distribution()
+
+
+def install() -> None:
+    sys.argv = _own("arguments").Watched(sys.argv, first=1)
+    kinds = [kind for kind, _ in _ADAPTERS.values()]
+    sys.meta_path.insert(0, _Finder(os.environ.get(SWITCH, ",".join(kinds)).split(",")))

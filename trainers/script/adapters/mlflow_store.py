@@ -1,0 +1,100 @@
+"""Gives the script's MLflow a store of its own, whatever tracking URI it sets.
+
+Runs, experiments and registered models live there for as long as the job does. Metrics, parameters
+and tags go on to the trial, and artifacts into the folder of its model.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from . import channel
+
+
+def adapt_tracking(module: Any) -> None:
+    module._tracking_store_registry.get_store = lambda *args, **kwargs: _tracking_store()
+
+
+def adapt_registry(module: Any) -> None:
+    module._get_store = lambda *args, **kwargs: _registry_store()
+
+
+def _folder() -> str:
+    os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"  # A database would take seconds to create.
+    return str(Path(os.environ[channel.PATH]).with_name("mlruns"))
+
+
+@cache
+def _registry_store() -> Any:
+    from mlflow.store.model_registry.file_store import FileStore
+
+    return FileStore(_folder())
+
+
+@cache
+def _tracking_store() -> Any:
+    from mlflow.store.tracking.file_store import FileStore
+
+    class Store(FileStore):  # type: ignore[misc]
+        def get_experiment(self, experiment_id: Any) -> Any:
+            """A script may name an experiment of its usual server by number."""
+            if experiment_id and not self._has_experiment(str(experiment_id)):
+                number = str(experiment_id)
+                self._create_experiment_with_id(f"experiment {number}", number, None, None)
+            return super().get_experiment(experiment_id)
+
+        def get_run(self, run_id: str) -> Any:
+            self._write_latest(run_id)
+            return super().get_run(run_id)
+
+        def search_runs(self, *args: Any, **kwargs: Any) -> Any:
+            for run_id in list(latest):
+                self._write_latest(run_id)
+            return super().search_runs(*args, **kwargs)
+
+        def _write_latest(self, run_id: str) -> None:
+            """Only when asked for, since a write takes a millisecond."""
+            if metrics := latest.pop(run_id, None):
+                super().log_batch(run_id, list(metrics.values()), [], [])
+
+        def log_metric(self, run_id: str, metric: Any) -> None:
+            self.log_batch(run_id, [metric], [], [])
+
+        def log_param(self, run_id: str, param: Any) -> None:
+            self.log_batch(run_id, [], [param], [])
+
+        def set_tag(self, run_id: str, tag: Any) -> None:
+            self.log_batch(run_id, [], [], [tag])
+
+        def log_batch(self, run_id: str, metrics: Any, params: Any, tags: Any) -> None:
+            # A logged model is given copies of its run's metrics, which we have had.
+            fresh = [
+                one
+                for one in metrics
+                if (one.key, one.timestamp, one.step) not in sent
+                or not getattr(one, "model_id", None)
+            ]
+            if any(metric.key == "best_iteration" for metric in fresh):
+                # Autologging repeats the best round as the result, perhaps ahead of other rounds.
+                values = {metric.key: metric.value for metric in fresh}
+                atexit.register(channel.send_values, "mlflow", values, final=True)
+                fresh = []
+            for step, batch in groupby(fresh, lambda metric: metric.step):
+                values = {metric.key: metric.value for metric in batch}
+                channel.send_values("mlflow", values, step=step or None)  # 0 is its default.
+            sent.update((one.key, one.timestamp, one.step) for one in metrics)
+            latest.setdefault(run_id, {}).update((metric.key, metric) for metric in metrics)
+            if params or tags:
+                super().log_batch(run_id, [], params, tags)
+                own = [one for one in (*params, *tags) if not one.key.startswith("mlflow.")]
+                channel.send(notes={one.key: str(one.value) for one in own})
+
+    latest: dict[str, dict[str, Any]] = {}
+    sent: set[tuple[str, int, int]] = set()
+    channel.send(logger="mlflow")
+    return Store(_folder(), str(Path(os.environ["DEPTHSWEEP_MODEL_DIR"], "mlflow")))

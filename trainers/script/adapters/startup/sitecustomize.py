@@ -1,0 +1,21 @@
+"""Python imports this as it starts, since a script has this folder on its PYTHONPATH."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
+
+# Not pathlib, which every Python that the script starts would then wait for.
+_HERE = os.path.dirname(__file__)  # noqa: PTH120
+_PACKAGE = "depthsweep_adapters"
+
+_spec = ModuleSpec(_PACKAGE, None, is_package=True)
+_spec.submodule_search_locations = [os.path.dirname(_HERE)]  # noqa: PTH120
+sys.modules[_PACKAGE] = module_from_spec(_spec)
+import_module(f"{_PACKAGE}.hooks").install()
+
+# This one hides any that the user's Python has.
+_theirs = PathFinder.find_spec(__name__, [folder for folder in sys.path if folder != _HERE])
+if _theirs and _theirs.loader:
+    _theirs.loader.exec_module(module_from_spec(_theirs))

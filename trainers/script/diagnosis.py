@@ -1,0 +1,69 @@
+"""Says why a script failed or gave no result, from what it printed."""
+
+import re
+import signal
+from collections.abc import Collection
+
+from depthsweep.trainers.error_text import did_you_mean
+from depthsweep.trainers.script.printed import fold, is_progress_bar
+
+_RANK = re.compile(r"^\[rank\d+\]: ?")
+_LINES_AFTER_AN_EXCEPTION = 30
+
+
+class Diagnosis:
+    def __init__(self, goal: str | None) -> None:
+        self._goal = goal or ""
+        self._name = fold(self._goal)
+        self._word = max(self._name.split("_"), key=len)
+        self._last_line = self._exception = self._nearest = ""
+        self._in_traceback, self._lines_since, self._nearness = False, 0, 0
+
+    def hear(self, line: str) -> None:
+        if not line.strip():
+            return
+        self._last_line, line = line, _RANK.sub("", line)
+        self._lines_since += 1
+        if line.startswith("Traceback (most recent call last)"):
+            self._in_traceback = True
+        elif self._in_traceback and not line[0].isspace():
+            self._in_traceback, self._lines_since = False, 0
+            if "ChildFailedError" not in line or not self._exception:  # torchrun's says nothing.
+                self._exception = line
+        if self._word and self._word in line.lower():
+            nearness = 1 + 2 * (self._name in fold(line)) + any(map(str.isdigit, line))
+            if nearness >= self._nearness:
+                self._nearest, self._nearness = line, nearness
+
+    def ending(self, status: int) -> str:
+        recent = self._exception and self._lines_since <= _LINES_AFTER_AN_EXCEPTION
+        cause = _quotable(self._exception if recent and status > 0 else self._last_line)
+        how = f"exited with status {status}"
+        if status < 0:
+            hint = ", perhaps out of memory" if -status == signal.SIGKILL else ""
+            how = f"was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
+        return f"the script {how}" + (f": {cause}" if cause else "")
+
+    def no_goal(self, names: Collection[str], by_pattern: bool) -> str:
+        parts = [f"the script never reported the metric {self._goal!r}"]
+        if names:
+            more = f" and {len(names) - 20} more" * (len(names) > 20)
+            parts.append(f"it reported {', '.join(list(names)[:20])}{more}")
+        if self._nearest:
+            parts.append(f"the nearest line is '{_quotable(self._nearest)}'")
+        return "; ".join([*parts, self._advice(names, by_pattern)])
+
+    def _advice(self, names: Collection[str], by_pattern: bool) -> str:
+        if by_pattern:
+            return "metric.pattern matched no line"
+        if self._nearness >= 3 and is_progress_bar(self._nearest):
+            return "a progress bar repeats old values, so print it on a line of its own"
+        if self._nearness >= 3 and re.search(r"[=:] *\d+,\d", self._nearest):
+            return "write the number with a decimal point, and with no comma"
+        if close := did_you_mean(self._goal, names):
+            return f"for metric.name, {close}"
+        return f"print a line such as {self._goal}=0.5, or set metric.pattern"
+
+
+def _quotable(line: str) -> str:
+    return "".join(filter(str.isprintable, line.replace("\t", " ").strip()[:300]))

@@ -1,0 +1,49 @@
+"""Calls a pickled function, as the script of a sweep that `depthsweep.run` made of it."""
+
+import inspect
+import json
+import os
+import pickle
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from depthsweep.trainers.script.adapters import channel
+from depthsweep.trainers.script.reports import RETURNED
+
+FORMAT = 1
+PICKLE = "depthsweep_function.pickle"
+PROGRAM = "from depthsweep.trainers.script.function import main\n\nmain(__file__)\n"
+
+
+def bind(signature: inspect.Signature, params: Any, seed: int) -> inspect.BoundArguments:
+    """It may also take a `seed`; or no parameters, if it reads them from `wandb.config`."""
+    seeded = {"seed": seed} if "seed" in signature.parameters else {}
+    with suppress(TypeError):
+        return signature.bind(params, **seeded)
+    return signature.bind(**seeded)
+
+
+def main(program: str) -> None:
+    code = Path(program).parent
+    with (code / PICKLE).open("rb") as file:
+        version, goal, folders = pickle.load(file)
+        if version > FORMAT:
+            sys.exit("the function was stored by a newer depthsweep; upgrade this one")
+        sys.path[:0] = [str(code / folder) for folder in folders]
+        function = pickle.load(file)
+    # Pickling by name, as a pool of processes does, looks for the caller's definitions here.
+    for name, value in getattr(function, "__globals__", {}).items():
+        if getattr(value, "__module__", None) == "__main__":
+            setattr(sys.modules["__main__"], name, value)
+    params, seed = json.loads(os.environ["DEPTHSWEEP_PARAMS"]), int(os.environ["DEPTHSWEEP_SEED"])
+    call = bind(inspect.signature(function), params, seed)
+    if any(given is params for given in call.args):
+        channel.send(read_arguments=True)
+    returned = function(*call.args, **call.kwargs)
+    values = returned if isinstance(returned, Mapping) else {goal: returned}
+    if returned is not None and not channel.numbers(values):
+        print(f"no {goal} in the {type(returned).__name__} that the function returned")
+    channel.send_values(RETURNED, values, final=True)
