@@ -33,6 +33,7 @@ _HEADING = re.compile(
     re.IGNORECASE,
 )
 _HAS_SPLIT = re.compile(rf"(?<![a-z])(?:{_SPLITS})(?![a-z])", re.IGNORECASE)
+_MEASURE = re.compile("loss|acc|err|score|f1|auc|mse|mae|precision|recall|perplexity|ppl|iou|bleu")
 _IN_WORDS_EPOCH = re.compile(r"\bepoch['\"]?[\s:#=\[]{1,9}(\d+(?:\.\d+)?)", re.IGNORECASE)
 _IN_WORDS_STEP = re.compile(
     # XGBoost's round; a named step; or the batch in `Epoch 1 [100/300]`.
@@ -59,8 +60,9 @@ _BEST_EPOCH = re.compile(rf"{_PAST}.*", re.IGNORECASE)
 Pairs = list[tuple[str, float]]
 
 
-def has_split(name: str) -> bool:
-    return bool(_HAS_SPLIT.search(name))
+def looks_like_a_result(name: str) -> bool:
+    """As `test_accuracy` does, and `train_mode` does not."""
+    return bool(_HAS_SPLIT.search(name) and _MEASURE.search(name))
 
 
 def is_progress_bar(line: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from depthsweep.trainers.best_epoch import BestEpoch
 from depthsweep.trainers.interface import Diverged, Failed
-from depthsweep.trainers.script.printed import has_split
+from depthsweep.trainers.script.printed import looks_like_a_result
 from depthsweep.trainers.script.reports import (
     LOGGED,
     PATTERN,
@@ -127,7 +127,7 @@ class Run:
             if (
                 name == "epoch"
                 or rules.params.get(name) == value
-                or not (trusted or has_split(name))
+                or not (trusted or looks_like_a_result(name))
             ):
                 continue
             room = name in self.sources or len(self.sources) < MAX_METRICS

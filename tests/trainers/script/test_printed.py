@@ -91,7 +91,7 @@ def test_a_best_value_is_the_result_only_if_there_is_no_other():
 
 
 def test_stray_numbers_with_a_colon_are_no_metrics():
-    _, result = heard("Device: 0\nval_loss=1\nTime: 12\nTest accuracy: 0.9\nlr=0.1")
+    _, result = heard("Device: 0\nval_loss=1\nIn train mode: 12\nTest accuracy: 0.9\nlr=0.1")
     assert result == {"val_loss": 1, "test_accuracy": 0.9}
 
 

@@ -49,7 +49,8 @@ def adapt_tensorboard(module: Any) -> None:
         *a: Any,
         **k: Any,
     ) -> Any:
-        channel.send_values("tensorboard", {tag: scalar_value}, step=global_step)
+        if tag != "hp_metric" or scalar_value != -1:  # Lightning's placeholder
+            channel.send_values("tensorboard", {tag: scalar_value}, step=global_step)
         return call()
 
     @_around(writer, "add_scalars")
