@@ -28,7 +28,11 @@ def test_pixels_in_one_cell(add):
     header = ",".join(["label", *(f"p{k}" for k in range(16)), "Usage"])
     plain = add([header, *(line.replace(" ", ",") for line in PACKED[1:])])
     assert (plain.shape, len(plain.classes), sum(plain.sizes.values())) == ([1, 4, 4], 3, 30)
-    for lines in (PACKED, [line.replace(",", ";") for line in PACKED]):
+    for lines in (
+        PACKED,
+        ["sep=,", "Exported,today", *PACKED],
+        [line.replace(",", ";") for line in PACKED],
+    ):
         assert add(lines).fingerprint == plain.fingerprint
     with pytest.raises(DataError, match="line 3: ragged"):
         add([*PACKED[:2], PACKED[2].replace(" ", "", 1), *PACKED[3:]])

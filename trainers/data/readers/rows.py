@@ -40,8 +40,8 @@ def read_grid(source: Source, options: ReadOptions, note: Note) -> Grid:
     sample = _sample(rows, source)
     if (packed := _cell_of_pixels(sample[-1][1] if sample else [])) is not None:
         note(f"{source.place}: column {packed + 1} holds all of an image's pixels")
-        count = len(_pixels_in(sample[-1][1][packed]))
-        rows = (_unpacked(row, packed, count) for row in itertools.chain(sample, rows))
+        model = sample[-1][1]
+        rows = (_unpacked(row, packed, model) for row in itertools.chain(sample, rows))
         sample = _sample(rows, source)
     ranges = Counter(
         _filled_range(cells) for _, cells in sample if _count_filled(cells) >= MIN_COLUMNS
@@ -87,14 +87,14 @@ def _separator(source: Source, options: ReadOptions) -> str:
     filled = (line[: 2**16] for line in source.lines(options.encoding) if line.strip())
     lines = list(itertools.islice(filled, SAMPLE_LINES))
     typical = sorted(lines, key=len)[len(lines) * 3 // 4] if lines else ""
-    for mark in "\t;|," if lines else "":
-        header, cells = (
-            next(csv.reader([line.strip()], delimiter=mark)) for line in (lines[0], typical)
+    for mark in "\t;|,":
+        cells, *first = (
+            next(csv.reader([line.strip()], delimiter=mark)) for line in (typical, *lines[:10])
         )
-        names_each = 1 < len(header) == len(cells) and all(
-            to_number(name) is None for name in header
-        )
-        if names_each and _cell_of_pixels(header) is None and _cell_of_pixels(cells) is not None:
+        headers = (row for row in first if len(row) == len(cells) and _cell_of_pixels(row) is None)
+        if _cell_of_pixels(cells) is not None and any(
+            set(map(to_number, row)) == {None} for row in headers
+        ):
             return mark
     # The comma comes late, as it may be a decimal comma.
     return next((mark for mark in "\t;|," if typical.count(mark) >= MIN_COLUMNS - 1), " ")
@@ -131,13 +131,13 @@ def _cell_of_pixels(cells: list[str]) -> int | None:
     return packed[0] if len(packed) == 1 < len(cells) and numbers < MIN_COLUMNS else None
 
 
-def _unpacked(row: Row, column: int, count: int) -> Row:
+def _unpacked(row: Row, column: int, model: list[str]) -> Row:
     line, cells = row
-    if column >= len(cells):
+    if len(cells) != len(model):  # a title, or a ragged row
         return row
     pixels = _pixels_in(cells[column])
     if pixels and to_number(pixels[0]) is None and len(pixels) < MIN_COLUMNS:  # the header
-        pixels = [f"pixel{index}" for index in range(count)]
+        pixels = [f"pixel{index}" for index in range(len(_pixels_in(model[column])))]
     return line, [*cells[:column], *pixels, *cells[column + 1 :]]
 
 
