@@ -6,6 +6,8 @@ import depthsweep
 from benchmarks import sides
 from benchmarks.results import Options, Row, ratios, spread
 from depthsweep.service.python_api import runtime
+from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger.database import Database
 
 # Its work is counted in processor time, so whatever else takes the core makes it last longer.
 SCRIPT = """
@@ -17,35 +19,35 @@ for step in range(1, config.steps + 1):
     until = time.thread_time() + config.work
     while time.thread_time() < until:
         pass
-    wandb.log({config.logs: 1 / step, "lr": 0.1}, step=step)
-wandb.log({"val_loss": 0.0})
+    wandb.log({"loss": 1 / step, "lr": 0.1}, step=step)
+    wandb.log({"val_loss": 1 / step}, step=step)
 """
 _WORK_SECONDS = 0.006
 
 
 def steps(options: Options) -> list[Row]:
-    """One script at a time, on a machine with one core more for the service."""
-    count, rows = 200 if options.smoke else 100_000, []
-    for logs, what in (("loss", "a batch's loss"), ("val_loss", "the goal itself")):
-        seconds = []
-        for _ in range(options.rounds):
-            with sides.scratch() as home:
-                (home / "train.py").write_text(SCRIPT)
-                parameters = {"steps": count, "work": _WORK_SECONDS, "logs": logs}
-                spec = {"program": "train.py", "metric": "val_loss", "parameters": parameters}
-                seconds.append(sides.cold(spec, home, options.cores).training)
-        work = [count * _WORK_SECONDS] * options.rounds
-        measure = f"A script that logs {what} {count:,} times, against its own work"
-        rows.append(
-            Row(
-                measure,
-                spread(seconds, " s"),
-                spread(work, " s"),
-                ratios(seconds, work),
-                "at most 1.05×",
-            )
+    """The hardest case, in which each step is an epoch as well. One script runs at a time."""
+    count, seconds = 200 if options.smoke else 100_000, []
+    parameters = {"steps": count, "work": _WORK_SECONDS}
+    spec = {"program": "train.py", "metric": "val_loss", "parameters": parameters}
+    for _ in range(options.rounds):
+        with sides.scratch() as home:
+            (home / "train.py").write_text(SCRIPT)
+            assert sides.cold(spec, home, options.cores).epochs == count
+            db = Database(f"sqlite:///{home / 'ledger.db'}")
+            (trial,) = reading.trials(db, reading.sweeps(db)[0][0].id)
+            seconds.append(trial.ended_at - trial.started_at)
+    work = [count * _WORK_SECONDS] * options.rounds
+    measure = f"A script that logs its loss and its goal {count:,} times each, against its own work"
+    return [
+        Row(
+            measure,
+            spread(seconds, " s"),
+            spread(work, " s"),
+            ratios(seconds, work),
+            "at most 1.05×",
         )
-    return rows
+    ]
 
 
 def second_call(options: Options) -> list[Row]:

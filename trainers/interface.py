@@ -105,6 +105,9 @@ class Training(ABC):
     picks_best_epoch = False
     """Whether `finish` itself heeds `Context.best`. Otherwise the sweep does."""
 
+    runs_between_calls = False
+    """Whether it goes on training between calls, so that this time counts as its own."""
+
     @property
     def backlog(self) -> int:
         """How many epochs `train_epoch` could give at once. They are recorded together."""

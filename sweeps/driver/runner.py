@@ -72,7 +72,8 @@ class JobRunner:
 
     def step(self) -> Report:
         """Never raises: whatever happens to the job is in the report."""
-        self._step_began = time.monotonic()
+        if not (self._training and self._training.runs_between_calls):
+            self._step_began = time.monotonic()
         try:
             report = self._step()
         except (StorageError, _WrongNode) as error:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import time
 import zipfile
 from io import BytesIO
 
@@ -322,6 +323,15 @@ def test_epochs_that_were_saved_together_and_never_recorded_are_not_lost(server)
         driver.die()
         server.run(broken)
     assert results(server, broken) == results(server, whole)
+
+
+def test_a_scripts_time_includes_that_between_its_reports(server):
+    parameters = {"epochs": 3, "sleep": 0.5}
+    with submitted(server, plan(server, TRAIN | {"parameters": parameters})) as sweep_id:
+        driver = server.driver(sweep_id).rounds(1)
+        time.sleep(1)
+        driver.finish()
+    assert server.trials(sweep_id)[0].seconds >= 1.5
 
 
 def test_a_script_that_outlives_its_timeout_is_ended(server, project):

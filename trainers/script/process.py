@@ -23,6 +23,7 @@ FLOOD_LINES = 1_000_000
 LINE_BYTES = 64 * 1024
 _PIPE_BYTES = 2**20
 _LOOK_SECONDS = 1.0
+_GATHER_SECONDS, _BRIEF_BYTES = 0.05, 4096
 
 
 class Process:
@@ -43,6 +44,7 @@ class Process:
         self._pipes = (self._output, errors_in)
         ours = {channel.PATH: str(inbox.path), channel.OUTPUT: str(os.fstat(output).st_ino)}
         self._minute_began, self._bytes, self._lines = time.monotonic(), 0, 0
+        self._was_brief = False
         self._family, self._looked_at = Family(), time.monotonic()
         self._family.guard()
         try:
@@ -75,9 +77,12 @@ class Process:
         if not self._unfinished and status is None:
             with suppress(subprocess.TimeoutExpired):
                 self._script.wait(seconds)
+        if status is None and self._was_brief:  # Waking for each line costs more than reading it.
+            time.sleep(min(seconds, _GATHER_SECONDS))
         self._selector.select(seconds if status is None and self._unfinished else 0)
         # Errors are read first and heard last, so no line of them precedes a message sent before.
         chunks = {pipe: self._read(pipe) for pipe in reversed(self._unfinished)}
+        self._was_brief = 0 < sum(len(chunk or b"") for chunk in chunks.values()) < _BRIEF_BYTES
         for pipe, chunk in reversed(chunks.items()):
             *parts, rest = (chunk or b"").split(channel.MARK) if pipe == self._output else [chunk]
             for part in parts:

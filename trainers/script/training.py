@@ -41,7 +41,7 @@ Launch = Callable[[int, Path, Listener], Process]
 
 
 class ScriptTraining(Training):
-    picks_best_epoch = True
+    picks_best_epoch = runs_between_calls = True
 
     def __init__(
         self, launch: Launch, params: Params, context: Context, has_other_ways: Callable[[], bool]
