@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.checks import mlflow_points
+from tests.support.checks import assert_mirrored, mlflow_points, tags_of
 from tests.support.stack import COMMAND, environment, eventually
 from tests.trainers.script.scripts import FAMILY, WALKER, assert_ended, pids_in, write_script
 
@@ -55,6 +55,28 @@ def test_a_script_gets_seeds_curves_and_mlflow_with_its_code_as_submitted(server
     log = server.http.get(f"/sweeps/{sweep.id}/trials/0/logs").text
     assert "DEPTHSWEEP_SEED" in log
     assert "token" not in log.lower()
+
+
+def test_what_a_script_gives_to_mlflow_shows_on_its_trials_run_alone(server, programs):
+    body = """
+        import mlflow
+        mlflow.set_experiment("mine")
+        mlflow.log_param("kind", "ridge")
+        for step in range(1, 2001):
+            mlflow.log_metric("loss", 1 / step, step=step)
+            if step % 1000 == 0:
+                mlflow.log_metric("val_error", step, step=step)
+    """
+    write_script(programs / "logging_to_mlflow.py", body)
+    sweep_id = server.run({"program": "logging_to_mlflow.py"}).id
+    run_id = server.client.trial(server.mirrored(sweep_id).id, 0).mlflow_run_id
+    assert tags_of(assert_mirrored(server, sweep_id)[run_id])["logged.kind"] == "ridge"
+    points = mlflow_points(server, run_id, "steps/loss")
+    assert (len(points), points[0], points[-1]) == (1000, (1, 1), (2000, 1 / 2000))
+    (series,) = server.client.steps(sweep_id, 0, points=2)
+    assert (series.name, series.steps, series.total) == ("loss", [1, 2000], 2000)
+    experiments = server.mlflow("POST", "experiments/search", json={"max_results": 1000})
+    assert "mine" not in [one["name"] for one in experiments["experiments"]]
 
 
 def test_no_process_outlives_pruning_a_pause_a_dead_worker_or_a_cancel(server):
