@@ -26,7 +26,7 @@ class Diagnosis:
         self._lines_since += 1
         if line.startswith("Traceback (most recent call last)"):
             self._in_traceback = True
-        elif self._in_traceback and not line[0].isspace():
+        elif self._in_traceback and line[:1].strip():
             self._in_traceback, self._lines_since = False, 0
             if "ChildFailedError" not in line or not self._exception:  # torchrun's says nothing.
                 self._exception = line

@@ -219,6 +219,7 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\n    f()\
             f"[rank0]: {TRACEBACK}[rank0]: OSError: a\n{TRACEBACK}x.ChildFailedError: \n==",
             "OSError: a",
         ),
+        (f"[rank0]: {TRACEBACK}[rank0]: \n[rank0]: OSError: a", "OSError: a"),
         (f"{TRACEBACK}OSError: handled\n" + "at work\n" * 40 + "no data", "no data"),
     ],
 )
