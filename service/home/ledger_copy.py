@@ -3,11 +3,9 @@
 from contextlib import closing
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
 
 from depthsweep.sweeps.domain.errors import Conflict, SweepError
-from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.ledger.database import Database, upgrade
 from depthsweep.sweeps.ledger.schema import VERSION_TABLE, VERSIONS
 from depthsweep.trainers.error_text import first_line
 
@@ -34,9 +32,7 @@ def _create_tables(source: sa.Connection, target: sa.Connection) -> list[sa.Tabl
     version = source.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
     if version not in VERSIONS:
         raise Conflict("the ledger was written by a newer depthsweep; upgrade this one")
-    config = Config(attributes={"connection": target})
-    config.set_main_option("script_location", "depthsweep.sweeps.ledger:migrations")
-    command.upgrade(config, version)
+    upgrade(target, version)
     tables = sa.MetaData()
     tables.reflect(target, only=lambda name, _: name not in ("leases", VERSION_TABLE))
     return tables.sorted_tables

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from depthsweep.service.presentation.python_values import spec_json, tidy_table
 from depthsweep.service.python_api.runtime import runtime_for
 from depthsweep.service.submission import functions, submission
 from depthsweep.service.submission.spec_files import read_spec, script_folders
+from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.validity import took_no_parameters
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.pace import trials_done
@@ -84,7 +85,7 @@ def run(
     except BadInput as error:
         if isinstance(target, str | os.PathLike):
             raise
-        raise BadInput(*(replace(one, line=None) for one in error.mistakes)) from None
+        raise error.without_lines() from None
     _say(*(f"warning: {warning}" for warning in plan.warnings))
     runtime = runtime_for(settings)
     sweep_id, continued = runtime.start_sweep(submission.with_data(settings, plan), fresh=fresh)
@@ -101,8 +102,8 @@ def run(
         )
         for trial in trials
     ]
-    finding = schemas.Standings.of(sweep, trials).finding
-    return _concluded(Result(runtime.show(sweep_id), finding, rows))
+    shown = schemas.Sweep.of(sweep, runtime.supervisor.mlflow_url)
+    return _concluded(Result(shown, finding(sweep, trials), rows))
 
 
 def _on_a_service(url: str, raw: bytes, overrides: list[str]) -> Result:

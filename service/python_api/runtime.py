@@ -3,9 +3,8 @@
 import atexit
 import logging
 from contextlib import suppress
-from logging.handlers import RotatingFileHandler
 
-from depthsweep.service.config.logs import LOG_BYTES, JsonFormatter
+from depthsweep.service.config.logs import JsonFormatter
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.runtime.embedded import Embedded
 from depthsweep.sweeps.domain.errors import SweepError
@@ -20,7 +19,7 @@ def runtime_for(settings: Settings) -> Embedded:
     if not _open:
         runtime = Embedded(settings, reused=True)
         # The root logger is the caller's.
-        handler = RotatingFileHandler(runtime.log_file(), maxBytes=LOG_BYTES, backupCount=1)
+        handler = runtime.log_handler()
         handler.setFormatter(JsonFormatter())
         logger = logging.getLogger("depthsweep")
         logger.addHandler(handler)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from logging.handlers import RotatingFileHandler
-from pathlib import Path
 from types import FrameType
 from typing import Self
 
@@ -38,12 +37,13 @@ class Embedded:
         self.interrupted = threading.Event()
         self.started: list[str] = []
 
-    def log_file(self) -> Path:
+    def log_handler(self) -> RotatingFileHandler:
         (self.settings.home / "logs").mkdir(exist_ok=True)
-        return self.settings.home / "logs" / "run.log"
+        log = self.settings.home / "logs" / "run.log"
+        return RotatingFileHandler(log, maxBytes=LOG_BYTES, backupCount=1)
 
     def __enter__(self) -> Self:
-        send_logs_to(RotatingFileHandler(self.log_file(), maxBytes=LOG_BYTES, backupCount=1))
+        send_logs_to(self.log_handler())
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
         self.supervisor.start_cluster()

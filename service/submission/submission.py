@@ -169,8 +169,8 @@ def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
 
     try:
         planned = make_plan(json.dumps(merged).encode(), datasets=its_data, samples=0, stored=True)
-    except BadInput as error:  # The lines are of a text that the user never saw.
-        raise BadInput(*(replace(mistake, line=None) for mistake in error.mistakes)) from None
+    except BadInput as error:
+        raise error.without_lines() from None
     if planned.spec.seeds < sweep.spec["seeds"]:
         message = f"seeds can only be added, and the sweep has {sweep.spec['seeds']}"
         raise BadInput(Mistake("seeds", message))

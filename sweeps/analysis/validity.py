@@ -15,6 +15,8 @@ def on_test_data(sweep: Sweep) -> bool:
 def unread_parameters(trials: Sequence[Trial]) -> list[str]:
     """Those that vary, and that no complete trial's script has read."""
     complete = [trial for trial in trials if trial.state is TrialState.COMPLETE]
+    if not any(UNREAD_PARAMETERS in trial.details for trial in complete):
+        return []
 
     def is_unread(name: str) -> bool:
         """A nested parameter is read with its group."""

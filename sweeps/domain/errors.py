@@ -38,3 +38,7 @@ class BadInput(SweepError):
     def __init__(self, *mistakes: Mistake) -> None:
         super().__init__("; ".join(map(str, mistakes)))
         self.mistakes: Sequence[Mistake] = mistakes
+
+    def without_lines(self) -> "BadInput":
+        """For the mistakes of a text that the user never saw."""
+        return BadInput(*(Mistake(one.field, one.message) for one in self.mistakes))

@@ -89,17 +89,10 @@ class Database:
         except sa.exc.DatabaseError as error:
             raise SweepError(f"the ledger cannot be read: {error.orig}") from error
 
-        from alembic import command
-        from alembic.config import Config
-
-        config = Config()
-        scripts = Path(__file__).with_name("migrations")
-        config.set_main_option("script_location", str(scripts).replace("%", "%%"))
         with self.writing() as connection:
             if not self.is_sqlite:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+            upgrade(connection, "head")
 
     def ping(self) -> None:
         with self.reading() as connection:
@@ -107,6 +100,16 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+def upgrade(connection: sa.Connection, version: str) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    scripts = Path(__file__).with_name("migrations")
+    config.set_main_option("script_location", str(scripts).replace("%", "%%"))
+    command.upgrade(config, version)
 
 
 def _parse_json(text: str | bytes) -> Any:

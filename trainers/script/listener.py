@@ -17,7 +17,7 @@ class Listener:
         self._reader = Reader(rules.goal, context.metric_pattern)
         self._diagnosis = Diagnosis(rules.goal)
         self._phases: list[str] = []
-        self._names: dict[str, None] = {}
+        self._names: set[str] = set()
         self.command: str | None = None
         self.read: dict[str, str] = {}
         """Each parameter that it has read, and from where."""
@@ -63,7 +63,7 @@ class Listener:
         if "sanity_check" in self._phases:
             return
         if len(self._names) < MAX_METRICS:
-            self._names |= dict.fromkeys(report.values.keys() - {"epoch", *self._rules.params})
+            self._names |= report.values.keys() - {"epoch", *self._rules.params}
         if step := self._run.add(
             replace(report, final=True) if self._phases else report, self._rules
         ):
@@ -82,7 +82,7 @@ class Listener:
         for source in self._reader.ambiguous:
             self._refuse_if_ambiguous(source)
         if self._rules.goal and self._rules.goal not in self._run.result(self._rules):
-            names = sorted(self._names.keys() - {self._rules.goal})
+            names = sorted(self._names - {self._rules.goal})
             raise Failed(self._diagnosis.no_goal(names, self._rules.by_pattern))
 
     def unread_parameters(self) -> list[str]:

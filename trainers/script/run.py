@@ -96,23 +96,15 @@ class Run:
         if place.step is None or (report.step is not None and rank(report.source) == LOGGED):
             return place
         value, before = report.values.get(rules.goal or ""), self.last.get(rules.goal or "")
-        again = report.source == self.epoch_source and place == self._place(-1) == (
-            None,
-            place.step,
-        )
-        if (
-            again
-            and place.step
-            and value is not None
-            and before is not None
-            and not _alike(value, before)
-        ):
+        again = report.source == self.epoch_source and place == self._newest and place.epoch is None
+        changed = value is not None and before is not None and not _alike(value, before)
+        if again and place.step and changed:
             self.constant_step, self.places, self.unlabelled = True, [], True
         return Place(place.epoch) if self.constant_step or place.step % 1 else place
 
     def _is_a_new_best(self, report: Report, value: float | None) -> bool:
         """A best that changes on a new epoch's line can only be that epoch's value."""
-        newest = self._place(-1)
+        newest = self._newest
         if value is None or report.epoch is None or (newest and newest.epoch == report.epoch):
             return False
         return not self._is_extreme(value)
@@ -165,7 +157,7 @@ class Run:
             return False
         self.epoch_source, values = source, values | {goal: value}
         self.extremes = [pick([value, *self.extremes]) for pick in (min, max)]
-        if takes_over or (not self.unlabelled and place == self._place(-1)):
+        if takes_over or (not self.unlabelled and place == self._newest):
             self.repeats |= not takes_over
             self._amend(self.pending | values)
             self.pending = {}
@@ -182,12 +174,13 @@ class Run:
         )
         return True
 
-    def _place(self, index: int) -> Place | None:
-        return Place(*self.places[index][:2]) if len(self.places) >= -index else None
+    @property
+    def _newest(self) -> Place | None:
+        return Place(*self.places[-1][:2]) if self.places else None
 
     def _is_known(self, value: float, before: float | None, place: Place, may_echo: bool) -> bool:
         """Whether it is an echo, another rank's report, or one that a restart repeats."""
-        newest, echoes = self._place(-1), before is not None and _alike(value, before)
+        newest, echoes = self._newest, before is not None and _alike(value, before)
         if may_echo and place in (Place(), newest) and self._is_extreme(value):
             return True
         if place == Place():
@@ -206,7 +199,7 @@ class Run:
         return any(known is not None and _alike(value, known) for known in earlier)
 
     def _add_to_an_epoch(self, values: Values, report: Report, place: Place, rules: Rules) -> None:
-        newest = None if self.unlabelled else self._place(-1)
+        newest = None if self.unlabelled else self._newest
         if newest and place.shared(newest):
             late, (now, then) = place.matches(newest), place.shared(newest)[0]
             if self.resuming and now < then:

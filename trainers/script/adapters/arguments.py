@@ -5,10 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from importlib import import_module
-
-TYPE_CHECKING = False  # Every Python that the script starts would wait for `typing`.
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
 
 def _send(**message: Any) -> None:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from depthsweep.sweeps.domain.objective import Objective
+from depthsweep.sweeps.domain.records import is_script
 from depthsweep.sweeps.domain.replicates import replicate_seeds, split
 from depthsweep.sweeps.domain.summary import summaries
 
@@ -148,8 +149,7 @@ def _convert_trial(
         values["score"], values["tiebreak"] = key or (None, None)
     first_seeds = [*firsts, len(seeds)][1]
     width = len(values["seeds"]) if values["state"] == "complete" else first_seeds
-    is_script = spec.get("program") or spec.get("command")
-    values["curve_replicates"] = list(range(1 if is_script else width))
+    values["curve_replicates"] = list(range(1 if is_script(spec) else width))
     values["summaries"] = {name: vars(one) for name, one in summaries(trial["metrics"]).items()}
     values |= {"first_seeds": first_seeds, "settled_epochs": trial["epochs_done"]}
     return values | {"open_jobs": int(is_open)}, replicates, epochs
