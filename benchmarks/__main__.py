@@ -12,11 +12,9 @@ import subprocess
 import sys
 import time
 import traceback
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from pkgutil import resolve_name
-
-import psutil
 
 from benchmarks.results import Options, Row, table
 
@@ -30,7 +28,7 @@ BENCHMARKS = {
     "second-call": ("scripts:second_call", 5, "a further call of depthsweep.run"),
     "cpu": ("training:cpu", 9, "training at depth 54, against the textbook loop"),
     "test-error": ("accuracy:against_textbook", 5, "what that training reaches, seed by seed"),
-    "gpu": ("training:gpu", 3, "the same on a GPU, with 8 seeds"),
+    "gpu": ("gpu:throughput", 3, "on a GPU: a search of one-seed trials, and 8 seeds of one"),
     "search": ("search:efficiency", 1, "epochs that bayes with early stopping spends"),
     "data": ("__main__:data", 2, "registering a large CSV"),
     "ledger": ("__main__:ledger", 1, "reading a large ledger"),
@@ -59,10 +57,12 @@ def hardware(cores: int) -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     models = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
-    libraries = (f"{name} {version(name)}" for name in ("torch", "ray", "optuna", "mlflow"))
+    names = ("torch", "ray", "optuna", "mlflow")  # The training benchmarks need only the first.
+    libraries = (f"{name} {found.version}" for name in names for found in distributions(name=name))
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return (
         f"{next(models, platform.machine())}, {cores} of {os.cpu_count()} cores, "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, load {os.getloadavg()[0]:.1f}; "
+        f"{memory / 2**30:.0f} GiB, load {os.getloadavg()[0]:.1f}; "
         f"{platform.system()}, Python {platform.python_version()}, {', '.join(libraries)}"
     )
 

@@ -86,6 +86,7 @@ class ClassifierTrainer(Trainer):
     network_parameters: Sequence[Parameter] = ()
     metrics = ("train_loss", "train_error", "val_loss", "val_error")
     needs_data = True
+    packs_trials = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

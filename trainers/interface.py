@@ -160,6 +160,8 @@ class Trainer(ABC):
     axes: Sequence[str] = ()
     """Parameters that curves are drawn over by default. Empty means the varied ones."""
     needs_data: bool = False
+    packs_trials: bool = False
+    """Whether several of its trials may share a GPU from one process, each on its own thread."""
 
     def resolve(self, params: Mapping[str, Any], data: DataInfo | None) -> Params:
         """Fill in the defaults, and drop the parameters that have no effect in this trial."""

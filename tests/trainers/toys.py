@@ -1,6 +1,7 @@
 """Tiny data and tiny trials, for tests that need only torch."""
 
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import nn
 from depthsweep.trainers.classifier import ClassifierTrainer
 from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
 from depthsweep.trainers.interface import Context, Parameter
+from depthsweep.trainers.packing import Pack
 from depthsweep.trainers.sresnet import SResNetTrainer
 
 TINY = {"depth": 8, "width": 4, "fc_units": 16, "batch_size": 16, "epochs": 3, "lr": 0.01}
@@ -89,3 +91,25 @@ def history(*args, **options):
 
 def replicate(epochs, number):
     return [{name: [values[number]] for name, values in epoch.items()} for epoch in epochs]
+
+
+def packed(trials, at_once, **shared):
+    """The trials' histories, from one pack that is refilled as they end."""
+    pack, histories, waiting = Pack(), [[] for _ in trials], list(enumerate(trials))
+
+    def steps(trial):
+        with started(**shared | trial) as training:
+            yield from iter(training.train_epoch, None)
+            yield training.finish()
+
+    while waiting or len(pack):
+        while waiting and len(pack) < at_once:
+            number, trial = waiting.pop(0)
+            pack.add(number, partial(next, steps(trial), None))
+        for number, metrics in pack.advance().items():
+            if metrics is None:
+                pack.remove(number, lambda: None)
+            else:
+                histories[number].append(metrics)
+    pack.close()
+    return histories

@@ -1,49 +1,64 @@
-"""Capture a lane's step as a CUDA graph, and trust it only if it does what the eager step does."""
+"""Capture a lane's work as CUDA graphs, and trust them only if they do what eager work does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from depthsweep.trainers.error_text import first_line
-from depthsweep.trainers.loop.lane import Lane, State
+from depthsweep.trainers.loop.lane import STEP, Lane, State
 from depthsweep.trainers.loop.randomness import drawing_from
 from depthsweep.trainers.memory import out_of_memory
 
 TOLERANCE = 0.05
-"""Of the size of the eager steps' change. cuDNN's sums are not repeatable to the last bit."""
+"""Of the size of the eager steps' change. A GPU's sums may not be repeatable to the last bit."""
 PROBE_RATES = (1e-3, 3e-4)
 """They differ, as the batches do, so that a graph with a frozen input is found out."""
 
-Capture = Callable[[Lane], Callable[[], None]]
+Capture = Callable[[Lane, Sequence[str]], dict[str, Callable[[], None]]]
 
 
 def capture_for(device: torch.device) -> Capture | None:
-    return _capture_cuda_graph if device.type == "cuda" else None
+    return _capture_cuda_graphs if device.type == "cuda" else None
 
 
-def _capture_cuda_graph(lane: Lane) -> Callable[[], None]:
-    # A step that waits for the GPU would break off the capture, which can leave the allocator
-    # unusable. This finds such a step harmlessly.
-    mode = torch.cuda.get_sync_debug_mode()
+def _capture_cuda_graphs(lane: Lane, works: Sequence[str]) -> dict[str, Callable[[], None]]:
+    pool, replays = torch.cuda.graph_pool_handle(), {}  # They never run at the same time.
     with lane.active(), drawing_from(lane.generator):
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            lane.step()
-        finally:
-            torch.cuda.set_sync_debug_mode(mode)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=lane.stream, capture_error_mode="thread_local"):
-            lane.step()
-    return graph.replay
+        for work in works:
+            lane.model.train(work == STEP)
+            _refuse_waits(lane, work)
+            graph = torch.cuda.CUDAGraph()
+            # Not `torch.cuda.graph`, which first waits for all the other lanes.
+            graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
+                lane.run_eagerly(work)
+            finally:
+                graph.capture_end()
+            replays[work] = graph.replay
+    return replays
 
 
-def try_graph(lane: Lane, state: State, batches: Tensor, capture: Capture) -> str | None:
-    """Give the lane a captured step, or leave it eager and return why."""
-    before, eager = _probe(lane, state, batches)  # Also the warm-up that capture needs.
+def _refuse_waits(lane: Lane, work: str) -> None:
+    """A wait for the GPU would break off a capture, which can leave the allocator unusable."""
+    mode = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("error")
     try:
-        lane.replay = capture(lane)
-        _, captured = _probe(lane, state, batches)
+        lane.run_eagerly(work)
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)
+
+
+def try_graphs(
+    lane: Lane, state: State, batches: Tensor, splits: Sequence[str], capture: Capture
+) -> str | None:
+    """Give the lane a captured step and evaluations, or leave it eager and return why."""
+    start = _observe(lane, state, dict.fromkeys([STEP, *splits], (0.0,)))
+    eager = _probe(lane, state, batches, splits)  # Also the warm-up that capture needs.
+    try:
+        lane.begin(batches, torch.tensor(PROBE_RATES), seed=0)
+        lane.replays = capture(lane, [STEP, *splits])
+        captured = _probe(lane, state, batches, splits)
     except RuntimeError as error:
         if out_of_memory(error):
             raise
@@ -53,31 +68,32 @@ def try_graph(lane: Lane, state: State, batches: Tensor, capture: Capture) -> st
             name
             for name in eager
             if not (captured[name] - eager[name]).norm()
-            <= TOLERANCE * (eager[name] - before[name]).norm()
+            <= TOLERANCE * (eager[name] - start[name]).norm()
         ]
         if not differing:
             return None
         reason = f"the captured step and the eager one disagree on the {differing[0]}"
-    lane.replay = None
-    lane.model.zero_grad()
-    lane.generator = torch.Generator(lane.device)  # A broken capture leaves the old one locked.
+    lane.drop_graphs()
     return reason
 
 
-def _probe(lane: Lane, state: State, batches: Tensor) -> tuple[State, State]:
-    """What two steps from `state` start and end with."""
-
-    def observe() -> State:
-        with lane.active(), torch.no_grad():
-            return {
-                "loss": lane.loss_sum.double().cpu(),
-                "weights": torch.cat([w.flatten().double() for w in lane.model.parameters()]).cpu(),
-                "buffers": torch.cat([b.flatten().double() for b in lane.model.buffers()]).cpu(),
-            }
-
+def _probe(lane: Lane, state: State, batches: Tensor, splits: Sequence[str]) -> State:
+    """What two steps from `state` end with."""
     lane.load(state)
     lane.begin(batches[[0, -1]], torch.tensor(PROBE_RATES), seed=0)
-    before = observe()
     for step in range(len(PROBE_RATES)):
         lane.advance(step)
-    return before, observe()
+    for split in splits:
+        lane.evaluate(split)
+    results = lane.results()
+    return _observe(lane, lane.dump(), {work: results[work] for work in [STEP, *splits]})
+
+
+def _observe(lane: Lane, state: State, results: Mapping[str, Sequence[float]]) -> State:
+    def joined(named: Iterable[tuple[str, Tensor]]) -> Tensor:
+        return torch.cat([state[name].flatten().double() for name, _ in named])
+
+    return {
+        "weights": joined(lane.model.named_parameters()),
+        "buffers": joined(lane.model.named_buffers()),
+    } | {f"{work} loss": torch.tensor(values[0]) for work, values in results.items()}

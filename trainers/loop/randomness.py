@@ -1,11 +1,16 @@
 """Random streams that belong to one replicate, whatever else the process has drawn."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
 import torch
+
+EXCLUSIVE = threading.RLock()
+"""Held while a trial relies on what the whole process shares: the default generators, torch's
+settings, and a GPU on which no other thread captures a graph or frees memory."""
 
 
 class Purpose(IntEnum):
@@ -23,6 +28,12 @@ def derive_seed(seed: int, purpose: Purpose, epoch: int = 0) -> int:
 @contextmanager
 def drawing_from(generator: torch.Generator) -> Iterator[None]:
     """Stand in for the device's default generator, which is the one that `nn.Dropout` uses."""
+    with EXCLUSIVE, _in_place_of_default(generator):
+        yield
+
+
+@contextmanager
+def _in_place_of_default(generator: torch.Generator) -> Iterator[None]:
     if generator.device.type == "cuda":
         default = torch.cuda.default_generators[generator.device.index]
         shared = default.graphsafe_get_state()

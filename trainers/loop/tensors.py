@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from depthsweep.trainers.data.dataset import Dataset, Split
 from depthsweep.trainers.data.splits import hold_out
+from depthsweep.trainers.loop.randomness import EXCLUSIVE
 
 TRAIN_SAMPLE = 1000
 """How many training images each epoch's `train_error` is measured on."""
@@ -37,13 +39,18 @@ class Tensors:
     mean: list[float]
     std: list[float]
     """Of each channel of the training images."""
+    _copies: WeakValueDictionary[torch.device, Tensors] = field(default_factory=WeakValueDictionary)
 
     def to(self, device: torch.device) -> Tensors:
-        moved = {
-            name: Examples(split.images.to(device), split.labels.to(device))
-            for name, split in self.splits.items()
-        }
-        return replace(self, splits=moved)
+        """Trials that run at the same time share one copy."""
+        with EXCLUSIVE:
+            if (copy := self._copies.get(device)) is None:
+                moved = {
+                    name: Examples(split.images.to(device), split.labels.to(device))
+                    for name, split in self.splits.items()
+                }
+                copy = self._copies[device] = replace(self, splits=moved)
+            return copy
 
 
 _last: dict[tuple[str | None, float], Tensors] = {}
@@ -52,10 +59,11 @@ _last: dict[tuple[str | None, float], Tensors] = {}
 def prepare(data: Dataset, validation: float) -> Tensors:
     """The tensors are cached in host memory, so that an idle worker holds none of a GPU's."""
     key = (data.info.fingerprint, validation)
-    if key not in _last or data.info.fingerprint is None:
-        _last.clear()
-        _last[key] = _convert(data, validation)
-    return _last[key]
+    with EXCLUSIVE:
+        if key not in _last or data.info.fingerprint is None:
+            _last.clear()
+            _last[key] = _convert(data, validation)
+        return _last[key]
 
 
 def _convert(data: Dataset, validation: float) -> Tensors:

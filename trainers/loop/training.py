@@ -7,6 +7,7 @@ Only a whole epoch replaces the resting states, so one that runs out of memory c
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,7 +24,7 @@ from depthsweep.trainers.interface import (
     Training,
 )
 from depthsweep.trainers.loop import checkpoint, devices, graph
-from depthsweep.trainers.loop.lane import Lane, State
+from depthsweep.trainers.loop.lane import STEP, Lane, State
 from depthsweep.trainers.loop.optimizer import learning_rates
 from depthsweep.trainers.loop.randomness import Purpose, derive_seed, drawing_from
 from depthsweep.trainers.loop.tensors import prepare
@@ -54,8 +55,12 @@ class ClassifierTraining(Training):
         self._execution = "CUDA graph" if self._capture else "eager"
         self._lanes: list[Lane] = []
         self._epoch = 0
-        with devices.configure(self._devices, context.threads) as settings:
+        with ExitStack() as settings:
+            settings.enter_context(devices.configured(self._devices, context.threads))
             self._data = prepare(context.data, context.validation)
+            self._each_epoch = {"train": "sample"} | (
+                {"val": "val"} if "val" in self._data.splits else {}
+            )
             self._batch = min(params["batch_size"], max(2, len(self._data.splits["train"])))
             models = [self._new_model(seed) for seed in self._seeds]
             self._states = [model.tensors() for model in models]
@@ -85,7 +90,7 @@ class ClassifierTraining(Training):
     def export(self, folder: Path, replicate: int) -> None:
         files.write(
             folder,
-            {name: self._states[replicate][name] for name in self._model_names},
+            {name: self._states[replicate][name].clone() for name in self._model_names},
             trainer=self._trainer,
             params=self._params,
             data=self._info,
@@ -102,8 +107,8 @@ class ClassifierTraining(Training):
         }
 
     def close(self) -> None:
-        self._settings.close()
-        self._drop_lanes()
+        with self._settings:
+            self._drop_lanes()
 
     def _train(self, group: Group) -> list[tuple[State, dict[str, float]]]:
         steps = math.ceil(len(self._data.splits["train"]) / self._batch)
@@ -114,15 +119,14 @@ class ClassifierTraining(Training):
         for step in range(steps):
             for lane, _ in group:
                 lane.advance(step)
+        rows = _measure(group, **self._each_epoch)
         states = [lane.dump() for lane, _ in group]
-        splits = {"val": "val"} if "val" in self._data.splits else {}
-        rows = _measure(group, train="sample", **splits)
         if self._params.get("log_gradients") is True:
             for (lane, _), row in zip(group, rows, strict=True):
                 norms = enumerate(lane.gradient_norms(), 1)
                 row.update({f"{GRADIENT_NORM}{block}": norm for block, norm in norms})
         return [
-            (state, {"training loss": lane.loss_sum.item() / steps} | row)
+            (state, {"training loss": lane.results()[STEP][0] / steps} | row)
             for (lane, _), state, row in zip(group, states, rows, strict=True)
         ]
 
@@ -156,7 +160,8 @@ class ClassifierTraining(Training):
             self._log(f"Out of memory: trying again with {self._at_once} replicates at a time")
 
     def _in_groups(self, work: Callable[[Group], list[T]]) -> list[T]:
-        self._lanes = self._lanes or self._open_lanes()
+        if not self._lanes:
+            self._open_lanes()
         results = []
         for first in range(0, len(self._seeds), len(self._lanes)):
             group = list(zip(self._lanes, range(first, len(self._seeds)), strict=False))
@@ -165,27 +170,23 @@ class ClassifierTraining(Training):
             results += work(group)
         return results
 
-    def _open_lanes(self) -> list[Lane]:
-        placed = [(device, self._data.to(device)) for device in self._devices[: self._at_once]]
-        lanes = []
+    def _open_lanes(self) -> None:
         for number, seed in enumerate(self._seeds[: self._at_once]):
-            device, data = placed[number % len(placed)]
-            lane = Lane(self._new_model(seed), self._params, data, device, self._batch)
-            lanes.append(lane)
+            device = self._devices[number % len(self._devices)]
+            model, data = self._new_model(seed), self._data.to(device)
+            self._lanes.append(lane := Lane(model, self._params, data, device, self._batch))
+            state, splits = self._states[number], list(self._each_epoch.values())
             if self._capture and (
-                reason := graph.try_graph(
-                    lane, self._states[number], self._batches(seed), self._capture
-                )
+                reason := graph.try_graphs(lane, state, self._batches(seed), splits, self._capture)
             ):
                 self._capture, self._execution = None, f"eager, because {reason}"
                 self._log(f"Training without a CUDA graph, because {reason}")
-                for earlier in lanes:
-                    earlier.replay = None
-        return lanes
+                for earlier in self._lanes:
+                    earlier.drop_graphs()
 
     def _drop_lanes(self) -> None:
-        devices.wait(self._devices)
-        self._lanes = []
+        while self._lanes:
+            self._lanes.pop().close()
         devices.release(self._devices)
 
     def _new_model(self, seed: int) -> Standardised:
@@ -203,14 +204,14 @@ class ClassifierTraining(Training):
 
 def _measure(group: Group, **splits: str) -> list[dict[str, float]]:
     """Each lane's loss and error on some splits, keyed by the metrics' prefixes."""
-    queued = [{name: lane.evaluate(split) for name, split in splits.items()} for lane, _ in group]
     for lane, _ in group:
-        lane.wait()
+        for split in splits.values():
+            lane.evaluate(split)
     return [
         {
             f"{name}_{kind}": value
-            for name, pair in results.items()
-            for kind, value in zip(("loss", "error"), pair.tolist(), strict=True)
+            for name, split in splits.items()
+            for kind, value in zip(("loss", "error"), results[split], strict=True)
         }
-        for results in queued
+        for results in (lane.results() for lane, _ in group)
     ]

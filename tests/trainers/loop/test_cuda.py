@@ -4,7 +4,15 @@ from torch import nn
 
 from depthsweep.trainers.loop import graph
 from depthsweep.trainers.loop.lane import Lane
-from tests.trainers.toys import Perceptron, history, replicate, started, to_the_end, toy_data
+from tests.trainers.toys import (
+    Perceptron,
+    history,
+    packed,
+    replicate,
+    started,
+    to_the_end,
+    toy_data,
+)
 
 pytestmark = [
     pytest.mark.gpu,
@@ -14,9 +22,14 @@ pytestmark = [
 GPU = {"gpus": 1}
 
 
-@pytest.fixture(autouse=True)
-def repeatable(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+class Peeking(nn.Module):
+    def forward(self, x):
+        return x / max(1.0, x.abs().max().item())
+
+
+class Uncapturable(Perceptron):
+    def build(self, params, data):
+        return nn.Sequential(Peeking(), super().build(params, data))
 
 
 def losses(epochs):
@@ -46,7 +59,6 @@ def test_the_graph_trains_as_the_eager_step_does(options, monkeypatch):
 
 
 def test_a_deep_network_passes_the_check_under_the_settings_of_real_trials(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", False)
     sizes = {"depth": 54, "width": 16, "fc_units": 300, "batch_size": 64}
     with started((0, 1), data=toy_data((1, 16, 16), 200), context=GPU, **sizes) as training:
@@ -68,7 +80,22 @@ def test_replicates_side_by_side_equal_separate_ones(gpus):
         pytest.skip(f"needs {gpus} CUDA devices")
     together = history((3, 1, 4), context={"gpus": gpus})
     for number, seed in enumerate((3, 1, 4)):
-        assert losses(replicate(together, number)) == close_to(history((seed,), context=GPU))
+        assert replicate(together, number) == history((seed,), context=GPU)
+
+
+def test_packed_trials_equal_unpacked_ones_to_the_last_bit():
+    kinds = [
+        {"epochs": 1},
+        {"depth": 54, "width": 16, "p_s": 0.5, "augment": True},
+        {"seeds": (1, 2), "optimizer": "sgd", "batch_size": 7},
+        {"trainer": Perceptron()},
+        {"trainer": Uncapturable()},
+        {"arch": "stochastic_depth", "conv_bn": True, "log_gradients": True},
+    ]
+    shared = {"context": GPU, "data": toy_data((1, 16, 16), 600, fingerprint="toy")}
+    alone = [history(**shared | kind) for kind in kinds]
+    # More trials than there are streams, so that those are used again.
+    assert packed(kinds * 6, at_once=16, **shared) == alone * 6
 
 
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
@@ -78,7 +105,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
     with started((0, 1), context=GPU) as second:
         second.restore(tmp_path)
         resumed = before + to_the_end(second)
-    assert losses(resumed) == close_to(history((0, 1), context=GPU))
+    assert resumed == history((0, 1), context=GPU)
 
 
 def test_no_step_waits_for_the_gpu(monkeypatch):
@@ -98,14 +125,6 @@ def test_no_step_waits_for_the_gpu(monkeypatch):
 
 
 def test_a_network_that_cannot_be_captured_trains_eagerly():
-    class Peeking(nn.Module):
-        def forward(self, x):
-            return x / max(1.0, x.abs().max().item())
-
-    class Uncapturable(Perceptron):
-        def build(self, params, data):
-            return nn.Sequential(Peeking(), super().build(params, data))
-
     with started((0, 1), trainer=Uncapturable(), context=GPU) as training:
         assert len(to_the_end(training)) == 4
         assert training.details()["execution"].startswith("eager, because capture failed")

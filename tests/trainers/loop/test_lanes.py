@@ -1,12 +1,14 @@
 """The GPU path's logic, run on a CPU: several lanes, memory running out, and graphs that fail."""
 
+from functools import partial
+
 import pytest
 import torch
 
 from depthsweep.trainers.loop import devices, graph
-from depthsweep.trainers.loop.lane import Lane
+from depthsweep.trainers.loop.lane import STEP, Lane
 from depthsweep.trainers.loop.randomness import drawing_from
-from tests.trainers.toys import Perceptron, history, replicate, started, to_the_end
+from tests.trainers.toys import Perceptron, history, packed, replicate, started, to_the_end
 
 SEEDS = (3, 1, 4)
 
@@ -32,7 +34,20 @@ def test_fused_training_equals_separate_training(lanes, options, monkeypatch):
         assert replicate(together, number) == history((seed,), **options)
 
 
-@pytest.mark.parametrize(("method", "call"), [("__init__", 3), ("step", 17), ("evaluate", 20)])
+def test_packed_trials_equal_unpacked_ones():
+    trials = [
+        {"seeds": (0,), "lr": 0.003, "epochs": 1},
+        {"seeds": (0,), "depth": 11, "p_s": 0.5, "augment": True},
+        {"seeds": (1, 2), "optimizer": "sgd", "batch_size": 7},
+        {"seeds": (0,), "trainer": Perceptron()},
+        {"seeds": (5,), "arch": "stochastic_depth", "log_gradients": True},
+    ]
+    threads = torch.get_num_threads()
+    assert packed(trials, at_once=3) == [history(**trial) for trial in trials]
+    assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize(("method", "call"), [("_allocate", 3), ("step", 17), ("evaluate", 20)])
 def test_out_of_memory_retries_with_fewer_replicates_and_loses_nothing(method, call, monkeypatch):
     expected = history(SEEDS)
     calls, real = [], getattr(Lane, method)
@@ -66,26 +81,33 @@ def test_retries_end(error, raised, message, monkeypatch):
         run()
 
 
-def faithful(lane, before=lambda: None):
-    def replay():
-        before()
+def faithful(lane, works):
+    def replay(work):
         with drawing_from(lane.generator):
-            lane.step()
+            lane.run_eagerly(work)
 
-    return replay
+    return {work: partial(replay, work) for work in works}
 
 
-def broken(lane):
+def broken(lane, works):
     lane.model(torch.rand(2, 1, 6, 6)).sum().backward()  # Half a step leaves gradients behind.
     raise RuntimeError("operation not permitted when stream is capturing\nmore")
 
 
-def frozen_rate(lane):
-    return faithful(lane, lambda: lane._optimizer.lr.fill_(graph.PROBE_RATES[0]))
+def with_frozen(freeze):
+    def capture(lane, works):
+        replays = faithful(lane, works)
+        return replays | {STEP: lambda: (freeze(lane), replays[STEP]())}
+
+    return capture
 
 
-def frozen_masks(lane):
-    return faithful(lane, lambda: lane.generator.manual_seed(0))
+frozen_rate = with_frozen(lambda lane: lane._rates.fill_(graph.PROBE_RATES[0]))
+frozen_masks = with_frozen(lambda lane: lane.generator.manual_seed(0))
+
+
+def doing_nothing_for(work):
+    return lambda lane, works: faithful(lane, works) | {work: lambda: None}
 
 
 @pytest.mark.parametrize(
@@ -95,7 +117,8 @@ def frozen_masks(lane):
         (broken, "eager, because capture failed: operation not permitted when stream is capturing"),
         (frozen_rate, "eager, because the captured step and the eager one disagree on the weights"),
         (frozen_masks, "eager, because the captured step and the eager one disagree"),
-        (lambda lane: lambda: None, "eager, because the captured step and the eager one disagree"),
+        (doing_nothing_for(STEP), "eager, because the captured step and the eager one disagree"),
+        (doing_nothing_for("val"), "eager, because the captured step and the eager one disagree"),
     ],
 )
 def test_the_start_up_check_keeps_only_a_true_graph_and_leaves_no_trace(
