@@ -6,7 +6,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint drill bench test-compose test-frameworks
+.PHONY: install demo test lint drill bench test-cluster test-compose test-frameworks
 
 install: $(INSTALLED)
 
@@ -22,6 +22,11 @@ demo: install
 test: install
 	tests/install-programs
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+
+# Several nodes, ranks, faulty GPUs and the autoscaler, all on this machine.
+test-cluster: install
+	tests/install-programs
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup tests/cluster
 
 # In an environment of its own, on top of .venv, since `make test` needs wandb to be absent.
 FRAMEWORKS := .venv/frameworks

@@ -14,6 +14,7 @@ x-role: &role
 x-node: &node
   <<: *role
   shm_size: 16gb # A ceiling for Ray's object store, not a reservation.
+  ulimits: {nofile: 16384} # Ray needs more than Docker's 1,024.
 
 x-health: &health
   interval: 5s
@@ -111,6 +112,7 @@ services:
         reservations:
           devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
     healthcheck: *in-cluster
+    stop_grace_period: 45s # Its jobs get 30 s to save and move.
     depends_on:
       head: {condition: service_healthy}
 

@@ -72,7 +72,7 @@ def _packed_rate(points: list[Params], data: Dataset, gpus: int) -> float:
                 pack.add(number, partial(next, epochs(params), None))
             for number, metrics in pack.advance().items():
                 if metrics is None:
-                    pack.remove(number, lambda: None)
+                    pack.remove(number)
                 else:
                     done += 1
     return done / (time.perf_counter() - began)

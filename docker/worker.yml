@@ -18,6 +18,8 @@ services:
     logging: {driver: local}
     network_mode: host
     shm_size: 16gb
+    ulimits: {nofile: 16384}
+    stop_grace_period: 45s
     environment:
       DEPTHSWEEP_RAY_ADDRESS: ${DEPTHSWEEP_HEAD_IP:?set it to the address of the machine that runs the stack}:6379
       RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set it to the token of the Ray head}

@@ -39,6 +39,10 @@ class Failed(Exception):
     """The trial cannot go on. The message alone is its reason, with no traceback."""
 
 
+class Crashed(Failed):
+    """One of the trial's processes was killed, or its node was lost. The trial is started again."""
+
+
 class Interrupted(Exception):
     """A long call gave up because `Context.should_stop` asked it to. The trial goes on later."""
 
@@ -69,6 +73,18 @@ class Objection:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Host:
+    """A node that runs some of a script's ranks."""
+
+    address: str
+    ranks: int
+    gpus: tuple[str, ...] | None
+    """Those of all these ranks. None for whichever are visible."""
+    follower: Callable[..., Any] | None = None
+    """Calls a method of the `Follower` there, by its name. None for the first host, this node."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Context:
     """What a worker grants one trial."""
 
@@ -87,6 +103,8 @@ class Context:
     threads: int = 1
     gpus: float = 0.0
     """GPUs granted: 0, a fraction of one, or several. Only those are visible."""
+    hosts: Sequence[Host] = ()
+    """Where a script's ranks run. `threads` and `gpus` are each rank's."""
     log: Callable[[str], None] = print
     log_step: Callable[[int, Mapping[str, float]], None] = lambda step, values: None
     """Stores finite values from within an epoch, such as a batch's loss. They decide nothing."""

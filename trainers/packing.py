@@ -29,10 +29,9 @@ class Pack(Generic[Key, Outcome]):
     def add(self, key: Key, step: Callable[[], Outcome]) -> None:
         self._steps[key] = step
 
-    def remove(self, key: Key, close: Callable[[], None]) -> None:
-        """Only between its steps. The others do not wait for `close`."""
-        del self._steps[key]
-        self._threads.submit(close)
+    def remove(self, key: Key) -> None:
+        """Only between its steps."""
+        self._steps.pop(key, None)
 
     def advance(self, seconds: float | None = None) -> dict[Key, Outcome]:
         """Have every member take a step, and wait this long at most for the first to end."""

@@ -75,6 +75,7 @@ def metrics(service: TheService) -> Response:
     gauge("nodes", "Nodes in the cluster; 0 while Ray is down").set(len(nodes))
     for name in ("cpus", "cpus_used", "gpus", "gpus_used"):
         gauge(name, "Summed over the nodes").set(sum(getattr(node, name) for node in nodes))
+    gauge("gpus_faulty", "GPUs that are out of use").set(sum(len(n.gpu_faults) for n in nodes))
     behind = len(outbox.unmirrored_sweeps(service.db))
     gauge("unmirrored_sweeps", "Sweeps of which MLflow has less than the ledger").set(behind)
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

@@ -1,5 +1,7 @@
 """The commands that give this machine one role in a larger deployment."""
 
+import math
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -18,22 +20,39 @@ ReadyFile = Annotated[Path | None, typer.Option(hidden=True)]
 @app.command()
 def worker(
     address: Address,
-    cpus: Annotated[int | None, typer.Option(min=1, help="Cores to offer. Default: all.")] = None,
+    cpus: Annotated[
+        int | None, typer.Option(min=1, help="Cores to offer. Default: all that it may use.")
+    ] = None,
     gpus: Annotated[int | None, typer.Option(min=0, help="GPUs to offer. Default: all.")] = None,
     node_ip: Annotated[
         str | None,
         typer.Option(help="Where other nodes reach this one. Default: where the head sees it."),
     ] = None,
+    drain_seconds: Annotated[
+        int, typer.Option(min=0, help="How long its jobs get to save or end when it leaves.")
+    ] = 30,
+    leave_by: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=["%Y-%m-%dT%H:%M:%S"],
+            metavar="TIME",
+            help="Be drained and gone by this local time, such as 2030-01-31T18:00:00.",
+        ),
+    ] = None,
     home: Home = None,
     ready_file: ReadyFile = None,
 ) -> None:
-    """Join a cluster and run its trials. Its token comes from RAY_AUTH_TOKEN."""
+    """Join a cluster and run its trials. Its token comes from RAY_AUTH_TOKEN.
+
+    SIGTERM or Ctrl-C drains the node, and a second ends it at once.
+    """
     from depthsweep.service.config.settings import load_settings
     from depthsweep.service.runtime.nodes import keep_node
 
     with reporting(as_json=False):
         settings = load_settings(home=home, ray_address=address, cpus=cpus, gpus=gpus)
-        keep_node(settings, out.print, ready_file, ip=node_ip)
+        end = leave_by.timestamp() if leave_by else math.inf
+        keep_node(settings, out.print, ready_file, drain_seconds, end, ip=node_ip)
 
 
 @app.command(hidden=True)

@@ -1,6 +1,8 @@
 """Checks of this machine and its settings. Each says what it found, or what to do."""
 
+import platform
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -16,6 +18,7 @@ from depthsweep.service.config.settings import Settings
 from depthsweep.service.home.file_tree import FileTree
 from depthsweep.service.home.ledger import kept_models, open_ledger
 from depthsweep.sweeps.mirror.store import missing_artifacts
+from depthsweep.sweeps.processes.machine import usable_cores
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.store import DataStore
 
@@ -39,7 +42,7 @@ def _versions(settings: Settings) -> Finding:
 
 
 def _machine(settings: Settings) -> Finding:
-    memory, cores = psutil.virtual_memory().total / _GIB, settings.cpus or psutil.cpu_count()
+    memory, cores = psutil.virtual_memory().total / _GIB, settings.cpus or usable_cores()
     found = f"{cores} cores, {memory:.0f} GiB of memory"
     if memory < 2 + cores / 2:
         return "warning", f"{found}; too little for a trial on each core, so set DEPTHSWEEP_CPUS"
@@ -49,7 +52,13 @@ def _machine(settings: Settings) -> Finding:
 def _gpus(settings: Settings) -> Finding:
     import torch
 
+    from depthsweep.trainers.gpu.checkup import why_too_old
+
     if torch.cuda.is_available():
+        for gpu in range(torch.cuda.device_count()):
+            capability = torch.cuda.get_device_capability(gpu)
+            if why := why_too_old(capability, torch.cuda.get_arch_list()):
+                return "error", f"{torch.cuda.get_device_name(gpu)} is {why}"
         return "ok", ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
     if shutil.which("nvidia-smi"):
         cause = "the driver shows it no GPU" if torch.version.cuda else "it is a CPU build"
@@ -133,3 +142,18 @@ def check_all(settings: Settings) -> Iterator[Check]:
             yield Check(name, *check(settings))
         except Exception as error:
             yield Check(name, "error", str(error))
+
+
+def check_gpus(settings: Settings) -> Iterator[Check]:
+    """All that a report of a GPU's trouble needs, and none of the settings."""
+    from depthsweep.trainers.gpu import checkup
+
+    yield Check("versions", *_versions(settings))
+    yield Check("system", "ok", f"{platform.platform()}, {usable_cores()} cores")
+    if shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=index,name,driver_version,compute_mode"]
+        done = subprocess.run([*query, "--format=csv,noheader"], capture_output=True, text=True)
+        for line in (done.stdout or done.stderr).splitlines():
+            yield Check("nvidia-smi", "error" if done.returncode else "ok", line)
+    for result in checkup.check_gpus():
+        yield Check(*result)

@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
 from depthsweep.sweeps.domain import records
+from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.domain.pace import seconds_left, total_trials
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.summary import Summary, summaries
-from depthsweep.sweeps.scheduling.sharing import Node
 from depthsweep.trainers.data.dataset import DataInfo
 
 Item = TypeVar("Item")

@@ -1,7 +1,9 @@
 """Keeps this machine in a Ray cluster, as a worker or as its head, until a signal ends that."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,25 +11,38 @@ from typing import Any
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.supervisor.child import Child
 from depthsweep.sweeps.domain.errors import Unavailable
-from depthsweep.sweeps.processes.messages import Cluster, NodeOrders
+from depthsweep.sweeps.processes.messages import DRAIN_SIGNAL, Cluster, NodeOrders
 from depthsweep.sweeps.tune.environment import is_local, ray_environment
 
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 3.0
+_LEAVE_SECONDS = 10.0
 
 
 def keep_node(
-    settings: Settings, say: Callable[[str], None], ready_file: Path | None, **role: Any
+    settings: Settings,
+    say: Callable[[str], None],
+    ready_file: Path | None,
+    drain_seconds: float = 0,
+    leave_by: float = math.inf,
+    **role: Any,
 ) -> None:
     """Waits for a head that is away. Raises `Unavailable` if the head will not have this node.
 
-    `ready_file` exists while the node is in the cluster.
+    `ready_file` exists while the node is in the cluster. Its jobs get `drain_seconds` to move
+    after a first signal, or before the time `leave_by`.
     """
     address = settings.ray_address
     assert address is not None
-    leaving = threading.Event()
+    leaving, hurry = threading.Event(), threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: leaving.set())
+        signal.signal(number, lambda *_: (hurry if leaving.is_set() else leaving).set())
+
+    def stays(seconds: float) -> bool:
+        if time.time() >= leave_by - drain_seconds - _LEAVE_SECONDS:
+            leaving.set()
+        return not leaving.wait(seconds)
+
     log_file = settings.home / "logs" / "node.log"
     cpus, gpus, said = settings.cpus, settings.gpus, None
     orders = NodeOrders(address=address, cpus=cpus, gpus=gpus, survey_seconds=2, **role)
@@ -42,25 +57,37 @@ def keep_node(
             ready_file.unlink(missing_ok=True)
 
     report(f"Starting a node for the cluster at {address}. Its log is {log_file}")
-    while not leaving.is_set():
+    while stays(0):
         variables = ray_environment(None, single_node=is_local(address))
         child = Child("depthsweep.sweeps.tune.cluster", variables, log_file)
         child.order(orders)
         try:
-            while child.status is None and not leaving.wait(_POLL_SECONDS):
+            while child.status is None and stays(_POLL_SECONDS):
                 if joined := _joined(child.message.cluster):
                     report(joined, ready=True)
+            if child.status is None and child.message.cluster and drain_seconds:
+                report(f"Draining: its jobs have {drain_seconds:g} s to save and move.")
+                _drain(child, drain_seconds, hurry)
         finally:
             child.stop(threading.Event())
         cause = child.message.error or f"the node ended with status {child.status}"
         if child.message.refused:
             raise Unavailable(cause)
-        report("Left the cluster." if leaving.is_set() else f"Waiting: {cause}")
+        if not leaving.is_set():
+            report(f"Waiting: {cause}")
         leaving.wait(_RETRY_SECONDS)
+    report("Left the cluster.")
+
+
+def _drain(child: Child, seconds: float, hurry: threading.Event) -> None:
+    child.signal(DRAIN_SIGNAL)
+    deadline = time.monotonic() + seconds
+    while child.status is None and time.monotonic() < deadline and not hurry.wait(_POLL_SECONDS):
+        pass
 
 
 def _joined(cluster: Cluster | None) -> str | None:
     if cluster is None:
         return None
-    own = next(node for node in cluster.nodes if node.id == cluster.node_id)
+    own = cluster.own_node
     return f"Joined as {own.name} ({own.address}) with {own.cpus:g} CPUs and {own.gpus:g} GPUs."

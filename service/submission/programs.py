@@ -14,7 +14,7 @@ from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.trainers.script import command as macros
-from depthsweep.trainers.script.trainer import PYTHONS
+from depthsweep.trainers.script.invocation import PYTHONS
 from depthsweep.trainers.script.workplace import SECRETS, Workplace
 
 

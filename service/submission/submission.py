@@ -10,9 +10,10 @@ from urllib.parse import urlsplit
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.presentation import schemas
-from depthsweep.service.submission import functions, programs
+from depthsweep.service.submission import functions, gpu_use, programs
 from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Mistake, NotFound
+from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
 from depthsweep.sweeps.ledger import control, reading
@@ -30,6 +31,8 @@ from depthsweep.trainers.data.store import DataStore
 class ScriptPlan(Plan):
     code: Snapshot
     storage_url: str
+    given_spec: Spec
+    """Before `gpus: auto` was settled for a script that cannot use a GPU."""
 
 
 def plan(
@@ -60,8 +63,15 @@ def plan(
     else:
         code = programs.operators(settings, planned.spec)
     doubts = programs.warnings(planned.spec, code, takes_arguments=function is None)
-    planned = replace(planned, warnings=planned.warnings + doubts)
-    return ScriptPlan(**vars(planned), code=code, storage_url=settings.storage_url)
+    spec = given = planned.spec
+    if spec.resources.gpus == "auto" and gpu_use.cannot_use_a_gpu(spec, code.archive):
+        spec = spec.model_copy(
+            update={"resources": spec.resources.model_copy(update={"gpus": 0.0})}
+        )
+    planned = replace(planned, spec=spec, warnings=planned.warnings + doubts)
+    return ScriptPlan(
+        **vars(planned), code=code, storage_url=settings.storage_url, given_spec=given
+    )
 
 
 def webhook_allowed(settings: Settings, url: str) -> bool:
@@ -83,9 +93,11 @@ def plan_view(planned: Plan) -> schemas.Plan:
     )
 
 
-def check_resources(spec: Spec, nodes: Sequence[sharing.Node]) -> None:
+def check_resources(spec: Spec, nodes: Sequence[Node]) -> None:
     """Refuse a request that these nodes, which no other can join, could never meet."""
-    need = sharing.resolve_resources(spec.resources.cpus, spec.resources.gpus, 1, nodes)
+    asked = spec.resources
+    nodes = [replace(node, gpu_faults=[]) for node in nodes]  # Those GPUs may come back.
+    need = sharing.resolve_resources(asked.cpus, asked.gpus, 1, nodes, asked.processes or 1)
     if why := sharing.why_unschedulable(need, nodes):
         raise BadInput(Mistake("resources", why))
 
@@ -118,7 +130,7 @@ def digest(planned: Plan) -> str:
     """Equal for two submissions that would do the same work."""
     identity = [planned.spec.to_json(), planned.data and planned.data.fingerprint]
     if isinstance(planned, ScriptPlan):
-        identity.append(planned.code.digest)
+        identity = [planned.given_spec.to_json(), identity[1], planned.code.digest]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 

@@ -65,6 +65,9 @@ class Child:
         with suppress(OSError):
             self._lifeline.send(orders)
 
+    def signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
     def ask_to_leave(self) -> None:
         if not self._asked:  # The helper takes anything further for the lifeline's end.
             self._asked = True

@@ -1,25 +1,27 @@
 """Gives each active sweep its share of the cluster, and a driver while it has one."""
 
+import json
 import logging
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from depthsweep.service.config.settings import Settings
+from depthsweep.service.supervisor import claims
 from depthsweep.service.supervisor.child import Child
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
-from depthsweep.sweeps.domain.records import Sweep
+from depthsweep.sweeps.domain.hardware import Node, Resources
+from depthsweep.sweeps.domain.records import Sweep, is_script
 from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.driver.policy import demand
 from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.processes.messages import Cluster, DriverOrders
 from depthsweep.sweeps.scheduling import sharing
-from depthsweep.sweeps.scheduling.sharing import Claim, Node, Resources
-from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.scheduling.sharing import Claim
 
 _FAILURES_TO_PAUSE = 5
 _STARTING_SECONDS = 10.0
@@ -47,7 +49,7 @@ class Drivers:
         self._running: dict[str, _Driver] = {}
         self._failures: Counter[str] = Counter()
         self._needs_whole_gpu: set[str] = set()
-        """The sweeps whose trials have run out of memory on part of a GPU."""
+        """The sweeps that have lacked memory on part of a GPU, or met a GPU in exclusive mode."""
         self._looked_at = 0.0
         # A driver's imports take seconds, so one is kept ready.
         self._spare: Child | None = start()
@@ -68,14 +70,17 @@ class Drivers:
         elsewhere = {s.id for s in sweeps if leases.driver(s.id) in held} - set(self._running)
         # Another service's sweeps count only on a cluster that the two may share.
         counted = [s for s in sweeps if self._settings.ray_address or s.id not in elsewhere]
-        on_gpus = sum(demand(s, on_gpu=True) for s in counted if s.spec["resources"]["gpus"])
-        claims = {s.id: self._claim(s, nodes, on_gpus) for s in counted}
-        wanting = [claims[s.id] for s in counted if s.state is not SweepState.PAUSING]
-        slots = sharing.allocate(wanting, nodes)
+        on_gpus = sum(claims.gpu_processes(sweep, nodes) for sweep in counted)
+        claimed = {s.id: self._claim(s, nodes, on_gpus) for s in counted}
+        wanting = [s for s in counted if s.state is not SweepState.PAUSING]
+        slots = sharing.allocate([claimed[s.id] for s in wanting], nodes)
+        if cluster and cluster.may_autoscale:
+            unmet = (claims.unmet(s, claimed[s.id], slots[s.id]) for s in wanting)
+            self._show_demand(cluster, [each for some in unmet for each in some])
         for sweep in sweeps:
             if sweep.id in elsewhere:
                 continue
-            granted, resources = slots.get(sweep.id, 0), claims[sweep.id].resources
+            granted, resources = slots.get(sweep.id, 0), claimed[sweep.id].resources
             with suppress(NotFound):
                 if not granted and sweep.state is SweepState.QUEUED:
                     self._dismiss(sweep.id)
@@ -90,21 +95,33 @@ class Drivers:
                         control.park(self._db, sweep.id, reason)
 
     def _claim(self, sweep: Sweep, nodes: Sequence[Node], on_gpus: float) -> Claim:
-        """`on_gpus` is the demand of all the sweeps that may use GPUs."""
-        asked = sweep.spec["resources"]
-        sharers = 0 if sweep.id in self._needs_whole_gpu else on_gpus
-        resources = sharing.resolve_resources(asked["cpus"], asked["gpus"], sharers, nodes)
+        resources = claims.resources_of(sweep, nodes, on_gpus, sweep.id in self._needs_whole_gpu)
+        workers = None
         if driver := self._running.get(sweep.id):
             # A driver keeps its resources for life, so others take another driver.
-            if resources != driver.resources and _worth_a_new_driver(
-                sweep, driver, resources, nodes
+            gpus_changed = _gpus(nodes) != driver.gpus
+            if resources != driver.resources and is_script(sweep.spec):
+                # It may keep no checkpoint. With no slots, it leaves once that loses no work.
+                gains_gpus = resources.gpus and not driver.resources.gpus
+                if gains_gpus or sharing.why_unschedulable(driver.resources, nodes):
+                    workers = 0
+            elif resources != driver.resources and (
+                gpus_changed or resources.gpus < driver.resources.gpus
             ):
                 driver.child.ask_to_leave()
             resources = driver.resources
-        jobs = demand(sweep, on_gpu=resources.gpus > 0)
         return Claim(
-            sweep_id=sweep.id, resources=resources, priority=sweep.spec["priority"], demand=jobs
+            sweep_id=sweep.id,
+            resources=resources,
+            priority=sweep.spec["priority"],
+            demand=demand(sweep, on_gpu=resources.gpus > 0) if workers is None else workers,
         )
+
+    def _show_demand(self, cluster: Cluster, wanted: list[Resources]) -> None:
+        text, file = json.dumps([astuple(each) for each in wanted]), cluster.demand_file
+        if text != (file.read_text() if file.exists() else "[]"):
+            file.with_suffix(".new").write_text(text)
+            file.with_suffix(".new").replace(file)
 
     def _end_unwanted(self, active: set[str], held: Container[str]) -> None:
         """A driver at work leaves by itself when its sweep stops, and holds its lease until then.
@@ -199,15 +216,8 @@ def _gpus(nodes: Sequence[Node]) -> float:
     return sum(node.gpus for node in nodes)
 
 
-def _worth_a_new_driver(
-    sweep: Sweep, driver: _Driver, resources: Resources, nodes: Sequence[Node]
-) -> bool:
-    if Spec.from_json(sweep.spec).is_script:  # It may keep no checkpoint, and so lose its work.
-        return sharing.why_unschedulable(driver.resources, nodes) is not None
-    return resources.gpus < driver.resources.gpus or _gpus(nodes) != driver.gpus
-
-
 def _waiting_for(resources: Resources, nodes: Sequence[Node]) -> str:
     if why := sharing.why_unschedulable(resources, nodes):
-        return f"waiting for a node to join: {why}"
+        what = "a GPU" if resources.gpus and any(n.gpu_faults for n in nodes) else "a node to join"
+        return f"waiting for {what}: {why}"
     return "waiting for a share of the cluster, which other sweeps fill"

@@ -17,11 +17,11 @@ from depthsweep.service.supervisor import chores
 from depthsweep.service.supervisor.child import Child, Helper
 from depthsweep.service.supervisor.drivers import Drivers
 from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.ledger import outbox
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
 from depthsweep.sweeps.processes.messages import MirrorOrders, MlflowOrders, NodeOrders
-from depthsweep.sweeps.scheduling.sharing import Node
 from depthsweep.sweeps.storage.files import StorageError
 from depthsweep.sweeps.tune.environment import is_local, ray_environment
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from depthsweep.sweeps.domain.hardware import GpuFault
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.trainers.interface import Metrics
 
@@ -44,5 +45,10 @@ class Report:
     resumable: bool = True
     fault: str | None = None
     """Trouble that is not the trial's own, for which the sweep must pause."""
-    needs_whole_gpu: bool = False
-    """It ran out of memory on part of a GPU."""
+    needs_more_memory: bool = False
+    """It ran out of memory on a GPU that it shares."""
+    crash: str | None = None
+    """Why it ended as if its worker had died: it lost a rank, or a shared process lost CUDA."""
+    gpu_faults: Sequence[GpuFault] = ()
+    ends_worker: bool = False
+    """Its worker is not fit for another job."""

@@ -4,24 +4,27 @@ All that it knows comes from the ledger, so a start, a resume, a recovery and an
 same thing to it. Whatever executes jobs calls it; it calls nothing that executes them.
 """
 
+import math
 import time
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from depthsweep.sweeps.domain.errors import NotFound
+from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.records import Epoch, Replicate, Trial
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.driver import checkpoints, policy
-from depthsweep.sweeps.driver.live_jobs import LiveJob, Orders, give_orders
+from depthsweep.sweeps.driver.live_jobs import LiveJob, Orders, by_worker, give_orders
 from depthsweep.sweeps.driver.messages import MARKER, Job, versions
+from depthsweep.sweeps.driver.packing import Packing, may_pack
 from depthsweep.sweeps.driver.proposals import Proposals
 from depthsweep.sweeps.driver.watchdog import Clock, Watch
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter, Recorded
-from depthsweep.sweeps.scheduling.sharing import Resources
 from depthsweep.sweeps.search.allocation import make_allocators
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.search.stopping import make_stopper
@@ -46,6 +49,7 @@ class Conductor:
         self._storage_url = storage_url
         self._checkpoint_seconds = checkpoint_seconds
         self._live: dict[JobId, LiveJob] = {}
+        self._draining: Collection[Hashable] = ()
         self._clock = Clock()
         self._slowest_epoch_seconds: float | None = None
         self.leaving = False
@@ -57,6 +61,7 @@ class Conductor:
         self.sweep = reading.sweep(self._db, self._id)
         self._spec = spec = Spec.from_json(self.sweep.spec)
         self._trainer, self.is_script = spec.make_trainer(), spec.is_script
+        self._packing = Packing(resources.gpus > 0 and may_pack(spec))
         searched = self._searched(self._id)
         prior = self._searched(spec.warm_start) if spec.warm_start else []
         self._proposals = Proposals(Search(spec, self.sweep.data, searched, prior))
@@ -80,7 +85,7 @@ class Conductor:
 
     @property
     def slots(self) -> int:
-        """How many jobs may run just now."""
+        """How many workers may have jobs just now."""
         stopping = (
             self.leaving or self.needs_whole_gpu or self.sweep.state is not SweepState.RUNNING
         )
@@ -91,8 +96,12 @@ class Conductor:
         """Whether this driver's work is done. The sweep's may not be."""
         return not self._live and not self.slots
 
-    def poll(self, workers_overdue: int = 0) -> Orders:
-        """Catch up with the ledger. Raises `Dismissed` if the sweep was cancelled."""
+    def poll(self, workers_overdue: int = 0, draining: Collection[Hashable] = ()) -> Orders:
+        """Catch up with the ledger. Raises `Dismissed` if the sweep was cancelled.
+
+        `draining` are the workers whose nodes are about to leave.
+        """
+        self._draining = draining
         self._refresh()
         for job, live in self._live.items():
             if not live.stalled and (why := live.watch.why_stalled(self._slowest_epoch_seconds)):
@@ -102,7 +111,7 @@ class Conductor:
             self.note(workers_overdue)
         halted = self.leaving or self.sweep.state is SweepState.PAUSING
         jobs = list(self._live.values())
-        return give_orders(jobs, self.slots, halted=halted, is_script=self.is_script)
+        return give_orders(jobs, self.slots, draining, halted=halted, is_script=self.is_script)
 
     def _refresh(self) -> None:
         try:
@@ -135,29 +144,53 @@ class Conductor:
         seconds = time.monotonic() - self._clock_zero
         return policy.why_closed(self._spec, self.sweep, next(iter(leaders), None), seconds)
 
-    def next_job(self) -> Job | None:
-        """Start a job for a worker that is ready. With none left at all, this ends the sweep."""
-        if len(self._live) >= self.slots:
+    def next_job(self, worker: Hashable | None = None) -> Job | None:
+        """Start a job on a worker, which by default is an idle one. A busy one may have no room.
+
+        With no job left at all, this ends the sweep.
+        """
+        if not self._has_room(worker):
             return None
         self._refresh()
-        if len(self._live) >= self.slots:
+        if not self._has_room(worker):
             return None
         if policy.only_failures(self.sweep) < policy.FAILURES_TO_GIVE_UP:
-            found = self._waiting() or self._proposed() or self._waiting(even_if_held=True)
+            busy = bool(self._jobs_on(worker))
+            found = self._waiting(busy) or self._proposed(busy) or self._waiting(busy, held=True)
             if replicates := found or self._allocated():
-                return self._start(replicates)
+                return self._start(replicates, worker)
         if not self._live:
             self._end()
         return None
 
-    def _waiting(self, *, even_if_held: bool = False) -> list[Replicate]:
-        if even_if_held and self._proposals.on_its_way and not self._why_closed():
-            return []
-        unfinished = reading.open_replicates(self._db, self._id, len(self._live) + 1)
-        hold = policy.first_seed_leads(self._spec) and not even_if_held
-        return policy.first_waiting_job(unfinished, self._live, hold_later_seeds=hold)
+    def _jobs_on(self, worker: Hashable | None) -> list[LiveJob]:
+        return [live for live in self._live.values() if live.worker == worker]
 
-    def _proposed(self) -> list[Replicate]:
+    def _has_room(self, worker: Hashable | None) -> bool:
+        running = len(self._live)
+        if not self.slots or worker in self._draining:
+            return False
+        if jobs := self._jobs_on(worker):
+            return self._packing.has_room(jobs, self.sweep, running)
+        busy = by_worker(self._live.values()).keys() - self._draining
+        return len(busy) < self.slots and running < (self._spec.max_concurrent or math.inf)
+
+    def _waiting(self, on_busy_worker: bool, *, held: bool = False) -> list[Replicate]:
+        """With `held`, also a job that waits for its trial's first seed to be judged."""
+        if held and self._proposals.on_its_way and not self._why_closed():
+            return []
+        suspects = self._packing.suspects.keys()
+        # A suspect needs a worker to itself, and may not find another once this one is packed.
+        for job in () if on_busy_worker else sorted(suspects - self._live.keys()):
+            replicates = reading.replicates(self._db, self._id, job.trial)
+            if own := [r for r in replicates if r.job == job.first_replicate and not r.state.ended]:
+                return own
+        taken = suspects | self._live.keys()
+        unfinished = reading.open_replicates(self._db, self._id, len(taken) + 1)
+        hold = policy.first_seed_leads(self._spec) and not held
+        return policy.first_waiting_job(unfinished, taken, hold_later_seeds=hold)
+
+    def _proposed(self, on_busy_worker: bool) -> list[Replicate]:
         full = self.sweep.planned is not None and self.sweep.searched >= self.sweep.planned
         if (
             full
@@ -169,7 +202,7 @@ class Conductor:
         one_job = policy.one_job(spec, self.resources.gpus > 0, free_slots)
         seeds = replicate_seeds(spec.seed, spec.seeds)
         self._writer.add_trial(proposal.params, proposal.draw, seeds, one_job)
-        return self._waiting()
+        return self._waiting(on_busy_worker)
 
     def _allocated(self) -> list[Replicate]:
         if self._live:
@@ -178,11 +211,11 @@ class Conductor:
         one_job = policy.one_job(self._spec, self.resources.gpus > 0)
         for allocator in make_allocators(self._spec):
             self._writer.add_seeds(allocator.allocate(trials), one_job)
-            if replicates := self._waiting():
+            if replicates := self._waiting(on_busy_worker=False):
                 return replicates
         return []
 
-    def _start(self, replicates: list[Replicate]) -> Job:
+    def _start(self, replicates: list[Replicate], worker: Hashable | None) -> Job:
         spec, data, first = self._spec, self.sweep.data, replicates[0]
         trial = self._writer.running(job_id := JobId(first.trial, first.job))
         unjudged = data is not None and spec.validation == 0 and "val" not in data.sizes
@@ -191,6 +224,7 @@ class Conductor:
             id=job_id,
             attempt=first.attempt,
             trainer=self._trainer,
+            is_script=self.is_script,
             params=trial.params,
             seeds=tuple(one.seed for one in replicates),
             epochs_recorded=first.epochs_done,
@@ -200,6 +234,8 @@ class Conductor:
             validation=spec.validation,
             resources=self.resources,
             may_have_gpu=spec.resources.gpus == "auto" and 0 < self.resources.gpus < 1,
+            packed=self._packing.shares(job_id),
+            alone_until=self._packing.suspects.get(job_id),
             timeout=spec.trial_timeout,
             keep_model=spec.keep_models > 0,
             storage_url=self._storage_url,
@@ -208,17 +244,23 @@ class Conductor:
         )
         seconds = sum(one.seconds for one in replicates)
         watch = Watch(self._clock, job.seconds_allowed, first.epochs_done, seconds)
-        self._live[job_id] = LiveJob(job, watch, judged=trial.confirms is None)
+        judged = trial.confirms is None
+        self._live[job_id] = LiveJob(job, worker or job_id, watch, judged, first.epochs_done)
         return job
 
     def reported(self, job: JobId, report: Report) -> bool:
         """Record a job's step. Returns whether the job goes on."""
         live, judge = self._live[job], None
+        if report.crash:
+            self.crashed(job, report.crash)
+            return False
         live.watch.hear(report)
+        live.epoch = max(live.epoch, report.epoch or 0)
+        self._packing.hear(live, report, self._jobs_on(live.worker))
         live.resumable, live.stalled = report.resumable, None
         if usual := live.watch.epoch_seconds:
             self._slowest_epoch_seconds = max(usual, self._slowest_epoch_seconds or 0.0)
-        self.needs_whole_gpu |= report.needs_whole_gpu
+        self.needs_whole_gpu |= report.needs_more_memory and not live.job.packed
         if report.fault:
             self._writer.halt(report.fault)
         if live.judged and self._stopper:
@@ -232,8 +274,11 @@ class Conductor:
     def crashed(self, job: JobId, cause: str, *, out_of_memory: bool = False) -> None:
         """The job's worker is gone."""
         live, limit = self._live[job], CRASHES_TO_FAIL
-        if live.killed:
-            self._came_back(job, self._writer.record(job, live.killed))
+        if live.job.packed and not live.killed:
+            self._packing.suspects[job] = live.epoch
+        if live.killed or live.job.packed:
+            ending = live.killed or Report(state=TrialState.PENDING)
+            self._came_back(job, self._writer.record(job, ending))
             return
         reason = f"its worker died {limit} times in a row, perhaps out of memory: {cause}"
         if out_of_memory:

@@ -1,5 +1,6 @@
 """The jobs that are on workers: which must make room, and which have stalled or must be killed."""
 
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,13 +16,18 @@ _NEXT_REPORT_SECONDS = 1.0
 @dataclass
 class LiveJob:
     job: Job
+    worker: Hashable
     watch: Watch
     judged: bool
     """Whether early stopping applies to it."""
+    epoch: int
+    """The last that it has reported."""
     resumable: bool | None = None
     """Unknown until it first reports."""
     unwanted: bool = False
     """Its trial was pruned, or diverged, in another job."""
+    giving_way: bool = False
+    """Its worker is due to another sweep, or its node is being drained."""
     stalled: str | None = None
     killed: Report | None = None
     """What to record when its worker is gone, if we are the ones who end that."""
@@ -32,27 +38,60 @@ class Orders(NamedTuple):
     kill: list[JobId]
 
 
-def give_orders(jobs: list[LiveJob], slots: int, *, halted: bool, is_script: bool) -> Orders:
-    """`jobs` come oldest first."""
-    # Least to lose first: those that can resume, and of those the latest started.
-    order = sorted(jobs, key=lambda live: (live.unwanted, live.resumable is not False))[::-1]
+def by_worker(jobs: Iterable[LiveJob]) -> dict[Hashable, list[LiveJob]]:
+    workers: dict[Hashable, list[LiveJob]] = {}
+    for live in jobs:
+        workers.setdefault(live.worker, []).append(live)
+    return workers
+
+
+def give_orders(
+    jobs: list[LiveJob], slots: int, draining: Container[Hashable], *, halted: bool, is_script: bool
+) -> Orders:
+    """`jobs` come oldest first. A worker that is `draining` takes up no slot."""
+    workers = by_worker(jobs)
+    staying = [worker for worker in workers if worker not in draining]
+    staying.sort(key=lambda worker: _least_to_lose_last(workers[worker]))
     orders = Orders({}, [])
-    for place, live in enumerate(order):
-        watch, in_excess = live.watch, place < len(order) - slots
-        watch.ask_to_stop(halted or live.unwanted or (in_excess and bool(live.resumable)))
-        if halted or (live.unwanted and watch.asked_seconds > _NEXT_REPORT_SECONDS):
-            orders.signals[live.job.id] = Signal.STOP
-        elif in_excess:
-            orders.signals[live.job.id] = Signal.YIELD
-        if live.killed:
+    for worker, own in workers.items():
+        giving_way = worker not in staying[:slots]
+        for live in own:
+            live.giving_way = giving_way
+            if signal := _signal(live, halted):
+                orders.signals[live.job.id] = signal
+        if own[0].killed:
             continue
-        silent = watch.silent_seconds
-        # Making room is never worth the loss of a job that may be at work.
-        must_stop = halted or live.unwanted or live.stalled
-        if watch.timed_out():
-            live.killed = Report(state=TrialState.FAILED, reason=live.job.timed_out, seconds=silent)
-        elif must_stop and watch.ignores_stop(only_between_epochs=not is_script):
-            live.killed = Report(state=TrialState.PENDING)
-        if live.killed:
-            orders.kill.append(live.job.id)
+        endings = [_why_kill(live, halted, is_script) for live in own]
+        if any(endings):
+            for live, ending in zip(own, endings, strict=True):
+                live.killed = ending or Report(state=TrialState.PENDING)
+                orders.kill.append(live.job.id)
     return orders
+
+
+def _least_to_lose_last(jobs: list[LiveJob]) -> tuple[bool, bool, bool]:
+    """One that has begun to give way goes on doing so. Of equals, the latest started is last."""
+    return (
+        all(live.unwanted for live in jobs),
+        all(live.resumable is not False for live in jobs),
+        any(live.giving_way for live in jobs),
+    )
+
+
+def _signal(live: LiveJob, halted: bool) -> Signal | None:
+    live.watch.ask_to_stop(halted or live.unwanted or (live.giving_way and bool(live.resumable)))
+    if halted or (live.unwanted and live.watch.asked_seconds > _NEXT_REPORT_SECONDS):
+        return Signal.STOP
+    return Signal.YIELD if live.giving_way else None
+
+
+def _why_kill(live: LiveJob, halted: bool, is_script: bool) -> Report | None:
+    watch = live.watch
+    if watch.timed_out():
+        reason = live.job.timed_out
+        return Report(state=TrialState.FAILED, reason=reason, seconds=watch.silent_seconds)
+    # Making room is never worth the loss of a job that may be at work.
+    must_stop = halted or live.unwanted or live.stalled
+    if must_stop and watch.ignores_stop(only_between_epochs=not is_script):
+        return Report(state=TrialState.PENDING)
+    return None

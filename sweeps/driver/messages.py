@@ -7,9 +7,9 @@ from functools import cache
 from importlib.metadata import version
 
 from depthsweep import __version__
+from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.scheduling.sharing import Resources
 from depthsweep.trainers.interface import Params, Trainer
 
 
@@ -21,6 +21,7 @@ class Job:
     id: JobId
     attempt: int
     trainer: Trainer
+    is_script: bool
     params: Params
     seeds: tuple[int, ...]
     epochs_recorded: int
@@ -33,6 +34,10 @@ class Job:
     resources: Resources
     may_have_gpu: bool
     """It has part of a GPU by our choice, so it is due a whole one if memory runs out."""
+    packed: bool
+    """Whether other jobs may train in its process."""
+    alone_until: int | None
+    """Once it is past this epoch it stops, to be packed again."""
     timeout: float | None
     """The spec's `trial_timeout`."""
     keep_model: bool

@@ -1,6 +1,5 @@
 """The life of one job on a worker: start or restore, train an epoch a step, save, finish."""
 
-import errno
 import json
 import math
 import shutil
@@ -9,7 +8,6 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -20,15 +18,22 @@ from depthsweep.sweeps.domain.jobs import Report
 from depthsweep.sweeps.domain.replicates import join, split
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.checkpoints import Checkpoints, Position
+from depthsweep.sweeps.driver.failures import CheckGpus, report_of, why_stopped
 from depthsweep.sweeps.driver.job_log import JobLog
 from depthsweep.sweeps.driver.messages import MARKER, Job, Signal, versions
 from depthsweep.sweeps.storage.files import Storage, StorageError
 from depthsweep.sweeps.storage.steps import StepLog
 from depthsweep.trainers.best_epoch import BestEpoch
 from depthsweep.trainers.data.dataset import Dataset
-from depthsweep.trainers.error_text import first_line
-from depthsweep.trainers.interface import Context, Diverged, Failed, Interrupted, Metrics, Training
-from depthsweep.trainers.memory import out_of_memory
+from depthsweep.trainers.interface import (
+    Context,
+    Diverged,
+    Failed,
+    Host,
+    Interrupted,
+    Metrics,
+    Training,
+)
 
 _MOST_EPOCHS, _SAID_EPOCHS = 5000, 20
 """Of those that come at once: how many are recorded together, and written to the log."""
@@ -48,12 +53,15 @@ class JobRunner:
         signal: Callable[[], Signal | None],
         node: str = "",
         scratch_parent: Path | None = None,
+        hosts: Sequence[Host] = (),
+        check_gpus: CheckGpus = lambda open_here: [],
     ) -> None:
         self._job = job
         self._data = data
         self._signal = signal
         self._node = node or socket.gethostname()
         self._scratch_parent = scratch_parent
+        self._hosts, self._check_gpus = hosts, check_gpus
         self._training: Training | None = None
         self._log: JobLog | None = None
         self._steps: StepLog | None = None
@@ -81,7 +89,12 @@ class JobRunner:
         except Diverged as error:
             report = Report(state=TrialState.DIVERGED, reason=str(error) or "the loss diverged")
         except (Exception, SystemExit) as error:
-            report = self._failure(error)
+            if not isinstance(error, Failed):
+                self._say(traceback.format_exc())
+            report = report_of(error, self._job, self._node, self._scratch, self._check_gpus)
+            if report.ends_worker and not self._job.is_script:
+                # Freeing what a broken CUDA context holds can abort the process.
+                self._abandoned, self._training = (self._training, error), None
         seconds = time.monotonic() - self._step_began
         self._position = replace(self._position, seconds=self._seconds_spent)
         self._step_began = time.monotonic()
@@ -92,30 +105,11 @@ class JobRunner:
             checkpoint=self._checkpoints.newest if self._checkpoints else None,
         )
         if report.state is not TrialState.RUNNING:
-            why = report.reason or report.fault
+            why = why_stopped(report)
             word = "stopped, to go on later" if report.state is TrialState.PENDING else report.state
             self._say(f"{word}: {why}" if why else word)
             self.close()
         return report
-
-    def _failure(self, error: BaseException) -> Report:
-        if not isinstance(error, Failed):
-            self._say(traceback.format_exc())
-        if self._disk_is_full(error):
-            fault = f"node {self._node}: no space is left on its disk for temporary files"
-            return Report(state=TrialState.PENDING, fault=fault)
-        if self._job.may_have_gpu and out_of_memory(error):
-            self._say("out of memory on a shared GPU: the sweep's jobs will have one each")
-            return Report(state=TrialState.PENDING, needs_whole_gpu=True)
-        return Report(state=TrialState.FAILED, reason=_describe(error))
-
-    def _disk_is_full(self, error: BaseException) -> bool:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return True
-        # Libraries and scripts report a full disk in their own ways, so ask the disk.
-        with suppress(OSError):
-            return self._scratch is not None and shutil.disk_usage(self._scratch).free < 2**20
-        return False
 
     def close(self) -> None:
         training, self._training = self._training, None
@@ -153,7 +147,8 @@ class JobRunner:
 
     def _train_epoch(self, training: Training) -> bool:
         """False if the trainer had no more."""
-        if self._should_stop():
+        alone_until = self._job.alone_until
+        if self._should_stop() or (alone_until is not None and self._position.epoch > alone_until):
             raise Interrupted
         if (metrics := training.train_epoch()) is None:
             return False
@@ -201,6 +196,7 @@ class JobRunner:
             scratch=self._scratch,
             threads=max(1, int(job.resources.cpus)),
             gpus=job.resources.gpus,
+            hosts=self._hosts,
             log=self._say,
             log_step=self._steps.add,
             should_stop=self._should_stop,
@@ -315,12 +311,3 @@ def _as_json(value: Any) -> Any:
 
 def _means(metrics: Metrics) -> str:
     return "  ".join(f"{name} {fmean(values):.4g}" for name, values in metrics.items())
-
-
-def _describe(error: BaseException) -> str:
-    if isinstance(error, Failed):
-        return str(error)
-    text = first_line(error)
-    if out_of_memory(error) or "can't allocate memory" in text:
-        return f"out of memory: {text}" if text else "out of memory"
-    return f"{type(error).__name__}: {text}"

@@ -1,9 +1,13 @@
 """What passes between the service and its helpers: orders one way, and a status the other."""
 
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from depthsweep.sweeps.scheduling.sharing import Node, Resources
+from depthsweep.sweeps.domain.hardware import Node, Resources
+
+DRAIN_SIGNAL = signal.SIGUSR1
+"""Has a node take no more jobs, and end once it has none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,17 @@ class Cluster:
     nodes: list[Node]
     all_ours: bool = False
     """Whether we started every node that runs jobs, so that each knows of the fork server."""
+    may_autoscale: bool = False
+    """Whether its head is not one of ours, which have no autoscaler."""
+
+    @property
+    def own_node(self) -> Node:
+        return next(node for node in self.nodes if node.id == self.node_id)
+
+    @property
+    def demand_file(self) -> Path:
+        """Where the service tells its node, as JSON, of the workers that sweeps are waiting for."""
+        return self.node_folder / "demand.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,4 +85,4 @@ class Status:
     refused: bool = False
     """Of a node: the cluster will not have it, and trying again will not change that."""
     needs_whole_gpu: bool = False
-    """Of a driver: one of its jobs ran out of memory on part of a GPU."""
+    """Of a driver: a job ran out of memory on part of a GPU, or a GPU cannot be shared."""

@@ -3,33 +3,14 @@
 import heapq
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Literal
 
-MAX_TRIALS_PER_GPU = 4
+from depthsweep.sweeps.domain.hardware import Node, Resources
+
+MAX_PROCESSES_PER_GPU = 4
 _SLACK = 1e-6
-
-
-@dataclass(frozen=True, kw_only=True)
-class Node:
-    id: str
-    name: str
-    address: str
-    cpus: float
-    gpus: float
-    cpus_used: float = 0.0
-    gpus_used: float = 0.0
-
-
-@dataclass(frozen=True)
-class Resources:
-    """What one job takes. `gpus` is a fraction of one GPU, or whole GPUs."""
-
-    cpus: float
-    gpus: float
-
-    def __str__(self) -> str:
-        return f"{self.cpus:g} CPUs and {self.gpus:g} GPUs"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,17 +19,17 @@ class Claim:
     resources: Resources
     priority: float
     demand: float
-    """The most jobs that it could run at once; may be infinite."""
+    """The most workers that it could use at once; may be infinite."""
 
 
 class _Room:
     """What is left of one node."""
 
     def __init__(self, node: Node) -> None:
-        self.cpus = node.cpus
-        self.gpu_shares = [1.0] * int(node.gpus)
+        self.cpus = 0.0 if node.draining else node.cpus
+        self.gpu_shares = [1.0] * (int(node.gpus) - len(node.gpu_faults))
 
-    def take(self, resources: Resources) -> bool:
+    def take_one_rank(self, resources: Resources) -> bool:
         share, count = min(resources.gpus, 1.0), math.ceil(resources.gpus)
         free = sorted((left, i) for i, left in enumerate(self.gpu_shares) if left >= share - _SLACK)
         if self.cpus < resources.cpus - _SLACK or len(free) < count:
@@ -59,32 +40,49 @@ class _Room:
         return True
 
 
+def _take(rooms: list[_Room], resources: Resources) -> bool:
+    """All of a job's ranks, or none."""
+    left = rooms if resources.processes == 1 else deepcopy(rooms)
+    ranks = range(resources.processes)
+    if fits := all(any(room.take_one_rank(resources) for room in left) for _ in ranks):
+        rooms[:] = left
+    return fits
+
+
 def resolve_resources(
-    cpus: float, gpus: float | Literal["auto"], demand: float, nodes: Sequence[Node]
+    cpus: float,
+    gpus: float | Literal["auto"],
+    demand: float,
+    nodes: Sequence[Node],
+    processes: int = 1,
 ) -> Resources:
-    """Turn `auto` into a share of a GPU.
+    """Turn `auto` into a share of a GPU. Ranks share none, since NCCL refuses that.
 
     Ray fills one GPU before it opens the next, so a GPU is split only into as many parts as
-    there are trials to put on every GPU.
+    there are processes to put on every GPU.
     """
     if gpus != "auto":
-        return Resources(cpus, gpus)
+        return Resources(cpus, gpus, processes)
     usable = [node for node in nodes if node.gpus >= 1 and node.cpus >= cpus]
-    if not usable:
-        return Resources(cpus, 0.0)
-    by_demand = min(demand / sum(int(node.gpus) for node in usable), MAX_TRIALS_PER_GPU)
+    if not usable or processes > 1:
+        return Resources(cpus, 1.0 if usable else 0.0, processes)
+    working = sum(int(node.gpus) - len(node.gpu_faults) for node in usable if not node.draining)
+    by_demand = min(demand / max(1, working), MAX_PROCESSES_PER_GPU)
     by_cores = min(node.cpus // cpus / int(node.gpus) for node in usable)
     parts = max(1, int(min(by_demand, by_cores)))
     return Resources(cpus, math.floor(100 / parts) / 100)
 
 
 def why_unschedulable(resources: Resources, nodes: Sequence[Node]) -> str | None:
-    """Why no node could run such a trial even when idle; None if one could."""
-    if any(_Room(node).take(resources) for node in nodes):
+    """Why the nodes could not run such a trial even when idle; None if they could."""
+    if _take([_Room(node) for node in nodes], resources):
         return None
-    sizes = dict.fromkeys(str(Resources(node.cpus, node.gpus)) for node in nodes if node.cpus)
+    staying = [node for node in nodes if node.cpus and not node.draining]
+    sizes = dict.fromkeys(str(Resources(node.cpus, node.gpus)) for node in staying)
     have = f"the cluster's nodes have {'; '.join(sizes)}" if sizes else "no worker has joined"
-    return f"each trial needs {resources} on one node, but {have}"
+    faults = "".join(f"; on {node.name}, {fault}" for node in staying for fault in node.gpu_faults)
+    where = " on one node" if resources.processes == 1 else ""
+    return f"each trial needs {resources}{where}, but {have}{faults}"
 
 
 def allocate(claims: Sequence[Claim], nodes: Sequence[Node]) -> dict[str, int]:
@@ -95,17 +93,15 @@ def allocate(claims: Sequence[Claim], nodes: Sequence[Node]) -> dict[str, int]:
     """
     # Nodes without GPUs come first, so that CPU trials leave room beside the GPUs.
     rooms = [_Room(node) for node in sorted(nodes, key=lambda node: node.gpus)]
-    cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
+    cpus, gpus = sum(room.cpus for room in rooms), sum(len(room.gpu_shares) for room in rooms)
     slots = {claim.sweep_id: 0 for claim in claims}
     queue = sorted((0.0, -claim.priority, index) for index, claim in enumerate(claims))
     while queue:
         _, rank, index = heapq.heappop(queue)
-        claim = claims[index]
-        if slots[claim.sweep_id] < claim.demand and any(
-            room.take(claim.resources) for room in rooms
-        ):
+        claim, each = claims[index], claims[index].resources
+        if slots[claim.sweep_id] < claim.demand and _take(rooms, each):
             slots[claim.sweep_id] += 1
-            size = max(claim.resources.cpus / cpus, claim.resources.gpus / (gpus or 1))
+            size = each.processes * max(each.cpus / cpus, each.gpus / (gpus or 1))
             share = round(slots[claim.sweep_id] * size / claim.priority, 9)
             heapq.heappush(queue, (share, rank, index))
     return slots

@@ -55,6 +55,14 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
         findings.warn(("early_terminate", "min_iter"), "is ignored beside s, as it is in W&B")
     if spec.warm_start and spec.method not in ADAPTIVE:
         findings.warn(("warm_start",), f"{spec.method} learns nothing from results; use bayes")
+    processes, gpus = spec.resources.processes, spec.resources.gpus
+    if processes and not spec.is_script and not findings.failed("command"):
+        findings.refuse(
+            ("resources", "processes"), "starts a script's ranks, and there is no script"
+        )
+    elif processes and processes > 1 and gpus != "auto" and 0 < gpus < 1:
+        message = "is each rank's, and ranks cannot share a GPU; write 0, whole GPUs or auto"
+        findings.refuse(("resources", "gpus"), message)
     if spec.validation == 0 and not spec.is_script and not (data and data.sizes.get("val")):
         selecting = {
             f"method: {spec.method}": spec.method != "grid",

@@ -16,3 +16,4 @@ MAX_SAMPLES = 1_000
 """Sample draws in a plan."""
 MAX_MISTAKES = 100
 """Mistakes in one refusal."""
+MAX_PROCESSES = 256

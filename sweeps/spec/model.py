@@ -22,7 +22,7 @@ from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.spec.document import dotted
 from depthsweep.sweeps.spec.findings import explain, fold
-from depthsweep.sweeps.spec.limits import MAX_RULES, MAX_SEEDS, MAX_TRIALS
+from depthsweep.sweeps.spec.limits import MAX_PROCESSES, MAX_RULES, MAX_SEEDS, MAX_TRIALS
 from depthsweep.sweeps.spec.parameter import Condition, ParameterSpec, Section
 from depthsweep.sweeps.spec.scalars import AS_REAL, AS_WHOLE, number, one_of, seconds, show
 from depthsweep.trainers.interface import Trainer
@@ -128,6 +128,13 @@ class Resources(Section):
 
     cpus: Annotated[float, Field(ge=0.01, le=1024), AS_REAL] = 1.0
     gpus: Gpus = "auto"
+    processes: Annotated[int, Field(ge=1, le=MAX_PROCESSES), AS_WHOLE] | None = None
+    """Starts a script as this many ranks, as torchrun would. `cpus` and `gpus` are each rank's."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, handler: SerializerFunctionWrapHandler) -> Any:
+        """As for `Metric`."""
+        return {key: value for key, value in handler(self).items() if value is not None}
 
     @field_validator("cpus")
     @classmethod
@@ -254,7 +261,7 @@ class Spec(Section):
         if self.is_script:
             from depthsweep.trainers.script.trainer import ScriptTrainer
 
-            return ScriptTrainer(program=self.program, command=self.command)
+            return ScriptTrainer(self.program, self.command, self.resources.processes)
         from depthsweep.trainers import registry
 
         return registry.find_trainer(self.trainer)

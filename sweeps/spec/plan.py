@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from graphlib import CycleError
 
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
-from depthsweep.sweeps.spec import checks
+from depthsweep.sweeps.spec import checks, torchrun
 from depthsweep.sweeps.spec.document import decode, parse, walk
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.findings import Findings, spelling, suggest
@@ -58,6 +58,8 @@ def make_plan(
     spec, given_space = read_settings(findings)
     if findings.failed("version"):  # a newer format's keys are not mistakes
         raise BadInput(*(m for m in findings.mistakes if m.field == "version"))
+    if not stored:
+        torchrun.adopt(spec, findings)
     trainer = _find_trainer(spec, findings)
     data = _find_data(spec, trainer, datasets, findings)
     SpaceReader(trainer, findings, stored).read(spec, given_space)

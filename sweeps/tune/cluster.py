@@ -5,14 +5,18 @@ resources, because a driver can only attach through a node on its own machine. W
 are the same helper under other orders.
 """
 
+import json
 import logging
+import signal
 import threading
 from pathlib import Path
 from typing import Any
 
+from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.processes import lifeline
-from depthsweep.sweeps.processes.messages import NodeOrders, Status
+from depthsweep.sweeps.processes.messages import DRAIN_SIGNAL, NodeOrders, Status
 from depthsweep.sweeps.tune import ray_internals, scratch
+from depthsweep.sweeps.tune.autoscaling import Demand
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.orphans import end_own_group
 
@@ -36,10 +40,22 @@ def main() -> None:
 
 
 def _keep_up(orders: NodeOrders, leaving: threading.Event, folder: Path) -> None:
+    asked_to_drain, demand = threading.Event(), Demand()
+    signal.signal(DRAIN_SIGNAL, lambda *_: asked_to_drain.set())
     try:
         own = _start(orders, folder)
         while not leaving.is_set():
-            lifeline.tell(Status(working=True, cluster=ray_internals.survey(own, folder)))
+            cluster = ray_internals.survey(own, folder)
+            lifeline.tell(Status(working=True, cluster=cluster))
+            if cluster.own_node.draining and not cluster.own_node.cpus_used:
+                break
+            if asked_to_drain.is_set() and not cluster.own_node.draining:
+                ray_internals.drain(own)
+            if cluster.demand_file.exists():
+                ray_internals.connect(cluster, {})
+                demand.show(
+                    [Resources(*each) for each in json.loads(cluster.demand_file.read_text())]
+                )
             scratch.remove_abandoned(folder)  # What killed workers and drivers have left.
             leaving.wait(orders.survey_seconds)
         if orders.address:

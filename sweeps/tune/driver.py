@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
@@ -21,7 +22,6 @@ from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.messages import Cluster, DriverOrders, Status
-from depthsweep.sweeps.scheduling.sharing import Resources
 from depthsweep.sweeps.storage.files import Storage, StorageError
 from depthsweep.sweeps.tune.fork_server import PY_EXECUTABLE
 from depthsweep.sweeps.tune.pool import Pool

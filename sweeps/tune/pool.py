@@ -2,10 +2,11 @@
 
 Each Tune trial is one worker. When its job is over it is paused and resumed with the next as its
 config, as Tune's own population-based training does. So Tune holds only as many trials as there
-are slots, however many the sweep has.
+are slots, however many the sweep has. A worker that packs jobs takes and drops them between steps.
 """
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,10 +16,14 @@ from typing import Any
 import ray
 from ray.tune.schedulers import FIFOScheduler
 
-from depthsweep.sweeps.domain.jobs import JobId
+from depthsweep.sweeps.domain.hardware import GpuFault
+from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.conductor import Conductor
+from depthsweep.sweeps.tune.quarantine import hold
+from depthsweep.sweeps.tune.ray_internals import draining_nodes
 from depthsweep.sweeps.tune.signals import Sender
+from depthsweep.sweeps.tune.worker import Step
 from depthsweep.trainers.error_text import first_line
 
 _POLL_SECONDS = 0.5
@@ -49,16 +54,20 @@ class _Worker:
     trial: Any
     asked_at: float = field(default_factory=time.monotonic)
     ready: bool = False
-    job: JobId | None = None
-    ticket: int = -1
-    """Tells this run of the job from an earlier one, for which a signal may still be about."""
+    nodes: frozenset[str] = frozenset()
+    jobs: dict[int, JobId] = field(default_factory=dict)
+    """By tickets, which tell this run of a job from an earlier one that was sent a signal."""
     close_by: float | None = None
     """Set while it holds a job that was stopped between steps, whose script may still run."""
     closing: bool = False
 
     @property
     def idle(self) -> bool:
-        return self.ready and self.job is None and not self.closing
+        return self.ready and not self.jobs and not self.closing
+
+    @property
+    def actor(self) -> Any:
+        return self.trial.temporary_state.ray_actor
 
 
 class Pool(FIFOScheduler):  # type: ignore[misc]
@@ -72,13 +81,22 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
         self._tickets = count()
         self._polled_at = 0.0
         self._failed_starts = 0
+        self._draining: set[str] = set()
+        """The workers whose nodes are about to leave."""
+        self._quarantines: list[threading.Thread] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its parts for a restore that never happens.
 
     @property
     def wants_worker(self) -> bool:
-        return len(self._workers) < self._conductor.slots
+        # A new worker would be given the faulty GPU that has just come free.
+        self._quarantines = [thread for thread in self._quarantines if thread.is_alive()]
+        return self._staying < self._conductor.slots and not self._quarantines
+
+    @property
+    def _staying(self) -> int:
+        return len(self._workers.keys() - self._draining)
 
     def poll(self) -> None:
         """Raises `Leave` once the driver's work is done."""
@@ -88,15 +106,20 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
             self._conductor.leaving = self._leaving()
             workers = self._workers.values()
             overdue = sum(not w.ready and now - w.asked_at > _OVERDUE_SECONDS for w in workers)
-            signals, kill = self._conductor.poll(overdue)
-            self._signals.send({w.ticket: signals[w.job] for w in workers if w.job in signals})
+            leaving = draining_nodes()
+            self._draining = {name for name, w in self._workers.items() if w.nodes & leaving}
+            signals, kill = self._conductor.poll(overdue, self._draining)
+            jobs = {ticket: job for worker in workers for ticket, job in worker.jobs.items()}
+            self._signals.send({t: signals[job] for t, job in jobs.items() if job in signals})
             for worker in workers:
-                if worker.job in kill:
+                if any(job in kill for job in worker.jobs.values()):
                     _kill(worker.trial)
         self._leave_if_over()
 
     def _leave_if_over(self) -> None:
         if self._conductor.over and not any(w.close_by for w in self._workers.values()):
+            for thread in self._quarantines:
+                thread.join()
             raise Leave
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
@@ -109,9 +132,9 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
         if not waiting:
             return None
         idle, config = max(waiting, key=lambda worker: worker.close_by or 0.0), {}
-        if job := self._conductor.next_job():
-            idle.job, idle.ticket, idle.close_by = job.id, next(self._tickets), None
-            config = {"job": job, "ticket": idle.ticket}
+        if job := self._conductor.next_job(idle.trial.trial_id):
+            idle.jobs[ticket := next(self._tickets)], idle.close_by = job.id, None
+            config = {"job": job, "ticket": ticket}
         elif idle.close_by:
             idle.closing = True
         else:
@@ -128,31 +151,64 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
     def _drop_stuck_workers(self, tune_controller: Any) -> None:
         """Also those that still wait for a slot which the sweep no longer has."""
         now = time.monotonic()
-        for worker in list(self._workers.values()):
+        for name, worker in list(self._workers.items()):
             unplaced = not worker.ready and worker.trial.status == "PENDING"
             slow_to_start = not worker.ready and now - worker.asked_at > _REPLACE_SECONDS
             slow_to_close = worker.closing and now > (worker.close_by or now)
-            if slow_to_start or slow_to_close or (unplaced and self._too_many):
-                del self._workers[worker.trial.trial_id]
+            drained = worker.idle and not worker.close_by and name in self._draining
+            if slow_to_start or slow_to_close or drained or (unplaced and self._too_many):
+                del self._workers[name]
                 (tune_controller.stop_trial if unplaced else _kill)(worker.trial)
 
     @property
     def _too_many(self) -> bool:
-        return len(self._workers) > self._conductor.slots
+        return self._staying > self._conductor.slots
 
     @leaving_on_error
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> Any:
         if (worker := self._workers.get(trial.trial_id)) is None:
             return self.CONTINUE  # It has been killed, and Tune learns that from its next step.
         worker.ready, worker.closing, worker.close_by, self._failed_starts = True, False, None, 0
-        if worker.job is not None:
-            self._on_report()
-            if self._conductor.reported(worker.job, result["report"]):
-                return self.CONTINUE
-            if result["report"].state is TrialState.RUNNING:
+        step: Step = result["step"]
+        worker.nodes = step.nodes
+        self._conductor.needs_whole_gpu |= step.needs_whole_gpu
+        stopped = self._record(worker, step.reports)
+        if step.gpu_faults or any(report.ends_worker for report in step.reports.values()):
+            self._retire(worker, step.gpu_faults)
+            return self.CONTINUE
+        if not worker.jobs:
+            if any(step.reports[ticket].state is TrialState.RUNNING for ticket in stopped):
                 worker.close_by = time.monotonic() + _CLOSE_SECONDS
-        worker.job = None
-        return self.NOOP
+            return self.NOOP
+        # An actor takes calls in their order, so these come before Tune's next step.
+        for ticket in stopped:
+            worker.actor.drop.remote(ticket)
+        while job := self._conductor.next_job(trial.trial_id):
+            worker.jobs[ticket := next(self._tickets)] = job.id
+            worker.actor.take.remote(job, ticket)
+        return self.CONTINUE
+
+    def _record(self, worker: _Worker, reports: dict[int, Report]) -> list[int]:
+        """Returns the tickets of the jobs that do not go on."""
+        stopped = []
+        for ticket, report in reports.items():
+            self._on_report()
+            if not self._conductor.reported(worker.jobs[ticket], report):
+                del worker.jobs[ticket]
+                stopped.append(ticket)
+        return stopped
+
+    def _retire(self, worker: _Worker, faults: list[GpuFault]) -> None:
+        del self._workers[worker.trial.trial_id]
+        _kill(worker.trial)
+        for job in worker.jobs.values():
+            self._conductor.crashed(job, "a job beside it left their process unable to use CUDA")
+        share = min(1.0, self._conductor.resources.gpus)
+        for fault in {(fault.node_id, fault.gpu): fault for fault in faults}.values():
+            self._quarantines.append(
+                threading.Thread(target=hold, args=(fault, share), daemon=True)
+            )
+            self._quarantines[-1].start()
 
     @leaving_on_error
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
@@ -160,9 +216,10 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
             return
         error = str(trial.get_pickled_error() or trial.get_error() or "no cause is known")
         logging.warning("a worker ended: %s", error)
-        if worker.job is not None:
+        if worker.jobs:
             out_of_memory = "running low on memory" in error
-            self._conductor.crashed(worker.job, first_line(error, 300), out_of_memory=out_of_memory)
+            for job in worker.jobs.values():
+                self._conductor.crashed(job, first_line(error, 300), out_of_memory=out_of_memory)
             return
         self._failed_starts += 1
         if self._failed_starts >= _FAILED_STARTS_TO_GIVE_UP:

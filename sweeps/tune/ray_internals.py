@@ -6,9 +6,12 @@ and it tells neither when the node is up nor why it is not. Both start a dashboa
 when told not to, and reading the cluster's usage in public takes that dashboard.
 """
 
+import asyncio
 import logging
 import os
 import socket
+from collections.abc import Container
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +19,14 @@ import ray
 from ray._private import node as ray_node
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.parameter import RayParams
+from ray.core.generated.autoscaler_pb2 import DrainNodeReason
 from ray.core.generated.gcs_pb2 import GcsNodeInfo
-from ray.exceptions import AuthenticationError, RpcError
+from ray.exceptions import AuthenticationError, GetTimeoutError, RpcError
 
+from depthsweep.sweeps.domain.hardware import GpuFault, Node
+from depthsweep.sweeps.processes import machine
 from depthsweep.sweeps.processes.messages import Cluster
-from depthsweep.sweeps.scheduling.sharing import Node
-from depthsweep.sweeps.tune import fork_server
+from depthsweep.sweeps.tune import fork_server, quarantine, scratch
 from depthsweep.sweeps.tune.environment import head_environment, is_local, split_address
 
 _PATIENCE_SECONDS = 20
@@ -95,12 +100,16 @@ def _check_token() -> None:
 def _start(
     ip: str, cpus: int | None, gpus: int | None, folder: Path, *, head: bool, **options: Any
 ) -> Any:
-    fork_server.start(folder, runs_jobs=cpus != 0)
+    machine.raise_open_file_limit()
+    sockets = scratch.socket_folder(folder)
+    fork_server.start(sockets, runs_jobs=cpus != 0)
     params = RayParams(
         node_ip_address=ip,
-        num_cpus=cpus,
+        num_cpus=machine.usable_cores() if cpus is None else cpus,
         num_gpus=gpus,
         temp_dir=str(folder),
+        raylet_socket_name=str(sockets / "raylet"),
+        plasma_store_socket_name=str(sockets / "plasma"),
         include_log_monitor=False,  # Trials keep their own logs.
         include_dashboard=False,
         no_monitor=True,
@@ -124,23 +133,41 @@ def survey(own: Any, folder: Path) -> Cluster:
     try:
         members = _members(gcs)
         usage = gcs.get_all_resource_usage(timeout=_PATIENCE_SECONDS).resource_usage_data.batch
+        draining = gcs.get_draining_nodes(timeout=_PATIENCE_SECONDS)
+        has_gpus = any(info.resources_total.get("GPU") for info in members)
+        faults = asyncio.run(_gpu_faults(gcs)) if has_gpus else []
     except (RpcError, AuthenticationError) as error:
         raise ConnectionError(f"the head at {own.gcs_address} has gone or restarted") from error
     if own.node_id not in [info.node_id.hex() for info in members]:
         raise RuntimeError("the head has taken this node for dead")
     free = {entry.node_id: entry.resources_available for entry in usage if entry.resources_total}
-    nodes = [_describe(info, free.get(info.node_id, info.resources_total)) for info in members]
+    nodes = [
+        _describe(info, free.get(info.node_id, info.resources_total), faults, draining)
+        for info in members
+    ]
     workers = [info for info in members if info.resources_total.get("CPU")]
     return Cluster(
         address=own.gcs_address,
         node_id=own.node_id,
         node_folder=folder,
         nodes=sorted(nodes, key=lambda node: (node.name, node.id)),
-        all_ours=all(_OURS.items() <= dict(info.labels).items() for info in workers),
+        all_ours=all(map(_is_ours, workers)),
+        may_autoscale=not any(info.is_head_node and _is_ours(info) for info in members),
     )
 
 
-def _describe(info: Any, free: Any) -> Node:
+def _is_ours(info: Any) -> bool:
+    return _OURS.items() <= dict(info.labels).items()
+
+
+async def _gpu_faults(gcs: Any) -> list[GpuFault]:
+    actors = await gcs.async_get_all_actor_info(actor_state_name="ALIVE", timeout=_PATIENCE_SECONDS)
+    holders = (actor for actor in actors.values() if actor.ray_namespace == quarantine.NAMESPACE)
+    faults = (quarantine.fault_of(actor.name) for actor in holders)
+    return list({(fault.node_id, fault.gpu): fault for fault in faults}.values())
+
+
+def _describe(info: Any, free: Any, faults: list[GpuFault], draining: Container[str]) -> Node:
     cpus, gpus = info.resources_total.get("CPU", 0.0), info.resources_total.get("GPU", 0.0)
     return Node(
         id=info.node_id.hex(),
@@ -150,7 +177,22 @@ def _describe(info: Any, free: Any) -> Node:
         gpus=gpus,
         cpus_used=round(cpus - free.get("CPU", 0.0), 4),
         gpus_used=round(gpus - free.get("GPU", 0.0), 4),
+        gpu_faults=[fault for fault in faults if fault.node_id == info.node_id.hex()],
+        draining=info.node_id.hex() in draining,
     )
+
+
+def drain(own: Any) -> None:
+    """Ray then places nothing more on the node, and ends it once it is idle."""
+    reason = DrainNodeReason.DRAIN_NODE_REASON_PREEMPTION  # The only one that it cannot refuse.
+    own.get_gcs_client().drain_node(own.node_id, reason, "asked to leave", 0, _PATIENCE_SECONDS)
+
+
+def draining_nodes() -> set[str]:
+    """For a driver."""
+    with suppress(RpcError, AuthenticationError, GetTimeoutError):
+        return set(ray._private.worker.global_worker.gcs_client.get_draining_nodes(timeout=2))
+    return set()
 
 
 def leave(own: Any) -> None:
@@ -159,7 +201,9 @@ def leave(own: Any) -> None:
 
 
 def connect(cluster: Cluster, runtime_env: dict[str, Any]) -> None:
-    """Attach as a driver."""
+    """Attach as a driver, unless this process is one already."""
+    if ray.is_initialized():
+        return
     # A machine may hold several nodes, and Ray tells them apart by their folders.
     quiet = {"log_to_driver": False, "logging_level": logging.WARNING}
     ray.init(cluster.address, runtime_env=runtime_env, _temp_dir=str(cluster.node_folder), **quiet)

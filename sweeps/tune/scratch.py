@@ -5,19 +5,28 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _PREFIX, _LOCK = "ds-ray-", "in-use"
 _NODE_FOLDER = "DEPTHSWEEP_NODE_FOLDER"
+_SOCKETS, _LONGEST_SOCKET_FOLDER = "sockets", 90
+"""A socket's whole path may have only about a hundred bytes."""
 
 
 @contextmanager
 def node_folder() -> Iterator[Path]:
-    """Not under the home: a socket's path may have only about a hundred characters."""
-    with _locked_folder(Path(tempfile.gettempdir())) as folder:
+    """Not under the home, which may be shared between nodes and slow."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(_locked_folder(Path(tempfile.gettempdir())))
+        if len(bytes(folder)) > _LONGEST_SOCKET_FOLDER:
+            (folder / _SOCKETS).symlink_to(stack.enter_context(_locked_folder(Path("/tmp"))))
         os.environ[_NODE_FOLDER] = str(folder)
         yield folder
+
+
+def socket_folder(node: Path) -> Path:
+    return (node / _SOCKETS).readlink() if (node / _SOCKETS).is_symlink() else node
 
 
 def working_folder(node: Path | None = None) -> AbstractContextManager[Path]:

@@ -29,14 +29,14 @@ _TUNE_SETTINGS = {
 class _MoreWorkers(Searcher):  # type: ignore[misc]
     """Tune asks this for a new trial at every turn of its loop."""
 
-    def __init__(self, pool: Pool, is_script: bool) -> None:
+    def __init__(self, pool: Pool, config: dict[str, Any]) -> None:
         super().__init__()
-        self._pool, self._is_script = pool, is_script
+        self._pool, self._config = pool, config
 
     @leaving_on_error
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
         self._pool.poll()
-        return {"is_script": self._is_script} if self._pool.wants_worker else None
+        return dict(self._config) if self._pool.wants_worker else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The pool has heard already."""
@@ -47,14 +47,15 @@ def run_jobs(conductor: Conductor, pool: Pool, data: Dataset | None, node_folder
     os.environ.update(_TUNE_SETTINGS)
     # One copy of the data in each node's object store, which its workers map.
     worker = tune.with_parameters(Worker, data=data)
-    bundle = {"CPU": conductor.resources.cpus, "GPU": conductor.resources.gpus}
+    config = {"is_script": conductor.is_script, "resources": conductor.resources}
+    group = tune.PlacementGroupFactory(conductor.resources.bundles, strategy="PACK")
     name = conductor.sweep.id
     try:
         with scratch.working_folder(node_folder) as folder:
             tune.Tuner(
-                tune.with_resources(worker, tune.PlacementGroupFactory([bundle])),
+                tune.with_resources(worker, group),
                 tune_config=tune.TuneConfig(
-                    search_alg=_MoreWorkers(pool, conductor.is_script),
+                    search_alg=_MoreWorkers(pool, config),
                     scheduler=pool,
                     num_samples=-1,
                     reuse_actors=True,

@@ -1,5 +1,6 @@
 """The supervisor's decisions about drivers, with stand-ins for their processes."""
 
+import json
 import os
 import threading
 
@@ -7,10 +8,11 @@ import pytest
 
 from depthsweep.service.supervisor import drivers
 from depthsweep.service.supervisor.child import Child
+from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.ledger import control, leases
+from depthsweep.sweeps.ledger.driver_writer import DriverWriter
 from depthsweep.sweeps.processes.messages import Cluster, Status
-from depthsweep.sweeps.scheduling.sharing import Node
-from tests.support.stack import eventually, toy_spec
+from tests.support.stack import eventually, packed_spec, toy_spec
 
 ONE_GPU = [Node(id="n", name="n", address="n", cpus=8, gpus=1)]
 
@@ -34,7 +36,7 @@ class StandIn:
 
 
 @pytest.fixture
-def tick(rig):
+def tick(rig, tmp_path):
     """Supervises once, and returns the drivers that are running."""
     made = []
     supervised = drivers.Drivers(
@@ -42,7 +44,9 @@ def tick(rig):
     )
 
     def once(nodes=ONE_GPU):
-        cluster = Cluster(address="head", node_id="n", node_folder=None, nodes=nodes)
+        cluster = Cluster(
+            address="head", node_id="n", node_folder=tmp_path, nodes=nodes, may_autoscale=True
+        )
         supervised.tick(cluster, None, None)
         return [child for child in made if child.orders and child.status is None]
 
@@ -71,6 +75,45 @@ def test_a_sweep_that_lacks_memory_gets_whole_gpus_and_keeps_them(rig, tick):
     (driver,) = tick()
     assert (driver.orders.resources.gpus, rig.sweep(sweep_id).slots) == (1, 1)
     assert not driver.asked
+
+
+def test_a_sweep_that_packs_its_jobs_has_one_process_on_a_gpu(rig, tick):
+    sweep_id = rig.submit(packed_spec(x=list(range(40))))
+    (driver,) = tick()
+    assert (driver.orders.resources.gpus, rig.sweep(sweep_id).slots) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("spec", "nodes", "asked"),
+    [
+        (toy_spec(x=[0, 1, 2], top={"resources": {"gpus": 1}}), [], [[1, 1, 1]] * 3),
+        (toy_spec(x=[0, 1, 2], top={"resources": {"gpus": 1}}), ONE_GPU, [[1, 1, 1]] * 2),
+        (toy_spec(x=list(range(99)), top={"resources": {"gpus": 0}}), [], [[1, 0, 1]] * 16),
+        (toy_spec(x=[0, 1]), [], [[1, 0, 1], [1, 0, 1], [1, 1, 1]]),
+        (packed_spec(x=list(range(40))), ONE_GPU, [[1, 1, 1]] * 2),
+    ],
+)
+def test_an_autoscaler_is_shown_what_sweeps_wait_for(rig, tick, tmp_path, spec, nodes, asked):
+    sweep_id = rig.submit(spec)
+    tick(nodes)
+    assert json.loads((tmp_path / "demand.json").read_text()) == asked
+    control.cancel(rig.db, sweep_id)
+    tick(nodes)
+    assert json.loads((tmp_path / "demand.json").read_text()) == []
+
+
+def test_a_script_moves_to_gpus_that_join_and_is_not_cut_short_for_that(rig, tick):
+    sweep_id = rig.submit({"command": ["true"], "seeds": 4})
+    cpus_only = [Node(id="m", name="m", address="m", cpus=2, gpus=0)]
+    (driver,) = tick(cpus_only)
+    DriverWriter(
+        rig.db, sweep_id, leases.Lease(leases.driver(sweep_id), driver.orders.lease_token)
+    ).begin()
+    assert tick(cpus_only + ONE_GPU) == [driver]
+    assert (rig.sweep(sweep_id).slots, driver.asked) == (0, False)
+    driver.kill(status=0)
+    (driver,) = tick(cpus_only + ONE_GPU)
+    assert driver.orders.resources.gpus == 0.25
 
 
 def test_a_sweep_that_fits_no_node_waits_and_says_why(rig, tick):

@@ -9,11 +9,11 @@ from depthsweep.service.config.settings import Settings
 from depthsweep.service.home.ledger import open_ledger
 from depthsweep.service.presentation import schemas
 from depthsweep.service.submission import submission
+from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.driver.runner import JobRunner
 from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.ledger.driver_writer import DriverWriter
-from depthsweep.sweeps.scheduling.sharing import Resources
 from depthsweep.sweeps.spec.plan import make_plan
 
 
@@ -64,12 +64,14 @@ class Driver:
         self.conductor = Conductor(writer, Resources(1, gpus), storage, checkpoint_seconds)
         self.runners, self.signals = {}, {}
         self.steps = 0
-        self.job_changes = {}
+        self.job_changes, self.worker_has = {}, {}
 
     def start_jobs(self):
         while job := self.conductor.next_job():
             job = replace(job, **self.job_changes)
-            self.runners[job.id] = JobRunner(job, None, partial(self.signal, job.id))
+            self.runners[job.id] = JobRunner(
+                job, None, partial(self.signal, job.id), **self.worker_has
+            )
         return self
 
     def signal(self, job):

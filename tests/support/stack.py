@@ -47,6 +47,11 @@ def toy_spec(*, top=None, **parameters):
     return {"trainer": "toy", "parameters": parameters} | (top or {})
 
 
+def packed_spec(**given):
+    """Of a toy whose trials share a process on a GPU, as the built-in trainer's do."""
+    return toy_spec(**given) | {"trainer": "packed_toy"}
+
+
 def environment(**settings):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("DEPTHSWEEP_")}
     ours = {f"DEPTHSWEEP_{name.upper()}": str(value) for name, value in settings.items()}

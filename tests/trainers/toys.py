@@ -108,7 +108,7 @@ def packed(trials, at_once, **shared):
             pack.add(number, partial(next, steps(trial), None))
         for number, metrics in pack.advance().items():
             if metrics is None:
-                pack.remove(number, lambda: None)
+                pack.remove(number)
             else:
                 histories[number].append(metrics)
     pack.close()

@@ -18,6 +18,7 @@ from typing import Any
 from depthsweep.trainers.interface import (
     UNREAD_PARAMETERS,
     Context,
+    Crashed,
     Diverged,
     Failed,
     Interrupted,
@@ -25,19 +26,20 @@ from depthsweep.trainers.interface import (
     Params,
     Training,
 )
+from depthsweep.trainers.script.invocation import CHECKPOINT, MODEL
 from depthsweep.trainers.script.listener import Listener
 from depthsweep.trainers.script.process import Process
+from depthsweep.trainers.script.ranks import Ranks
 from depthsweep.trainers.script.run import Rules, Run
 
 FORMAT = 2
-CHECKPOINT, MODEL = "checkpoint", "model"
 WRITE_SECONDS = 5.0
 """How long a copy waits for the script to close a file."""
 _POLL_SECONDS = 0.3
 _SETTLE_SECONDS = 0.2
 """An epoch waits this long for its other values, and for further epochs to be recorded with it."""
 
-Launch = Callable[[int, Path, Listener], Process]
+Launch = Callable[[int, Path, Listener], Process | Ranks]
 
 
 class ScriptTraining(Training):
@@ -51,7 +53,7 @@ class ScriptTraining(Training):
         self._rules = Rules(context.metric, params, context.best, bool(context.metric_pattern))
         self._root = Path(tempfile.mkdtemp(prefix="runs-", dir=context.scratch)).resolve()
         self._runs = [Run() for _ in context.seeds]
-        self._process: Process | None = None
+        self._process: Process | Ranks | None = None
         self._listener: Listener | None = None
         self._failure: Exception | None = None
         """Raised once the epochs before it have been taken."""
@@ -117,8 +119,6 @@ class ScriptTraining(Training):
             raise self._failure
         if self._process is None:
             folder = self._root / str(self._current)
-            for name in (CHECKPOINT, MODEL):
-                (folder / name).mkdir(parents=True, exist_ok=True)
             self._listener = Listener(self._runs[self._current], self._rules, self._context)
             self._process = self._launch(self._context.seeds[self._current], folder, self._listener)
         if time.monotonic() - self._polled_at >= _POLL_SECONDS:
@@ -136,6 +136,8 @@ class ScriptTraining(Training):
             if (status := self._process.listen(seconds)) is None:
                 return
             self._conclude(status)
+        except Crashed:
+            raise  # At once, since what a killed rank has left must not be saved.
         except (Failed, Diverged) as error:
             seed = f", with the seed {self._context.seeds[self._current]}" if self._current else ""
             self._failure = type(error)(f"{error}{seed}")

@@ -20,7 +20,7 @@ SECRETS = ("DEPTHSWEEP_*", "RAY_*")
 _HARMLESS = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_*", "TZ", "TMPDIR", "XDG_CACHE_HOME"),
     *("PYTHONPATH", "PYTHONUSERBASE", "VIRTUAL_ENV", "LD_LIBRARY_PATH", "SSL_CERT_*"),
-    *("CUDA_*", "NVIDIA_*", "NCCL_*", "PYTORCH_*", "TORCH_HOME", "HF_HOME"),
+    *("CUDA_*", "NVIDIA_*", "NCCL_*", "GLOO_*", "PYTORCH_*", "TORCH_HOME", "HF_HOME"),
 )
 
 
@@ -42,12 +42,16 @@ class Workplace:
         return json.dumps({"format": FORMAT} | asdict(self))
 
     @classmethod
-    def unpacked_at(cls, place: Path) -> Self:
-        """Read the manifest, and make the copy ready to run. Several trials may do so at once."""
-        stored = json.loads((place / MANIFEST).read_text())
+    def from_json(cls, manifest: bytes) -> Self:
+        stored = json.loads(manifest)
         if stored.pop("format") > FORMAT:
             raise Failed("the sweep's code was stored by a newer depthsweep; upgrade this one")
-        workplace = cls(**stored)
+        return cls(**stored)
+
+    @classmethod
+    def unpacked_at(cls, place: Path) -> Self:
+        """Read the manifest, and make the copy ready to run. Several trials may do so at once."""
+        workplace = cls.from_json((place / MANIFEST).read_bytes())
         for name in workplace.executables:
             (place / CODE / name).chmod(0o755)
         _link_the_rest(place / CODE, Path(workplace.origin))

@@ -15,7 +15,7 @@ import numpy as np
 
 from depthsweep.trainers.interface import Parameter, Trainer, Training
 
-FAULTS = ("none", "raise", "nan", "memory", "crowded", "die", "hang", "silent", "gil")
+FAULTS = ("none", "raise", "nan", "memory", "crowded", "die", "hang", "silent", "gil", "assert")
 UNSEEDED = np.random.random()
 
 
@@ -33,11 +33,16 @@ class ToyTrainer(Trainer):
         return ToyTraining(params, context)
 
 
+class PackedToyTrainer(ToyTrainer):
+    packs_trials = True
+
+
 class ToyTraining(Training):
     def __init__(self, params, context):
         self.params = params
         self.seeds, self.gpus = context.seeds, context.gpus
         self.epoch = 0
+        self.broken = context.scratch and context.scratch.parent / "cuda-is-broken"
         self.walk = [0.0 for _ in self.seeds]
 
     def train_epoch(self):
@@ -49,9 +54,22 @@ class ToyTraining(Training):
             for seed, walk in zip(self.seeds, self.walk, strict=True)
         ]
         values = [(x - 0.3) ** 2 + 1 / self.epoch + walk for walk in self.walk]
+        if self.gpus:
+            self.use_gpu(asserts=fault == "assert" and self.epoch == 2)
         if self.epoch == 2:
             misbehave("memory" if fault == "crowded" and self.gpus < 1 else fault, values)
         return {"other" if fault == "silent" else "val_error": values}
+
+    def use_gpu(self, asserts):
+        """As with CUDA, a fatal error meets every later call in the same worker."""
+        if asserts:
+            self.broken.touch()
+        if self.broken.exists():
+            raise RuntimeError("CUDA error: device-side assert triggered")
+        if folder := os.environ.get("FAKE_GPUS"):
+            for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(","):
+                if (state := Path(folder, gpu)).exists() and state.read_text() == "gone":
+                    raise RuntimeError("CUDA error: unspecified launch failure")
 
     def finish(self):
         return {"test_error": [self.params["x"] + walk for walk in self.walk]}
@@ -69,6 +87,7 @@ class ToyTraining(Training):
     def details(self):
         return {
             "pid": os.getpid(),
+            "gpus": self.gpus,
             "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
             "threads": os.environ.get("OMP_NUM_THREADS"),
             "unseeded": UNSEEDED,

@@ -1,11 +1,11 @@
 import math
+from dataclasses import replace
 
 import pytest
 
+from depthsweep.sweeps.domain.hardware import GpuFault, Node, Resources
 from depthsweep.sweeps.scheduling.sharing import (
     Claim,
-    Node,
-    Resources,
     allocate,
     resolve_resources,
     why_unschedulable,
@@ -83,3 +83,23 @@ def test_cpu_trials_leave_the_cores_beside_gpus_to_gpu_trials():
 
 def test_with_no_worker_nobody_gets_a_slot():
     assert allocate([claim("a")], nodes((0, 0))) == allocate([claim("a")], []) == {"a": 0}
+
+
+def test_ranks_are_placed_all_or_none_and_may_span_nodes():
+    def ranks(name, processes):
+        resources = Resources(1, 1, processes)
+        return Claim(sweep_id=name, resources=resources, priority=1, demand=math.inf)
+
+    two = nodes((8, 3), (8, 2))
+    assert allocate([ranks("a", 4), ranks("b", 2), ranks("c", 1)], two) == {"a": 1, "b": 0, "c": 1}
+    assert "needs 6 ranks of 1 CPUs and 1 GPUs, but" in why_unschedulable(Resources(1, 1, 6), two)
+    assert resolve_resources(1, "auto", 99, two, processes=2) == Resources(1, 1, 2)
+
+
+def test_faulty_gpus_and_draining_nodes_give_no_slots():
+    faulty, draining = nodes((8, 2), (8, 4))
+    faults = [GpuFault(node_id="0", gpu=gpu, reason="gone") for gpu in "01"]
+    cluster = [replace(faulty, gpu_faults=faults[:1]), replace(draining, draining=True)]
+    assert allocate([claim("a", gpus=1), claim("b")], cluster) == {"a": 1, "b": 7}
+    # A script that has been promised a GPU could fail on a CPU, so it waits.
+    assert resolve_resources(1, "auto", 1, [replace(faulty, gpu_faults=faults)]).gpus == 1

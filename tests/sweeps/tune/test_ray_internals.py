@@ -29,6 +29,7 @@ def test_a_node_is_started_with_the_names_that_we_give():
     assert takes(node.Node, "ray_params", "head", "shutdown_at_exit")
     assert takes(RayParams, "node_ip_address", "num_cpus", "num_gpus", "temp_dir", "labels")
     assert takes(RayParams, "include_log_monitor", "include_dashboard", "no_monitor")
+    assert takes(RayParams, "raylet_socket_name", "plasma_store_socket_name")
     assert takes(RayParams, "gcs_address", "gcs_server_port")
     assert takes(ray_internals.ensure_token_if_auth_enabled, "create_token_if_missing")
     assert '"_temp_dir"' in inspect.getsource(ray.init)
@@ -46,6 +47,12 @@ def test_a_node_is_watched_and_ended_with_the_names_that_we_use():
     assert kinds == ray_internals._VITAL
     fields = {field.name for field in ray_internals.GcsNodeInfo.DESCRIPTOR.fields}
     assert {"is_head_node", "labels", "resources_total", "node_manager_hostname"} <= fields
+
+
+def test_drains_and_faulty_gpus_are_read_with_the_names_that_we_use():
+    calls = {"drain_node", "get_draining_nodes", "async_get_all_actor_info"}
+    assert calls <= set(dir(ray._raylet.InnerGcsClient))
+    assert "worker.gcs_client = " in inspect.getsource(ray._private.worker.connect)
 
 
 def reaches_into_ray(tree):

@@ -9,67 +9,26 @@ from collections import Counter
 from contextlib import ExitStack
 
 import httpx
-import psutil
 import pytest
 
 from depthsweep.sweeps.storage.files import Storage, StorageError
 from tests.support.checks import assert_mirrored, assert_undisturbed
+from tests.support.cluster import Cluster
 from tests.support.large_model import assert_streams
 from tests.support.s3 import SECRET, s3_server
-from tests.support.stack import COMMAND, Stack, environment, eventually, free_port, toy_spec
+from tests.support.stack import COMMAND, environment, eventually, toy_spec
 
 TOKEN = "token-secret-4711"
 
 
-class Cluster(Stack):
+class GuardedCluster(Cluster):
     def __init__(self, home, storage):
-        self.address = f"127.0.0.1:{free_port()}"
-        super().__init__(home, ray_address=self.address, storage=storage, checkpoint_seconds=0)
+        super().__init__(home, storage=storage)
         self.storage = storage
-        self.env.pop("CUDA_VISIBLE_DEVICES", None)
-        self.env["RAY_AUTH_TOKEN"] = "ray-secret-4711"
         self.env["DEPTHSWEEP_MLFLOW_TRACKING_URI"] = self.mlflow_url
         self.env["DEPTHSWEEP_MLFLOW_TOKEN"] = TOKEN
         self.env["DEPTHSWEEP_MLFLOW_URL"] = f"http://{{host}}:{self.mlflow_port}"
         self.mlflow_url = self.mlflow_url.replace("//", f"//anyone:{TOKEN}@")
-        self.roles = {}
-
-    def start_role(self, name, *arguments, **variables):
-        with self.log.open("ab") as log:
-            command = [*COMMAND, *map(str, arguments)]
-            env = self.env | variables
-            self.roles[name] = subprocess.Popen(command, env=env, stdout=log, stderr=log)
-
-    def stop_role(self, name):
-        role = self.roles.pop(name)
-        role.terminate()
-        return role.wait(120)
-
-    def stop(self):
-        if self.process:
-            self.process.terminate()
-            self.process.wait(120)
-        for role in self.roles.values():
-            role.terminate()
-        for name in list(self.roles):
-            self.stop_role(name)
-        super().stop()
-
-    def wait_for_gpus(self, count):
-        eventually(lambda: sum(n.gpus for n in self.client.cluster().nodes) == count, "the nodes")
-
-    def node_of(self, trial):
-        """Both nodes have this machine's name, so it is the trial's process that tells."""
-        parents = {process.pid for process in psutil.Process(trial.details["pid"]).parents()}
-        return next(name for name, role in self.roles.items() if role.pid in parents)
-
-    def running(self, sweep_id, count, past_epoch=0):
-        def trials():
-            found = self.client.trials(sweep_id, ["running"])
-            found = [trial for trial in found if trial.epochs_done > past_epoch]
-            return len(found) == count and found
-
-        return eventually(trials, f"{count} trials to run")
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +36,7 @@ def cluster(tmp_path_factory):
     with ExitStack() as cleanup:
         storage = cleanup.enter_context(s3_server(tmp_path_factory.mktemp("s3")))
         folder = tmp_path_factory.mktemp("cluster")
-        made = Cluster(folder / "home", storage)
+        made = GuardedCluster(folder / "home", storage)
         cleanup.callback(made.stop)
         store, port = f"sqlite:///{folder}/mlflow.db", f"--port={made.mlflow_port}"
         made.start_role("mlflow", "mlflow", store, folder / "files", port, DEPTHSWEEP_TOKEN=TOKEN)

@@ -1,0 +1,92 @@
+"""Tells from a script's imports that it cannot use a GPU. When in doubt, it may."""
+
+import ast
+import pickletools
+import sys
+import zipfile
+from collections.abc import Iterator
+from importlib.util import find_spec
+from io import BytesIO
+from pathlib import PurePosixPath
+
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.trainers.script import command as macros
+from depthsweep.trainers.script.function import PICKLE
+from depthsweep.trainers.script.invocation import PYTHONS
+from depthsweep.trainers.script.workplace import CODE, MANIFEST, Workplace
+
+_CPU_ONLY = {
+    *("numpy", "scipy", "sklearn", "pandas", "pyarrow", "statsmodels", "skimage", "imblearn"),
+    *("sympy", "networkx", "joblib", "threadpoolctl", "cloudpickle", "h5py", "PIL", "yaml"),
+    *("matplotlib", "seaborn", "plotly", "tqdm", "rich", "click", "typer", "fire", "absl"),
+    *("depthsweep", "wandb", "mlflow"),
+}
+_RUNS_OTHER_CODE = {
+    *("subprocess", "importlib", "runpy", "ctypes", "pydoc", "pkgutil", "__import__", "exec"),
+    *("eval", "system", "popen", "execv", "execvp", "load_model", "trainers"),
+}
+_MOST_NAMES = 10_000
+
+
+def cannot_use_a_gpu(spec: Spec, archive: bytes) -> bool:
+    with zipfile.ZipFile(BytesIO(archive)) as code:
+        if f"{CODE}/{PICKLE}" in code.namelist():
+            return _function_cannot(code.read(f"{CODE}/{PICKLE}"))
+        files = Workplace.from_json(code.read(MANIFEST)).files
+        first, *rest = (w for w in spec.command or macros.DEFAULT if w not in ("${env}", "-u"))
+        program = files.get(spec.program or "" if rest[:1] == ["${program}"] else "".join(rest[:1]))
+        if first not in ("${interpreter}", *PYTHONS) or program is None:
+            return False
+        try:
+            return _imports_cannot(code, PurePosixPath(CODE, program))
+        except (SyntaxError, ValueError, RecursionError):
+            return False
+
+
+def _is_harmless(module: str) -> bool:
+    return module in _CPU_ONLY or module in sys.stdlib_module_names
+
+
+def _imports_cannot(code: zipfile.ZipFile, program: PurePosixPath) -> bool:
+    """Follows the imports of the project's own modules, taking each of its packages whole."""
+    sources = [PurePosixPath(name) for name in code.namelist() if name.endswith(".py")]
+    seen, waiting = {program}, [program]
+    while waiting:
+        tree = ast.parse(code.read(str(waiting.pop())))
+        if _RUNS_OTHER_CODE & set(_names(tree)):
+            return False
+        for module in _imported(tree):
+            places = [folder / module for folder in (program.parent, PurePosixPath(CODE))]
+            own = {s for s in sources for at in places if at in (s.with_suffix(""), *s.parents)}
+            if not own and not _is_harmless(module):
+                return False
+            waiting += own - seen
+            seen |= own
+    return True
+
+
+def _imported(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def _names(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        for field in ("id", "attr", "name", "module"):
+            if isinstance(name := getattr(node, field, None), str):
+                yield from name.split(".")
+
+
+def _function_cannot(pickles: bytes) -> bool:
+    """Every module that a function uses is named in its pickle, among other words."""
+    file = BytesIO(pickles)
+    list(pickletools.genops(file))  # The header.
+    texts = {text for _, text, _ in pickletools.genops(file) if isinstance(text, str)}
+    if len(texts) > _MOST_NAMES or _RUNS_OTHER_CODE & {p for t in texts for p in t.split(".")}:
+        return False
+    names = {text.partition(".")[0] for text in texts} - {"__main__"}
+    others = (name for name in names if name.isidentifier() and not _is_harmless(name))
+    return not any(name in sys.modules or find_spec(name) for name in others)

@@ -1,0 +1,48 @@
+"""The cluster's nodes, and what a job takes of them."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuFault:
+    node_id: str
+    gpu: str
+    """As in the node's CUDA_VISIBLE_DEVICES."""
+    reason: str
+
+    def __str__(self) -> str:
+        return f"GPU {self.gpu} cannot be opened ({self.reason})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    id: str
+    name: str
+    address: str
+    cpus: float
+    gpus: float
+    cpus_used: float = 0.0
+    gpus_used: float = 0.0
+    gpu_faults: list[GpuFault] = field(default_factory=list)
+    """Those of its `gpus` that are out of use."""
+    draining: bool = False
+    """It is about to leave, and takes no new job."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one job takes. `gpus` is a fraction of one GPU, or whole GPUs."""
+
+    cpus: float
+    gpus: float
+    processes: int = 1
+    """Its ranks, each of which takes those `cpus` and `gpus`."""
+
+    def __str__(self) -> str:
+        each = f"{self.cpus:g} CPUs and {self.gpus:g} GPUs"
+        return each if self.processes == 1 else f"{self.processes} ranks of {each}"
+
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        """As Ray's placement groups name them."""
+        return [{"CPU": self.cpus, "GPU": self.gpus} for _ in range(self.processes)]

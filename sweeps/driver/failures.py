@@ -1,0 +1,62 @@
+"""Whose fault it is when a job raises: the trial's, its node's, or its neighbours'."""
+
+import errno
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from depthsweep.sweeps.domain.hardware import GpuFault
+from depthsweep.sweeps.domain.jobs import Report
+from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.driver.messages import Job
+from depthsweep.trainers.error_text import first_line
+from depthsweep.trainers.gpu.errors import is_cuda_error
+from depthsweep.trainers.interface import Crashed, Failed
+from depthsweep.trainers.memory import out_of_memory
+
+CheckGpus = Callable[[bool], list[GpuFault]]
+"""Probes the job's GPUs. It is told whether this process may have them open."""
+
+
+def report_of(
+    error: BaseException, job: Job, node: str, scratch: Path | None, check_gpus: CheckGpus
+) -> Report:
+    if _disk_is_full(error, scratch):
+        fault = f"node {node}: no space is left on its disk for temporary files"
+        return Report(state=TrialState.PENDING, fault=fault)
+    reason, on_gpu = _describe(error), job.resources.gpus > 0
+    broke_cuda = on_gpu and not job.is_script and is_cuda_error(error)
+    # A script may say anything, or nothing, of a GPU that has gone.
+    if (broke_cuda or (on_gpu and job.is_script)) and (faults := check_gpus(broke_cuda)):
+        return Report(state=TrialState.PENDING, gpu_faults=faults, ends_worker=True)
+    if isinstance(error, Crashed) or (broke_cuda and job.packed):
+        return Report(state=TrialState.PENDING, crash=reason, ends_worker=True)
+    if (job.packed or job.may_have_gpu) and out_of_memory(error):
+        return Report(state=TrialState.PENDING, needs_more_memory=True)
+    return Report(state=TrialState.FAILED, reason=reason, ends_worker=broke_cuda)
+
+
+def why_stopped(report: Report) -> str | None:
+    """For the job's log."""
+    if report.needs_more_memory:
+        return "out of memory on a shared GPU, which fewer jobs will share from now on"
+    return report.reason or report.fault or report.crash or "; ".join(map(str, report.gpu_faults))
+
+
+def _disk_is_full(error: BaseException, scratch: Path | None) -> bool:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return True
+    # Libraries and scripts report a full disk in their own ways, so ask the disk.
+    with suppress(OSError):
+        return scratch is not None and shutil.disk_usage(scratch).free < 2**20
+    return False
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, Failed):
+        return str(error)
+    text = first_line(error)
+    if out_of_memory(error) or "can't allocate memory" in text:
+        return f"out of memory: {text}" if text else "out of memory"
+    return f"{type(error).__name__}: {text}"

@@ -1,0 +1,87 @@
+"""Ray's own head and autoscaler, whose stand-in for a cloud starts its nodes on this machine."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from depthsweep.sweeps.tune.environment import head_environment, ray_environment
+from tests.support.cluster import Cluster
+from tests.support.stack import eventually, toy_spec
+
+CONFIGURATION = {
+    "cluster_name": "test",
+    "max_workers": 2,
+    "provider": {
+        "type": "fake_multinode",
+        "use_node_id_as_ip": True,
+        "disable_node_updaters": True,
+        "disable_launch_config_check": True,
+    },
+    "head_node_type": "head",
+    "available_node_types": {
+        "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "max_workers": 2},
+    },
+    "idle_timeout_minutes": 0.1,
+    "upscaling_speed": 1.0,
+    "auth": {},
+    "docker": {},
+    "file_mounts": {},
+    "cluster_synced_files": [],
+    "file_mounts_sync_continuously": False,
+    "initialization_commands": [],
+    "setup_commands": [],
+    "head_setup_commands": [],
+    "worker_setup_commands": [],
+    "head_start_ray_commands": [],
+    "worker_start_ray_commands": [],
+}
+
+
+@pytest.fixture
+def cluster(tmp_path, short_folder):
+    made = Cluster(tmp_path / "home")
+    (tmp_path / "cloud.yaml").write_text(json.dumps(CONFIGURATION))
+    variables = ray_environment(None, single_node=True) | head_environment(tmp_path / "head")
+    variables |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    variables |= {
+        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": "f" * 51 + "00000",
+        "RAY_TMPDIR": short_folder,
+    }
+    variables |= {"RAY_ADDRESS": made.address, "RAY_enable_autoscaler_v2": "1"}
+    command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", "--num-cpus=0"]
+    command += [f"--port={made.address.partition(':')[2]}", "--include-dashboard=false"]
+    command += [f"--autoscaling-config={tmp_path / 'cloud.yaml'}"]
+    with made.log.open("ab") as log:
+        head = subprocess.Popen(command, env=made.env | variables, stdout=log, stderr=log)
+    try:
+        yield made.start()
+    finally:
+        made.process.terminate()
+        made.process.wait(120)
+        made.kill(made.processes())
+        head.wait()
+
+
+@pytest.fixture
+def short_folder():
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        yield folder
+
+
+def test_a_sweep_grows_the_cluster_from_no_gpu_to_its_limit_and_lets_it_shrink(cluster):
+    def gpus():
+        return sum(node.gpus for node in cluster.client.cluster().nodes)
+
+    assert gpus() == 0
+    sweep = cluster.client.submit(
+        toy_spec(x=list(range(9)), epochs=9999, sleep=0.5, top={"resources": {"gpus": 1}})
+    )
+    cluster.running(sweep.id, 2)
+    assert gpus() == 2
+    cluster.client.cancel(sweep.id)
+    eventually(lambda: gpus() == 0, "the idle nodes to be ended")

@@ -1,0 +1,143 @@
+"""Scripts of several ranks, with a second node played in this process. tests/cluster has gloo."""
+
+import json
+import textwrap
+
+import psutil
+import pytest
+
+from depthsweep.sweeps.domain.hardware import GpuFault
+from depthsweep.sweeps.ledger import control
+from depthsweep.trainers.interface import Host
+from depthsweep.trainers.script import ranks
+from depthsweep.trainers.script.follower import Follower
+from tests.support.script_rig import log_of, plan, submitted
+from tests.support.stack import is_alive
+
+START = """
+import json, os, pathlib, signal, sys, time
+rank, notes = int(os.environ["RANK"]), pathlib.Path({notes!r})
+(notes / f"pid-{{os.getpid()}}").touch()
+saved = pathlib.Path(os.environ["DEPTHSWEEP_CHECKPOINT_DIR"], "deep", "state")
+"""
+
+
+@pytest.fixture
+def sweep(rig, tmp_path):
+    """Runs a script as ranks 0 and 1 here, and rank 2 elsewhere. Nothing of it may be left."""
+    for name in ("code", "notes", "elsewhere"):
+        (tmp_path / name).mkdir()
+    follower = Follower(tmp_path / "elsewhere")
+    hosts = [
+        Host(address="127.0.0.1", ranks=2, gpus=("5", "6")),
+        Host(
+            address="127.0.0.1",
+            ranks=1,
+            gpus=("0",),
+            follower=lambda method, *arguments: getattr(follower, method)(*arguments),
+        ),
+    ]
+
+    def run(body, meanwhile=lambda driver: None, **worker_has):
+        text = START.format(notes=str(tmp_path / "notes")) + textwrap.dedent(body)
+        (tmp_path / "code" / "train.py").write_text(text)
+        spec = {"program": "train.py", "metric": "loss", "resources": {"processes": 3}}
+        with submitted(rig, plan(rig, spec, tmp_path / "code")) as sweep_id:
+            driver = rig.driver(sweep_id, slots=1, gpus=1)
+            driver.worker_has = {"hosts": hosts} | worker_has
+            meanwhile(driver)
+            driver.finish()
+        pids = {int(path.name[4:]) for path in (tmp_path / "notes").glob("pid-*")}
+        assert not [p for p in psutil.process_iter() if p.pid in pids and is_alive(p)]
+        return rig.trials(sweep_id)[0], log_of(rig, sweep_id)
+
+    return run
+
+
+def test_ranks_get_torchruns_variables_and_only_the_first_reports(sweep, tmp_path):
+    trial, log = sweep("""
+        (notes / str(rank)).write_text(json.dumps(dict(os.environ)))
+        import depthsweep
+        depthsweep.report(extra=rank)
+        for epoch in (1, 2):
+            print(f"loss={rank + 1 / epoch}")
+    """)
+    assert (trial.state, trial.epochs_done) == ("complete", 2)
+    assert (trial.metrics["loss"], trial.metrics["extra"]) == ([0.5], [0])
+    assert "[rank 1] loss=1.5" in log and "[rank 2] loss=2.5" in log
+    seen = [json.loads((tmp_path / "notes" / rank).read_text()) for rank in "012"]
+    for name, values in {
+        "LOCAL_RANK": ["0", "1", "0"],
+        "LOCAL_WORLD_SIZE": ["2", "2", "1"],
+        "GROUP_RANK": ["0", "0", "1"],
+        "WORLD_SIZE": ["3"] * 3,
+        "CUDA_VISIBLE_DEVICES": ["5,6", "5,6", "0"],
+        "MASTER_PORT": [seen[0]["MASTER_PORT"]] * 3,
+        "DEPTHSWEEP_SEED": [str(trial.seeds[0])] * 3,
+    }.items():
+        assert [variables[name] for variables in seen] == values
+
+
+@pytest.mark.parametrize("victim", [0, 1, 2])
+def test_when_a_rank_is_killed_all_go_on_from_the_checkpoint(sweep, tmp_path, victim):
+    def kill_once_saved(driver):
+        driver.rounds(1)
+        (tmp_path / "notes" / "die").touch()
+
+    trial, log = sweep(
+        f"""
+        if saved.exists() and (notes / "die").exists():
+            print(f"epoch=2 loss={{saved.read_text()}}")
+            sys.exit()
+        if rank == 0:
+            saved.parent.mkdir(exist_ok=True)
+            saved.write_text("0.25")
+            print("epoch=1 loss=0.5")
+        while rank != {victim} or not (notes / "die").exists():
+            time.sleep(0.05)
+        os.kill(os.getpid(), signal.SIGKILL)
+        """,
+        kill_once_saved,
+    )
+    assert (trial.state, trial.epochs_done, trial.metrics["loss"]) == ("complete", 2, [0.25])
+    assert f"in rank {victim}, the script was ended by signal 9" in log
+    assert "[rank 2] epoch=2 loss=0.25" in log
+
+
+def test_a_rank_that_always_dies_fails_the_trial(sweep):
+    trial, _ = sweep("os.kill(os.getpid(), signal.SIGSEGV) if rank == 1 else time.sleep(99)")
+    assert trial.state == "failed"
+    assert "5 times in a row" in trial.reason and "in rank 1" in trial.reason
+
+
+def test_the_reason_is_that_of_the_rank_that_failed_by_itself(sweep, monkeypatch):
+    monkeypatch.setattr(ranks, "_GRACE_SECONDS", 1.5)
+    trial, _ = sweep("""
+        while len(list(notes.iterdir())) < 3:
+            time.sleep(0.01)
+        if rank == 0:
+            raise RuntimeError("[gloo/transport/tcp/pair.cc] Connection closed by peer")
+        time.sleep(0.2 if rank == 2 else 99)
+        raise KeyError("label")
+    """)
+    assert trial.reason == "in rank 2, the script exited with status 1: KeyError: 'label'"
+
+
+def test_a_pause_leaves_no_rank_behind(sweep, rig):
+    def pause(driver):
+        driver.rounds(1)
+        control.pause(rig.db, driver.sweep_id)
+
+    body = """
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        print("loss=1")
+        time.sleep(99)
+    """
+    assert sweep(body, pause)[0].state == "pending"
+
+
+def test_a_script_is_not_blamed_for_a_gpu_that_has_gone(sweep):
+    faults = [[], [GpuFault(node_id="n", gpu="5", reason="gone")]]
+    trial, log = sweep("sys.exit('no device')", check_gpus=lambda _: faults.pop())
+    assert "to go on later: GPU 5 cannot be opened (gone)" in log
+    assert (trial.state, faults) == ("failed", [])
