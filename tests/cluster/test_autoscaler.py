@@ -12,53 +12,52 @@ from depthsweep.sweeps.tune.environment import head_environment, ray_environment
 from tests.support.cluster import Cluster
 from tests.support.stack import eventually, toy_spec
 
-CONFIGURATION = {
-    "cluster_name": "test",
-    "max_workers": 2,
-    "provider": {
-        "type": "fake_multinode",
-        "use_node_id_as_ip": True,
-        "disable_node_updaters": True,
-        "disable_launch_config_check": True,
-    },
-    "head_node_type": "head",
-    "available_node_types": {
-        "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-        "gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "max_workers": 2},
-    },
-    "idle_timeout_minutes": 0.1,
-    "upscaling_speed": 1.0,
-    "auth": {},
-    "docker": {},
-    "file_mounts": {},
-    "cluster_synced_files": [],
-    "file_mounts_sync_continuously": False,
-    "initialization_commands": [],
-    "setup_commands": [],
-    "head_setup_commands": [],
-    "worker_setup_commands": [],
-    "head_start_ray_commands": [],
-    "worker_start_ray_commands": [],
-}
+HEAD_ID, HEAD = "f" * 51 + "00000", "ray.head.default"
+"""What the stand-in takes its head to be."""
+
+
+def cloud(address):
+    stand_in = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    switches = "use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"
+    return {
+        "cluster_name": "test",
+        "provider": {"type": "external", "module": stand_in, "gcs_address": address}
+        | dict.fromkeys([*switches, "launch_multiple"], True),
+        **{f"{role}setup_commands": [] for role in ("", "head_", "worker_")},
+        "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        "max_workers": 2,
+        "idle_timeout_minutes": 0.2,
+        "head_node_type": HEAD,
+        "available_node_types": {
+            HEAD: {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "max_workers": 2},
+        },
+    }
 
 
 @pytest.fixture
 def cluster(tmp_path, short_folder):
     made = Cluster(tmp_path / "home")
-    (tmp_path / "cloud.yaml").write_text(json.dumps(CONFIGURATION))
+    (tmp_path / "cloud.yaml").write_text(json.dumps(cloud(made.address)))
     variables = ray_environment(None, single_node=True) | head_environment(tmp_path / "head")
-    variables |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    variables |= dict.fromkeys(
+        ["RAY_OVERRIDE_NODE_ID_FOR_TESTING", "RAY_CLOUD_INSTANCE_ID"], HEAD_ID
+    )
     variables |= {
-        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": "f" * 51 + "00000",
+        "RAY_FAKE_CLUSTER": "1",
+        "RAY_enable_autoscaler_v2": "1",
+        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
         "RAY_TMPDIR": short_folder,
     }
-    variables |= {"RAY_ADDRESS": made.address, "RAY_enable_autoscaler_v2": "1"}
     command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", "--num-cpus=0"]
     command += [f"--port={made.address.partition(':')[2]}", "--include-dashboard=false"]
     command += [f"--autoscaling-config={tmp_path / 'cloud.yaml'}"]
     with made.log.open("ab") as log:
         head = subprocess.Popen(command, env=made.env | variables, stdout=log, stderr=log)
     try:
+        made.roles["head"] = head
         yield made.start()
     finally:
         made.process.terminate()

@@ -7,8 +7,10 @@ import sys
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import psutil
 import pytest
 
+from depthsweep.trainers.script.workplace import CODE
 from tests.cluster import ddp
 from tests.support.checks import assert_undisturbed
 from tests.support.cluster import Cluster
@@ -30,10 +32,13 @@ def cluster(tmp_path_factory):
         made.stop()
 
 
-def ranks(cluster):
-    """The processes of the script itself, by their ranks."""
-    found = (p for p in cluster.processes("ddp.py") if p.cmdline()[1].endswith("ddp.py"))
-    return {process.environ()["RANK"]: process for process in found}
+def script_processes():
+    """The ranks and their launchers. Sent over HTTP, they inherit no test's mark."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if any(word.endswith(f"{CODE}/ddp.py") for word in process.info["cmdline"] or ())
+    ]
 
 
 def assert_right(cluster, sweep_id, trial):
@@ -53,7 +58,8 @@ def test_ddp_across_nodes_loses_a_rank_is_paused_and_pruned_and_has_the_right_nu
         }
     )
     cluster.running(sweep.id, 1, past_epoch=3)
-    first, second = ranks(cluster)["0"], ranks(cluster)["1"]
+    ranks = {process.environ().get("RANK"): process for process in script_processes()}
+    first, second = ranks["0"], ranks["1"]
     assert {cluster.node_of_process(first.pid), cluster.node_of_process(second.pid)} == {"a", "b"}
     second.kill()
     eventually(lambda: not first.is_running(), "the other rank to end")
@@ -61,7 +67,7 @@ def test_ddp_across_nodes_loses_a_rank_is_paused_and_pruned_and_has_the_right_nu
 
     cluster.client.pause(sweep.id)
     cluster.until(sweep.id, lambda sweep: sweep.state == "paused")
-    assert not cluster.processes("ddp.py")
+    assert not script_processes()
     cluster.client.resume(sweep.id)
     cluster.finish(sweep.id)
 
@@ -72,7 +78,7 @@ def test_ddp_across_nodes_loses_a_rank_is_paused_and_pruned_and_has_the_right_nu
     log = cluster.client.logs(sweep.id, 0)
     assert "in rank 1, the script was ended by signal 9" in log
     assert log.count("going on from the checkpoint") == 2
-    eventually(lambda: not cluster.processes("ddp.py"), "the pruned ranks to end", timeout=15)
+    eventually(lambda: not script_processes(), "the pruned ranks to end", timeout=15)
 
 
 def test_torchrun_commands_run_side_by_side(cluster):

@@ -13,7 +13,6 @@ class Cluster(Stack):
         super().__init__(home, ray_address=self.address, **{"checkpoint_seconds": 0} | settings)
         self.env.pop("CUDA_VISIBLE_DEVICES", None)
         self.env["RAY_AUTH_TOKEN"] = "ray-secret-4711"
-        self.roles = {}
 
     def start_role(self, name, *arguments, within=(), **variables):
         with self.log.open("ab") as log:
@@ -30,9 +29,7 @@ class Cluster(Stack):
         if self.process:
             self.process.terminate()
             self.process.wait(120)
-        for role in self.roles.values():
-            role.terminate()
-        for name in list(self.roles):
+        for name in reversed(list(self.roles)):
             self.stop_role(name)
         super().stop()
 

@@ -92,7 +92,7 @@ class Stack:
         self.client = Client(self.url, self.token)
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120)
-        self.process = None
+        self.process, self.roles = None, {}
 
     def start(self):
         ports = ["--port", str(self.port), "--mlflow-port", str(self.mlflow_port)]
@@ -102,7 +102,8 @@ class Stack:
             )
 
         def ready():
-            assert self.process.poll() is None, self.log.read_text()
+            for process in (self.process, *self.roles.values()):
+                assert process.poll() is None, self.log.read_text()
             return self.http.get("/readyz").is_success
 
         eventually(ready, "the service to be ready")
