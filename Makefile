@@ -1,5 +1,5 @@
-PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
-	$$name -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null \
+PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12), (3, 13)])' 2>/dev/null \
 	&& echo $$name && break; done)
 BIN := .venv/bin
 # Without bytecode, each helper process and worker would compile the package anew.
@@ -11,7 +11,7 @@ INSTALLED := .venv/.installed
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml requirements.txt
-	@test -n "$(PYTHON)" || { echo "depthsweep needs Python 3.11 or 3.12: make PYTHON=..."; exit 1; }
+	@test -n "$(PYTHON)" || { echo "depthsweep needs Python 3.11 to 3.13: make PYTHON=..."; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint requirements.txt --editable '.[dev]'
 	touch $@

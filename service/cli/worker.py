@@ -55,9 +55,9 @@ def worker(
         keep_node(settings, out.print, ready_file, drain_seconds, end, ip=node_ip)
 
 
-@app.command(hidden=True)
+@app.command()
 def head(address: Address, home: Home = None, ready_file: ReadyFile = None) -> None:
-    """The Ray head of the Compose stack."""
+    """Start a Ray head for a service and its workers to join. It runs no trials."""
     from depthsweep.service.config.settings import load_settings
     from depthsweep.service.runtime.nodes import keep_node
 

@@ -115,6 +115,15 @@ def test_the_script_example_runs(stack):
     assert_mirrored(stack, sweep.id, "val_accuracy")
 
 
+def test_a_trial_of_two_ranks_spans_both_workers(stack):
+    spec = (ROOT / "examples/ddp_script/sweep.yaml").read_text()
+    sweep = stack.run(spec.replace("program: train.py", "program: ddp_script/train.py"))
+    assert (sweep.counts["complete"], sweep.best.epochs_done) == (2, 5)
+    assert sweep.best.metrics["val_accuracy"].mean > 90
+    log = stack.client.logs(sweep.id, 0)
+    assert len(set(re.search(r"its ranks: 1 on (\S+), 1 on (\S+)", log).groups())) == 2
+
+
 def test_down_and_up_in_the_middle_of_a_sweep_loses_no_epoch(stack):
     token = stack.token
     sweep, _ = start_slow_pair(stack)
