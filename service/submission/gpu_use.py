@@ -2,6 +2,7 @@
 
 import ast
 import pickletools
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -21,10 +22,12 @@ _CPU_ONLY = {
     *("matplotlib", "seaborn", "plotly", "tqdm", "rich", "click", "typer", "fire", "absl"),
     *("depthsweep", "wandb", "mlflow"),
 }
-_RUNS_OTHER_CODE = {
-    *("subprocess", "importlib", "runpy", "ctypes", "pydoc", "pkgutil", "__import__", "exec"),
-    *("eval", "system", "popen", "execv", "execvp", "load_model", "trainers"),
-}
+_MAY_REACH_A_GPU = re.compile(
+    "subprocess|importlib|runpy|ctypes|pydoc|pkgutil|__import__|eval|exec([lv].*)?|system|popen"
+    "|(posix_)?spawn.*|trainers|cuda"
+    "|load_model|pyfunc|pytorch|tensorflow|keras|transformers|xgboost|lightgbm"  # MLflow's flavours
+)
+_COMPILED = (".so", ".pyx", ".cu", ".cpp", ".c")
 _MOST_NAMES = 10_000
 
 
@@ -47,16 +50,25 @@ def _is_harmless(module: str) -> bool:
     return module in _CPU_ONLY or module in sys.stdlib_module_names
 
 
+def _runs_other_code(names: set[str]) -> bool:
+    unpickles = names & {"pickle", "joblib"} and names & {"load", "loads"}
+    return bool(unpickles) or any(map(_MAY_REACH_A_GPU.fullmatch, names))
+
+
 def _imports_cannot(code: zipfile.ZipFile, program: PurePosixPath) -> bool:
     """Follows the imports of the project's own modules, taking each of its packages whole."""
-    sources = [PurePosixPath(name) for name in code.namelist() if name.endswith(".py")]
+    sources = {PurePosixPath(name) for name in code.namelist() if name.endswith(".py")}
+    if any(name.endswith(_COMPILED) for name in code.namelist()):
+        return False
     seen, waiting = {program}, [program]
     while waiting:
         tree = ast.parse(code.read(str(waiting.pop())))
-        if _RUNS_OTHER_CODE & set(_names(tree)):
+        if _runs_other_code(set(_names(tree))):
             return False
         for module in _imported(tree):
             places = [folder / module for folder in (program.parent, PurePosixPath(CODE))]
+            # An installed package goes before a folder with no __init__.py.
+            places = [at for at in places if {at.with_suffix(".py"), at / "__init__.py"} & sources]
             own = {s for s in sources for at in places if at in (s.with_suffix(""), *s.parents)}
             if not own and not _is_harmless(module):
                 return False
@@ -85,7 +97,7 @@ def _function_cannot(pickles: bytes) -> bool:
     file = BytesIO(pickles)
     list(pickletools.genops(file))  # The header.
     texts = {text for _, text, _ in pickletools.genops(file) if isinstance(text, str)}
-    if len(texts) > _MOST_NAMES or _RUNS_OTHER_CODE & {p for t in texts for p in t.split(".")}:
+    if len(texts) > _MOST_NAMES or _runs_other_code({p for t in texts for p in t.split(".")}):
         return False
     names = {text.partition(".")[0] for text in texts} - {"__main__"}
     others = (name for name in names if name.isidentifier() and not _is_harmless(name))

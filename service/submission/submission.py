@@ -64,7 +64,8 @@ def plan(
         code = programs.operators(settings, planned.spec)
     doubts = programs.warnings(planned.spec, code, takes_arguments=function is None)
     spec = given = planned.spec
-    if spec.resources.gpus == "auto" and gpu_use.cannot_use_a_gpu(spec, code.archive):
+    known = function is None or not settings.ray_address  # Other nodes have other libraries.
+    if spec.resources.gpus == "auto" and known and gpu_use.cannot_use_a_gpu(spec, code.archive):
         spec = spec.model_copy(
             update={"resources": spec.resources.model_copy(update={"gpus": 0.0})}
         )
@@ -95,9 +96,8 @@ def plan_view(planned: Plan) -> schemas.Plan:
 
 def check_resources(spec: Spec, nodes: Sequence[Node]) -> None:
     """Refuse a request that these nodes, which no other can join, could never meet."""
-    asked = spec.resources
     nodes = [replace(node, gpu_faults=[]) for node in nodes]  # Those GPUs may come back.
-    need = sharing.resolve_resources(asked.cpus, asked.gpus, 1, nodes, asked.processes or 1)
+    need = sharing.resolve_resources(**spec.resources.model_dump(), demand=1, nodes=nodes)
     if why := sharing.why_unschedulable(need, nodes):
         raise BadInput(Mistake("resources", why))
 

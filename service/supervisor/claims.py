@@ -37,9 +37,7 @@ def gpu_processes(sweep: Sweep, nodes: Sequence[Node]) -> float:
 
 def resources_of(sweep: Sweep, nodes: Sequence[Node], on_gpus: float, whole_gpu: bool) -> Resources:
     """`on_gpus` is the sum of all sweeps' `gpu_processes`."""
-    asked = sweep.spec["resources"]
-    processes = asked.get("processes", 1)
-    resources = sharing.resolve_resources(asked["cpus"], asked["gpus"], on_gpus, nodes, processes)
+    resources = sharing.resolve_resources(**sweep.spec["resources"], demand=on_gpus, nodes=nodes)
     return replace(resources, gpus=float(math.ceil(resources.gpus))) if whole_gpu else resources
 
 

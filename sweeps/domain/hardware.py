@@ -37,10 +37,16 @@ class Resources:
     gpus: float
     processes: int = 1
     """Its ranks, each of which takes those `cpus` and `gpus`."""
+    one_node: bool = False
+    """Whether its ranks must all be on one node."""
 
     def __str__(self) -> str:
         each = f"{self.cpus:g} CPUs and {self.gpus:g} GPUs"
         return each if self.processes == 1 else f"{self.processes} ranks of {each}"
+
+    @property
+    def strategy(self) -> str:
+        return "STRICT_PACK" if self.one_node else "PACK"
 
     @property
     def bundles(self) -> list[dict[str, float]]:

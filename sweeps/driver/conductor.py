@@ -154,11 +154,14 @@ class Conductor:
         self._refresh()
         if not self._has_room(worker):
             return None
+        busy, found = bool(self._jobs_on(worker)), []
         if policy.only_failures(self.sweep) < policy.FAILURES_TO_GIVE_UP:
-            busy = bool(self._jobs_on(worker))
             found = self._waiting(busy) or self._proposed(busy) or self._waiting(busy, held=True)
-            if replicates := found or self._allocated():
-                return self._start(replicates, worker)
+            found = found or self._allocated()
+        elif self._packing.enabled:  # The guilty end first, and those packed with them may be good.
+            found = self._waiting(busy)
+        if found:
+            return self._start(found, worker)
         if not self._live:
             self._end()
         return None
@@ -246,6 +249,7 @@ class Conductor:
         watch = Watch(self._clock, job.seconds_allowed, first.epochs_done, seconds)
         judged = trial.confirms is None
         self._live[job_id] = LiveJob(job, worker or job_id, watch, judged, first.epochs_done)
+        self._packing.note_company(self._jobs_on(worker or job_id))
         return job
 
     def reported(self, job: JobId, report: Report) -> bool:
@@ -256,7 +260,7 @@ class Conductor:
             return False
         live.watch.hear(report)
         live.epoch = max(live.epoch, report.epoch or 0)
-        self._packing.hear(live, report, self._jobs_on(live.worker))
+        self._packing.hear(live, report)
         live.resumable, live.stalled = report.resumable, None
         if usual := live.watch.epoch_seconds:
             self._slowest_epoch_seconds = max(usual, self._slowest_epoch_seconds or 0.0)
@@ -274,8 +278,8 @@ class Conductor:
     def crashed(self, job: JobId, cause: str, *, out_of_memory: bool = False) -> None:
         """The job's worker is gone."""
         live, limit = self._live[job], CRASHES_TO_FAIL
-        if live.job.packed and not live.killed:
-            self._packing.suspects[job] = live.epoch
+        if live.job.packed:
+            self._packing.suspect(live, out_of_memory=out_of_memory)
         if live.killed or live.job.packed:
             ending = live.killed or Report(state=TrialState.PENDING)
             self._came_back(job, self._writer.record(job, ending))

@@ -22,6 +22,8 @@ class LiveJob:
     """Whether early stopping applies to it."""
     epoch: int
     """The last that it has reported."""
+    most_lanes_beside: int = 0
+    """Of other jobs in its process, at any one time."""
     resumable: bool | None = None
     """Unknown until it first reports."""
     unwanted: bool = False
@@ -61,10 +63,10 @@ def give_orders(
                 orders.signals[live.job.id] = signal
         if own[0].killed:
             continue
-        endings = [_why_kill(live, halted, is_script) for live in own]
-        if any(endings):
-            for live, ending in zip(own, endings, strict=True):
-                live.killed = ending or Report(state=TrialState.PENDING)
+        if ending := next(filter(None, (_why_kill(live, halted, is_script) for live in own)), None):
+            for live in own:
+                # One job that hangs can hold up its whole process, so only a lone one is blamed.
+                live.killed = ending if len(own) == 1 else Report(state=TrialState.PENDING)
                 orders.kill.append(live.job.id)
     return orders
 

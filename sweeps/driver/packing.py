@@ -42,7 +42,8 @@ class Packing:
     """
 
     def __init__(self, enabled: bool) -> None:
-        self._lanes = self._most_lanes = LANES_PER_GPU if enabled else 1
+        self.enabled = enabled
+        self._lanes = LANES_PER_GPU if enabled else 1
         self._short_of_memory: set[JobId] = set()
         self.suspects: dict[JobId, int] = {}
         """The last epoch that each has reported."""
@@ -60,15 +61,29 @@ class Packing:
             and len(jobs) < most / sweep.slots
         )
 
-    def hear(self, live: LiveJob, report: Report, workers_jobs: Sequence[LiveJob]) -> None:
+    def note_company(self, jobs: Sequence[LiveJob]) -> None:
+        """Call this with a worker's jobs when it has taken another."""
+        for live in jobs:
+            live.most_lanes_beside = max(live.most_lanes_beside, _lanes(jobs) - _lanes([live]))
+
+    def hear(self, live: LiveJob, report: Report) -> None:
         job = live.job.id
         if report.state.ended or (report.epoch or 0) > self.suspects.get(job, math.inf):
             self.suspects.pop(job, None)
         if report.needs_more_memory and live.job.packed:
-            self._short_of_memory.add(job)
-            self._lanes = max(1, min(self._lanes, _lanes(workers_jobs) // 2))
+            self._make_room(live)
         elif report.state is TrialState.FAILED and job in self._short_of_memory:
-            self._lanes = self._most_lanes  # It was too large by itself.
+            self._lanes = LANES_PER_GPU  # It was too large by itself.
+
+    def suspect(self, live: LiveJob, *, out_of_memory: bool) -> None:
+        self.suspects[live.job.id] = live.epoch
+        if out_of_memory:
+            self._make_room(live)
+
+    def _make_room(self, live: LiveJob) -> None:
+        self._short_of_memory.add(live.job.id)
+        beside = live.most_lanes_beside
+        self._lanes = min(self._lanes, (beside + _lanes([live])) // 2 if beside else 1)
 
 
 def _lanes(jobs: Sequence[LiveJob]) -> int:

@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from depthsweep.sweeps.domain.hardware import GpuFault
 from depthsweep.sweeps.domain.jobs import Report
 from depthsweep.sweeps.domain.replicates import join, split
 from depthsweep.sweeps.domain.states import TrialState
@@ -91,7 +92,7 @@ class JobRunner:
         except (Exception, SystemExit) as error:
             if not isinstance(error, Failed):
                 self._say(traceback.format_exc())
-            report = report_of(error, self._job, self._node, self._scratch, self._check_gpus)
+            report = report_of(error, self._job, self._node, self._scratch, self._gpu_faults)
             if report.ends_worker and not self._job.is_script:
                 # Freeing what a broken CUDA context holds can abort the process.
                 self._abandoned, self._training = (self._training, error), None
@@ -111,13 +112,21 @@ class JobRunner:
             self.close()
         return report
 
-    def close(self) -> None:
+    def _gpu_faults(self, open_here: bool) -> list[GpuFault]:
+        if self._job.is_script:  # While it lives, a GPU in exclusive mode would not open.
+            self._close_training()
+        return self._check_gpus(open_here)
+
+    def _close_training(self) -> None:
         training, self._training = self._training, None
         try:
             if training is not None:
                 training.close()
         except Exception:
             self._say(traceback.format_exc())
+
+    def close(self) -> None:
+        self._close_training()
         for log in (self._log, self._steps):
             if log is not None:
                 log.flush()

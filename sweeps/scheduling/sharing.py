@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from depthsweep.sweeps.domain.hardware import Node, Resources
@@ -42,11 +42,16 @@ class _Room:
 
 def _take(rooms: list[_Room], resources: Resources) -> bool:
     """All of a job's ranks, or none."""
-    left = rooms if resources.processes == 1 else deepcopy(rooms)
-    ranks = range(resources.processes)
-    if fits := all(any(room.take_one_rank(resources) for room in left) for _ in ranks):
-        rooms[:] = left
-    return fits
+    if resources.processes == 1:
+        return any(room.take_one_rank(resources) for room in rooms)
+    every = range(len(rooms))
+    for places in [[index] for index in every] + ([] if resources.one_node else [list(every)]):
+        left = {index: deepcopy(rooms[index]) for index in places}
+        ranks = range(resources.processes)
+        if all(any(room.take_one_rank(resources) for room in left.values()) for _ in ranks):
+            rooms[:] = [left.get(index, room) for index, room in enumerate(rooms)]
+            return True
+    return False
 
 
 def resolve_resources(
@@ -55,6 +60,7 @@ def resolve_resources(
     demand: float,
     nodes: Sequence[Node],
     processes: int = 1,
+    one_node: bool = False,
 ) -> Resources:
     """Turn `auto` into a share of a GPU. Ranks share none, since NCCL refuses that.
 
@@ -62,10 +68,12 @@ def resolve_resources(
     there are processes to put on every GPU.
     """
     if gpus != "auto":
-        return Resources(cpus, gpus, processes)
+        return Resources(cpus, gpus, processes, one_node)
     usable = [node for node in nodes if node.gpus >= 1 and node.cpus >= cpus]
     if not usable or processes > 1:
-        return Resources(cpus, 1.0 if usable else 0.0, processes)
+        each_one = Resources(cpus, 1.0, processes, one_node)
+        when_well = [_Room(replace(node, gpu_faults=[], draining=False)) for node in usable]
+        return each_one if _take(when_well, each_one) else replace(each_one, gpus=0.0)
     working = sum(int(node.gpus) - len(node.gpu_faults) for node in usable if not node.draining)
     by_demand = min(demand / max(1, working), MAX_PROCESSES_PER_GPU)
     by_cores = min(node.cpus // cpus / int(node.gpus) for node in usable)
@@ -81,7 +89,7 @@ def why_unschedulable(resources: Resources, nodes: Sequence[Node]) -> str | None
     sizes = dict.fromkeys(str(Resources(node.cpus, node.gpus)) for node in staying)
     have = f"the cluster's nodes have {'; '.join(sizes)}" if sizes else "no worker has joined"
     faults = "".join(f"; on {node.name}, {fault}" for node in staying for fault in node.gpu_faults)
-    where = " on one node" if resources.processes == 1 else ""
+    where = " on one node" if resources.processes == 1 or resources.one_node else ""
     return f"each trial needs {resources}{where}, but {have}{faults}"
 
 

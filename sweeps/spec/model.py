@@ -130,11 +130,14 @@ class Resources(Section):
     gpus: Gpus = "auto"
     processes: Annotated[int, Field(ge=1, le=MAX_PROCESSES), AS_WHOLE] | None = None
     """Starts a script as this many ranks, as torchrun would. `cpus` and `gpus` are each rank's."""
+    one_node: bool = False
+    """Keeps a trial's ranks on one node."""
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, handler: SerializerFunctionWrapHandler) -> Any:
         """As for `Metric`."""
-        return {key: value for key, value in handler(self).items() if value is not None}
+        unused = {"processes": None, "one_node": False}.items()
+        return {key: value for key, value in handler(self).items() if (key, value) not in unused}
 
     @field_validator("cpus")
     @classmethod

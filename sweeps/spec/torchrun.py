@@ -4,9 +4,14 @@ torchrun's own ranks would have no resources of their own, and its trials would 
 """
 
 import math
+import os
+import re
+import shutil
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import takewhile
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from depthsweep.sweeps.spec.findings import Findings
 from depthsweep.sweeps.spec.limits import MAX_PROCESSES
@@ -34,6 +39,7 @@ def adopt(spec: Spec, findings: Findings) -> None:
         return
     try:
         options, script = _split(rest)
+        python = _python_of(launcher) if PurePath(launcher).name == "torchrun" else launcher
         spec.resources = _resources(spec.resources, options)
     except _Unclear as why:
         if spec.resources.processes:
@@ -42,11 +48,19 @@ def adopt(spec: Spec, findings: Findings) -> None:
             message = f"{why}, so torchrun runs as one process's command; see resources.processes"
             findings.warn(("command",), message)
         return
-    # Beside a torchrun that is named by its path lies the Python that it would use.
-    python = str(PurePath(launcher).with_name("python")) if "/" in launcher else "${interpreter}"
-    python = python if PurePath(launcher).name == "torchrun" else launcher
     module = ["-m"] if options.keys() & {"-m", "--module"} else []
     spec.command = [*variables, *([] if "--no-python" in options else [python, *module]), *script]
+
+
+def _python_of(torchrun: str) -> str:
+    """It may belong to another environment than ours, with another torch."""
+    found = shutil.which(torchrun)
+    if torchrun == "torchrun" and (not found or Path(found).parent == Path(sys.executable).parent):
+        return "${interpreter}"
+    with suppress(OSError), Path(found or "").open("rb") as file:
+        if python := re.fullmatch(rb"#!(/\S*/python[\d.]*)\s*", file.readline(4096)):
+            return os.fsdecode(python[1])
+    raise _Unclear("it is not clear which Python this torchrun uses")
 
 
 def _split(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
@@ -81,4 +95,4 @@ def _resources(asked: Resources, options: dict[str, str]) -> Resources:
         raise _Unclear(f"{processes} ranks cannot have whole GPUs out of {asked.gpus:g}")
     cpus = asked.cpus // processes or max(0.01, math.floor(100 * asked.cpus / processes) / 100)
     gpus = asked.gpus if asked.gpus == "auto" else asked.gpus / processes
-    return Resources(cpus=cpus, gpus=gpus, processes=processes)
+    return Resources(cpus=cpus, gpus=gpus, processes=processes, one_node=nodes == "1")

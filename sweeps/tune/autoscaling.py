@@ -34,5 +34,7 @@ class Demand:
                 kept.append((resources, group))
             else:
                 ray.util.remove_placement_group(group)
-        new = [(each, ray.util.placement_group(each.bundles)) for each in missing.elements()]
-        self._groups = kept + new
+        for resources in missing.elements():
+            group = ray.util.placement_group(resources.bundles, resources.strategy)
+            kept.append((resources, group))
+        self._groups = kept

@@ -48,7 +48,7 @@ def run_jobs(conductor: Conductor, pool: Pool, data: Dataset | None, node_folder
     # One copy of the data in each node's object store, which its workers map.
     worker = tune.with_parameters(Worker, data=data)
     config = {"is_script": conductor.is_script, "resources": conductor.resources}
-    group = tune.PlacementGroupFactory(conductor.resources.bundles, strategy="PACK")
+    group = tune.PlacementGroupFactory(conductor.resources.bundles, conductor.resources.strategy)
     name = conductor.sweep.id
     try:
         with scratch.working_folder(node_folder) as folder:

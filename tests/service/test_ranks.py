@@ -141,3 +141,19 @@ def test_a_script_is_not_blamed_for_a_gpu_that_has_gone(sweep):
     trial, log = sweep("sys.exit('no device')", check_gpus=lambda _: faults.pop())
     assert "to go on later: GPU 5 cannot be opened (gone)" in log
     assert (trial.state, faults) == ("failed", [])
+
+
+def test_a_script_has_ended_before_its_gpus_are_probed(sweep, tmp_path):
+    def check_gpus(open_here):
+        alive.append(any(psutil.pid_exists(int(p.name[4:])) for p in tmp_path.glob("notes/pid-*")))
+        return []
+
+    alive = []
+    body = "os.kill(os.getpid(), signal.SIGKILL) if rank == 2 else time.sleep(99)"
+    assert sweep(body, check_gpus=check_gpus)[0].state == "failed"
+    assert alive == [False] * 5
+
+
+def test_a_checkpoint_that_would_not_be_kept_whole_is_refused(sweep):
+    trial, _ = sweep("(saved.parents[1] / f'shard-{rank}').touch(); time.sleep(99)")
+    assert "wrote shard-2" in trial.reason and "resources.one_node" in trial.reason

@@ -96,7 +96,7 @@ def test_a_sweep_that_packs_its_jobs_has_one_process_on_a_gpu(rig, tick):
 def test_an_autoscaler_is_shown_what_sweeps_wait_for(rig, tick, tmp_path, spec, nodes, asked):
     sweep_id = rig.submit(spec)
     tick(nodes)
-    assert json.loads((tmp_path / "demand.json").read_text()) == asked
+    assert [each[:3] for each in json.loads((tmp_path / "demand.json").read_text())] == asked
     control.cancel(rig.db, sweep_id)
     tick(nodes)
     assert json.loads((tmp_path / "demand.json").read_text()) == []

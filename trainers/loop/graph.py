@@ -28,6 +28,7 @@ def _capture_cuda_graphs(lane: Lane, works: Sequence[str]) -> dict[str, Callable
         for work in works:
             lane.model.train(work == STEP)
             _refuse_waits(lane, work)
+            _make_room()
             graph = torch.cuda.CUDAGraph()
             # Not `torch.cuda.graph`, which first waits for all the other lanes.
             graph.capture_begin(pool, capture_error_mode="thread_local")
@@ -37,6 +38,12 @@ def _capture_cuda_graphs(lane: Lane, works: Sequence[str]) -> dict[str, Callable
                 graph.capture_end()
             replays[work] = graph.replay
     return replays
+
+
+def _make_room() -> None:
+    """A graph cannot use what eager work has left in the cache. Emptying that stalls all lanes."""
+    if torch.cuda.mem_get_info()[0] < torch.cuda.memory_reserved() - torch.cuda.memory_allocated():
+        torch.cuda.empty_cache()
 
 
 def _refuse_waits(lane: Lane, work: str) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.script import rendezvous
+from depthsweep.trainers.script.file_times import file_times
 from depthsweep.trainers.script.invocation import CHECKPOINT, Invocation, Script
 from depthsweep.trainers.script.process import Process
 
@@ -15,6 +17,7 @@ class Follower:
         self._scratch, self._folder = scratch, scratch / "run"
         self._process: Process | None = None
         self._messages: list[dict[str, Any]] = []
+        self._given: dict[str, int] = {}
 
     def append(self, name: str, chunk: bytes) -> None:
         """To a file of the checkpoint that the ranks start from."""
@@ -27,6 +30,7 @@ class Follower:
         self, script: Script, seed: int, ranks: Sequence[rendezvous.Variables], address: str
     ) -> None:
         self._messages.clear()
+        self._given = file_times(self._folder / CHECKPOINT)
         self._process = Invocation(script, self._scratch).start(
             seed,
             self._folder,
@@ -38,6 +42,12 @@ class Follower:
     def listen(self) -> tuple[list[dict[str, Any]], int | None]:
         """The messages since the last call, and the launcher's exit status."""
         assert self._process
+        if written := file_times(self._folder / CHECKPOINT).items() - self._given.items():
+            # The trial could otherwise go on with some ranks resumed and others started afresh.
+            raise Failed(
+                f"a rank wrote {min(written)[0]} to its checkpoint folder on another node than "
+                "rank 0's, where it is not kept; save from rank 0, or set resources.one_node: true"
+            )
         status, heard = self._process.listen(0), self._messages.copy()
         self._messages.clear()
         return heard, status

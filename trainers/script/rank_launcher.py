@@ -10,6 +10,8 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import IO, Any
 
 _LINE_BYTES = 64 * 1024
@@ -46,5 +48,5 @@ def _run(command: list[str], variables: dict[str, str]) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: None)  # The ranks get it too, and time to answer it.
-    for own in json.loads(sys.argv[1]):
-        threading.Thread(target=_run, args=(sys.argv[2:], own)).start()
+    with ThreadPoolExecutor(len(ranks := json.loads(sys.argv[1]))) as threads:
+        list(threads.map(partial(_run, sys.argv[2:]), ranks))

@@ -26,6 +26,7 @@ from depthsweep.trainers.interface import (
     Params,
     Training,
 )
+from depthsweep.trainers.script.file_times import file_times
 from depthsweep.trainers.script.invocation import CHECKPOINT, MODEL
 from depthsweep.trainers.script.listener import Listener
 from depthsweep.trainers.script.process import Process
@@ -181,7 +182,7 @@ class ScriptTraining(Training):
         return {name: value for name, value in found.items() if value}
 
     def _checkpoint_files(self) -> dict[str, int]:
-        return _times(self._root / str(self._current) / CHECKPOINT)
+        return file_times(self._root / str(self._current) / CHECKPOINT)
 
     def save(self, folder: Path) -> None:
         """Copies while the script is held still, and not in the middle of writing a file."""
@@ -209,7 +210,7 @@ class ScriptTraining(Training):
         )
         runs = [asdict(run) for run in self._runs]
         failure = self._failure and [isinstance(self._failure, Diverged), str(self._failure)]
-        times = _times(folder / "runs")
+        times = file_times(folder / "runs")
         state = {"format": FORMAT, "runs": runs, "failure": failure, "times": times}
         (folder / "script.json").write_text(json.dumps(state))
 
@@ -240,16 +241,6 @@ class ScriptTraining(Training):
         process, self._process = self._process, None
         if process:
             process.end()
-
-
-def _times(folder: Path) -> dict[str, int]:
-    """When each file was last changed. The script may be removing some meanwhile."""
-    found = {}
-    for at, _, names in os.walk(folder):
-        for path in (Path(at, name) for name in names):
-            with suppress(OSError):
-                found[str(path.relative_to(folder))] = path.stat().st_mtime_ns
-    return found
 
 
 def _upgraded(run: dict[str, Any]) -> dict[str, Any]:

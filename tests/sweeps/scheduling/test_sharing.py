@@ -93,7 +93,10 @@ def test_ranks_are_placed_all_or_none_and_may_span_nodes():
     two = nodes((8, 3), (8, 2))
     assert allocate([ranks("a", 4), ranks("b", 2), ranks("c", 1)], two) == {"a": 1, "b": 0, "c": 1}
     assert "needs 6 ranks of 1 CPUs and 1 GPUs, but" in why_unschedulable(Resources(1, 1, 6), two)
-    assert resolve_resources(1, "auto", 99, two, processes=2) == Resources(1, 1, 2)
+    assert resolve_resources(1, "auto", 99, two, processes=4) == Resources(1, 1, 4)
+    assert resolve_resources(1, "auto", 99, two, processes=6).gpus == 0
+    assert resolve_resources(1, "auto", 99, two, processes=4, one_node=True).gpus == 0
+    assert "GPUs on one node" in why_unschedulable(Resources(1, 1, 4, one_node=True), two)
 
 
 def test_faulty_gpus_and_draining_nodes_give_no_slots():

@@ -8,6 +8,11 @@ from depthsweep.sweeps.spec.plan import make_plan
 SCRIPT = "${interpreter} train.py ${args}"
 
 
+@pytest.fixture(autouse=True)
+def own_path(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+
 def planned(command, stored=False, **resources):
     spec = {"command": command.split(), "resources": resources, "metric": "val_loss"}
     return make_plan(json.dumps(spec).encode(), datasets=None, stored=stored)
@@ -29,7 +34,8 @@ def planned(command, stored=False, **resources):
 def test_torchrun_becomes_processes(launcher, asked, resources):
     plan = planned(f"{launcher} train.py ${{args}}", **asked)
     assert plan.spec.command == SCRIPT.split()
-    assert tuple(plan.spec.to_json()["resources"].values()) == resources
+    assert tuple(plan.spec.to_json()["resources"].values())[:3] == resources
+    assert plan.spec.resources.one_node == ("nnodes" not in launcher and "processes" not in asked)
     assert plan.warnings == []
 
 
@@ -41,7 +47,6 @@ def test_torchrun_becomes_processes(launcher, asked, resources):
             "${env} A=1 ${interpreter} -m pkg.train --tee=3",
         ),
         ("torchrun --no-python ./train.sh", "./train.sh"),
-        ("/opt/env/bin/torchrun train.py", "/opt/env/bin/python train.py"),
     ],
 )
 def test_the_script_is_started_as_torchrun_would_start_it(command, ours):
@@ -62,6 +67,17 @@ def test_what_cannot_be_followed_is_left_to_torchrun_with_a_warning(options, ask
     plan = planned(f"torchrun {options} train.py", **asked)
     assert (plan.spec.command[0], plan.spec.resources.processes) == ("torchrun", None)
     assert why in plan.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("first_line", "python"),
+    [("#!/opt/env/bin/python3.9", "/opt/env/bin/python3.9"), ("#!/bin/sh", None)],
+)
+def test_another_environments_torchrun_keeps_its_python(tmp_path, first_line, python):
+    (torchrun := tmp_path / "torchrun").write_text(f"{first_line}\n")
+    torchrun.chmod(0o755)
+    for launcher in ("torchrun", str(torchrun)):
+        assert planned(f"{launcher} train.py").spec.command == [python or launcher, "train.py"]
 
 
 def test_a_stored_sweep_keeps_its_command_and_its_resources():

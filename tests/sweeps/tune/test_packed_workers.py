@@ -87,6 +87,13 @@ def test_jobs_are_packed_again_once_they_have_run_alone(rig, play):
     assert not any(one.crashes for one in rig.replicates(tune.sweep_id))
 
 
+def test_guilty_trials_that_end_first_do_not_end_the_sweep(rig, play):
+    tune = play(packed_spec(x=XS, fault=["none", "assert"], epochs=20), slots=1, gpus=1)
+    assert tune.finish() is None
+    sweep = rig.sweep(tune.sweep_id)
+    assert (sweep.state, sweep.counts["complete"], sweep.counts["failed"]) == ("finished", 6, 6)
+
+
 def test_a_trial_that_no_gpu_has_room_for_fails_alone(rig, play):
     tune = play(with_one("memory"), slots=1, gpus=1)
     assert tune.finish() is None
@@ -94,11 +101,35 @@ def test_a_trial_that_no_gpu_has_room_for_fails_alone(rig, play):
     assert tune.driver.conductor._packing.shares((9, 0))
 
 
-def test_a_timeout_fails_none_of_the_jobs_beside_it(rig, play):
-    tune = play(packed_spec(x=XS, epochs=5, sleep=0.05), slots=1, gpus=1).turns(3)
-    (late,) = (j for j in tune.driver.conductor._live.values() if j.job.params["x"] == XS[2])
-    late.watch.timed_out = lambda: True
-    object.__setattr__(late.job, "timeout", 9)
+@pytest.mark.parametrize(("gpus", "state"), [(1, "failed"), (0.5, "pending")])
+def test_many_seeds_that_lack_memory_by_themselves_are_not_tried_for_ever(rig, play, gpus, state):
+    tune = play(packed_spec(fault="memory", top={"seeds": 8}), slots=1, gpus=gpus)
+    assert tune.finish() is None
+    assert rig.trials(tune.sweep_id)[0].state == state
+    assert tune.driver.conductor.needs_whole_gpu == (gpus < 1)
+
+
+def test_a_pack_that_fills_the_hosts_memory_is_halved_once(play):
+    tune = play(packed_spec(x=XS, epochs=40), slots=1, gpus=1)
+    while tune.turns(1).jobs() != [6]:
+        pass
+    tune.trials[0].get_error = lambda: "the node is running low on memory"
+    tune.trials[0].dead, before = True, len(tune.most_jobs)
+    assert tune.finish() is None
+    assert max(tune.most_jobs[before:]) == 3
+
+
+def test_a_job_that_hangs_a_process_is_the_only_one_to_time_out(rig, play):
+    tune = play(packed_spec(x=XS, epochs=5, top={"trial_timeout": 99}), slots=1, gpus=1)
+    poll = (conductor := tune.driver.conductor).poll
+
+    def with_the_third_hanging(*arguments):
+        if any(live.job.params["x"] == XS[2] for live in conductor._live.values()):
+            for live in conductor._live.values():
+                live.watch.timed_out = lambda: True
+        return poll(*arguments)
+
+    conductor.poll = with_the_third_hanging
     assert tune.finish() is None
     assert_only_the_third_failed(rig, tune, "trial_timeout")
 
