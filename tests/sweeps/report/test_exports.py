@@ -13,7 +13,8 @@ from depthsweep.sweeps.report.exports import VIEWS, Results, export
 from depthsweep.sweeps.report.tables import Table
 from tests.sweeps.analysis.made_up import grid, history, search, sweep, trial
 
-pytestmark = pytest.mark.filterwarnings("error")
+# Python 3.13 warns of other tests' database connections whenever it happens to collect them.
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 FIGURES = ["curves", "heatmap", "front", "learning", "parallel", "importance"]
 
 

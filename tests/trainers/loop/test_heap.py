@@ -7,10 +7,11 @@ import pytest
 SCRIPT = """
 import ctypes, runpy, sys
 
+blocks = [0] * 200  # A list that grew among the blocks would pin the heap.
+
 def resident_after_freeing():
-    blocks = [libc.malloc(2**20) for _ in range(200)]
-    for block in blocks:
-        ctypes.memset(block, 1, 2**20)
+    for k in range(200):
+        blocks[k] = ctypes.memset(libc.malloc(2**20), 1, 2**20)
     for block in blocks:
         libc.free(block)
     with open("/proc/self/status") as status:
