@@ -27,6 +27,9 @@ A trainer that takes its seeds in turn gives only the first one's until it finis
 GRADIENT_NORM = "grad_norm/"
 """Followed by a block's number, from 1, this names a metric that is plotted against that number."""
 
+FLAW = "flaw"
+"""Among a finished trial's details: how it shows that it learnt nothing, or exploded."""
+
 UNREAD_PARAMETERS = "unread_parameters"
 """Among a trial's details: the parameters that its script is known never to have read."""
 

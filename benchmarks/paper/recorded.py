@@ -58,6 +58,7 @@ def load(name: str) -> list[Trial]:
                 state=TrialState(first["state"]),
                 params={key: _value(first[key]) for key in params if first[key]},
                 seeds=[int(row["seed"]) for row in seeds],
+                first_seeds=len(seeds),
                 seconds=sum(float(row["seconds"]) for row in seeds),
                 metrics={key: [float(row[key]) for row in seeds] for key in metrics if first[key]},
             )

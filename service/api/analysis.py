@@ -5,13 +5,15 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from depthsweep.service.api.deps import LARGEST, Service, TheService
 from depthsweep.service.presentation.schemas import Standings
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import Comparison, compare
 from depthsweep.sweeps.analysis.curves import Curve, curve
+from depthsweep.sweeps.analysis.effects import Effects, effects
+from depthsweep.sweeps.analysis.versus import Versus, versus
 from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
@@ -29,6 +31,7 @@ _FILES: dict[int | str, dict[str, Any]] = {
 class Importance(BaseModel):
     metric: str
     importance: dict[str, float]
+    note: str | None = Field(description="Why it is empty.")
 
 
 def _results(service: Service, sweep_id: str, view: str) -> exports.Results:
@@ -68,11 +71,15 @@ def compare_trials(
     b_sweep: Annotated[str | None, Query(description="The sweep of trial b, if another.")] = None,
     detect: Annotated[float | None, Query(description="A difference to plan seeds for.")] = None,
 ) -> Comparison:
-    """Trial a minus trial b, paired by seed."""
+    """Trial a minus trial b, paired by seed. If both were confirmed, their reruns are compared."""
     sweep, other = reading.sweep(service.db, id), reading.sweep(service.db, b_sweep or id)
     if (sweep.data and sweep.data.fingerprint) != (other.data and other.data.fingerprint):
         raise Conflict(f"sweeps {sweep.id} and {other.id} were trained on different data")
     first, second = reading.trial(service.db, id, a), reading.trial(service.db, other.id, b)
+    reruns = [reading.rerun_of(service.db, *one) for one in ((id, a), (other.id, b))]
+    confirmed = reruns[0] or first, reruns[1] or second
+    if all(trial.confirms is not None for trial in confirmed) and confirmed[0] != confirmed[1]:
+        first, second = confirmed
     tested = scope.TEST_ERROR in first.metrics
     metric = metric or (scope.TEST_ERROR if tested else scope.objective(sweep)[0])
     return compare(first, second, metric, scope.direction(sweep, metric), detect)
@@ -84,11 +91,27 @@ def standings(service: TheService, id: str) -> Standings:
     return Standings.of(reading.sweep(service.db, id), reading.trials(service.db, id))
 
 
+@router.get("/effects")
+def parameter_effects(service: TheService, id: str, metric: str | None = None) -> Effects:
+    """How much each varied parameter moves the metric; by default, test error if there is one."""
+    return effects(reading.sweep(service.db, id), reading.trials(service.db, id), metric)
+
+
+@router.get("/versus")
+def tuned_comparison(service: TheService, id: str, metric: str | None = None) -> Versus:
+    """The values of the spec's `versus` parameter, each tuned equally."""
+    return versus(reading.sweep(service.db, id), reading.trials(service.db, id), metric)
+
+
 @router.get("/importance")
 def importance(service: TheService, id: str) -> Importance:
     """Each varied parameter's share; empty while there are too few results to tell."""
     found = _results(service, id, "importance")
-    return Importance(metric=scope.objective(found.sweep)[0], importance=found.importance)
+    return Importance(
+        metric=scope.objective(found.sweep)[0],
+        importance=found.importance,
+        note=found.why_no_importance,
+    )
 
 
 @router.get("/export/{view}", response_class=Response, responses=_FILES)
@@ -104,7 +127,7 @@ def export(
     """A figure or its table.
 
     The views are curves, gradients, heatmap, front, ranking, confirmation, replicates, learning,
-    parallel and importance.
+    parallel, importance, effects, versus and budget.
     """
     found = _results(service, id, view)
     content, media_type = exports.export(view, format, found, x=x, y=y, metric=metric)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from rich.table import Table
@@ -58,15 +59,22 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 def print_standings(sweep: schemas.Sweep, standings: schemas.Standings) -> None:
     metric = sweep.spec["metric"]["name"]
-    for title, ranked in (("Ranking", standings.ranking), ("Confirmed", standings.confirmation)):
+    rest = "The other trials," if standings.confirmation else "Ranking"
+    tables = {"Confirmed": standings.confirmation, rest: standings.unconfirmed}
+    if sweep.spec.get("versus") and standings.confirmation:
+        # Each repeat has seeds of its own, so its winners are not tested against the others'.
+        tables = {"Each search's winner,": [replace(r, tied=None) for r in standings.confirmation]}
+    for title, ranked in tables.items():
         if ranked:
             out.print(f"\n{title} by {metric} (mean ± 95% interval over seeds)", style="bold")
             out.print(_ranking(metric, ranked[:_RANKED_ROWS]), soft_wrap=False)
             if len(ranked) > _RANKED_ROWS:
                 out.print(f"and {len(ranked) - _RANKED_ROWS} more")
-            if any(row.tied for row in ranked[1:]):
+            if any(row.tied and row.rank > 1 for row in ranked):
                 out.print("= cannot be told from the best")
-    out.print(f"\n{standings.finding}")
+            for row in (row for row in ranked[:_RANKED_ROWS] if row.flaw):
+                out.print(f"! trial {row.trial}: {row.flaw}")
+    out.print("\n" + standings.finding.replace(". ", ".\n"))
 
 
 def _ranking(metric: str, ranked: list[Ranked]) -> Table:
@@ -74,7 +82,7 @@ def _ranking(metric: str, ranked: list[Ranked]) -> Table:
     others = other_columns(ranked, _OTHER_METRICS)
     rows = (
         (
-            f"{row.rank}{' =' if row.tied and row.rank > 1 else ''}",
+            f"{row.rank}{' =' if row.tied and row.rank > 1 else ''}{' !' * bool(row.flaw)}",
             row.trial,
             params_text(row.params),
             estimate(row.score),

@@ -83,7 +83,13 @@ def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
         display.print_standings(sweep, standings)
         folder = home / "results" / sweep_id
         out.print()
-        for label, pattern in (("Plot", "curves/*.png"), ("Seeds", "*.csv"), ("Report", "*.html")):
+        files = {
+            "Plot": "**/*.png",
+            "Table": "*.tex",
+            "Seeds": "replicates.csv",
+            "Report": "*.html",
+        }
+        for label, pattern in files.items():
             for path in sorted(folder.glob(pattern)):
                 out.print(f"{label}: {path}")
         if sweep.mlflow_url:
@@ -149,7 +155,13 @@ def validate(
         elif value not in (None, []):
             out.print(f"{key}: {json.dumps(value, ensure_ascii=False)}")
     count = "as many as the time budget allows" if plan.trials is None else plan.trials
-    out.print(f"\nTrials: {count}. Seeds in each: {plan.spec.seeds}.", style="bold")
+    seeds = plan.spec.seeds
+    each = (
+        seeds
+        if isinstance(seeds, int)
+        else f"{plan.spec.first_seeds}, and up to {seeds.max} for the leaders"
+    )
+    out.print(f"\nTrials: {count}. Seeds in each: {each}.", style="bold")
     for params in plan.samples:
         out.print(f"  {display.params_text(params)}")
     display.print_warnings(plan.warnings)

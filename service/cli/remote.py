@@ -199,6 +199,10 @@ def compare(
     if as_json:
         print_json(found)
     else:
+        if found.trials and found.trials != (a, b):
+            out.print(
+                "By their confirmed results: a is trial {}, and b trial {}.".format(*found.trials)
+            )
         out.print(f"{found.verdict}\n{found.caveat}")
 
 

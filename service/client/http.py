@@ -18,6 +18,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.python_values import spec_json, tidy_table
 from depthsweep.sweeps.analysis.compare import Comparison
+from depthsweep.sweeps.analysis.effects import Effects
+from depthsweep.sweeps.analysis.versus import Versus
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,10 +138,17 @@ class Client:
         b_sweep: str | None = None,
         detect: float | None = None,
     ) -> Comparison:
-        given = {"a": a, "b": b, "metric": metric, "b_sweep": b_sweep, "detect": detect}
-        params = {name: value for name, value in given.items() if value is not None}
+        params = _given(a=a, b=b, metric=metric, b_sweep=b_sweep, detect=detect)
         answer = self._request("GET", f"{_path(id)}/compare", params=params)
         return TypeAdapter(Comparison).validate_json(answer.content)
+
+    def effects(self, id: str, metric: str | None = None) -> Effects:
+        answer = self._request("GET", f"{_path(id)}/effects", params=_given(metric=metric))
+        return TypeAdapter(Effects).validate_json(answer.content)
+
+    def versus(self, id: str, metric: str | None = None) -> Versus:
+        answer = self._request("GET", f"{_path(id)}/versus", params=_given(metric=metric))
+        return TypeAdapter(Versus).validate_json(answer.content)
 
     def report(self, id: str) -> str:
         return self._request("GET", f"{_path(id)}/report").text
@@ -239,6 +248,10 @@ class Client:
     def _unreachable(self, error: Exception) -> ApiError:
         detail = f"cannot reach {self._url} ({error}); is `depthsweep serve` running there?"
         return ApiError(schemas.Problem(title="Unreachable", status=503, detail=detail))
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _path(sweep_id: str) -> str:

@@ -121,11 +121,13 @@ def curve_figure(service: TheService, id: str, index: int, stamp: str = "") -> R
 @router.get("/ui/sweeps/{id}/trials/{number}")
 def trial_page(service: TheService, id: str, number: TrialNumber) -> Response:
     log = bytes(trials.logs(service, id, number).body)
+    rerun = reading.rerun_of(service.db, id, number)
     return _page(
         service,
         "trial.html",
         sweep=service.show(id),
         trial=schemas.Trial.of(reading.trial(service.db, id, number)),
+        rerun=rerun,
         log=log[-_LOG_TAIL_BYTES:].decode(errors="replace"),
         log_is_cut=len(log) > _LOG_TAIL_BYTES,
     )

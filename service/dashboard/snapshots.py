@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from depthsweep.service.presentation.schemas import Standings
+from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.ranking import Ranked
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.records import Sweep, Trial
@@ -40,7 +41,11 @@ class Snapshot:
     @cached_property
     def places(self) -> dict[int, Ranked]:
         """By trial number, best first. Reruns lead, as they pick the winner."""
-        return {one.trial: one for one in self.standings.confirmation + self.standings.ranking}
+        return {one.trial: one for one in self.standings.confirmation + self.standings.unconfirmed}
+
+    @cached_property
+    def reruns(self) -> dict[int, Trial]:
+        return scope.reruns(self._trials)
 
     @cached_property
     def curves(self) -> list[View]:

@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from depthsweep.sweeps.analysis.finding import finding
-from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
+from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking, without_confirmed
 from depthsweep.sweeps.domain import records
 from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.domain.pace import seconds_left, total_trials
@@ -120,6 +120,10 @@ class Standings(BaseModel):
     finding: str
     ranking: list[Ranked]
     confirmation: list[Ranked] = Field(description="The leaders' reruns on fresh seeds.")
+
+    @property
+    def unconfirmed(self) -> list[Ranked]:
+        return without_confirmed(self.ranking, self.confirmation)
 
     @classmethod
     def of(cls, sweep: records.Sweep, trials: list[records.Trial]) -> Self:

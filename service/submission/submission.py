@@ -12,9 +12,9 @@ from depthsweep.service.config.settings import Settings
 from depthsweep.service.presentation import schemas
 from depthsweep.service.submission import functions, gpu_use, programs
 from depthsweep.service.submission.snapshot import Snapshot
-from depthsweep.sweeps.domain.errors import BadInput, Mistake, NotFound
+from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake, NotFound
 from depthsweep.sweeps.domain.hardware import Node
-from depthsweep.sweeps.domain.records import Sweep
+from depthsweep.sweeps.domain.records import Sweep, has_auto_seeds, most_seeds
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
 from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.database import Database
@@ -174,6 +174,12 @@ def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
     """The changed spec is checked as a new one would be."""
     sweep = reading.sweep(db, sweep_id)
     changes = wanted.model_dump(exclude_unset=True)
+    if changes.get("seeds") and sweep.spec.get("versus"):
+        raise BadInput(Mistake("seeds", "cannot be changed under versus; its winners are picked"))
+    if "run_cap" in changes and sweep.spec.get("versus") and sweep.state.active:
+        raise Conflict("under versus, run_cap can be raised once the sweep has ended or is paused")
+    if changes.get("seeds") and has_auto_seeds(sweep.spec):
+        changes["seeds"] = sweep.spec["seeds"] | {"max": changes["seeds"]}
     merged = {key: value for key, value in (sweep.spec | changes).items() if value is not None}
 
     def its_data(name: str) -> Any:
@@ -183,10 +189,11 @@ def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
         planned = make_plan(json.dumps(merged).encode(), datasets=its_data, samples=0, stored=True)
     except BadInput as error:
         raise error.without_lines() from None
-    if planned.spec.seeds < sweep.spec["seeds"]:
-        message = f"seeds can only be added, and the sweep has {sweep.spec['seeds']}"
+    if most_seeds(planned.spec.to_json()) < most_seeds(sweep.spec):
+        message = f"seeds can only be added, and the sweep has {most_seeds(sweep.spec)}"
         raise BadInput(Mistake("seeds", message))
-    if changes.get("run_cap") and changes["run_cap"] < sweep.searched:
+    in_all = planned.trials if planned.spec.versus else changes.get("run_cap")
+    if in_all and in_all < sweep.searched:
         message = f"it is the new total, and the sweep has {sweep.searched} trials already"
         raise BadInput(Mistake("run_cap", message))
     spec, new_budget = shown_spec(planned.spec), bool({"run_cap", "time_budget"} & set(changes))

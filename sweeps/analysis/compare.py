@@ -3,17 +3,23 @@
 import math
 from dataclasses import dataclass, replace
 
+from depthsweep.sweeps.analysis import inference
+from depthsweep.sweeps.analysis.inference import ALPHA
 from depthsweep.sweeps.analysis.scope import unknown
 from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import Interval, mean, summarize
+from depthsweep.sweeps.spec.limits import MAX_SEEDS
 
-ALPHA = 0.05
 POWER = 0.8
 CAVEAT = (
     "Intervals and tests cover training noise, the variation between seeds. They do not cover "
     "the sampling of the test set: other test data would give other numbers."
+)
+ONE_PAIR = (
+    "This p-value is for this pair alone, as if it had been chosen beforehand. The ranking's is "
+    "corrected for all pairs, and borrows from the other trials' noise, so the two differ."
 )
 SEED_UNUSED = "every seed gave the same result (does the training use its seed?)"
 
@@ -35,7 +41,9 @@ class Comparison:
     """The size of difference that `seeds_needed` is for: as asked, else as observed."""
     seeds_needed: int | None = None
     """Seeds per trial for an 80% chance of detecting it, if the noise is as seen so far."""
-    caveat: str = CAVEAT
+    caveat: str = f"{ONE_PAIR} {CAVEAT}"
+    trials: tuple[int, int] | None = None
+    """Those whose results were compared, which after `confirm` are the reruns."""
 
 
 def compare(
@@ -63,13 +71,13 @@ def compare(
     difference = groups[0].mean if paired else groups[0].mean - groups[1].mean
     n = min(group.n for group in groups)
     result = Comparison(metric=metric, difference=difference, n=n, paired=paired, detect=detect)
+    result = replace(result, trials=(a.number, b.number))
     seen = f"a minus b is {difference:.3g} in {metric}"
     if n < 2:
         verdict = f"cannot judge from one seed: {seen}, but its noise is unknown; add seeds"
         return replace(result, verdict=verdict)
 
-    errors = [(group.sd or 0.0) / math.sqrt(group.n) for group in groups]
-    error = math.hypot(*errors)
+    error, df = inference.welch(((g.sd or 0.0) / math.sqrt(g.n), g.n - 1) for g in groups)
     copies = constant(first) and constant(second)
     if copies or error <= rounding(first + second):
         if abs(difference) <= rounding(first + second):
@@ -79,36 +87,27 @@ def compare(
             return replace(result, verdict=f"cannot judge: {seen}, but {SEED_UNUSED}")
         p = sign_test(n)
         evidence = f"on all {n} seeds, so there is no spread for a t test (sign test, p = {p:.2g})"
-        return replace(result, p_value=p, verdict=f"{_call(result, p, goal)}: {seen} {evidence}")
+        call = inference.verdict(difference, p if p < ALPHA else None, goal)
+        return replace(result, p_value=p, verdict=f"{call}: {seen} {evidence}")
 
-    from scipy.special import stdtr, stdtrit  # Slow to import.
-
-    # Welch and Satterthwaite's degrees of freedom, which are n - 1 for one group.
-    df = 1 / sum((e / error) ** 4 / (g.n - 1) for e, g in zip(errors, groups, strict=True))
-    p = float(2 * stdtr(df, -abs(difference) / error))
-    half = float(stdtrit(df, 1 - ALPHA / 2)) * error
-    low, high = difference - half, difference + half
+    added = inference.seeds_were_added([a, b])
+    p, ci95 = inference.t_test(difference, error, df, looks_at=n * added)
     if detect is None and abs(difference) > rounding(first + second):
         detect = abs(difference)
     noise = math.hypot(*(group.sd or 0.0 for group in groups))
     needed = seeds_needed(detect / noise) if detect else None
+    interval = "95% interval {:.3g} to {:.3g}, ".format(*ci95) if ci95 else ""
     verdict = (
-        f"{_call(result, p, goal)}: {seen} (95% interval {low:.3g} to {high:.3g}, p = {p:.2g}, "
-        f"{n} {'paired' if paired else 'unpaired'} seeds)"
+        f"{inference.verdict(difference, p, goal)}: {seen} ({interval}p = {p:.2g}, {n} "
+        f"{'paired' if paired else 'unpaired'} seeds{', allowing for the added ones' * added})"
     )
+    if added and detect:
+        needed = inference.seeds_to_settle(detect / noise, 1, 3, MAX_SEEDS)
     if needed and p >= ALPHA:
         verdict += f"; detecting a difference of {detect:.3g} takes about {needed} seeds"
     return replace(
-        result, ci95=(low, high), p_value=p, verdict=verdict, detect=detect, seeds_needed=needed
+        result, ci95=ci95, p_value=p, verdict=verdict, detect=detect, seeds_needed=needed
     )
-
-
-def _call(result: Comparison, p: float, goal: str | None) -> str:
-    if p >= ALPHA:
-        return "cannot tell apart"
-    if goal is None:
-        return f"a is {'lower' if result.difference < 0 else 'higher'}"
-    return f"{'a' if (result.difference < 0) == (goal == 'minimize') else 'b'} is better"
 
 
 def differences(a: Trial, b: Trial, metric: str) -> list[float]:

@@ -11,7 +11,7 @@ from depthsweep.sweeps.analysis.parameters import (
     controlling_parameters,
     describe,
     flatten,
-    names_in,
+    is_number,
     pick,
     signature,
     sort_key,
@@ -88,10 +88,11 @@ class Curve:
 
 
 def curve_axes(trials: Sequence[Trial], preferred: Sequence[str]) -> list[str]:
-    """The preferred parameters that the trials have, varied or not; failing that, the varied."""
+    """The numeric parameters that vary, the preferred first; failing that, any that vary."""
     settings = [flatten(trial.params) for trial in scope.searched(trials)]
-    present = names_in(settings)
-    return [name for name in preferred if name in present] or varied(settings)
+    names = [name for name in varied(settings) if len(values_of(settings, name)) > 1]
+    numeric = [name for name in names if all(map(is_number, values_of(settings, name)))]
+    return sorted(numeric or names, key=[*preferred, *names].index)
 
 
 def curve(sweep: Sweep, trials: Sequence[Trial], x: str, metric: str | None = None) -> Curve:

@@ -7,12 +7,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from depthsweep.sweeps.analysis import scope
-from depthsweep.sweeps.analysis.compare import ALPHA, constant, differences, rounding, sign_test
+from depthsweep.sweeps.analysis import inference, scope
+from depthsweep.sweeps.analysis.compare import constant, differences, rounding, sign_test
+from depthsweep.sweeps.analysis.inference import ALPHA
 from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
-from depthsweep.sweeps.domain.records import Sweep, Trial
-from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.analysis.validity import flaws
+from depthsweep.sweeps.domain import race
+from depthsweep.sweeps.domain.records import Sweep, Trial, has_auto_seeds
+from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.summary import Summary, summarize
+
+_MOST_BORROWED_DF = 8
+"""A few seeds can make uneven noise look even. With more, simulated false claims pass 5%."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +39,11 @@ class Ranked:
     Null when that cannot be judged: with one seed, or when neither of the two varies by seed.
     """
     p_value: float | None
-    """Against the best, corrected for every pair of ranked trials."""
+    """Against the best, corrected for every pair of ranked trials. Null after a race for seeds."""
     metrics: dict[str, Summary] = field(default_factory=dict)
     """A script's other metrics, the most telling first. Shown, never ranked on."""
+    flaw: str | None = None
+    """Set if it learnt nothing, or its loss exploded."""
 
 
 def ranking(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
@@ -45,7 +53,31 @@ def ranking(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
     corrected (Bonferroni) for all pairs, not just for those that include the best. If all trials
     are in truth equal, the chance that any is marked as worse is then about 5%.
     """
-    return _rank(sweep, trials, scope.searched(trials))
+    ranked = _rank(sweep, trials, scope.searched(trials))
+    return _as_raced(race.of_sweep(sweep.spec, trials), ranked) if _raced(sweep) else ranked
+
+
+def _raced(sweep: Sweep) -> bool:
+    return has_auto_seeds(sweep.spec) and sweep.state is SweepState.FINISHED
+
+
+def _as_raced(found: race.Race, ranked: list[Ranked]) -> list[Ranked]:
+    """Means over unequal numbers of seeds are no fair order, so the race's stands."""
+    places = {number: place for place, number in enumerate(found.order)}
+    ranked = sorted(ranked, key=lambda one: places.get(one.trial, len(places)))
+    marks = dict.fromkeys(found.live, True) | dict.fromkeys(
+        found.dropped.keys() - found.failed, False
+    )
+    return [
+        replace(one, rank=rank, tied=marks.get(one.trial), p_value=None)
+        for rank, one in enumerate(ranked, 1)
+    ]
+
+
+def without_confirmed(ranked: Sequence[Ranked], reruns: Sequence[Ranked]) -> list[Ranked]:
+    """So that a configuration is shown once, under its rerun's number and with its result."""
+    confirmed = {rerun.confirms for rerun in reruns}
+    return [one for one in ranked if one.trial not in confirmed]
 
 
 def other_columns(ranked: Sequence[Ranked], most: int | None = None) -> list[str]:
@@ -66,7 +98,7 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
     pairs = math.comb(len(order), 2)
     typical = _typical_noise([differences(a, b, metric) for a, b in pairwise(order)])
     others = scope.other_metrics(sweep, order)
-    ranked = []
+    ranked, flawed = [], flaws(sweep, everyone)
     for rank, trial in enumerate(order, 1):
         score = summarize(trial.metrics[metric])
         test = trial.metrics.get(scope.TEST_ERROR)
@@ -77,7 +109,12 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
             if constant(best) and constant(score.values):
                 p = 1.0 if abs(best[0] - score.values[0]) <= floor else None
             else:
-                p = _p_value(differences(trial, order[0], metric), floor, *typical)
+                gaps = differences(trial, order[0], metric)
+                added = inference.seeds_were_added([trial, order[0]])
+                p = _p_value(gaps, floor, *typical, looks_at=len(gaps) * added)
+                # The same gap on each of a few seeds is no sign that the two are alike.
+                if p and p * pairs >= ALPHA and constant(gaps) and abs(gaps[0]) > floor:
+                    p = None
             p = None if p is None else min(1.0, p * pairs)
             tied = None if p is None else p >= ALPHA
         ranked.append(
@@ -90,6 +127,7 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
                 test_error=summarize(test) if test else None,
                 tied=tied,
                 p_value=p,
+                flaw=flawed.get(trial.number),
                 metrics={k: summarize(trial.metrics[k]) for k in others if trial.metrics.get(k)},
             )
         )
@@ -98,10 +136,10 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
     return ranked
 
 
-def _p_value(gaps: list[float], floor: float, typical_sd: float, typical_df: float) -> float | None:
+def _p_value(
+    gaps: list[float], floor: float, typical_sd: float, typical_df: float, looks_at: int
+) -> float | None:
     """A paired t test whose variance is the pair's own, blended with the sweep's typical one."""
-    from scipy.special import stdtr  # Slow to import.
-
     if not _testable(gaps):
         return None
     own = summarize(gaps)
@@ -112,7 +150,7 @@ def _p_value(gaps: list[float], floor: float, typical_sd: float, typical_df: flo
     sd = max(sd, own.sd or 0.0)  # A pair that looks noisy is never taken for a quiet one.
     if sd <= floor:
         return 1.0 if abs(own.mean) <= floor else sign_test(own.n)
-    return float(2 * stdtr(df, -abs(own.mean) * math.sqrt(own.n) / sd))
+    return inference.t_test(own.mean, sd / math.sqrt(own.n), df, looks_at=looks_at).p_value
 
 
 def _testable(gaps: list[float]) -> bool:
@@ -136,7 +174,7 @@ def _typical_noise(gaps: list[list[float]]) -> tuple[float, float]:
     unit = float(np.median(sd))
     df = np.array([summary.n - 1 for summary in summaries])
     # Never worth more than the other pairs that it was estimated from.
-    worth = np.geomspace(0.5, min(df.sum() - df.max(), 100), 16)[:, None, None]
+    worth = np.geomspace(0.5, min(df.sum() - df.max(), _MOST_BORROWED_DF), 16)[:, None, None]
     # Not far below the median, where pairs that tie exactly would drag it.
     variance = np.geomspace(1 / 2, 16, 41)[None, :, None]
     likelihood = (

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
+from depthsweep.sweeps.domain import records
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
@@ -27,12 +28,18 @@ def direction(sweep: Sweep, metric: str) -> str | None:
 
 
 def is_grid(sweep: Sweep) -> bool:
-    return bool(sweep.spec.get("method", "grid") == "grid")
+    return records.is_grid(sweep.spec)
 
 
 def searched(trials: Iterable[Trial]) -> list[Trial]:
     """The trials of the search itself, without the reruns that confirm its leaders."""
     return [trial for trial in trials if trial.confirms is None]
+
+
+def reruns(trials: Iterable[Trial]) -> dict[int, Trial]:
+    """The complete reruns, by the numbers of the trials that they confirm."""
+    complete = (trial for trial in trials if trial.state is TrialState.COMPLETE)
+    return {trial.confirms: trial for trial in complete if trial.confirms is not None}
 
 
 def differing(trials: Iterable[Trial]) -> list[str]:

@@ -5,11 +5,27 @@ from collections.abc import Sequence
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.trainers.interface import UNREAD_PARAMETERS
+from depthsweep.sweeps.domain.summary import mean
+from depthsweep.trainers.interface import FLAW, UNREAD_PARAMETERS
+
+_EXPLODED = 1e4
+"""A script's loss that is so many times the best trial's, and above that many, has exploded."""
 
 
 def on_test_data(sweep: Sweep) -> bool:
     return bool((sweep.spec.get("metric") or {}).get("on_test_data"))
+
+
+def flaws(sweep: Sweep, trials: Sequence[Trial]) -> dict[int, str]:
+    """By number, the complete trials that learnt nothing or whose loss exploded."""
+    metric, complete = scope.objective(sweep).metric, scope.best_first(sweep, trials)
+    found = {t.number: t.details[FLAW] for t in trials if FLAW in t.details and t.state.ended}
+    if complete and "loss" in metric:
+        limit = _EXPLODED * max(1.0, abs(mean(complete[0].metrics[metric])))
+        for trial in complete:
+            if (worst := max(map(abs, trial.metrics[metric]))) > limit:
+                found.setdefault(trial.number, f"it exploded: {metric} is {worst:.3g}")
+    return dict(sorted(found.items()))
 
 
 def unread_parameters(trials: Sequence[Trial]) -> list[str]:

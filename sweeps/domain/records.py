@@ -45,7 +45,7 @@ class Trial:
     """Complete, defaults included; a parameter with no effect is absent."""
     reason: str | None = None
     draw: dict[str, Any] = field(default_factory=dict)
-    """What the search needs to rebuild this point after a restart. Opaque to all else."""
+    """What the search needs to rebuild this point. Under `versus`, also which search made it."""
     confirms: int | None = None
     """The trial that this one reruns on fresh seeds. Such a trial is no part of the search."""
     seeds: list[int] = field(default_factory=list)
@@ -126,6 +126,25 @@ class Sweep:
 
 def is_script(spec: Mapping[str, Any]) -> bool:
     return bool(spec.get("program") or spec.get("command"))
+
+
+def is_grid(spec: Mapping[str, Any]) -> bool:
+    return bool(spec.get("method", "grid") == "grid")
+
+
+def has_auto_seeds(spec: Mapping[str, Any]) -> bool:
+    return isinstance(spec.get("seeds"), dict)
+
+
+def first_seeds(spec: Mapping[str, Any]) -> int:
+    """How many a new trial starts with. Under `seeds: auto`, a search explores on one."""
+    seeds = spec["seeds"]
+    return int((seeds["min"] if is_grid(spec) else 1) if has_auto_seeds(spec) else seeds)
+
+
+def most_seeds(spec: Mapping[str, Any]) -> int:
+    seeds = spec["seeds"]
+    return int(seeds["max"] + (not is_grid(spec)) if has_auto_seeds(spec) else seeds)
 
 
 class SeedRequest(NamedTuple):

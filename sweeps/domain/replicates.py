@@ -77,7 +77,8 @@ def _state(replicates: Sequence[Replicate], first_seeds: int) -> tuple[State, st
     if all(one.state is State.COMPLETE for one in replicates[:first_seeds]):
         lost = _in(replicates, State.FAILED)
         reason = f"its added seeds were not trained: {lost[0].reason}" if lost else stalled
-        return State.COMPLETE, reason
+        flawed = (_reason(one) for one in _in(replicates, State.COMPLETE) if one.reason)
+        return State.COMPLETE, reason or next(flawed, None)
     for state in (State.RUNNING, State.PENDING):
         if _in(replicates, state):
             return state, stalled

@@ -17,6 +17,7 @@ from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.records import Epoch, Replicate, Trial
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.domain.versus import search_of, seed_of
 from depthsweep.sweeps.driver import checkpoints, policy
 from depthsweep.sweeps.driver.live_jobs import LiveJob, Orders, by_worker, give_orders
 from depthsweep.sweeps.driver.messages import MARKER, Job, versions
@@ -27,7 +28,8 @@ from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter, Recorded
 from depthsweep.sweeps.search.allocation import make_allocators
 from depthsweep.sweeps.search.proposer import Search
-from depthsweep.sweeps.search.stopping import make_stopper
+from depthsweep.sweeps.search.stopping import Stoppers
+from depthsweep.sweeps.search.versus import EqualSearches
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.storage.files import Storage, StorageError
 
@@ -64,8 +66,13 @@ class Conductor:
         self._packing = Packing(resources.gpus > 0 and may_pack(spec))
         searched = self._searched(self._id)
         prior = self._searched(spec.warm_start) if spec.warm_start else []
-        self._proposals = Proposals(Search(spec, self.sweep.data, searched, prior))
-        self._stopper = make_stopper(spec, self._judged_epochs(searched))
+        data = self.sweep.data
+        self._proposals = Proposals(
+            EqualSearches(spec, data, searched)
+            if spec.versus
+            else Search(spec, data, searched, prior)
+        )
+        self._stoppers = Stoppers(spec, searched, self._judged_epochs(searched))
         self._storage = Storage(storage_url, self._id)
         self._storage.write(MARKER, b"", durable=False)
         self._clock_zero = time.monotonic() - self.sweep.seconds
@@ -203,7 +210,7 @@ class Conductor:
             return []
         spec, free_slots = self._spec, self.slots - len(self._live)
         one_job = policy.one_job(spec, self.resources.gpus > 0, free_slots)
-        seeds = replicate_seeds(spec.seed, spec.seeds)
+        seeds = replicate_seeds(seed_of(spec.seed, search_of(proposal.draw)), spec.first_seeds)
         self._writer.add_trial(proposal.params, proposal.draw, seeds, one_job)
         return self._waiting(on_busy_worker)
 
@@ -247,8 +254,8 @@ class Conductor:
         )
         seconds = sum(one.seconds for one in replicates)
         watch = Watch(self._clock, job.seconds_allowed, first.epochs_done, seconds)
-        judged = trial.confirms is None
-        self._live[job_id] = LiveJob(job, worker or job_id, watch, judged, first.epochs_done)
+        stopper = self._stoppers.of(trial)
+        self._live[job_id] = LiveJob(job, worker or job_id, watch, stopper, first.epochs_done)
         self._packing.note_company(self._jobs_on(worker or job_id))
         return job
 
@@ -267,9 +274,9 @@ class Conductor:
         self.needs_whole_gpu |= report.needs_more_memory and not live.job.packed
         if report.fault:
             self._writer.halt(report.fault)
-        if live.judged and self._stopper:
+        if live.stopper:
             total = self._trainer.epochs(live.job.params)
-            judge = partial(self._stopper.judge, job.trial, total_epochs=total)
+            judge = partial(live.stopper.judge, job.trial, total_epochs=total)
         recorded = self._writer.record(job, report, judge)
         if recorded.job_state is not TrialState.RUNNING:
             self._came_back(job, recorded)

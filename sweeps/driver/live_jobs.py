@@ -8,6 +8,7 @@ from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.messages import Job, Signal
 from depthsweep.sweeps.driver.watchdog import Watch
+from depthsweep.sweeps.search.protocols import Stopper
 
 _NEXT_REPORT_SECONDS = 1.0
 """Most jobs that are no longer wanted report within this, and then need no signal."""
@@ -18,8 +19,7 @@ class LiveJob:
     job: Job
     worker: Hashable
     watch: Watch
-    judged: bool
-    """Whether early stopping applies to it."""
+    stopper: Stopper | None
     epoch: int
     """The last that it has reported."""
     most_lanes_beside: int = 0

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from depthsweep.sweeps.domain.jobs import JobId, Report
-from depthsweep.sweeps.domain.records import Sweep
+from depthsweep.sweeps.domain.records import Sweep, first_seeds
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.live_jobs import LiveJob
 from depthsweep.sweeps.driver.policy import demand
@@ -32,7 +32,7 @@ def most_jobs(sweep: Sweep) -> float:
 
 
 def gpus_to_fill(sweep: Sweep) -> float:
-    lanes = most_jobs(sweep) * min(sweep.spec["seeds"], LANES_PER_GPU)
+    lanes = most_jobs(sweep) * min(first_seeds(sweep.spec), LANES_PER_GPU)
     return lanes if math.isinf(lanes) else math.ceil(lanes / LANES_PER_GPU)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from itertools import groupby
 
 from depthsweep.sweeps.domain.jobs import JobId
-from depthsweep.sweeps.domain.records import Replicate, Sweep, Trial, is_script
+from depthsweep.sweeps.domain.records import Replicate, Sweep, Trial, first_seeds, is_script
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.spec.model import Spec
 
@@ -17,7 +17,7 @@ def one_job(spec: Spec, on_gpu: bool, free_slots: float = math.inf) -> bool:
 
     A GPU is filled only by several at once. Early stopping needs them to keep pace with each other.
     """
-    out_of_step = spec.early_terminate is not None and free_slots < spec.seeds
+    out_of_step = spec.early_terminate is not None and free_slots < spec.first_seeds
     return not spec.is_script and (on_gpu or out_of_step)
 
 
@@ -40,7 +40,7 @@ def first_waiting_job(
 def demand(sweep: Sweep, on_gpu: bool) -> float:
     """How many jobs the sweep could run at once."""
     to_come = math.inf if sweep.planned is None else max(0, sweep.planned - sweep.searched)
-    jobs_each = 1 if on_gpu and not is_script(sweep.spec) else sweep.spec["seeds"]
+    jobs_each = 1 if on_gpu and not is_script(sweep.spec) else first_seeds(sweep.spec)
     # At least one, since it takes a driver to find that a sweep is over.
     wanted = max(1, sweep.open_jobs + (0 if sweep.closed else to_come * jobs_each))
     limit: float = sweep.spec.get("max_concurrent") or wanted

@@ -27,6 +27,7 @@ from depthsweep.sweeps.storage.steps import StepLog
 from depthsweep.trainers.best_epoch import BestEpoch
 from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.interface import (
+    FLAW,
     Context,
     Diverged,
     Failed,
@@ -270,6 +271,7 @@ class JobRunner:
         self._say(f"final: {_means(result or final)}")
         report = self._report(training, epoch)
         report = replace(report, state=TrialState.COMPLETE, metrics=final, result=result)
+        report = replace(report, reason=report.details.get(FLAW))
         return self._keep_model(training, report) if job.keep_model else report
 
     def _keep_model(self, training: Training, report: Report) -> Report:

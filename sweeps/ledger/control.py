@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from depthsweep.sweeps.domain.errors import Conflict
-from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.records import Sweep, Trial, has_auto_seeds, most_seeds
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import leases, reading, schema
 from depthsweep.sweeps.ledger.database import Database
@@ -104,8 +104,9 @@ def cancel(db: Database, sweep_id: str) -> None:
         cut = sa.select(T.number).where(searched, T.state == TrialState.CANCELLED).limit(1)
         room = not row.closed and (row.planned is None or row.planned > row.searched)
         cut_short = row.search_cancelled or room or sweep.connection.scalar(cut) is not None
-        spec = row.spec | {"seeds": min(row.spec["seeds"], seeds or row.spec["seeds"])}
-        sweep.set(spec=spec, search_cancelled=cut_short)
+        sweep.set(search_cancelled=cut_short)
+        if seeds and not has_auto_seeds(row.spec):
+            sweep.set(spec=row.spec | {"seeds": min(row.spec["seeds"], seeds)})
 
 
 def retry(db: Database, sweep_id: str) -> None:
@@ -117,7 +118,7 @@ def retry(db: Database, sweep_id: str) -> None:
         def wanted(trial: Trial) -> bool:
             return trial.state is not TrialState.CANCELLED or not sweep.row.search_cancelled
 
-        if not _take_up(sweep, sweep.row.spec["seeds"], wanted):
+        if not _take_up(sweep, most_seeds(sweep.row.spec), wanted):
             raise Conflict("the sweep has no failed trial to retry")
         if sweep.state.ended:
             sweep.move(SweepState.QUEUED)
@@ -170,12 +171,12 @@ def amend(
         def wanted(trial: Trial) -> bool:
             if trial.state is TrialState.CANCELLED:
                 return resumed or trial.confirms is not None
-            return more_seeds and trial.state is TrialState.COMPLETE
+            return (more_seeds or has_auto_seeds(new)) and trial.state is TrialState.COMPLETE
 
         sweep.set(spec=new, planned=planned)
         sweep.set(closed=still_cancelled, search_cancelled=still_cancelled)
         if more_seeds or resumed or revived:
-            _take_up(sweep, new["seeds"], wanted)
+            _take_up(sweep, most_seeds(new), wanted)
         if sweep.state.ended and (more_seeds or more_trials or resumed or revived):
             sweep.move(SweepState.QUEUED)
 

@@ -192,6 +192,12 @@ def trials(
     return _trials(db, sweep_id, query)
 
 
+def rerun_of(db: Database, sweep_id: str, number: int) -> Trial | None:
+    """The one that confirms this trial, if it is complete."""
+    query = TRIALS.where(T.confirms == number, T.state == TrialState.COMPLETE)
+    return next(iter(_trials(db, sweep_id, query)), None)
+
+
 def leaders(db: Database, sweep_id: str, count: int) -> list[Trial]:
     """The search's best complete trials, best first."""
     query = TRIALS.where(T.score.is_not(None), T.confirms.is_(None))

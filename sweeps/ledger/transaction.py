@@ -9,9 +9,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from depthsweep.sweeps.domain import race
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import Replicate, Trial, is_script
+from depthsweep.sweeps.domain.records import Replicate, Trial, has_auto_seeds, is_script
 from depthsweep.sweeps.domain.replicates import derive
 from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState, check_move
 from depthsweep.sweeps.domain.summary import summaries
@@ -193,7 +194,9 @@ class SweepTransaction:
         mine = sa.select(T.number).where(T.sweep_id == self.id).limit(1)
         ranked = mine.where(T.score.is_not(None)).order_by(*BEST_FIRST)
         best: int | None = None
-        if self.row.spec.get("confirm"):
+        if has_auto_seeds(self.row.spec):
+            best = self._race_winner()
+        elif self.row.spec.get("confirm") or self.row.spec.get("versus"):
             waiting = mine.where(T.confirms.is_not(None), T.state.in_(UNFINISHED))
             if self.connection.scalar(waiting) is None:
                 # An added seed may have made the original diverge.
@@ -204,6 +207,16 @@ class SweepTransaction:
         if best is None and self.row.planned == self.counts[TrialState.COMPLETE] == 1:
             return 0  # With no validation data, a lone trial needs no ranking.
         return best
+
+    def _race_winner(self) -> int | None:
+        """Its rerun, once that is complete. None until a race has been run to its end."""
+        mine = TRIALS.where(T.sweep_id == self.id)
+        if not self.connection.execute(mine.where(T.confirms.is_not(None)).limit(1)).first():
+            return None
+        trials = [as_trial(row) for row in self.connection.execute(mine)]
+        winner = next(iter(race.of_sweep(self.row.spec, trials).live), None)
+        reruns = (t for t in trials if t.confirms == winner and t.state is TrialState.COMPLETE)
+        return None if winner is None else next((rerun.number for rerun in reruns), winner)
 
     def flush(self) -> None:
         if not self._changes:

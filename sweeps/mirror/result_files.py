@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.domain.errors import SweepError
 from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.domain.states import TrialState
@@ -20,6 +21,7 @@ from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.jobs import under_lease
 from depthsweep.sweeps.processes.messages import MirrorOrders
 from depthsweep.sweeps.report import page, results
+from depthsweep.sweeps.report.exports import conclusions_table, make_view
 from depthsweep.sweeps.report.files import curve_files, curve_metrics
 from depthsweep.sweeps.report.tables import replicate_table
 from depthsweep.sweeps.storage.files import Storage, replacing
@@ -36,6 +38,7 @@ class Manifest:
     curves: list[tuple[str, int, float]] = field(default_factory=list)
     """The name, step and value of each point of an ended sweep's curves."""
     error: str | None = None
+    finding: str = ""
 
     def is_current(self, sweep: Sweep) -> bool:
         return _version(sweep) in ("", self.version)
@@ -123,6 +126,13 @@ def _draw(db: Database, sweep: Sweep, folder: Path, manifest: Manifest) -> None:
             save(name, content)
         if final:
             save("replicates.csv", replicate_table(found.trials).csv())
+            name, table = conclusions_table(found)
+            save(f"{name}.csv", table.csv())
+            save(f"{name}.tex", table.tex())
+            if name == "versus":
+                for kind, figure in make_view("budget", found).figures(["png", "pdf"]).items():
+                    save(f"budget.{kind}", figure)
+            manifest.finding = finding(sweep, found.trials)
             save("report.html", page.render(found, exhibits).encode())
             manifest.curves = list(curve_metrics(sweep, found.trials, found.axes))
 

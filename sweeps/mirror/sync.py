@@ -73,7 +73,11 @@ class Mirror:
             if time.monotonic() >= deadline:
                 break
         # What was true of an earlier best trial, or of an earlier ending, must not linger.
-        outdated = ["best", *["model_uri", "model_error", "results_error"] * sweep.state.ended]
+        outdated = [
+            "best",
+            "finding",
+            *["model_uri", "model_error", "results_error"] * sweep.state.ended,
+        ]
         self._tracking.replace_tags(summary, entries.summary_tags(sweep), outdated)
         if sweep.state.ended and sweep.best and sweep.best.model:
             with _IMPORTING:  # Now, while the report is drawn. Its imports are circular.
@@ -96,10 +100,12 @@ class Mirror:
             self._uploaded[summary] = manifest.version
         if sweep.state.ended:
             # Points cannot be rewritten, so each later ending has keys of its own.
-            prefix = f"round_{sweep.endings}/" if sweep.endings > 1 else ""
+            # MLflow shows them in the order of their names, so those count down.
+            prefix = f"{1000 - sweep.endings:03}_round_{sweep.endings}/" * (sweep.endings > 1)
             at = entries.milliseconds(sweep.ended_at)
             points = [entries.Point(prefix + key, y, at, x) for key, x, y in manifest.curves]
-            tags = entries.as_text({"results_error": manifest.error}) if manifest.error else None
+            said = {"results_error": manifest.error, "finding": manifest.finding}
+            tags = entries.as_text({name: text for name, text in said.items() if text})
             self._tracking.log(summary, points=points, tags=tags)
 
     def _log_model(self, sweep: Sweep, experiment: str, summary: str) -> None:

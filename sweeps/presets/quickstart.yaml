@@ -4,8 +4,9 @@ dataset: digits
 method: grid
 parameters:
   arch: [sresnet, resnet]
-  depth: [8, 11, 14]
-  p_s: [0.2, 0.6, 1.0]
-  lr: 0.01
-  epochs: 5
-seeds: 3
+  depth: [8, 14]
+  p_s: [0.2, 1.0]
+  weight_decay: [0, 0.01]
+  lr: 0.003
+  epochs: 4
+seeds: 4

@@ -7,13 +7,15 @@ from importlib import import_module
 from typing import Any
 
 from depthsweep.sweeps.analysis import scope
-from depthsweep.sweeps.analysis.curves import Curve, curve, curve_axes, default_curves
+from depthsweep.sweeps.analysis.curves import Curve, curve, default_curves
+from depthsweep.sweeps.analysis.effects import effects
 from depthsweep.sweeps.analysis.front import front
 from depthsweep.sweeps.analysis.gradients import gradient_curve
 from depthsweep.sweeps.analysis.heatmap import heatmap
 from depthsweep.sweeps.analysis.learning import learning
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
 from depthsweep.sweeps.analysis.ranking import confirmation, ranking
+from depthsweep.sweeps.analysis.versus import budget_curve, versus
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
 from depthsweep.sweeps.report import tables
@@ -21,7 +23,7 @@ from depthsweep.sweeps.report.tables import Table
 
 VIEWS = (
     "curves", "gradients", "heatmap", "front", "ranking", "confirmation", "replicates",
-    "learning", "parallel", "importance",
+    "learning", "parallel", "importance", "effects", "versus", "budget",
 )  # fmt: skip
 MEDIA_TYPES = {
     "png": "image/png",
@@ -45,6 +47,7 @@ class Results:
     axes: Sequence[str] = ()
     """The parameters that the trainer prefers curves over."""
     importance: dict[str, float] = field(default_factory=dict)
+    why_no_importance: str | None = None
 
 
 @dataclass(frozen=True)
@@ -126,14 +129,23 @@ def make_view(
             shares = [pair for pair in results.importance.items() if math.isfinite(pair[1])]
             shares.sort(key=lambda pair: -pair[1])
             table = Table(["parameter", "importance"], shares)
+            if results.why_no_importance:
+                return View(table, "canvas.draw_message", results.why_no_importance)
             return View(table, "trials.draw_importance", dict(shares))
+        case "effects":
+            return View(tables.effects_table(effects(sweep, trials, metric)))
+        case "versus":
+            return View(tables.versus_table(versus(sweep, trials, metric)))
+        case "budget":
+            bests = budget_curve(sweep, trials)
+            return View(tables.budget_table(bests), "curves.draw_curve", bests, name)
     raise scope.unknown("view", "view", name, VIEWS)
 
 
 def candidate_axes(results: Results) -> list[str]:
     """Parameters to plot over when none is named: the trainer's own, then any that vary."""
     settings = [flatten(trial.params) for trial in scope.searched(results.trials)]
-    preferred = curve_axes(results.trials, results.axes)
+    preferred = [name for name in results.axes if name in names_in(settings)]
     changing = varied(settings)
     names = [name for name in preferred if name in changing] + changing + preferred
     return list(dict.fromkeys(names + names_in(settings)))
@@ -149,7 +161,15 @@ def telling_curves(results: Results) -> list[View]:
     lines = [one for one in curves if any(len(series.points) > 1 for series in one.series)]
     shown = [curve_view(one) for one in lines[:_MOST_CURVES] or curves[:1]]
     gradients = make_view("gradients", results)
+    if results.sweep.spec.get("versus"):
+        shown.insert(0, make_view("budget", results))
     return shown + [gradients] * bool(gradients.table.rows)
+
+
+def conclusions_table(results: Results) -> tuple[str, Table]:
+    """With its name in `VIEWS`."""
+    name = "versus" if results.sweep.spec.get("versus") else "effects"
+    return name, make_view(name, results).table
 
 
 def curve_view(data: Curve, name: str = "curves") -> View:

@@ -27,7 +27,12 @@ from depthsweep.sweeps.analysis.parameters import (
     values_of,
     varied,
 )
-from depthsweep.sweeps.analysis.ranking import confirmation, other_columns, ranking
+from depthsweep.sweeps.analysis.ranking import (
+    confirmation,
+    other_columns,
+    ranking,
+    without_confirmed,
+)
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.report.exports import (
@@ -35,6 +40,7 @@ from depthsweep.sweeps.report.exports import (
     MEDIA_TYPES,
     Results,
     View,
+    conclusions_table,
     make_view,
     telling_curves,
 )
@@ -60,7 +66,9 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
     settings = [flatten(trial.params) for trial in scope.searched(trials)]
     names = varied(settings)
     metric, goal = scope.objective(sweep)
-    ranked = {"ranking": ranking(sweep, trials), "confirmation": confirmation(sweep, trials)}
+    reruns = confirmation(sweep, trials)
+    ranked = {"ranking": without_confirmed(ranking(sweep, trials), reruns), "confirmation": reruns}
+    kind, conclusions = conclusions_table(results)
     unfinished = [t for t in trials if t.state.ended and t.state is not TrialState.COMPLETE]
     # The page gets passed around, and a webhook's address is often its password.
     shareable = {key: value for key, value in sweep.spec.items() if key != "webhook"}
@@ -78,6 +86,10 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
         names=names,
         **ranked,
         tables={name: _table_files(ranking_table(metric, one)) for name, one in ranked.items()},
+        kind=kind,
+        conclusions=conclusions,
+        conclusion_files=_table_files(conclusions),
+        why_no_importance=results.why_no_importance if len(names) > 1 else None,
         exhibits=list(exhibits(results) if drawn is None else drawn),
         stopped=[(trial, describe(pick(flatten(trial.params), names))) for trial in unfinished],
         spec=spec,
@@ -107,6 +119,8 @@ def _choose_figures(results: Results) -> Iterator[tuple[View, str, str, str]]:
         caption = (
             "One series for each trial, at its last epoch. Block 1 is next to the input."
             if view.name == "gradients"
+            else "What each value's search can expect to have found. The best of several flatters."
+            if view.name == "budget"
             else "One series for each setting of the other varied parameters."
             if view.data.kind == "grid"
             else f"The search was not a grid: the other parameters differ from point to point, "

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from depthsweep.sweeps.analysis.curves import Curve, Measurement
+from depthsweep.sweeps.analysis.effects import Effect, Effects
 from depthsweep.sweeps.analysis.front import Front, Tradeoff
 from depthsweep.sweeps.analysis.heatmap import Cell, HeatMap
 from depthsweep.sweeps.analysis.learning import Learning
 from depthsweep.sweeps.analysis.parameters import flatten, is_number, names_in, show
 from depthsweep.sweeps.analysis.ranking import Ranked, other_columns
 from depthsweep.sweeps.analysis.scope import TEST_ERROR, final_values
+from depthsweep.sweeps.analysis.versus import Difference, Versus
 from depthsweep.sweeps.domain.records import Trial
 
 _TEX = {char: "\\" + char for char in "&%$#_{}"} | {
@@ -28,6 +30,7 @@ _TEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "*": "{*}",
 }
 _ESTIMATE = ["mean", "ci95_low", "ci95_high", "n"]
+_TESTED = ["ci95_low", "ci95_high", "p_value", "verdict"]
 _OUTCOME = [*_ESTIMATE, "trial", "state", "reason"]
 
 
@@ -85,6 +88,31 @@ def curve_table(curve: Curve) -> Table:
     return Table(["series", curve.x, *_OUTCOME], rows)
 
 
+def effects_table(found: Effects) -> Table:
+    header = ["parameter", "a", "b", f"{found.metric}, a minus b", *_TESTED, "depends_on"]
+    rows = [
+        [one.parameter, one.a, one.b, *_tested(one), ", ".join(one.depends_on) or None]
+        for one in found.effects
+    ]
+    return Table(header, rows)
+
+
+def versus_table(found: Versus) -> Table:
+    """A row for each group, then one for each difference."""
+    rows = [[g.value, g.mean, *(g.ci95 or (None, None)), None, None, g.n] for g in found.groups]
+    rows += [[f"{show(d.a)} minus {show(d.b)}", *_tested(d), None] for d in found.differences]
+    return Table([found.parameter, found.metric, *_TESTED, "searches"], rows)
+
+
+def _tested(one: Effect | Difference) -> list[Any]:
+    return [one.difference, *(one.ci95 or (None, None)), one.p_value, one.verdict]
+
+
+def budget_table(curve: Curve) -> Table:
+    rows = [[series.label, p.x, *_estimate(p)] for series in curve.series for p in series.points]
+    return Table(["series", curve.x, *_ESTIMATE], rows)
+
+
 def heatmap_table(heat: HeatMap) -> Table:
     rows = [
         [heat.columns[c.column], heat.rows[c.row], *_estimate(c), c.trial, c.state, c.reason]
@@ -110,6 +138,7 @@ def learning_table(learning: Learning) -> Table:
 def ranking_table(metric: str, ranked: Sequence[Ranked]) -> Table:
     names = names_in(one.params for one in ranked)
     others = other_columns(ranked)
+    flawed = any(one.flaw for one in ranked)
     reruns = any(one.confirms is not None for one in ranked)
     tested = metric != TEST_ERROR and any(one.test_error for one in ranked)
     header = ["rank", "trial", *["confirms"] * reruns, *names]
@@ -121,8 +150,8 @@ def ranking_table(metric: str, ranked: Sequence[Ranked]) -> Table:
         for summary in [one.score, *[one.test_error] * tested]:
             row += [summary.mean, *(summary.ci95 or (None, None))] if summary else [None] * 3
         means = [one.metrics[name].mean if name in one.metrics else None for name in others]
-        rows.append([*row, one.score.n, one.tied, one.p_value, *means])
-    return Table([*header, "n", "tied_with_best", "p_value", *others], rows)
+        rows.append([*row, one.score.n, one.tied, one.p_value, *means, *[one.flaw] * flawed])
+    return Table([*header, "n", "tied_with_best", "p_value", *others, *["flaw"] * flawed], rows)
 
 
 def replicate_table(trials: Sequence[Trial]) -> Table:

@@ -1,18 +1,30 @@
 """Where further seeds go once the search is over."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from depthsweep.sweeps.domain import race
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import SeedRequest, Trial
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.versus import by_search, seed_of
 from depthsweep.sweeps.search.protocols import Allocator
-from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.model import AutoSeeds, Spec
+
+FRESH_SEEDS = 5
+"""For the winner of a race, or of a search under `versus`, unless `confirm.seeds` is given."""
 
 
 def make_allocators(spec: Spec) -> list[Allocator]:
     """Each is asked only when those before it have no more work to give."""
+    reruns = spec.confirm.seeds if spec.confirm else FRESH_SEEDS
+    if spec.versus:
+        return [RerunWinners(spec.metric.objective, spec.seed, reruns)]
+    if isinstance(spec.seeds, AutoSeeds):
+        stored, counts = spec.to_json(), race.rounds(spec.seeds.min, spec.seeds.max)
+        return [*(RaceRound(stored, count) for count in counts), RerunRaceWinner(stored, reruns)]
     allocators: list[Allocator] = [EqualSeeds(replicate_seeds(spec.seed, spec.seeds))]
     if spec.confirm:
         fresh = replicate_seeds(spec.seed, spec.confirm.seeds, fresh=True)
@@ -43,6 +55,51 @@ class ConfirmLeaders:
 
     def allocate(self, trials: Sequence[Trial]) -> list[SeedRequest]:
         leaders = self.objective.best_first(t for t in trials if t.confirms is None)[: self.top]
-        confirmed = {trial.confirms for trial in trials}
-        waiting = (leader.number for leader in leaders if leader.number not in confirmed)
-        return [SeedRequest(number, self.seeds, rerun=True) for number in waiting]
+        return _reruns(trials, {leader.number: self.seeds for leader in leaders})
+
+
+@dataclass(frozen=True)
+class RaceRound:
+    """Those that are still in the race get this many seeds."""
+
+    spec: Mapping[str, Any]
+    count: int
+
+    def allocate(self, trials: Sequence[Trial]) -> list[SeedRequest]:
+        found = race.of_sweep(self.spec, trials, until=self.count)
+        seeds = replicate_seeds(self.spec["seed"], race.exploring_seeds(self.spec) + self.count)
+        live = set(() if found.ending or len(found.live) < 2 else found.live)
+        short = (t for t in trials if t.number in live and len(t.seeds) < len(seeds))
+        return [SeedRequest(trial.number, seeds) for trial in short]
+
+
+@dataclass(frozen=True)
+class RerunRaceWinner:
+    spec: Mapping[str, Any]
+    count: int
+
+    def allocate(self, trials: Sequence[Trial]) -> list[SeedRequest]:
+        seeds = replicate_seeds(self.spec["seed"], self.count, fresh=True)
+        return _reruns(trials, dict.fromkeys(race.of_sweep(self.spec, trials).live[:1], seeds))
+
+
+@dataclass(frozen=True)
+class RerunWinners:
+    """Of each search under `versus`."""
+
+    objective: Objective
+    seed: int
+    count: int
+
+    def allocate(self, trials: Sequence[Trial]) -> list[SeedRequest]:
+        wanted = {
+            winner.number: replicate_seeds(seed_of(self.seed, search), self.count, fresh=True)
+            for search, own in by_search(trials).items()
+            for winner in self.objective.best_first(own)[:1]
+        }
+        return _reruns(trials, wanted)
+
+
+def _reruns(trials: Sequence[Trial], wanted: Mapping[int, list[int]]) -> list[SeedRequest]:
+    confirmed = {trial.confirms for trial in trials}
+    return [SeedRequest(n, seeds, rerun=True) for n, seeds in wanted.items() if n not in confirmed]

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from statistics import fmean
+from typing import NamedTuple
 
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
@@ -14,38 +14,41 @@ from depthsweep.sweeps.spec.space import ABSENT, make_axes
 _MOST_TRIALS = 1_000
 
 
-def importance(spec: Spec, trials: Sequence[Trial]) -> dict[str, float]:
-    """Each varied parameter's share of the metric's variation, largest first, adding up to 1.
+class Importance(NamedTuple):
+    shares: dict[str, float] = {}  # noqa: RUF012
+    """Each varied parameter's share of the metric's variation, largest first, adding up to 1."""
+    note: str | None = None
+    """Why there are none."""
 
-    Only the search's complete trials count. Empty unless there are five of them, and two for each
-    parameter, and their results differ.
+
+def importance(spec: Spec, trials: Sequence[Trial]) -> Importance:
+    """A trial that was stopped early counts with its last value, and a diverged one as the worst.
+
+    The survivors alone would hide the very parameter that decided who survived.
     """
-    axes, metric = make_axes(spec), spec.metric.name
-    complete = [
-        trial
-        for trial in sorted(trials, key=lambda trial: trial.number)
-        if trial.state is TrialState.COMPLETE
-        and trial.confirms is None
-        and trial.metrics.get(metric)
-    ]
-    if len(complete) > _MOST_TRIALS:
-        complete = random.Random(spec.seed).sample(complete, _MOST_TRIALS)
+    axes, objective = make_axes(spec), spec.metric.objective
+    judged = [t for t in trials if t.confirms is None and objective.standing(t)]
+    judged.sort(key=lambda trial: trial.number)
+    if len(judged) > _MOST_TRIALS:
+        judged = random.Random(spec.seed).sample(judged, _MOST_TRIALS)
     dimensions = {
         name: axis.dimension
         for name, axis in axes.items()
-        if len({identity(v) for t in complete if (v := axis.read(t.params)) is not ABSENT}) > 1
+        if len({identity(v) for t in judged if (v := axis.read(t.params)) is not ABSENT}) > 1
     }
     placed = [
-        (unit, fmean(trial.metrics[metric]))
-        for trial in complete
+        (unit, None if trial.state is TrialState.DIVERGED else objective.score(trial.metrics))
+        for trial in judged
         if (unit := locate(axes, trial.params))
     ]
-    scores = [score for _, score in placed]
-    if not dimensions or len(placed) < max(5, 2 * len(dimensions)) or min(scores) == max(scores):
-        return {}
+    scores = [score for _, score in placed if score is not None]
+    if len(placed) < (needed := max(5, 2 * len(dimensions))):
+        return Importance(note=f"Importance needs {needed} trials with a result, not {len(placed)}")
+    if not dimensions or len(set(scores)) < 2:
+        return Importance(note=f"Importance needs trials that differ in {objective.metric}")
     from depthsweep.sweeps.search.studies import variance_shares
 
     # On a unit scale: the forest takes a tiny variance for none.
     low, spread = min(scores), max(scores) - min(scores)
-    evidence = [Evidence(unit, (score - low) / spread) for unit, score in placed]
-    return variance_shares(dimensions, evidence, spec.seed)
+    evidence = [Evidence(unit, 1 if s is None else (s - low) / spread) for unit, s in placed]
+    return Importance(variance_shares(dimensions, evidence, spec.seed))

@@ -4,10 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from statistics import median
 
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import Epoch
+from depthsweep.sweeps.domain.records import Epoch, Trial
+from depthsweep.sweeps.domain.versus import search_of
 from depthsweep.sweeps.search.protocols import Stopper
 from depthsweep.sweeps.spec.model import EarlyTerminate, Spec
 from depthsweep.trainers.interface import Metrics
@@ -22,6 +24,20 @@ def make_stopper(spec: Spec, epochs: Iterable[Epoch]) -> Stopper | None:
         return None
     kind = SuccessiveHalving if rule.type == "hyperband" else MedianRule
     return kind(rule, spec.metric.objective, epochs, best_so_far=spec.metric.summary == "best")
+
+
+class Stoppers:
+    """One for each search, so that under `versus` a trial is judged only against its own."""
+
+    def __init__(self, spec: Spec, trials: Iterable[Trial], epochs: Iterable[Epoch]) -> None:
+        searches = {trial.number: search_of(trial.draw) for trial in trials}
+        judged = defaultdict(list)
+        for epoch in epochs:
+            judged[searches[epoch.trial]].append(epoch)
+        self._of_search = cache(lambda search: make_stopper(spec, judged.pop(search, ())))
+
+    def of(self, trial: Trial) -> Stopper | None:
+        return self._of_search(search_of(trial.draw)) if trial.confirms is None else None
 
 
 class _AgainstOthers(ABC):

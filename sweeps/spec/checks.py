@@ -68,6 +68,8 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
             f"method: {spec.method}": spec.method != "grid",
             "early_terminate": spec.early_terminate,
             "confirm": spec.confirm,
+            "versus": spec.versus,
+            "seeds: auto": not isinstance(spec.seeds, int),
             "metric.target": spec.metric.target is not None,
         }
         if needs := [name for name, used in selecting.items() if used]:

@@ -11,13 +11,17 @@ from pydantic import (
     JsonValue,
     PlainValidator,
     SerializerFunctionWrapHandler,
+    TypeAdapter,
     ValidationError,
+    ValidatorFunctionWrapHandler,
     WithJsonSchema,
+    WrapValidator,
     field_validator,
     model_serializer,
     model_validator,
 )
 
+from depthsweep.sweeps.domain import records
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.spec.document import dotted
@@ -189,6 +193,38 @@ class Confirm(Section):
     seeds: Seeds = 10
 
 
+class AutoSeeds(Section):
+    """Adds seeds to the leaders until one is ahead, they are equal, or `max` is reached."""
+
+    min: Annotated[int, Field(ge=2, le=MAX_SEEDS), AS_WHOLE] = 3
+    max: Annotated[int, Field(ge=2, le=MAX_SEEDS), AS_WHOLE] = 40
+    margin: Annotated[float, Field(ge=0), AS_REAL] | None = None
+    """The least difference that matters, in the goal's units. By default, the noise of one run."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min is {self.min}, which is above max")
+        return self
+
+
+def _seeds(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    """So that a mistake is told for the form that was meant, and not for both."""
+    if isinstance(value, str) and fold(value) == "auto":
+        return AutoSeeds()
+    if isinstance(value, dict | AutoSeeds):
+        return AutoSeeds.model_validate(value)
+    return TypeAdapter(Seeds).validate_python(value)
+
+
+class Versus(Section):
+    """Tunes each value of one parameter apart, with equal budgets, and compares the winners."""
+
+    parameter: Line
+    repeats: Annotated[int, Field(ge=2, le=100), AS_WHOLE] = 5
+    """How many searches each value has. `run_cap` is for each search."""
+
+
 class Spec(Section):
     """A depthsweep sweep."""
 
@@ -211,7 +247,10 @@ class Spec(Section):
     """Combinations that are never tried."""
     try_first: list[dict[str, JsonValue]] = Field(default_factory=list, max_length=MAX_RULES)
     """Points of the space to start with."""
-    seeds: Seeds = 1
+    seeds: Annotated[
+        Seeds | AutoSeeds,
+        WrapValidator(_seeds, json_schema_input_type=Seeds | AutoSeeds | Literal["auto"]),
+    ] = 1
     """Replicates of each trial. On CPUs and for scripts each is a job; on a GPU they share one."""
     seed: Annotated[int, Field(ge=0, lt=2**32), AS_WHOLE] = 0
     """Fixes the sampling and the replicates' seeds."""
@@ -230,6 +269,7 @@ class Spec(Section):
     """The sweep's weight when it shares the cluster."""
     early_terminate: EarlyTerminate | None = None
     confirm: Confirm | None = None
+    versus: Versus | None = None
     warm_start: Line | None = None
     """The id of an earlier sweep on the same data, whose results guide the search."""
     keep_models: Annotated[int, Field(ge=0, le=MAX_TRIALS), AS_WHOLE] = 3
@@ -253,7 +293,12 @@ class Spec(Section):
             raise BadInput(*(Mistake(dotted(path), why) for path, why in explain(error))) from None
 
     def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"trainer"} if self.is_script else None)
+        unused = {"trainer": self.is_script, "versus": self.versus is None}
+        return self.model_dump(mode="json", exclude={key for key in unused if unused[key]})
+
+    @property
+    def first_seeds(self) -> int:
+        return records.first_seeds(self.model_dump(include={"seeds", "method"}))
 
     @property
     def is_script(self) -> bool:

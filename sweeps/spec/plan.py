@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from graphlib import CycleError
 
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
-from depthsweep.sweeps.spec import checks, torchrun
+from depthsweep.sweeps.spec import checks, torchrun, versus
 from depthsweep.sweeps.spec.document import decode, parse, walk
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.findings import Findings, spelling, suggest
@@ -124,7 +124,7 @@ def _find_data(
 def _check_and_sample(
     space: Space, samples: int, findings: Findings
 ) -> tuple[int | None, list[Params]]:
-    trials = checks.check_size(space, findings)
+    trials = (versus if space.spec.versus else checks).check_size(space, findings)
     checks.check_trials(space, findings)
     drawn: list[Params] = []
     draws = Draws(space)

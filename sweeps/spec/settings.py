@@ -6,7 +6,15 @@ from pydantic import ValidationError
 
 from depthsweep.sweeps.spec.document import Path
 from depthsweep.sweeps.spec.findings import Findings, explain, spelling
-from depthsweep.sweeps.spec.model import Confirm, EarlyTerminate, Metric, Resources, Spec
+from depthsweep.sweeps.spec.model import (
+    AutoSeeds,
+    Confirm,
+    EarlyTerminate,
+    Metric,
+    Resources,
+    Spec,
+    Versus,
+)
 from depthsweep.sweeps.spec.parameter import Section
 from depthsweep.sweeps.spec.values import is_number
 
@@ -27,7 +35,7 @@ IGNORED: dict[type[Section], tuple[str, ...]] = {
     EarlyTerminate: ("strict",),
 }
 """Keys of W&B and of editors that mean nothing here."""
-SHORTHAND = {"metric": "name", "early_terminate": "type"}
+SHORTHAND = {"metric": "name", "early_terminate": "type", "versus": "parameter"}
 """Sections that may be written as the value of their main key."""
 
 _SECTIONS: dict[str, type[Section]] = {
@@ -35,6 +43,8 @@ _SECTIONS: dict[str, type[Section]] = {
     "resources": Resources,
     "early_terminate": EarlyTerminate,
     "confirm": Confirm,
+    "seeds": AutoSeeds,
+    "versus": Versus,
 }
 _TEXTS = ("name", "description", "dataset", "trainer", "program", "warm_start")
 

@@ -57,6 +57,20 @@ def allow_intended_changes(name, old, new):
     """The only answers that may differ from the release's. Each is checked, then taken out."""
     # The release showed a complete trial's reason below its log too, which does not hold it.
     old["logs"] = [re.sub("complete: its added seeds .*\n", "", log) for log in old["logs"]]
+    # The finding is prose, and says more now. It names the same parameters as the best.
+    for setting in re.findall(r"^Trial \d+( \(.*?\))", old["ranking"].pop("finding")):
+        assert setting in new["ranking"]["finding"] or name == "paused while adding seeds"
+    if name == "seeds added":
+        # The release's test did not allow for the look that was taken before they were added.
+        for was, now in zip(
+            old["ranking"]["ranking"][1:], new["ranking"]["ranking"][1:], strict=True
+        ):
+            assert now["p_value"] >= was.pop("p_value")
+    if name == "script":
+        # The release called the same gap on both seeds a tie. It is now not judged.
+        was, now = old["ranking"]["ranking"][1], new["ranking"]["ranking"][1]
+        assert (was.pop("tied"), now["tied"], now["p_value"]) == (True, None, None)
+        del was["p_value"]
     if name == "cancelled while adding seeds":
         # The release's spec claimed 4 seeds, though the trials have 2.
         assert new["sweep"]["spec"]["seeds"] == 2 != old["sweep"]["spec"].pop("seeds")

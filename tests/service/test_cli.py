@@ -35,7 +35,7 @@ def test_each_preset_is_listed_and_valid(cli, name):
 def test_validate_prints_the_plan_and_leaves_no_home(cli, tmp_path):
     result = cli("validate", "quickstart", "--set", "parameters.depth=[8]", "--sample", 2, "--json")
     plan = json.loads(result.stdout)
-    assert (plan["trials"], len(plan["samples"]), plan["warnings"]) == (4, 2, [])
+    assert (plan["trials"], len(plan["samples"]), plan["warnings"]) == (6, 2, [])
     assert list(tmp_path.iterdir()) == []
 
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.interface import (
+    FLAW,
     GRADIENT_NORM,
     Context,
     Diverged,
@@ -24,6 +25,7 @@ from depthsweep.trainers.interface import (
     Training,
 )
 from depthsweep.trainers.loop import checkpoint, devices, graph
+from depthsweep.trainers.loop.flaws import flaw
 from depthsweep.trainers.loop.lane import STEP, Lane, State
 from depthsweep.trainers.loop.optimizer import learning_rates
 from depthsweep.trainers.loop.randomness import Purpose, derive_seed, drawing_from
@@ -55,6 +57,7 @@ class ClassifierTraining(Training):
         self._execution = "CUDA graph" if self._capture else "eager"
         self._lanes: list[Lane] = []
         self._epoch = 0
+        self._flaw: str | None = None
         with ExitStack() as settings:
             settings.enter_context(devices.configured(self._devices, context.threads))
             self._data = prepare(context.data, context.validation)
@@ -79,7 +82,10 @@ class ClassifierTraining(Training):
 
     def finish(self) -> Metrics:
         rows = self._over_replicates(lambda group: _measure(group, train="train", test="test"))
-        return self._collect(rows, epoch=self._epoch)
+        metrics = self._collect(rows, epoch=self._epoch)
+        labels, classes = self._data.splits["train"].labels, len(self._info.classes)
+        self._flaw = next(filter(None, (flaw(row, labels, classes) for row in rows)), None)
+        return metrics
 
     def save(self, folder: Path) -> None:
         checkpoint.write(folder, self._epoch, self._seeds, self._states)
@@ -104,7 +110,7 @@ class ClassifierTraining(Training):
             "model_size": self._size,
             "execution": self._execution,
             "replicates_at_once": self._at_once,
-        }
+        } | ({FLAW: self._flaw} if self._flaw else {})
 
     def close(self) -> None:
         with self._settings:

@@ -19,6 +19,7 @@ from depthsweep.sweeps.analysis.curves import (
 )
 from depthsweep.sweeps.analysis.gradients import GradientCurve
 from depthsweep.sweeps.analysis.parameters import Setting
+from depthsweep.sweeps.analysis.versus import BudgetCurve
 from depthsweep.sweeps.report.figures import canvas
 from depthsweep.sweeps.report.figures.canvas import GREY, INK, Scale
 from depthsweep.sweeps.report.wording import axis_label
@@ -59,6 +60,8 @@ def _legend_note(curve: Curve, values: Sequence[Measurement], cut: bool) -> str:
     least, most = min(value.n for value in values), max(value.n for value in values)
     if most == 1:
         return "One seed per point, so no intervals"
+    if isinstance(curve, BudgetCurve):
+        return f"Best so far: mean of {most} searches with its 95% t interval"
     seeds = str(most) if least == most else f"{least} to {most}"
     mean = "Geometric mean" if isinstance(curve, GradientCurve) else "Mean"
     return f"{mean} of {seeds} seeds with its 95% t interval" + cut * " (some run off the axes)"

@@ -32,6 +32,7 @@ def trial(number, params=None, val=None, test=None, *, state="complete", **field
     metrics = {name: v for name, v in [("val_error", val), ("test_error", test)] if v is not None}
     fields.setdefault("metrics", metrics)
     fields.setdefault("seeds", list(range(max(map(len, fields["metrics"].values()), default=1))))
+    fields.setdefault("first_seeds", len(fields["seeds"]))
     return Trial(number=number, state=TrialState(state), params=params or {}, **fields)
 
 

@@ -69,7 +69,7 @@ def test_identical_values():
     assert result.verdict.startswith("cannot tell apart")
 
 
-@pytest.mark.parametrize(("n", "p", "call"), [(2, 0.5, "cannot tell"), (6, 1 / 32, "a is better")])
+@pytest.mark.parametrize(("n", "p", "call"), [(2, 0.5, "cannot judge"), (6, 1 / 32, "a is better")])
 def test_a_constant_difference_is_not_taken_for_certainty(n, p, call):
     result = between([i / 7 for i in range(n)], [i / 7 + 0.55 for i in range(n)])
     assert (result.p_value, result.ci95) == (p, None)

@@ -108,7 +108,7 @@ def test_mistakes_get_a_suggestion_but_no_results_is_no_mistake():
     assert curve(sweep(state="running", parameters={"p_s": {}}), first, "p_s").series == []
 
 
-def test_axes_are_the_preferred_ones_else_the_varied():
+def test_axes_are_the_numbers_that_vary_with_the_preferred_first():
     trials = grid(depth=[10], lr=[0.1, 0.2])
-    assert curve_axes(trials, ["depth", "width"]) == ["depth"]
-    assert curve_axes(trials, []) == ["arch", "p_s", "lr"]
+    assert curve_axes(trials, ["depth", "lr"]) == ["lr", "p_s"]
+    assert curve_axes(grid(depth=[10], p_s=[0.5]), ["depth", "p_s"]) == ["arch"]

@@ -51,15 +51,25 @@ def test_identical_trials_are_tied():
 
 def test_the_finding_names_the_winner_and_its_rivals():
     assert finding(sweep(TRIALS), TRIALS) == (
-        "Trial 1 (x=1) is the best by val_error of 3 complete trials, with test_error "
-        "3.10 ± 0.25 (95% interval, 3 seeds). 1 of the other 2 cannot be told from it."
+        "Trial 1 (x=1) is the best by val_error of 3 complete trials, with val_error 2.10 ± 0.25 "
+        "and test_error 3.10 ± 0.25 (95% intervals, 3 seeds). 1 of the other 2 cannot be told from "
+        "it. Trial 2 is next, 0.050 points behind in val_error, which even 100 seeds would hardly "
+        "settle."
+    )
+
+
+def test_the_finding_says_how_to_add_the_seeds_that_would_settle_it():
+    trials = [trial(0, {"x": 0}, [2.0, 2.2, 2.1]), trial(1, {"x": 1}, [2.3, 2.2, 2.25])]
+    assert finding(sweep(trials), trials).endswith(
+        "about 22 seeds would settle that: `depthsweep extend s1 --seeds 22`."
     )
 
 
 def test_the_finding_reports_the_confirmed_winner_once_the_reruns_are_done():
     assert finding(sweep(TRIALS + RERUNS), TRIALS + RERUNS) == (
-        "Trial 2 (x=2) is the best by val_error of 2 rerun leaders, with test_error "
-        "4.10 ± 0.25 (95% interval, 3 fresh seeds). Its lead is more than noise."
+        "Trial 5 (x=2) is the best by val_error of 2 rerun leaders, with val_error 1.53 ± 0.38 and "
+        "test_error 4.10 ± 0.25 (95% intervals, 3 fresh seeds). Its lead is more than noise. "
+        "Trial 4 is next, 0.97 points behind in val_error."
     )
     midway = [*TRIALS, RERUNS[1], trial(4, confirms=1, state="running")]
     assert "of 3 complete trials so far" in finding(sweep(midway, state="running"), midway)
@@ -94,7 +104,8 @@ def test_trials_at_a_floor_are_not_taken_for_an_unused_seed():
     errors = [[0.0] * 3, [0.0] * 3, [0.0] * 3, [86.0, 86.5, 87.0], [95.0] * 3]
     trials = [trial(i, {"x": i}, values) for i, values in enumerate(errors)]
     assert finding(sweep(trials), trials).endswith(
-        "Of the other 4, 2 cannot be told from it, 1 can be told from it, and 1 cannot be judged."
+        "Of the other 4, 2 cannot be told from it, 1 can be told from it, and 1 cannot be judged. "
+        "Trial 1 has the same val_error."
     )
 
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from depthsweep.sweeps.domain.errors import BadInput
+from depthsweep.sweeps.domain.errors import BadInput, Conflict
 from depthsweep.sweeps.domain.records import Epoch
 from depthsweep.sweeps.report.exports import VIEWS, Results, export
 from depthsweep.sweeps.report.tables import Table
@@ -44,7 +44,13 @@ def test_each_format(kind, media_type, start):
     assert (content[: len(start)], found) == (start, media_type)
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", ["versus", "budget"])
+def test_the_views_of_versus_need_it_in_the_spec(view):
+    with pytest.raises(Conflict, match="has no `versus`"):
+        export(view, "csv", results([]))
+
+
+@pytest.mark.parametrize("view", [view for view in VIEWS if view not in ("versus", "budget")])
 def test_no_results_gives_an_empty_table_and_a_figure_that_says_so(view):
     waiting = results([trial(0, {"depth": 10, "p_s": 0.5}, state="pending")], state="queued")
     assert len(export(view, "csv", results([]))[0].splitlines()) == 1

@@ -36,16 +36,13 @@ def test_both_curves_come_as_png_and_csv():
     assert (rows[4]["series"], rows[4]["p_s"]) == ("arch=resnet, depth=10", "")
 
 
-def test_steps_are_depth_or_thousandths_and_a_baseline_is_level():
+def test_steps_are_thousandths_a_baseline_is_level_and_a_fixed_depth_has_no_curve():
     trials = [
         trial(0, {"depth": 10, "p_s": 0.1 + 0.2}, [0], [1]),
         trial(1, {"depth": 10, "p_s": 1}, [0], [2]),
         trial(2, {"depth": 10}, [0], [3]),
     ]
     assert by_key(curve_metrics(sweep(), trials, AXES)) == {
-        "error_vs_depth/p_s 0.3": {10: 1},
-        "error_vs_depth/p_s 1": {10: 2},
-        "error_vs_depth/other trials": {10: 3},
         "error_vs_p_s": {300: 1, 1000: 2},
         "error_vs_p_s/no p_s": {300: 3, 1000: 3},
     }
@@ -78,7 +75,7 @@ def test_users_names_give_distinct_keys_that_mlflow_accepts_and_safe_files():
     ]
     made = sweep(metric={"name": "../acc %", "goal": "maximize"}, parameters={"y": {}})
     keys = by_key(curve_metrics(made, trials, ["../n"]))
-    assert len(keys) == len(values)
+    assert len(keys) == 2 * len(values)
     for key in keys:
         _validate_metric_name(key)
     assert set(curve_files(made, trials[:2], ["../n", "..\\n"])) == {

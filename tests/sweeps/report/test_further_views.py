@@ -39,12 +39,12 @@ def test_each_complete_trial_is_a_line_over_its_blocks_in_order():
 def test_the_curve_is_shown_unasked_but_only_when_logged():
     assert "grad_norm_vs_block" in named_curves(sweep(), TRIALS, ["depth"])
     assert telling_curves(Results(sweep(), TRIALS))[-1].data.metric == "grad_norm"
-    assert list(named_curves(sweep(), grid(), ["depth"])) == ["error_vs_depth"]
+    assert list(named_curves(sweep(), grid(p_s=[1]), ["depth"])) == ["error_vs_depth"]
 
 
 def test_a_sweep_judged_on_training_error_also_shows_that():
     judged = sweep(metric={"name": "train_error", "goal": "minimize"})
-    curves = named_curves(judged, grid(), ["depth"])
+    curves = named_curves(judged, grid(p_s=[1]), ["depth"])
     assert list(curves) == ["error_vs_depth", "train_error_vs_depth"]
 
 

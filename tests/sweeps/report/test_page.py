@@ -30,7 +30,7 @@ def html(results):
 
 def test_the_report_has_every_part(results, html):
     for part in [
-        "Trial 3 (arch=sresnet, depth=20, p_s=0.8), the only one rerun, has test_error",
+        "(arch=sresnet, depth=20, p_s=0.8), the only one rerun, has val_error",
         "sampling of the test set",
         "(rerun of 3)",
         "test_error against depth",

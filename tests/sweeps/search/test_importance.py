@@ -4,10 +4,14 @@ import pytest
 
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.search.importance import importance
+from depthsweep.sweeps.search.importance import importance as with_note
 from tests.sweeps.spec.planning import RANDOM, anything, built_in, plan
 
 MIXED = anything("x: {min: 0.0, max: 1.0}, kind: [a, null], idle: [1, 2, 3], fixed: 1", RANDOM)
+
+
+def importance(spec, trials):
+    return with_note(spec, trials).shares
 
 
 def sweep(text, value, count=60):
@@ -39,6 +43,13 @@ def test_a_parameter_that_some_trials_lack_is_still_weighed():
 def test_too_little_to_tell():
     spec, trials = sweep(MIXED, lambda params: params["x"])
     assert importance(spec, trials[:4]) == {}
-    assert importance(spec, [replace(t, state=TrialState.PRUNED) for t in trials]) == {}
+    assert with_note(spec, trials[:4]).note == "Importance needs 6 trials with a result, not 4"
     assert importance(spec, [replace(t, confirms=0) for t in trials]) == {}
     assert importance(*sweep(MIXED, lambda params: 1.0)) == {}
+
+
+@pytest.mark.parametrize("state", [TrialState.PRUNED, TrialState.DIVERGED])
+def test_the_parameter_that_decided_who_was_stopped_comes_first(state):
+    spec, trials = sweep(MIXED, lambda p: 80 * (p["x"] > 0.4) + p["idle"])
+    trials = [replace(t, state=state) if t.params["x"] > 0.4 else t for t in trials]
+    assert next(iter(importance(spec, trials))) == "x"

@@ -1,0 +1,92 @@
+"""Effects, and the outcome of `versus`, in plain words."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from depthsweep.sweeps.analysis.effects import Effect, Effects
+from depthsweep.sweeps.analysis.inference import ALPHA
+from depthsweep.sweeps.analysis.parameters import show
+from depthsweep.sweeps.analysis.versus import Difference, Versus
+from depthsweep.sweeps.domain.records import Sweep, is_script
+
+_MOST_PARAMETERS = 6
+
+
+def amount(sweep: Sweep, metric: str, size: float) -> str:
+    """Only of an image classifier's errors do we know the unit."""
+    in_percent = sweep.data and not is_script(sweep.spec) and metric.endswith("_error")
+    return rounded(size) + (" points" if in_percent else "")
+
+
+def rounded(size: float, like: float | None = None) -> str:
+    """To two digits, or to the decimals of another number that has two."""
+    like = abs(size if like is None else like)
+    if not 1e-4 <= like < 1e6:
+        return f"{size:.2g}"
+    return f"{size:.{max(0, 1 - math.floor(math.log10(like)))}f}"
+
+
+def _is_real(one: Effect | Difference) -> bool:
+    return one.p_value is not None and one.p_value < ALPHA and one.ci95 is not None
+
+
+def _gap(sweep: Sweep, metric: str, name: str, one: Effect | Difference) -> str:
+    assert one.ci95
+    lower, higher = (one.a, one.b) if one.difference < 0 else (one.b, one.a)
+    least, most = sorted(map(abs, one.ci95))
+    return (
+        f"{metric} is {amount(sweep, metric, abs(one.difference))} lower with {name}={show(lower)} "
+        f"than with {name}={show(higher)} ({rounded(least)} to {rounded(most)})"
+    )
+
+
+def _bound(pairs: Sequence[Effect | Difference]) -> float | None:
+    """The largest difference that the intervals allow. None if one of them is missing."""
+    ends = [max(map(abs, one.ci95)) for one in pairs if one.ci95]
+    return max(ends) if len(ends) == len(pairs) else None
+
+
+def of_effects(sweep: Sweep, found: Effects) -> Iterator[str]:
+    """A sentence for each parameter that can be judged, the largest real effect first."""
+    metric = found.metric
+    groups = [list(own) for _, own in groupby(found.effects, lambda effect: effect.parameter)]
+    groups.sort(key=lambda own: -max((abs(e.difference) for e in own if _is_real(e)), default=0))
+    for own in groups[:_MOST_PARAMETERS]:
+        name = own[0].parameter
+        others = " and ".join(dict.fromkeys(other for one in own for other in one.depends_on))
+        but = f", but that average misleads: the effect depends on {others}" if others else ""
+        if real := list(filter(_is_real, own)):
+            yield f"{_gap(sweep, metric, name, max(real, key=lambda e: abs(e.difference)))}{but}."
+        elif (bound := _bound(own)) is not None:
+            values = list(dict.fromkeys(show(value) for one in own for value in (one.a, one.b)))
+            size = amount(sweep, metric, bound)
+            if name in found.compared_in_full:
+                yield f"{name} makes no difference to {metric} larger than {size}{but}."
+            elif len(own) == math.comb(len(values), 2):
+                listed = f"{name}={', '.join(values[:-1])} and {values[-1]}"
+                yield f"On average, {listed} differ in {metric} by no more than {size}{but}."
+    if more := groups[_MOST_PARAMETERS:]:
+        yield f"The table of effects has {len(more)} more parameter{'s' * (len(more) > 1)}."
+
+
+def of_versus(sweep: Sweep, found: Versus) -> Iterator[str]:
+    metric, name, repeats = found.metric, found.parameter, sweep.spec["versus"]["repeats"]
+    for one in found.differences:
+        pair = f"{name}={show(one.a)} and {name}={show(one.b)}"
+        if _is_real(one):
+            yield f"Tuned equally, {_gap(sweep, metric, name, one)}."
+        elif (bound := _bound([one])) is not None:
+            yield (
+                f"Tuned equally, {pair} cannot be told apart: they differ in {metric} by no more "
+                f"than {amount(sweep, metric, bound)}."
+            )
+        else:
+            gap = amount(sweep, metric, abs(one.difference))
+            yield f"{pair} differ in {metric} by {gap}, with no spread to judge by."
+    if found.differences:
+        counts = " or ".join(map(str, sorted({one.n for one in found.differences})))
+        yield f"That is over {counts} searches of each, with their winners rerun on fresh seeds."
+    for group in found.groups:
+        if lost := repeats - group.n:
+            yield f"{lost} of the searches with {name}={show(group.value)} gave no rerun winner."

@@ -1,0 +1,177 @@
+"""`seeds: auto` and `versus`, through the real ledger, conductor and runner."""
+
+import json
+import re
+from collections import Counter
+
+import pytest
+
+from depthsweep.sweeps.analysis.finding import finding
+from depthsweep.sweeps.analysis.ranking import ranking
+from depthsweep.sweeps.analysis.versus import budget_curve, versus
+from depthsweep.sweeps.domain import race
+from depthsweep.sweeps.domain.errors import BadInput, Conflict
+from depthsweep.sweeps.domain.replicates import replicate_seeds
+from depthsweep.sweeps.domain.versus import by_search
+from depthsweep.sweeps.report import page, results
+from depthsweep.sweeps.spec.plan import make_plan
+from depthsweep.trainers.interface import Diverged
+from tests.support.rig import outcome, undisturbed
+from tests.support.stack import toy_spec
+
+# The toy's val_error is (x - 0.3)² and a constant, with a noise of 0.01.
+RANGE = {"min": -1.0, "max": 1.0}
+VERSUS = {"method": "random", "run_cap": 3, "versus": {"parameter": "epochs", "repeats": 3}}
+
+
+def raced(xs, method="grid", **seeds):
+    return toy_spec(x=xs, epochs=1, top={"seeds": seeds or "auto", "method": method})
+
+
+def ended(rig, spec):
+    sweep = rig.run(rig.submit(spec))
+    trials = rig.trials(sweep.id)
+    return sweep, trials, finding(sweep, trials)
+
+
+def test_seeds_go_to_the_leaders_and_the_winner_is_scored_on_fresh_ones(rig):
+    sweep, trials, said = ended(rig, raced([2.0, 0.3, 0.45, -2.0]))
+    far, best, near, _, rerun = trials
+    assert len(far.seeds) < len(near.seeds) == len(best.seeds) < 40
+    assert (rerun.confirms, sweep.best.number) == (1, 4)
+    assert not set(rerun.seeds) & set(best.seeds)
+    assert "Trial 4 (x=0.3) is the best" in said and "5 fresh seeds" in said
+    assert f"After {len(best.seeds)} seeds it is ahead of every other." in said
+    assert [(r.trial, r.tied) for r in ranking(sweep, trials)][:2] == [(1, True), (2, False)]
+
+
+def test_leaders_that_are_equal_within_the_margin_end_the_race(rig):
+    *_, said = ended(rig, raced([0.2, 0.4, 2.0], margin=0.03))
+    assert "it and 1 other are equal within 0.030 in val_error" in said
+
+
+def test_a_race_that_reaches_its_limit_says_so_and_can_be_extended(rig):
+    sweep, _, said = ended(rig, raced([0.2, 0.4], max=4, margin=0))
+    assert "At the limit of 4 seeds, 1 other cannot be told from it." in said
+    rig.change(sweep.id, seeds=6)
+    assert rig.run(sweep.id).spec["seeds"] == {"min": 3, "max": 6, "margin": 0}
+    assert [len(trial.seeds) for trial in rig.trials(sweep.id)[:2]] == [6, 6]
+    with pytest.raises(BadInput, match="can only be added"):
+        rig.change(sweep.id, seeds=5)
+
+
+def test_a_search_explores_on_one_seed_and_races_its_leaders(rig):
+    spec = raced(RANGE, "random", max=4) | {"run_cap": 12}
+    *searched, _ = ended(rig, spec)[1]
+    order = sorted(searched, key=lambda trial: trial.metrics["val_error"][0])
+    assert [len(trial.seeds) > 1 for trial in order] == [True] * 8 + [False] * 4
+
+
+def test_a_leader_stays_in_the_race_when_the_search_is_extended(rig):
+    sweep, *_ = ended(rig, raced(RANGE, "random", max=3) | {"run_cap": 8})
+    rig.change(sweep.id, run_cap=20)
+    after = race.of_sweep(rig.run(sweep.id).spec, rig.trials(sweep.id))
+    assert set(range(8)) < set(after.order) and len(after.order) > 8
+
+
+def misbehaving(monkeypatch, error, when):
+    from toy_trainer import ToyTraining
+
+    def train_epoch(training, real=ToyTraining.train_epoch):
+        if when(training.params["x"], training.seeds[0]):
+            raise error
+        return real(training)
+
+    monkeypatch.setattr(ToyTraining, "train_epoch", train_epoch)
+
+
+def test_a_winner_whose_rerun_diverges_is_not_confirmed(rig, monkeypatch):
+    misbehaving(monkeypatch, Diverged(), lambda x, seed: seed in replicate_seeds(0, 5, fresh=True))
+    said = ended(rig, raced([0.3, 2.0]))[2]
+    assert said.endswith("Trial 0 is not confirmed: its rerun on fresh seeds diverged.")
+
+
+def test_an_entrant_whose_seeds_all_fail_does_not_keep_the_race_going(rig, monkeypatch):
+    misbehaving(monkeypatch, OSError(), lambda x, seed: x == 2 and seed != replicate_seeds(0, 1)[0])
+    _, trials, said = ended(rig, raced([0.3, 2.0], "random"))
+    assert max(len(trial.seeds) for trial in trials if trial.confirms is None) == 4
+    assert "was not judged, since most of its seeds failed" in said and "ahead" not in said
+
+
+def test_versus_says_nothing_and_keeps_its_budget_while_it_runs(rig):
+    sweep_id = rig.submit(toy_spec(x=RANGE, epochs=[1, 2], top=VERSUS))
+    rig.driver(sweep_id).rounds(25)
+    assert "once the sweep has ended" in finding(rig.sweep(sweep_id), rig.trials(sweep_id))
+    with pytest.raises(Conflict, match="once the sweep has ended"):
+        rig.change(sweep_id, run_cap=9)
+
+
+def test_a_failed_seed_does_not_hold_the_race_up(rig, monkeypatch):
+    misbehaving(
+        monkeypatch, OSError(), lambda x, seed: x < 0.3 and seed == replicate_seeds(0, 4)[3]
+    )
+    sweep, trials, _ = ended(rig, raced([0.2, 0.4], max=6, margin=0))
+    assert (sweep.state, [len(trial.seeds) for trial in trials]) == ("finished", [5, 6, 5])
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        raced([2.0, 0.3, 0.5], max=6),
+        toy_spec(x=RANGE, epochs=[2, 3], top=VERSUS | {"early_terminate": "hyperband"}),
+    ],
+    ids=["auto", "versus"],
+)
+def test_a_driver_that_keeps_dying_changes_nothing(rig, spec):
+    spec |= {"confirm": {"seeds": 2}}
+    sweep_id = rig.submit(spec)
+    while rig.sweep(sweep_id).state.active:
+        rig.driver(sweep_id, slots=1).rounds(3).die()
+    assert outcome(rig, sweep_id) == undisturbed(rig, spec, slots=1)
+
+
+def test_each_value_has_its_own_equal_searches_and_fresh_reruns(rig):
+    sweep, trials, said = ended(rig, toy_spec(x=RANGE, epochs=[1, 2], top=VERSUS))
+    searches = by_search(trials)
+    assert sweep.planned == 18
+    assert Counter((s.group, own[0].params["epochs"], len(own)) for s, own in searches.items()) == {
+        (0, 1, 3): 3,
+        (1, 2, 3): 3,
+    }
+    assert len({tuple(t.params["x"] for t in own) for own in searches.values()}) == 3
+    winners = {min(own, key=lambda t: t.metrics["val_error"]).number for own in searches.values()}
+    assert {trial.confirms for trial in trials[18:]} == winners
+    assert len({seed for trial in trials for seed in trial.seeds}) == 3 * (1 + 5)
+
+    (difference,) = versus(sweep, trials, "val_error").differences
+    assert difference.ci95[0] < 0.5 < difference.ci95[1] and difference.verdict == "b is better"
+    assert said.startswith("Tuned equally, epochs=1 and epochs=2 cannot be told apart")
+    for series in budget_curve(sweep, trials).series:
+        means = [point.mean for point in series.points]
+        assert len(means) == 3 and means == sorted(means, reverse=True)
+    assert "Tuned equally <span" in page.render(results.gather(rig.db, sweep), drawn=[])
+
+    rig.change(sweep.id, run_cap=4)
+    assert rig.run(sweep.id).searched == 24
+
+
+@pytest.mark.parametrize(
+    ("top", "message"),
+    [
+        ({"seeds": {"min": 9, "max": 4}}, "seeds: min is 9, which is above max"),
+        ({"seeds": {"margin": -1}}, "seeds.margin"),
+        ({"seeds": {"maxx": 9}}, "did you mean 'max'"),
+        ({"seeds": "many"}, "^seeds: "),
+        (VERSUS | {"versus": "epoch"}, "did you mean 'epochs'"),
+        (VERSUS | {"versus": "x"}, "must be a list of 2 to 10 values"),
+        (VERSUS | {"run_cap": None}, "budget of each search"),
+        (VERSUS | {"time_budget": "1h"}, "cannot go with time_budget"),
+        (VERSUS | {"seeds": "auto"}, "cannot go with seeds: auto"),
+    ],
+)
+def test_mistakes(toy, top, message):
+    spec = toy_spec(x=RANGE, epochs=[1, 2], top={"method": "random", "run_cap": 3} | top)
+    with pytest.raises(BadInput) as caught:
+        make_plan(json.dumps(spec).encode(), datasets=None)
+    (mistake,) = caught.value.mistakes
+    assert re.search(message, f"{mistake.field}: {mistake.message}")
