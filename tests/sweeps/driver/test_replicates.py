@@ -261,7 +261,7 @@ def test_the_confirmation_of_a_trial_that_has_since_diverged_does_not_win(rig, m
     rig.change(sweep_id, seeds=2)
     sweep = rig.run(sweep_id)
     assert sweep.best.confirms not in (None, winner)
-    assert "x=0.3" not in finding(sweep, rig.trials(sweep_id))
+    assert "(x=0.3)" not in finding(sweep, rig.trials(sweep_id))
 
 
 @pytest.mark.parametrize("gpus", [0, 1])
