@@ -131,7 +131,8 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
         waiting = [worker for worker in self._workers.values() if worker.idle]
         if not waiting:
             return None
-        idle, config = max(waiting, key=lambda worker: worker.close_by or 0.0), {}
+        idle = max(waiting, key=lambda w: (w.close_by or 0.0, w.trial.trial_id in self._draining))
+        config = {}
         if job := self._conductor.next_job(idle.trial.trial_id):
             idle.jobs[ticket := next(self._tickets)], idle.close_by = job.id, None
             config = {"job": job, "ticket": ticket}
@@ -139,7 +140,7 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
             idle.closing = True
         else:
             self._leave_if_over()
-            if not self._too_many:
+            if not self._too_many and idle.trial.trial_id not in self._draining:
                 return None
             # Stopped, it would be kept for reuse, and with it a slot that another sweep is due.
             del self._workers[idle.trial.trial_id]
@@ -155,8 +156,7 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
             unplaced = not worker.ready and worker.trial.status == "PENDING"
             slow_to_start = not worker.ready and now - worker.asked_at > _REPLACE_SECONDS
             slow_to_close = worker.closing and now > (worker.close_by or now)
-            drained = worker.idle and not worker.close_by and name in self._draining
-            if slow_to_start or slow_to_close or drained or (unplaced and self._too_many):
+            if slow_to_start or slow_to_close or (unplaced and self._too_many):
                 del self._workers[name]
                 (tune_controller.stop_trial if unplaced else _kill)(worker.trial)
 

@@ -73,7 +73,7 @@ class Tune:
                 self.started += 1
             self.pool.choose_trial_to_run(self)
             for trial in list(self.trials):
-                if trial.dead:
+                if trial.dead and trial.stepping:  # Only a step shows Tune that an actor has died.
                     trial.worker.cleanup()
                     self.trials.remove(trial)
                     self.pool.on_trial_error(self, trial)
