@@ -31,7 +31,7 @@ def gpu_processes(sweep: Sweep, nodes: Sequence[Node]) -> float:
     """How many it would put on GPUs. One that packs its jobs fills a GPU with one process."""
     if not sweep.spec["resources"]["gpus"]:
         return 0
-    jobs, gpus = demand(sweep, on_gpu=True), sum(n.gpus - len(n.gpu_faults) for n in nodes)
+    jobs, gpus = demand(sweep, on_gpu=True), sum(node.working_gpus for node in nodes)
     return min(jobs, gpus) if _packs(sweep) else jobs
 
 

@@ -95,14 +95,16 @@ def compare(
     if detect is None and abs(difference) > rounding(first + second):
         detect = abs(difference)
     noise = math.hypot(*(group.sd or 0.0 for group in groups))
-    needed = seeds_needed(detect / noise) if detect else None
+    needed = None
+    if detect and added:
+        needed = inference.seeds_to_settle(detect / noise, 1, 3, MAX_SEEDS)
+    elif detect:
+        needed = seeds_needed(detect / noise)
     interval = "95% interval {:.3g} to {:.3g}, ".format(*ci95) if ci95 else ""
     verdict = (
         f"{inference.verdict(difference, p, goal)}: {seen} ({interval}p = {p:.2g}, {n} "
         f"{'paired' if paired else 'unpaired'} seeds{', allowing for the added ones' * added})"
     )
-    if added and detect:
-        needed = inference.seeds_to_settle(detect / noise, 1, 3, MAX_SEEDS)
     if needed and p >= ALPHA:
         verdict += f"; detecting a difference of {detect:.3g} takes about {needed} seeds"
     return replace(

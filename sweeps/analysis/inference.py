@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from depthsweep.sweeps.domain import sequential
 from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.summary import ALPHA as ALPHA
 from depthsweep.sweeps.domain.summary import Interval
-
-ALPHA = 0.05
 
 
 class Tested(NamedTuple):

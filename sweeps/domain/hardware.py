@@ -28,6 +28,10 @@ class Node:
     draining: bool = False
     """It is about to leave, and takes no new job."""
 
+    @property
+    def working_gpus(self) -> int:
+        return int(self.gpus) - len(self.gpu_faults)
+
 
 @dataclass(frozen=True)
 class Resources:

@@ -12,9 +12,8 @@ from depthsweep.sweeps.domain import sequential
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Trial, is_grid
 from depthsweep.sweeps.domain.replicates import replicate_seeds
-from depthsweep.sweeps.domain.summary import Interval, mean, summarize
+from depthsweep.sweeps.domain.summary import ALPHA, Interval, mean, summarize
 
-ALPHA = 0.05
 LEADERS_OF_A_SEARCH = 8
 
 Scores = Mapping[int, Sequence[float | None]]

@@ -8,6 +8,7 @@ from functools import cache
 from depthsweep.trainers.interface import Metrics
 
 Interval = tuple[float, float]
+ALPHA = 0.05
 
 # SciPy's values from 1 degree of freedom on, which spare a driver the time to import it.
 _T975 = (

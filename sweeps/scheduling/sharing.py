@@ -27,7 +27,7 @@ class _Room:
 
     def __init__(self, node: Node) -> None:
         self.cpus = 0.0 if node.draining else node.cpus
-        self.gpu_shares = [1.0] * (int(node.gpus) - len(node.gpu_faults))
+        self.gpu_shares = [1.0] * node.working_gpus
 
     def take_one_rank(self, resources: Resources) -> bool:
         share, count = min(resources.gpus, 1.0), math.ceil(resources.gpus)
@@ -74,7 +74,7 @@ def resolve_resources(
         each_one = Resources(cpus, 1.0, processes, one_node)
         when_well = [_Room(replace(node, gpu_faults=[], draining=False)) for node in usable]
         return each_one if _take(when_well, each_one) else replace(each_one, gpus=0.0)
-    working = sum(int(node.gpus) - len(node.gpu_faults) for node in usable if not node.draining)
+    working = sum(node.working_gpus for node in usable if not node.draining)
     by_demand = min(demand / max(1, working), MAX_PROCESSES_PER_GPU)
     by_cores = min(node.cpus // cpus / int(node.gpus) for node in usable)
     parts = max(1, int(min(by_demand, by_cores)))

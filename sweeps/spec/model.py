@@ -208,13 +208,16 @@ class AutoSeeds(Section):
         return self
 
 
+_SEED_COUNT = TypeAdapter(Seeds)
+
+
 def _seeds(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
     """So that a mistake is told for the form that was meant, and not for both."""
     if isinstance(value, str) and fold(value) == "auto":
         return AutoSeeds()
     if isinstance(value, dict | AutoSeeds):
         return AutoSeeds.model_validate(value)
-    return TypeAdapter(Seeds).validate_python(value)
+    return _SEED_COUNT.validate_python(value)
 
 
 class Versus(Section):
