@@ -71,6 +71,7 @@ services:
       PGHOST: /postgres
       PGUSER: depthsweep
       PGPASSFILE: /secrets/pgpass
+      DEPTHSWEEP_DATABASE_URL: postgresql:///depthsweep # MLflow looks users' tokens up there.
     ports: ["${DEPTHSWEEP_BIND:-127.0.0.1}:${DEPTHSWEEP_MLFLOW_PORT:-5000}:5000"]
     volumes: [artifacts:/artifacts, postgres-socket:/postgres, secrets:/secrets:ro]
     healthcheck:
@@ -102,11 +103,20 @@ services:
       dockerfile: docker/Dockerfile
       args:
         PYTHON_IMAGE: ${DEPTHSWEEP_PYTHON_IMAGE:-python:3.11-slim-bookworm}
-    command: [depthsweep, worker, --ready-file=/tmp/ready]
+    command: [start-worker, --ready-file=/tmp/ready]
+    # With uploads it starts as root, only to keep these rights as user 1000. See start-worker.
+    user: ${DEPTHSWEEP_ALLOW_CODE:+root}
+    cap_add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID, SETUID, SYS_PTRACE]
     environment:
       <<: *node-environment
       DEPTHSWEEP_CPUS:
-    volumes: ["${DEPTHSWEEP_STORAGE_DIR:-storage}:/storage", ray-token:/ray:ro]
+      DEPTHSWEEP_TRIAL_MEMORY_GIB:
+      DEPTHSWEEP_TRIAL_DISK_GIB:
+      UV_DEFAULT_INDEX:
+    volumes:
+      - ${DEPTHSWEEP_STORAGE_DIR:-storage}:/storage
+      - environments:/cache/environments
+      - ray-token:/ray:ro
     deploy:
       resources:
         reservations:
@@ -121,7 +131,7 @@ services:
     command: [depthsweep, serve, --host=0.0.0.0]
     environment:
       <<: [*node-environment, *service-environment]
-      DEPTHSWEEP_DATABASE_URL: postgresql:///depthsweep
+      DEPTHSWEEP_ALLOW_CODE:
       DEPTHSWEEP_STORAGE: ${DEPTHSWEEP_STORAGE:-/storage}
       DEPTHSWEEP_MLFLOW_TRACKING_URI: http://mlflow:5000
       DEPTHSWEEP_MLFLOW_TOKEN_FILE: /secrets/token
@@ -183,3 +193,4 @@ volumes:
   artifacts:
   state:
   storage:
+  environments:

@@ -13,7 +13,8 @@ ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 
 # A new volume takes its owner from the folder that it is mounted on.
 RUN python -m venv /opt/venv \
     && useradd --create-home --uid 1000 depthsweep \
-    && install -d -o depthsweep -g depthsweep /state /storage /artifacts /secrets /ray
+    && install -d -o depthsweep -g depthsweep /state /storage /artifacts /secrets /ray \
+       /cache /cache/environments
 
 COPY requirements.txt /opt/
 COPY --from=dependencies /dependencies.txt /opt/
@@ -35,5 +36,5 @@ RUN pip install --no-deps /opt/source \
 
 USER 1000:1000
 WORKDIR /state
-ENV DEPTHSWEEP_HOME=/state
+ENV DEPTHSWEEP_HOME=/state DEPTHSWEEP_CACHE_DIR=/cache
 CMD ["depthsweep", "--help"]

@@ -10,10 +10,12 @@ services:
       dockerfile: docker/Dockerfile
       args:
         PYTHON_IMAGE: ${DEPTHSWEEP_PYTHON_IMAGE:-python:3.11-slim-bookworm}
-    command: [depthsweep, worker, --ready-file=/tmp/ready]
+    command: [start-worker, --ready-file=/tmp/ready]
+    user: ${DEPTHSWEEP_ALLOW_CODE:+root}
     init: true
     restart: unless-stopped
     cap_drop: [ALL]
+    cap_add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID, SETUID, SYS_PTRACE]
     security_opt: ["no-new-privileges:true"]
     logging: {driver: local}
     network_mode: host
@@ -24,10 +26,13 @@ services:
       DEPTHSWEEP_RAY_ADDRESS: ${DEPTHSWEEP_HEAD_IP:?set it to the address of the machine that runs the stack}:6379
       RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set it to the token of the Ray head}
       DEPTHSWEEP_CPUS:
+      DEPTHSWEEP_TRIAL_MEMORY_GIB:
+      DEPTHSWEEP_TRIAL_DISK_GIB:
+      UV_DEFAULT_INDEX:
       AWS_ACCESS_KEY_ID:
       AWS_SECRET_ACCESS_KEY:
       AWS_DEFAULT_REGION:
-    volumes: ["${DEPTHSWEEP_STORAGE_DIR:-storage}:/storage"]
+    volumes: ["${DEPTHSWEEP_STORAGE_DIR:-storage}:/storage", environments:/cache/environments]
     deploy:
       resources:
         reservations:
@@ -40,3 +45,4 @@ services:
 
 volumes:
   storage: # Stays empty. It is mounted when the storage is on S3.
+  environments:

@@ -70,6 +70,11 @@ class Family:
         self._seen.update(found)
         return found
 
+    def known(self) -> list[Any]:
+        """The leader, and those that `descendants` has found and that still run."""
+        self._seen = {process for process in self._seen if process.is_running()}
+        return list({*self._leader, *self._seen})
+
     def signal(self, number: int) -> None:
         """To the leader's process group."""
         with suppress(ProcessLookupError, PermissionError):

@@ -14,10 +14,11 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from starlette.types import Message
 
-from depthsweep.service.api.deps import Cursor, Limit, TheService
+from depthsweep.service.api.deps import Cursor, Limit, Owner, TheService, TheUser
 from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.problems import TooLarge
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.users import User
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.data.options import ReadOptions
 from depthsweep.trainers.data.store import DataStore
@@ -86,30 +87,32 @@ router = APIRouter(tags=["data sets"], route_class=_BoundedForm)
 
 @router.get("/datasets")
 def list_datasets(
-    store: TheStore, limit: Limit = 100, cursor: Cursor = None
-) -> schemas.Page[DataInfo]:
+    store: TheStore, owner: Owner = None, limit: Limit = 100, cursor: Cursor = None
+) -> schemas.Page[schemas.Dataset]:
     """The built-in sets, then the registered ones. One not fetched yet has no fingerprint."""
-    names, start = store.names(), int(cursor or 0)
+    names = [name for name in store.names() if not owner or store.owner(name) == owner]
+    start = int(cursor or 0)
     end = start + limit
-    items = [store.info(name) for name in names[start:end]]
-    return schemas.Page[DataInfo](items=items, next=str(end) if end < len(names) else None)
+    items = [get_dataset(store, name) for name in names[start:end]]
+    return schemas.Page[schemas.Dataset](items=items, next=str(end) if end < len(names) else None)
 
 
 @router.post("/datasets", status_code=201)
 async def upload(
     store: TheStore,
     form: Annotated[Upload, Form(media_type="multipart/form-data")],
+    user: TheUser,
     response: Response,
-) -> DataInfo:
+) -> schemas.Dataset:
     """Register images under a name. Look at the contact sheet afterwards."""
-    info = await asyncio.wrap_future(_READERS.submit(_register, store, form))
+    info = await asyncio.wrap_future(_READERS.submit(_register, store, form, user))
     response.headers["Location"] = f"/datasets/{info.name}"
-    return info
+    return schemas.Dataset(**vars(info), owner=store.owner(info.name))
 
 
 @router.get("/datasets/{name}")
-def get_dataset(store: TheStore, name: str) -> DataInfo:
-    return store.info(name)
+def get_dataset(store: TheStore, name: str) -> schemas.Dataset:
+    return schemas.Dataset(**vars(store.info(name)), owner=store.owner(name))
 
 
 @router.get(
@@ -122,12 +125,20 @@ def contact_sheet(store: TheStore, name: str) -> Response:
     return Response(store.contact_sheet(name).read_bytes(), media_type="image/png")
 
 
-def _register(store: DataStore, form: Upload) -> DataInfo:
+def _register(store: DataStore, form: Upload, user: User) -> DataInfo:
     options = ReadOptions(**form.model_dump(include=set(_OPTIONS)))
     with store.scratch() as folder:
         paths = [_save(file, folder / str(i)) for i, file in enumerate(form.file)]
         names = [file.filename or "file" for file in form.file]
-        return store.add(form.name, paths, options, replace=form.replace, known_as=names)
+        return store.add(
+            form.name,
+            paths,
+            options,
+            replace=form.replace,
+            known_as=names,
+            owner=user.name,
+            as_admin=user.admin,
+        )
 
 
 def _save(file: UploadFile, path: Path) -> Path:

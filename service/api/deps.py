@@ -9,6 +9,7 @@ from fastapi import Depends, Path, Query, Request
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.presentation import schemas
 from depthsweep.service.supervisor.supervisor import Supervisor
+from depthsweep.sweeps.domain.users import User
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 
@@ -33,7 +34,14 @@ async def _service(request: Request) -> Service:
     return service
 
 
+async def _user(request: Request) -> User:
+    user: User = request.state.user
+    return user
+
+
 TheService = Annotated[Service, Depends(_service)]
+TheUser = Annotated[User, Depends(_user)]
+Owner = Annotated[str | None, Query(max_length=64, description="Only this user's.")]
 TrialNumber = Annotated[int, Path(ge=0, le=LARGEST)]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
 Cursor = Annotated[

@@ -7,7 +7,7 @@ from depthsweep.service.api.deps import TheService
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.ledger import outbox, reading
+from depthsweep.sweeps.ledger import outbox, reading, users
 
 router = APIRouter(tags=["operation"])
 
@@ -44,6 +44,7 @@ def cluster(service: TheService) -> schemas.Cluster:
         schemas.Share(
             sweep_id=sweep.id,
             name=sweep.name,
+            owner=sweep.owner,
             state=sweep.state,
             priority=sweep.spec["priority"],
             slots=sweep.slots,
@@ -71,11 +72,15 @@ def metrics(service: TheService) -> Response:
         by_state = gauge(name, f"The {name} in each state", "state")
         for state, count in counts.items():
             by_state.labels(state).set(count)
-    nodes = service.supervisor.nodes() or []
+    nodes, accounts = service.supervisor.nodes() or [], users.accounts(service.db).values()
     gauge("nodes", "Nodes in the cluster; 0 while Ray is down").set(len(nodes))
     for name in ("cpus", "cpus_used", "gpus", "gpus_used"):
         gauge(name, "Summed over the nodes").set(sum(getattr(node, name) for node in nodes))
     gauge("gpus_faulty", "GPUs that are out of use").set(sum(len(n.gpu_faults) for n in nodes))
+    for name in ("cpu_hours", "gpu_hours"):
+        by_user = gauge(name, "What each user's jobs have held so far", "user")
+        for account in accounts:
+            by_user.labels(account.name).set(getattr(account, name))
     behind = len(outbox.unmirrored_sweeps(service.db))
     gauge("unmirrored_sweeps", "Sweeps of which MLflow has less than the ledger").set(behind)
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

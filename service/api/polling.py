@@ -46,8 +46,10 @@ def page_of_sweeps(
     name: str | None,
     cursor: str | None,
     limit: int,
+    owner: str | None,
 ) -> dict[str, Any]:
-    found, more = pages.sweeps(service.db, states, name, int(cursor) if cursor else None, limit)
+    before = int(cursor) if cursor else None
+    found, more = pages.sweeps(service.db, states, name, before, limit, owner)
     url = service.supervisor.mlflow_url
     items = [sweep_fields(one, url) | {"best": best} for one, best in found]
     return {"items": items, "next": None if more is None else str(more)}

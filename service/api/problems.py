@@ -25,7 +25,10 @@ async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return respond(problem(400, "the request was cut short"))
     if isinstance(error, RequestValidationError):
-        places = ((".".join(map(str, e["loc"][1:])), e["msg"]) for e in error.errors())
+        places = (
+            (".".join(map(str, e["loc"][1:])), e["msg"].removeprefix("Value error, "))
+            for e in error.errors()
+        )
         error = BadInput(*(Mistake(field, message) for field, message in places))
     if isinstance(error, EXPECTED):
         return respond(problem_of(error))

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from depthsweep.service.api import polling
 from depthsweep.service.api.bodies import RawBody
-from depthsweep.service.api.deps import Cursor, Limit, TheService
+from depthsweep.service.api.code import WithTheSpec
+from depthsweep.service.api.deps import Cursor, Limit, Owner, TheService, TheUser
 from depthsweep.service.presentation import schemas
 from depthsweep.service.submission import submission
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
@@ -49,7 +50,9 @@ _CHANGE_BODY = {
 )
 def submit(
     service: TheService,
+    user: TheUser,
     body: RawBody,
+    sent: WithTheSpec,
     response: Response,
     dry_run: bool = False,
     overrides: Annotated[list[str], Query(alias="set", description="KEY=VALUE")] = [],  # noqa: B006
@@ -60,7 +63,8 @@ def submit(
     With `dry_run` the spec is only checked. Sent again with the same `Idempotency-Key`, it gives
     the sweep that it made the first time.
     """
-    plan = submission.plan(service.settings, body, overrides)
+    plan = submission.plan(service.settings, body, overrides, sent=sent)
+    submission.check_limits(plan.spec, user)
     if (nodes := service.supervisor.fixed_nodes()) is not None:
         submission.check_resources(plan.spec, nodes)
     if dry_run:
@@ -68,7 +72,7 @@ def submit(
         response.status_code = 200
         return submission.plan_view(plan)
     plan = submission.with_data(service.settings, plan)
-    sweep = submission.submit(service.db, plan, idempotency_key)
+    sweep = submission.submit(service.db, plan, idempotency_key, user)
     service.supervisor.news.set()
     response.headers["Location"] = f"/sweeps/{sweep.id}"
     return schemas.Sweep.of(sweep, service.supervisor.mlflow_url)
@@ -85,12 +89,14 @@ async def list_sweeps(
     service: TheService,
     state: Annotated[list[SweepState], Query()] = [],  # noqa: B006
     name: Annotated[str | None, Query(max_length=200, description="A part of it.")] = None,
+    owner: Owner = None,
     limit: Limit = 20,
     cursor: Cursor = None,
 ) -> Response:
     """Newest first."""
-    read = partial(polling.page_of_sweeps, service, state, name, cursor, limit)
-    return await polling.answer(service.db, read, quick=limit <= polling.QUICK_SWEEPS and not name)
+    read = partial(polling.page_of_sweeps, service, state, name, cursor, limit, owner)
+    quick = limit <= polling.QUICK_SWEEPS and not (name or owner)
+    return await polling.answer(service.db, read, quick=quick)
 
 
 @router.get("/sweeps/{id}", response_model=schemas.Sweep)

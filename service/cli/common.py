@@ -70,8 +70,8 @@ def _print_problem(problem: Problem, as_json: bool) -> None:
 
 
 @contextmanager
-def download_bar() -> Iterator[Callable[[str, int, int | None], None]]:
-    """A callback for `DataStore.fetch` that draws a bar for each file."""
+def transfer_bar() -> Iterator[Callable[[str, int, int | None], None]]:
+    """A callback that draws a bar for each file that is fetched or sent."""
     from rich import progress
 
     columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()

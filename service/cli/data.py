@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from depthsweep.service.cli.common import AsJson, Home, download_bar, out, print_json, reporting
+from depthsweep.service.cli.common import AsJson, Home, out, print_json, reporting, transfer_bar
 
 if TYPE_CHECKING:
     from depthsweep.trainers.data.dataset import DataInfo
@@ -60,26 +60,41 @@ def fetch(name: str, home: Home = None, as_json: AsJson = False) -> None:
     """Get a built-in data set, from DEPTHSWEEP_DATA_DIR or else by download."""
     with reporting(as_json):
         store = _store(home)
-        with download_bar() as progress:
+        with transfer_bar() as progress:
             info = store.fetch(name, progress)
         _show(store, info, as_json, [])
 
 
 @app.command()
-def ls(home: Home = None, as_json: AsJson = False) -> None:
+def ls(
+    owner: Annotated[str, Option(help="Only this user's.")] = "",
+    home: Home = None,
+    as_json: AsJson = False,
+) -> None:
     """List the built-in and the registered data sets."""
+    from depthsweep.service.presentation.schemas import Dataset
+
     with reporting(as_json):
-        found = _store(home).all()
+        store = _store(home)
+        found = [Dataset(**vars(info), owner=store.owner(info.name)) for info in store.all()]
+        found = [one for one in found if owner in ("", one.owner)]
     if as_json:
         print_json({"items": found, "next": None})
         return
     from depthsweep.service.cli.display import table
 
     rows = [
-        (i.name, _shape(i), len(i.classes), _sizes(i), (i.fingerprint or "not fetched")[:12])
+        (
+            i.name,
+            i.owner,
+            _shape(i),
+            len(i.classes),
+            _sizes(i),
+            (i.fingerprint or "not fetched")[:12],
+        )
         for i in found
     ]
-    out.print(table(["name", "shape", "classes", "images", "fingerprint"], rows))
+    out.print(table(["name", "owner", "shape", "classes", "images", "fingerprint"], rows))
 
 
 def _store(home: Path | None) -> DataStore:

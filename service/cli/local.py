@@ -13,11 +13,11 @@ from depthsweep.service.cli.common import (
     Home,
     Overrides,
     SpecName,
-    download_bar,
     err,
     out,
     print_json,
     reporting,
+    transfer_bar,
 )
 from depthsweep.sweeps.processes.imports import quick_imports
 from depthsweep.sweeps.spec.limits import MAX_SAMPLES
@@ -51,7 +51,7 @@ def run(
         )
         display.print_warnings(plan.warnings)
         with Embedded(settings) as embedded:
-            with download_bar() as progress:
+            with transfer_bar() as progress:
                 plan = submission.with_data(settings, plan, progress)
             sweep_id, continued = embedded.start_sweep(plan, fresh=fresh)
             if continued:

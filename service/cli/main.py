@@ -2,17 +2,30 @@
 
 import io
 import sys
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from depthsweep import __version__
-from depthsweep.service.cli import backup, data, doctor, local, predict, remote, trying, worker
+from depthsweep.service.cli import (
+    accounts,
+    backup,
+    data,
+    doctor,
+    local,
+    predict,
+    remote,
+    submitting,
+    trying,
+    worker,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (local, trying, remote, predict, worker, doctor, backup):
+for commands in (local, trying, submitting, remote, accounts, predict, worker, doctor, backup):
     app.add_typer(commands.app)
 app.add_typer(data.app, name="data")
+app.add_typer(accounts.users, name="users")
 
 
 def _print_version(asked: bool) -> None:
@@ -33,4 +46,9 @@ def _root(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text, on a terminal that cannot show it.
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="depthsweep")
+    try:
+        app(prog_name="depthsweep")
+    except ModuleNotFoundError as error:
+        if find_spec("ray"):
+            raise
+        sys.exit(f"error: this needs {error.name}, which the client's light install leaves out")

@@ -13,8 +13,6 @@ import typer
 from depthsweep.service.cli.common import (
     FAILED,
     AsJson,
-    Overrides,
-    SpecName,
     err,
     out,
     print_json,
@@ -29,7 +27,7 @@ app = typer.Typer()
 
 Url = Annotated[
     str | None,
-    typer.Option(help="The service. Default: DEPTHSWEEP_URL, or http://127.0.0.1:8000."),
+    typer.Option(help="The service. Default: DEPTHSWEEP_URL, your login, or 127.0.0.1:8000."),
 ]
 SweepId = Annotated[str, typer.Argument(metavar="SWEEP", help="The sweep's id.")]
 
@@ -42,7 +40,7 @@ def connected(url: str | None, as_json: bool) -> Iterator[Client]:
         yield client
 
 
-def _print(sweep: schemas.Sweep, as_json: bool) -> None:
+def print_sweep(sweep: schemas.Sweep, as_json: bool) -> None:
     from depthsweep.service.cli import display
 
     if as_json:
@@ -52,31 +50,10 @@ def _print(sweep: schemas.Sweep, as_json: bool) -> None:
 
 
 @app.command()
-def submit(
-    spec: SpecName,
-    overrides: Overrides = None,
-    follow: Annotated[bool, typer.Option("--watch", help="Then watch it.")] = False,
-    idempotency_key: Annotated[str | None, typer.Option(help="Submit once per key.")] = None,
-    url: Url = None,
-    as_json: AsJson = False,
-) -> None:
-    """Queue a sweep."""
-    from depthsweep.service.cli import display
-    from depthsweep.service.submission.spec_files import read_spec
-
-    with connected(url, as_json) as client:
-        sweep = client.submit(read_spec(spec), overrides or (), idempotency_key)
-    display.print_warnings(sweep.warnings)
-    if follow:
-        watch(sweep.id, url, as_json)
-    else:
-        _print(sweep, as_json)
-
-
-@app.command()
 def ls(
     state: Annotated[list[str] | None, typer.Option(help="Only sweeps in this state.")] = None,
     name: Annotated[str, typer.Option(help="Only sweeps with this in their name.")] = "",
+    owner: Annotated[str, typer.Option(help="Only this user's sweeps.")] = "",
     limit: Annotated[int | None, typer.Option(min=1)] = None,
     url: Url = None,
     as_json: AsJson = False,
@@ -85,12 +62,12 @@ def ls(
     from depthsweep.service.cli import display
 
     with connected(url, as_json) as client:
-        sweeps = list(islice(client.sweeps(state or (), name), limit))
+        sweeps = list(islice(client.sweeps(state or (), name, owner), limit))
     if as_json:
         print_json({"items": sweeps, "next": None})
         return
-    rows = ((sweep.id, sweep.name, sweep.state, display.counts_text(sweep)) for sweep in sweeps)
-    out.print(display.table(("id", "name", "state", "trials"), rows), soft_wrap=False)
+    rows = ((s.id, s.name, s.owner, s.state, display.counts_text(s)) for s in sweeps)
+    out.print(display.table(("id", "name", "owner", "state", "trials"), rows), soft_wrap=False)
 
 
 @app.command()
@@ -100,11 +77,13 @@ def show(sweep_id: SweepId, url: Url = None, as_json: AsJson = False) -> None:
 
     with connected(url, as_json) as client:
         sweep = client.sweep(sweep_id)
-        _print(sweep, as_json)
+        print_sweep(sweep, as_json)
         if not as_json:
             display.print_standings(sweep, client.ranking(sweep_id))
             for trial in islice(client.trials(sweep_id, ["failed"]), 5):
                 out.print(f"Trial {trial.number} failed: {trial.reason}")
+            if sweep.code:
+                out.print(f"Code of {sweep.owner}: {sweep.code}")
             if sweep.mlflow_url:
                 out.print(f"MLflow: {sweep.mlflow_url}")
 
@@ -136,7 +115,7 @@ def _control(action: str, meaning: str) -> None:
     @app.command(action, help=meaning)
     def command(sweep_id: SweepId, url: Url = None, as_json: AsJson = False) -> None:
         with connected(url, as_json) as client:
-            _print(getattr(client, action)(sweep_id), as_json)
+            print_sweep(getattr(client, action)(sweep_id), as_json)
 
 
 _control("pause", "Have a sweep's trials save and free their resources.")
@@ -171,7 +150,7 @@ def extend(
         if not changes:
             options = ", ".join(f"--{name.replace('_', '-')}" for name in given)
             raise BadInput(Mistake("", f"say what to change: {options}"))
-        _print(client.extend(sweep_id, **changes), as_json)
+        print_sweep(client.extend(sweep_id, **changes), as_json)
 
 
 @app.command()

@@ -10,11 +10,11 @@ from depthsweep.service.cli.common import (
     Home,
     Overrides,
     SpecName,
-    download_bar,
     err,
     out,
     print_json,
     reporting,
+    transfer_bar,
 )
 
 app = typer.Typer()
@@ -40,7 +40,7 @@ def try_spec(
         folders = script_folders(spec)
         plan = submission.plan(settings, read_spec(spec), overrides or (), own_folders=folders)
         display.print_warnings(plan.warnings)
-        with download_bar() as progress:
+        with transfer_bar() as progress:
             plan = submission.with_data(settings, plan, progress)
         tried = try_first_trial(settings, plan, epochs, lambda text: err.print(text, style="dim"))
     if as_json:

@@ -67,13 +67,14 @@ def head(address: Address, home: Home = None, ready_file: ReadyFile = None) -> N
 
 @app.command(hidden=True)
 def mlflow(store: str, artifacts: Path, host: str = "127.0.0.1", port: int = 5000) -> None:
-    """The MLflow server of the Compose stack, open to the holders of DEPTHSWEEP_TOKEN."""
+    """The MLflow server of the Compose stack, open to the holders of a token."""
     from depthsweep.service.config.settings import load_settings
     from depthsweep.service.runtime.server import listen
     from depthsweep.sweeps.domain.errors import BadInput, Mistake
     from depthsweep.sweeps.mirror.server import serve
 
     with reporting(as_json=False):
-        if (token := load_settings().token) is None:
+        if (token := (settings := load_settings()).token) is None:
             raise BadInput(Mistake("DEPTHSWEEP_TOKEN", "must be set"))
-        serve(store, artifacts, token.get_secret_value(), listen(host, port, "--port"))
+        ledger = settings.ledger_url if settings.database_url else None
+        serve(store, artifacts, token.get_secret_value(), listen(host, port, "--port"), ledger)

@@ -1,5 +1,6 @@
 """The Python client of the HTTP API."""
 
-from depthsweep.service.client.http import ApiError, Client
+from depthsweep.service.client.connection import ApiError
+from depthsweep.service.client.http import Client
 
 __all__ = ["ApiError", "Client"]

@@ -4,77 +4,98 @@ with Client("http://127.0.0.1:8000") as client:
     sweep = client.wait(client.submit(Path("sweep.yaml")).id)
 """
 
-import os
 import time
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from depthsweep.service.client.connection import ApiError
+from depthsweep.service.client.project import Project
+from depthsweep.service.client.submitting import Submitter
 from depthsweep.service.presentation import schemas
+from depthsweep.service.presentation.problems import problem
 from depthsweep.service.presentation.python_values import spec_json, tidy_table
+from depthsweep.service.submission import archive
 from depthsweep.sweeps.analysis.compare import Comparison
 from depthsweep.sweeps.analysis.effects import Effects
 from depthsweep.sweeps.analysis.versus import Versus
+from depthsweep.sweeps.domain.records import is_script
+from depthsweep.sweeps.domain.users import Account
 
 if TYPE_CHECKING:
     import pandas as pd
 
-DEFAULT_URL = "http://127.0.0.1:8000"
-SpecSource = Path | bytes | str | Mapping[str, Any]
-"""A spec's file, its text, or its keys and values."""
-_Item = TypeVar("_Item", bound=BaseModel)
 _RECONNECT_SECONDS = 120.0
 
 
-class ApiError(Exception):
-    """The service refused, or could not be reached (status 503)."""
+class Client(Submitter):
+    """`url` and `token` default to `DEPTHSWEEP_URL` and `DEPTHSWEEP_TOKEN`, and then to what
+    `depthsweep login` has kept. Raises `ApiError`.
+    """
 
-    def __init__(self, problem: schemas.Problem) -> None:
-        super().__init__(problem.detail)
-        self.problem = problem
-        self.status = problem.status
-
-
-class Client:
-    """`url` and `token` default to `DEPTHSWEEP_URL` and `DEPTHSWEEP_TOKEN`. Raises `ApiError`."""
-
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        url = url or os.environ.get("DEPTHSWEEP_URL") or DEFAULT_URL
-        self._url = url if "://" in url else f"http://{url}"
-        token = token or os.environ.get("DEPTHSWEEP_TOKEN")
-        headers = {b"Authorization": f"Bearer {token.strip()}".encode()} if token else {}
-        self._http = httpx.Client(headers=headers, timeout=httpx.Timeout(600, connect=10))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._http.close()
-
-    def submit(
-        self, spec: SpecSource, overrides: Sequence[str] = (), idempotency_key: str | None = None
+    def rerun(
+        self, id: str, overrides: Sequence[str] = (), *, with_secrets: bool = False
     ) -> schemas.Sweep:
-        """`overrides` are `KEY=VALUE` strings, as for `--set`."""
-        headers = {b"Idempotency-Key": (idempotency_key or uuid.uuid4().hex).encode()}
-        request = {"content": _bytes(spec), "params": {"set": list(overrides)}, "headers": headers}
-        return self._sweep("POST", "/sweeps", **request)
+        """A new sweep with this one's spec and code. Secrets are read from this environment."""
+        earlier = self.sweep(id)
+        asked = (earlier.spec.get("environment") or {}).get("secrets")
+        if asked and not with_secrets and earlier.owner != self.whoami().name:
+            why = f"{earlier.owner}'s code would get your {', '.join(asked)}"
+            raise ApiError(problem(409, f"{why}; add --with-secrets if you trust it"))
+        if not is_script(earlier.spec):
+            return self.submit(earlier.spec, overrides)
+        files = self._code(id)
+        assert earlier.code
+        project = Project(files, earlier.code.commit, earlier.code.dirty)
+        return self.submit(earlier.spec, overrides, code=project)
 
-    def plan(self, spec: SpecSource, overrides: Sequence[str] = ()) -> schemas.Plan:
-        params = {"set": list(overrides), "dry_run": True}
-        answer = self._request("POST", "/sweeps", content=_bytes(spec), params=params)
-        return schemas.Plan.model_validate_json(answer.content)
+    def download_code(self, id: str, to: Path) -> None:
+        """Into a new folder."""
+        if to.exists() and (to.is_file() or any(to.iterdir())):
+            raise ApiError(problem(409, f"{to} exists already; name a new folder"))
+        for name, file in self._code(id).items():
+            (to / name).parent.mkdir(parents=True, exist_ok=True)
+            (to / name).write_bytes(file.content)
+            (to / name).chmod(0o755 if file.executable else 0o644)
 
-    def sweeps(self, state: Sequence[str] = (), name: str = "") -> Iterator[schemas.Sweep]:
+    def _code(self, id: str) -> archive.Files:
+        return archive.unpack(self._request("GET", f"{_path(id)}/code").content)
+
+    def packages(self, id: str) -> dict[str, str]:
+        return self._typed(dict[str, str], "GET", f"{_path(id)}/packages")
+
+    def users(self) -> list[Account]:
+        return list(self._pages(Account, "/users"))
+
+    def add_user(
+        self,
+        name: str,
+        *,
+        admin: bool = False,
+        max_gpus: int | None = None,
+        max_cpus: int | None = None,
+    ) -> schemas.Token:
+        wanted = {"name": name, "admin": admin, "max_gpus": max_gpus, "max_cpus": max_cpus}
+        return self._typed(schemas.Token, "POST", "/users", json=wanted)
+
+    def limit_user(self, name: str, **limits: int | None) -> Account:
+        """`max_gpus` or `max_cpus`. None lifts a limit."""
+        return self._typed(Account, "PATCH", _path(name, "users"), json=limits)
+
+    def replace_token(self, name: str) -> schemas.Token:
+        return self._typed(schemas.Token, "POST", f"{_path(name, 'users')}/token")
+
+    def remove_user(self, name: str) -> None:
+        self._request("DELETE", _path(name, "users"))
+
+    def sweeps(
+        self, state: Sequence[str] = (), name: str = "", owner: str = ""
+    ) -> Iterator[schemas.Sweep]:
         """Newest first."""
-        return self._pages(schemas.Sweep, "/sweeps", state=list(state), name=name)
+        return self._pages(schemas.Sweep, "/sweeps", state=list(state), name=name, owner=owner)
 
     def sweep(self, id: str) -> schemas.Sweep:
         return self._sweep("GET", _path(id))
@@ -83,8 +104,7 @@ class Client:
         return self._pages(schemas.Trial, f"{_path(id)}/trials", state=list(state))
 
     def trial(self, id: str, number: int) -> schemas.Trial:
-        answer = self._request("GET", f"{_path(id)}/trials/{number}")
-        return schemas.Trial.model_validate_json(answer.content)
+        return self._typed(schemas.Trial, "GET", f"{_path(id)}/trials/{number}")
 
     def replicates(self, id: str, number: int) -> list[schemas.Replicate]:
         return list(self._pages(schemas.Replicate, f"{_path(id)}/trials/{number}/replicates"))
@@ -125,8 +145,7 @@ class Client:
             draft.unlink(missing_ok=True)
 
     def ranking(self, id: str) -> schemas.Standings:
-        answer = self._request("GET", f"{_path(id)}/ranking")
-        return schemas.Standings.model_validate_json(answer.content)
+        return self._typed(schemas.Standings, "GET", f"{_path(id)}/ranking")
 
     def compare(
         self,
@@ -139,16 +158,13 @@ class Client:
         detect: float | None = None,
     ) -> Comparison:
         params = _given(a=a, b=b, metric=metric, b_sweep=b_sweep, detect=detect)
-        answer = self._request("GET", f"{_path(id)}/compare", params=params)
-        return TypeAdapter(Comparison).validate_json(answer.content)
+        return self._typed(Comparison, "GET", f"{_path(id)}/compare", params=params)
 
     def effects(self, id: str, metric: str | None = None) -> Effects:
-        answer = self._request("GET", f"{_path(id)}/effects", params=_given(metric=metric))
-        return TypeAdapter(Effects).validate_json(answer.content)
+        return self._typed(Effects, "GET", f"{_path(id)}/effects", params=_given(metric=metric))
 
     def versus(self, id: str, metric: str | None = None) -> Versus:
-        answer = self._request("GET", f"{_path(id)}/versus", params=_given(metric=metric))
-        return TypeAdapter(Versus).validate_json(answer.content)
+        return self._typed(Versus, "GET", f"{_path(id)}/versus", params=_given(metric=metric))
 
     def report(self, id: str) -> str:
         return self._request("GET", f"{_path(id)}/report").text
@@ -217,50 +233,12 @@ class Client:
             answer.close()
 
     def _sweep(self, method: str, path: str, **request: Any) -> schemas.Sweep:
-        return schemas.Sweep.model_validate_json(self._request(method, path, **request).content)
-
-    def _pages(self, kind: type[_Item], path: str, **params: Any) -> Iterator[_Item]:
-        while True:
-            page = self._request("GET", path, params=params | {"limit": 200}).json()
-            yield from map(kind.model_validate, page["items"])
-            if page["next"] is None:
-                return
-            params["cursor"] = page["next"]
-
-    def _request(
-        self, method: str, path: str, stream: bool = False, **request: Any
-    ) -> httpx.Response:
-        try:
-            built = self._http.build_request(method, self._url.rstrip("/") + path, **request)
-            answer = self._http.send(built, stream=stream)
-            if answer.is_success:
-                return answer
-            body = answer.read()
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise self._unreachable(error) from error
-        try:
-            raise ApiError(schemas.Problem.model_validate_json(body))
-        except ValidationError:
-            status, title = answer.status_code, answer.reason_phrase
-            detail = f"{self._url} answered {status} {title}, not as depthsweep would"
-            raise ApiError(schemas.Problem(title=title, status=status, detail=detail)) from None
-
-    def _unreachable(self, error: Exception) -> ApiError:
-        detail = f"cannot reach {self._url} ({error}); is `depthsweep serve` running there?"
-        return ApiError(schemas.Problem(title="Unreachable", status=503, detail=detail))
+        return self._typed(schemas.Sweep, method, path, **request)
 
 
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _path(sweep_id: str) -> str:
-    return f"/sweeps/{quote(sweep_id, safe='')}"
-
-
-def _bytes(spec: SpecSource) -> bytes:
-    if isinstance(spec, Path):
-        return spec.read_bytes()
-    if isinstance(spec, bytes):
-        return spec
-    return (spec if isinstance(spec, str) else spec_json(spec)).encode()
+def _path(key: str, collection: str = "sweeps") -> str:
+    return f"/{collection}/{quote(key, safe='')}"

@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.tune.environment import split_address
+from depthsweep.trainers.script import node_settings
 
 Names = Annotated[list[str], NoDecode]
 _SECRETS = ("token", "database_url", "storage", "mlflow_tracking_uri", "mlflow_token")
@@ -29,6 +30,12 @@ class Settings(BaseSettings):
     allowed_hosts: Names = []
     webhook_hosts: Names = []
     programs_dir: Path | None = None
+    allow_code: bool = False
+
+    cache_dir: Path | None = None
+    trial_uids: str | None = None
+    trial_memory_gib: float | None = Field(None, gt=0, le=10**6)
+    trial_disk_gib: float | None = Field(None, gt=0, le=10**6)
 
     ray_address: str | None = None
     cpus: int | None = Field(None, ge=1)
@@ -39,7 +46,7 @@ class Settings(BaseSettings):
     mlflow_token: SecretStr | None = None
     mlflow_url: str | None = None
 
-    @field_validator("home", "data_dir", "programs_dir")
+    @field_validator("home", "data_dir", "programs_dir", "cache_dir")
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()
@@ -55,6 +62,21 @@ class Settings(BaseSettings):
         if address is not None:
             split_address(address)
         return address
+
+    @field_validator("trial_uids")
+    @classmethod
+    def _a_range(cls, uids: str | None) -> str | None:
+        if uids is not None:
+            node_settings.uid_range(uids)
+        return uids
+
+    @property
+    def node_variables(self) -> dict[str, str]:
+        """What a node passes on to its workers."""
+        values = self.model_dump(include=set(node_settings.NAMES))
+        default = node_settings.default_cache_dir(separated=bool(self.trial_uids))
+        values["cache_dir"] = self.cache_dir or default
+        return {f"DEPTHSWEEP_{name.upper()}": str(value) for name, value in values.items() if value}
 
     @property
     def ledger_url(self) -> str:

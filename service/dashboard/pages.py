@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
 
 from depthsweep.service.api import operation, polling, trials
-from depthsweep.service.api.deps import LARGEST, Cursor, Service, TheService, TrialNumber
+from depthsweep.service.api.deps import LARGEST, Cursor, Owner, Service, TheService, TrialNumber
 from depthsweep.service.dashboard.rendering import render
 from depthsweep.service.dashboard.snapshots import snapshot
 from depthsweep.service.presentation import schemas
@@ -17,7 +17,7 @@ from depthsweep.service.submission.spec_files import presets
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import CAVEAT
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger import reading, users
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.report.results import SHOWN_EPOCHS
 
@@ -37,7 +37,7 @@ class _Page(APIRoute):
                 return await handle(request)
             except EXPECTED as error:
                 found = problem_of(error)
-                return _page(request.app.state.service, "problem.html", found.status, problem=found)
+                return _page(request, "problem.html", found.status, problem=found)
 
         return handle_as_page
 
@@ -45,9 +45,10 @@ class _Page(APIRoute):
 router = APIRouter(route_class=_Page)
 
 
-def _page(service: Service, template: str, status: int = 200, **values: Any) -> Response:
-    guarded = service.settings.token is not None
-    return render(template, status, mlflow=service.supervisor.mlflow_url, guarded=guarded, **values)
+def _page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    service: Service = request.app.state.service
+    values |= {"guarded": service.settings.token is not None, "user": request.state.user}
+    return render(template, status, mlflow=service.supervisor.mlflow_url, **values)
 
 
 def _figure(svg: bytes, *, final: bool) -> Response:
@@ -61,17 +62,23 @@ def _figure(svg: bytes, *, final: bool) -> Response:
 
 @router.get("/")
 def home(
-    service: TheService, name: Annotated[str, Query(max_length=200)] = "", cursor: Cursor = None
+    request: Request,
+    service: TheService,
+    name: Annotated[str, Query(max_length=200)] = "",
+    owner: Owner = None,
+    cursor: Cursor = None,
 ) -> Response:
-    text = polling.dump(polling.page_of_sweeps(service, (), name, cursor, _SWEEPS_PER_PAGE))
+    text = polling.dump(polling.page_of_sweeps(service, (), name, cursor, _SWEEPS_PER_PAGE, owner))
     found = schemas.Page[schemas.Sweep].model_validate_json(text)
     cluster = operation.cluster(service)
-    return _page(service, "home.html", sweeps=found, cluster=cluster, name=name, cursor=cursor)
+    filters: dict[str, Any] = {"name": name, "owner": owner or "", "cursor": cursor}
+    accounts = list(users.accounts(service.db).values())
+    return _page(request, "home.html", sweeps=found, cluster=cluster, accounts=accounts, **filters)
 
 
 @router.get("/ui/new")
-def new_sweep(service: TheService) -> Response:
-    return _page(service, "new.html", presets=presets(), first="quickstart")
+def new_sweep(request: Request) -> Response:
+    return _page(request, "new.html", presets=presets(), first="quickstart")
 
 
 @router.get("/docs")
@@ -81,6 +88,7 @@ def api_docs() -> Response:
 
 @router.get("/ui/sweeps/{id}")
 def sweep_page(
+    request: Request,
     service: TheService,
     id: str,
     state: TrialState | None = None,
@@ -98,7 +106,7 @@ def sweep_page(
     shown = listed[(page - 1) * _TRIALS_PER_PAGE : page * _TRIALS_PER_PAGE]
     metrics = dict.fromkeys([scope.objective(sweep)[0], scope.TEST_ERROR])
     return _page(
-        service,
+        request,
         "sweep.html",
         sweep=schemas.Sweep.of(sweep, service.supervisor.mlflow_url),
         known=known,
@@ -119,11 +127,11 @@ def curve_figure(service: TheService, id: str, index: int, stamp: str = "") -> R
 
 
 @router.get("/ui/sweeps/{id}/trials/{number}")
-def trial_page(service: TheService, id: str, number: TrialNumber) -> Response:
+def trial_page(request: Request, service: TheService, id: str, number: TrialNumber) -> Response:
     log = bytes(trials.logs(service, id, number).body)
     rerun = reading.rerun_of(service.db, id, number)
     return _page(
-        service,
+        request,
         "trial.html",
         sweep=service.show(id),
         trial=schemas.Trial.of(reading.trial(service.db, id, number)),

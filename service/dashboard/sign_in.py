@@ -1,6 +1,5 @@
-"""A browser gives the token once, and gets a cookie in its place."""
+"""A browser gives a token once, and gets a cookie in its place."""
 
-import hmac
 import re
 import secrets
 from urllib.parse import parse_qsl, quote
@@ -40,10 +39,10 @@ def sign_in(service: TheService, request: Request, body: RawBody) -> Response:
     target = local[0] if local else "/"
     response = RedirectResponse(target, 303)
     if service.settings.token:
-        token = service.settings.token.get_secret_value()
-        if not hmac.compare_digest(fields.get("token", "").strip().encode(), token.encode()):
+        token = fields.get("token", "").strip().encode()
+        if not (user := sessions.holder_of(service, token)):
             return _form(target, wrong=True)
-        sessions.start(request, response, token)
+        sessions.start(service, request, response, user, token)
     return response
 
 

@@ -41,6 +41,7 @@ def _create_tables(source: sa.Connection, target: sa.Connection) -> list[sa.Tabl
 def _copy_table(table: sa.Table, source: sa.Connection, target: sa.Connection) -> None:
     # JSON travels as text, which keeps its null apart from SQL's.
     query = sa.select(*(sa.cast(c, sa.Text) if isinstance(c.type, sa.JSON) else c for c in table.c))
+    target.execute(table.delete())  # What its migration has put there.
     untyped = sa.table(table.name, *map(sa.column, table.c.keys()))
     for rows in source.execute(query.execution_options(yield_per=1000)).mappings().partitions():
         target.execute(untyped.insert(), [dict(row) for row in rows])

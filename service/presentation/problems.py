@@ -3,9 +3,16 @@
 from http import HTTPStatus
 
 from depthsweep.service.presentation.schemas import FieldError, Problem
-from depthsweep.sweeps.domain.errors import BadInput, Conflict, NotFound, SweepError, Unavailable
-from depthsweep.sweeps.storage.files import StorageError
-from depthsweep.trainers.data.errors import DataError, NameTaken, UnknownDataset
+from depthsweep.sweeps.domain.errors import (
+    BadInput,
+    Conflict,
+    Forbidden,
+    NotFound,
+    StorageError,
+    SweepError,
+    Unavailable,
+)
+from depthsweep.trainers.data.errors import DataError, NameTaken, NotOwner, UnknownDataset
 
 
 class TooLarge(SweepError):
@@ -14,6 +21,8 @@ class TooLarge(SweepError):
 
 _STATUS: dict[type[Exception], int] = {
     BadInput: 422,
+    Forbidden: 403,
+    NotOwner: 403,
     NotFound: 404,
     UnknownDataset: 404,
     Conflict: 409,

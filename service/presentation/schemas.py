@@ -1,10 +1,11 @@
 """The API's JSON: what the service answers, and what the client returns."""
 
-from dataclasses import fields
+import re
+from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking, without_confirmed
@@ -13,9 +14,11 @@ from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.domain.pace import seconds_left, total_trials
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.summary import Summary, summaries
+from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.trainers.data.dataset import DataInfo
 
 Item = TypeVar("Item")
+_USER_NAME = "[a-z][a-z0-9._-]{0,63}"
 
 
 class Page(BaseModel, Generic[Item]):
@@ -46,6 +49,8 @@ class Trial(BaseModel):
 class Sweep(BaseModel):
     id: str
     name: str
+    owner: str = ADMIN.name
+    code: records.Code | None = Field(None, description="The project that was uploaded for it.")
     state: SweepState
     reason: str | None
     spec: dict[str, Any]
@@ -156,6 +161,7 @@ class Change(BaseModel):
 class Share(BaseModel):
     sweep_id: str
     name: str
+    owner: str = ADMIN.name
     state: SweepState
     priority: float
     slots: int
@@ -168,6 +174,43 @@ class Cluster(BaseModel):
     mirror_error: str | None = Field(description="Why MLflow cannot be written to just now.")
     nodes: list[Node]
     sweeps: list[Share]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset(DataInfo):
+    owner: str
+
+
+class Limits(BaseModel):
+    """The most that all of a user's sweeps may use at once."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    max_cpus: int | None = Field(None, ge=1, le=10**6)
+    max_gpus: int | None = Field(None, ge=0, le=10**6)
+
+
+class NewUser(Limits):
+    name: str = Field(examples=["member-1"], json_schema_extra={"pattern": f"^{_USER_NAME}$"})
+    admin: bool = False
+
+    @field_validator("name")
+    @classmethod
+    def _plain(cls, name: str) -> str:
+        if not re.fullmatch(_USER_NAME, name):
+            raise ValueError("use up to 64 of a-z, 0-9, '.', '_' and '-', starting with a letter")
+        return name
+
+
+class Token(BaseModel):
+    name: str
+    token: str
+
+
+class Identity(BaseModel):
+    name: str
+    admin: bool
+    may_upload: bool = Field(description="Whether the service takes code.")
 
 
 class FieldError(BaseModel):

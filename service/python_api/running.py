@@ -1,61 +1,33 @@
 """Runs one sweep to its end, in this process's runtime or on a service."""
 
 import os
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from tqdm import tqdm
+from typing import Any
 
 from depthsweep.service.client import Client
-from depthsweep.service.config.settings import load_settings
-from depthsweep.service.presentation import schemas
-from depthsweep.service.presentation.python_values import spec_json, tidy_table
-from depthsweep.service.python_api.runtime import runtime_for
-from depthsweep.service.submission import functions, submission
+from depthsweep.service.client.project import Project, gather, git_state
+from depthsweep.service.client.submitting import CodeSource, Progress
+from depthsweep.service.presentation.python_values import spec_json
+from depthsweep.service.python_api.results import Result, concluded, follow, say
+from depthsweep.service.submission import functions
 from depthsweep.service.submission.spec_files import read_spec, script_folders
-from depthsweep.sweeps.analysis.finding import finding
-from depthsweep.sweeps.analysis.validity import took_no_parameters
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
-from depthsweep.sweeps.domain.pace import trials_done
-from depthsweep.sweeps.ledger import reading
-
-if TYPE_CHECKING:
-    import pandas as pd
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.settings import read_leniently
 
 Target = Callable[..., Any] | Mapping[str, Any] | str | os.PathLike[str] | None
-Events = Iterator[schemas.Sweep | schemas.Trial]
-
-
-@dataclass(frozen=True)
-class Result:
-    sweep: schemas.Sweep
-    finding: str
-    _rows: list[tuple[schemas.Trial, list[schemas.Replicate]]] = field(repr=False)
-
-    @property
-    def best(self) -> schemas.Trial | None:
-        """None if no trial is complete, or the script is known to have ignored its parameters."""
-        trials: list[Any] = [trial for trial, _ in self._rows]
-        return None if took_no_parameters(trials) else self.sweep.best
-
-    def dataframe(self) -> "pd.DataFrame":
-        """A row for each replicate, and a column for each parameter and metric."""
-        return tidy_table(self._rows)
-
-    def __repr__(self) -> str:
-        return f"<sweep {self.sweep.id}, {self.sweep.state}: {self.finding}>"
+Folder = str | os.PathLike[str] | None
 
 
 def run(
     target: Target = None,
     /,
     *,
-    home: str | os.PathLike[str] | None = None,
+    home: Folder = None,
     url: str | None = None,
+    code: Folder = None,
     fresh: bool = False,
     **keys: Any,
 ) -> Result:
@@ -67,9 +39,8 @@ def run(
     function, overrides, folders = target if callable(target) else None, [], [Path.cwd()]
     if url and home:
         raise BadInput(Mistake("home", "cannot go with url, whose service has its own"))
-    if url and function:
-        why = "a function is code, which the service does not take over HTTP; leave url out"
-        raise BadInput(Mistake("url", why))
+    if code and not url:
+        raise BadInput(Mistake("code", "is the folder to upload to a service, so it needs url"))
     if isinstance(target, str | os.PathLike):
         raw, folders = read_spec(os.fspath(target)), script_folders(os.fspath(target))
         overrides = [f"{key}={spec_json(value)}" for key, value in keys.items()]
@@ -78,75 +49,35 @@ def run(
     else:
         raw = spec_json(dict(target or {}) | keys).encode()  # type: ignore[arg-type]
     if url:
-        return _on_a_service(url, raw, overrides)
-    settings = load_settings(home=home)
+        project = _project_of(function, raw, code) if function else code
+        return _on_a_service(url, raw, overrides, project, folders)
+    from depthsweep.service.python_api.local import run_here  # A light install lacks its imports.
+
     try:
-        plan = submission.plan(settings, raw, overrides, own_folders=folders, function=function)
+        return run_here(raw, overrides, folders, function, home, fresh)
     except BadInput as error:
         if isinstance(target, str | os.PathLike):
             raise
         raise error.without_lines() from None
-    _say(*(f"warning: {warning}" for warning in plan.warnings))
-    runtime = runtime_for(settings)
-    sweep_id, continued = runtime.start_sweep(submission.with_data(settings, plan), fresh=fresh)
-    if continued:
-        _say(f"Continuing sweep {sweep_id}; fresh=True would start another.")
-    _follow(lambda: runtime.events(sweep_id), lambda: runtime.pause(sweep_id))
-    runtime.supervisor.call_webhooks()
-    db = runtime.db
-    sweep, trials = reading.sweep(db, sweep_id), reading.trials(db, sweep_id)
-    rows = [
-        (
-            schemas.Trial.of(trial),
-            [schemas.Replicate(**vars(r)) for r in reading.replicates(db, sweep_id, trial.number)],
-        )
-        for trial in trials
-    ]
-    shown = schemas.Sweep.of(sweep, runtime.supervisor.mlflow_url)
-    return _concluded(Result(shown, finding(sweep, trials), rows))
 
 
-def _on_a_service(url: str, raw: bytes, overrides: list[str]) -> Result:
+def _project_of(function: Callable[..., Any], raw: bytes, code: Folder) -> Project:
+    spec = read_leniently(raw, ()) or Spec()
+    if code is None:
+        project = Project(functions.environment_files(spec), *git_state(Path.cwd()))
+    else:
+        project = gather(Path(code))
+    files = functions.upload_files(spec, function, Path(code or ".").resolve())
+    return replace(project, files={**project.files, **files})
+
+
+def _on_a_service(
+    url: str, raw: bytes, overrides: list[str], code: CodeSource, folders: list[Path]
+) -> Result:
     with Client(url) as client:
-        id = (sweep := client.submit(raw, overrides)).id
-        _say(*(f"warning: {warning}" for warning in sweep.warnings))
-        _follow(lambda: client.events(id), lambda: client.pause(id))
+        client.progress = Progress(say)
+        id = (sweep := client.submit(raw, overrides, code=code, folders=folders)).id
+        say(*(f"warning: {warning}" for warning in sweep.warnings))
+        follow(lambda: client.events(id), lambda: client.pause(id))
         rows = [(trial, client.replicates(id, trial.number)) for trial in client.trials(id)]
-        return _concluded(Result(client.sweep(id), client.ranking(id).finding, rows))
-
-
-def _follow(events: Callable[[], Events], pause: Callable[[], object]) -> None:
-    try:
-        _show_progress(events())
-    except KeyboardInterrupt:
-        _say("Pausing: running trials save first. Ctrl-C again returns at once.")
-        pause()
-        with suppress(KeyboardInterrupt):
-            next(e for e in events() if isinstance(e, schemas.Sweep) and not e.state.active)
-
-
-def _show_progress(events: Events) -> None:
-    with tqdm(unit="trial", file=sys.stderr, smoothing=0) as bar:
-        for sweep in (event for event in events if isinstance(event, schemas.Sweep)):
-            metric, bar.total = sweep.spec["metric"]["name"], sweep.total
-            best = sweep.best and sweep.best.metrics.get(metric)
-            bar.n = trials_done(sweep.counts)
-            bar.set_postfix_str(f"best {metric} {best.mean:.4g}" if best else "")
-            if not sweep.state.active:
-                return
-
-
-def _concluded(result: Result) -> Result:
-    sweep = result.sweep
-    failed = [trial for trial, _ in result._rows if trial.state == "failed"]
-    if sweep.state != "finished":
-        _say(f"Sweep {sweep.id} is {sweep.state}" + (f": {sweep.reason}" if sweep.reason else ""))
-    elif failed:
-        _say(f"{len(failed)} failed, such as trial {failed[0].number}: {failed[0].reason}")
-    _say(result.finding)
-    return result
-
-
-def _say(*lines: str) -> None:
-    for line in lines:
-        print(line, file=sys.stderr)
+        return concluded(Result(client.sweep(id), client.ranking(id).finding, rows))

@@ -1,22 +1,26 @@
-"""Who may ask: the token's holder, or with no token, only a program or page on this machine."""
+"""Who may ask: a token's holder, or with no token, only a program or page on this machine."""
 
-import hmac
 import ipaddress
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from depthsweep.service.api import sessions
+from depthsweep.service.api.deps import Service
 from depthsweep.service.api.problems import respond
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.dashboard import sign_in
 from depthsweep.service.presentation.problems import problem
 from depthsweep.service.presentation.schemas import Problem
+from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.domain.users import ADMIN, User
 
 OPEN_PATHS = ("/healthz", "/readyz")
+_HOW_TO_SEND = "use `depthsweep login`, or send yours as 'Authorization: Bearer <token>'"
 
 
 def is_loopback(host: str) -> bool:
@@ -25,20 +29,23 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost"
 
 
-def refusal(settings: Settings, request: Request) -> Problem | None:
+async def identify(service: Service, request: Request) -> User | Problem | None:
+    """The user, or why the request is refused. None for one that signs in."""
     headers = request.headers
-    if not settings.token:
-        return _foreign_host(settings, headers) or _foreign_origin(headers)
+    if not service.settings.token:
+        return _foreign_host(service.settings, headers) or _foreign_origin(headers) or ADMIN
     if (request.method, request.scope["path"]) == ("POST", sign_in.PATH):
         return _foreign_origin(headers)
-    token = settings.token.get_secret_value()
     scheme, _, given = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        if hmac.compare_digest(given.strip().encode("latin-1"), token.encode()):
-            return None
-    elif sessions.is_signed_in(request, token):
-        return _foreign_origin(headers) or _borrowed_cookie(request)
-    return problem(401, "send the service's token as 'Authorization: Bearer <token>'")
+    token = given.strip().encode("latin-1")
+    if scheme.lower() != "bearer":
+        if user := await run_in_threadpool(sessions.signed_in, service, request):
+            return _foreign_origin(headers) or _borrowed_cookie(request) or user
+        return problem(401, f"a token is needed: {_HOW_TO_SEND}")
+    if sessions.is_own_token(service, token):  # Which needs no thread, and no ledger.
+        return ADMIN
+    user = await run_in_threadpool(sessions.holder_of, service, token)
+    return user or problem(401, f"the token is unknown, or has been replaced: {_HOW_TO_SEND}")
 
 
 def _foreign_host(settings: Settings, headers: Headers) -> Problem | None:
@@ -70,28 +77,34 @@ def _borrowed_cookie(request: Request) -> Problem | None:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
-        self._settings = settings
+        self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
-            app = self._instead(Request(scope)) or app
+            app = await self._instead(Request(scope)) or app
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers["X-Content-Type-Options"] = "nosniff"
-                if self._settings.token:  # Over plain HTTP, browsers send no Sec-Fetch-Site.
+                if (
+                    self._service.settings.token
+                ):  # Over plain HTTP, browsers send no Sec-Fetch-Site.
                     headers["Cross-Origin-Resource-Policy"] = "same-origin"
             await send(message)
 
         await app(scope, receive, send_guarded)
 
-    def _instead(self, request: Request) -> ASGIApp | None:
-        found = refusal(self._settings, request)
-        if found is None:
+    async def _instead(self, request: Request) -> ASGIApp | None:
+        try:
+            found = await identify(self._service, request)
+        except Unavailable:  # Its cause is not for strangers.
+            found = problem(503, "tokens cannot be checked while the ledger's database is down")
+        if not isinstance(found, Problem):
+            request.state.user = found
             return None
         if found.status != 401:
             return respond(found)

@@ -2,12 +2,23 @@
 
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from depthsweep import __version__
-from depthsweep.service.api import analysis, datasets, events, operation, problems, sweeps, trials
+from depthsweep.service.api import (
+    analysis,
+    code,
+    datasets,
+    events,
+    operation,
+    problems,
+    sweeps,
+    trials,
+    users,
+)
 from depthsweep.service.api.deps import Service
+from depthsweep.service.api.permissions import authorize
 from depthsweep.service.dashboard import pages, sign_in
 from depthsweep.service.presentation.schemas import Problem
 from depthsweep.service.runtime.access import OPEN_PATHS, Gate
@@ -17,7 +28,7 @@ class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """With the token, which the gate checks where FastAPI cannot see it."""
         document = super().openapi()
-        bearer = {"type": "http", "scheme": "bearer", "description": "DEPTHSWEEP_TOKEN, if set"}
+        bearer = {"type": "http", "scheme": "bearer", "description": "A user's, if any is set"}
         document["components"]["securitySchemes"] = {"token": bearer}
         optional: list[Any] = [] if self.state.service.settings.token else [{}]
         document["security"] = [{"token": []}, *optional]
@@ -39,11 +50,11 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     problems.install(app)
-    app.add_middleware(Gate, settings=service.settings)
-    for module in (sweeps, events, trials, analysis, datasets, operation):
-        app.include_router(module.router)
-    for module in (pages, sign_in):
-        app.include_router(module.router, include_in_schema=False)
+    app.add_middleware(Gate, service=service)
+    for module in (sweeps, events, trials, analysis, code, datasets, users, operation):
+        app.include_router(module.router, dependencies=[Depends(authorize)])
+    app.include_router(pages.router, dependencies=[Depends(authorize)], include_in_schema=False)
+    app.include_router(sign_in.router, include_in_schema=False)
     app.mount("/ui/static", StaticFiles(packages=[(pages.__package__, "static")]))
     app.mount("/ui/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     return app

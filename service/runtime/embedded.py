@@ -65,6 +65,8 @@ class Embedded:
         if (nodes := self.supervisor.fixed_nodes()) is not None:
             submission.check_resources(plan.spec, nodes)
         earlier = None if fresh else reading.unfinished_twin(self.db, submission.digest(plan))
+        if earlier and isinstance(plan, submission.ScriptPlan):
+            control.replace_secrets(self.db, earlier.id, plan.secrets)
         if earlier and earlier.state in (SweepState.PAUSED, SweepState.PAUSING):
             control.resume(self.db, earlier.id)
         sweep_id = earlier.id if earlier else submission.submit(self.db, plan).id

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from depthsweep.service.config.settings import Settings
+from depthsweep.service.home.privacy import keep_from_others
 from depthsweep.service.supervisor.child import Child
 from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.processes.messages import DRAIN_SIGNAL, Cluster, NodeOrders
@@ -43,6 +44,8 @@ def keep_node(
             leaving.set()
         return not leaving.wait(seconds)
 
+    if settings.trial_uids:
+        keep_from_others(settings.home)
     log_file = settings.home / "logs" / "node.log"
     cpus, gpus, said = settings.cpus, settings.gpus, None
     orders = NodeOrders(address=address, cpus=cpus, gpus=gpus, survey_seconds=2, **role)
@@ -58,7 +61,7 @@ def keep_node(
 
     report(f"Starting a node for the cluster at {address}. Its log is {log_file}")
     while stays(0):
-        variables = ray_environment(None, single_node=is_local(address))
+        variables = ray_environment(None, single_node=is_local(address)) | settings.node_variables
         child = Child("depthsweep.sweeps.tune.cluster", variables, log_file)
         child.order(orders)
         try:

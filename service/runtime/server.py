@@ -3,10 +3,12 @@
 import gc
 import logging
 import os
+import re
 import signal
 import socket
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 
 import uvicorn
@@ -15,11 +17,15 @@ from depthsweep.service.api.deps import Service
 from depthsweep.service.config.logs import send_logs_to
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.home.ledger import open_ledger
+from depthsweep.service.home.privacy import keep_state_from_others
 from depthsweep.service.presentation.links import NoteHost
 from depthsweep.service.runtime.access import is_loopback
 from depthsweep.service.runtime.app import create_app
 from depthsweep.service.supervisor.supervisor import Supervisor
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.hardware import Node
+from depthsweep.trainers.script.containment.upkeep import why_not_separable
+from depthsweep.trainers.script.node_settings import NodeSettings
 
 
 def listen(host: str, port: int, option: str) -> socket.socket:
@@ -34,12 +40,40 @@ def listen(host: str, port: int, option: str) -> socket.socket:
     return listener
 
 
+def _prepare_for_code(settings: Settings) -> None:
+    if not settings.token:
+        message = "lets users run any code here, so DEPTHSWEEP_TOKEN must be set"
+        raise BadInput(Mistake("DEPTHSWEEP_ALLOW_CODE", message))
+    keep_state_from_others(settings)
+    if settings.ray_address:
+        return
+    files = (
+        value for name, value in os.environ.items() if re.fullmatch("DEPTHSWEEP_.*_FILE", name)
+    )
+    database = settings.ledger_url.removeprefix("sqlite:///")
+    if why := why_not_separable(
+        NodeSettings.read(), [Path(at).absolute() for at in (*files, database)]
+    ):
+        raise BadInput(Mistake("DEPTHSWEEP_TRIAL_UIDS", why))
+
+
+def _warn_of_mingled_code(nodes: list[Node], warned: set[str], say: Callable[[str], None]) -> None:
+    for name in {node.name for node in nodes if node.cpus and not node.separates_code} - warned:
+        warned.add(name)
+        say(
+            f"warning: on {name}, uploaded code runs as the worker's own OS user, so it can read "
+            "every sweep's files and the tokens. Use Compose, or set DEPTHSWEEP_TRIAL_UIDS there."
+        )
+
+
 def serve(
     settings: Settings, host: str, port: int, mlflow_port: int, say: Callable[[str], None]
 ) -> None:
     if not settings.token and not is_loopback(host):
         message = f"other machines can reach {host!r}, so DEPTHSWEEP_TOKEN must be set"
         raise BadInput(Mistake("--host", message))
+    if settings.allow_code:
+        _prepare_for_code(settings)
     listener = listen(host, port, "--port")
     if not settings.mlflow_tracking_uri:
         listen("127.0.0.1", mlflow_port, "--mlflow-port").close()
@@ -64,8 +98,10 @@ def serve(
         supervisor.start_sweeps()
         serving.start()
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        announced = False
+        announced, warned = False, set[str]()
         while serving.is_alive() and not service.closing.wait(0.2):
+            if settings.allow_code:
+                _warn_of_mingled_code(supervisor.nodes() or [], warned, say)
             if not announced and supervisor.mlflow_has_started and supervisor.nodes() is not None:
                 say(f"Ready. API: {address} (docs at /docs)  MLflow: {supervisor.mlflow_url}")
                 announced = True

@@ -13,8 +13,8 @@ from typing import Any
 import cloudpickle
 
 import depthsweep
-from depthsweep.service.config.settings import Settings
-from depthsweep.service.submission import programs, snapshot
+from depthsweep.service.submission import environments, snapshot
+from depthsweep.service.submission.archive import File, Files, why_bad_path
 from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.model import Spec
@@ -24,7 +24,7 @@ from depthsweep.trainers.script.workplace import Workplace
 
 MAX_PICKLE_BYTES = 400 * 2**20
 """Ray carries no more than 500 MiB of code."""
-_PROGRAM = "depthsweep_function.py"
+_PROGRAM, _LIBRARIES = "depthsweep_function.py", "depthsweep_libraries"
 
 
 def spec_for(function: Callable[..., Any], keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,34 +42,72 @@ def spec_for(function: Callable[..., Any], keys: Mapping[str, Any]) -> dict[str,
     return {"name": name, **keys, "program": _PROGRAM, "command": command}
 
 
-def pack(settings: Settings, spec: Spec, function: Callable[..., Any]) -> Snapshot:
-    """The pickled function, with the modules from the current folder that are imported just now."""
+def _pickled(spec: Spec, function: Callable[..., Any], here: Path, *, for_upload: bool) -> bytes:
     try:
-        pickled = cloudpickle.dumps(function)
+        pickled: bytes = cloudpickle.dumps(function)
     except Exception as error:
         why = f"it uses a value that cannot be sent to a worker ({first_line(error)})"
         raise BadInput(Mistake("function", f"{why}; make that value inside it")) from error
     if len(pickled) > MAX_PICKLE_BYTES:
         why = f"with the values that it uses, it takes {len(pickled) // 2**20} MiB"
         raise BadInput(Mistake("function", f"{why}; load large data inside it"))
-    here, modules = Path.cwd().resolve(), _users_modules()
     folders = [Path(entry).resolve() for entry in sys.path]
     search = [
         f.relative_to(here) if f.is_relative_to(here) and not _is_installed(f) else f
         for f in folders
     ]
-    header = pickle.dumps((runner.FORMAT, spec.metric.name, list(map(str, search))))
-    added = {_PROGRAM: runner.PROGRAM.encode(), runner.PICKLE: header + pickled}
+    if for_upload or (spec.environment and spec.environment.has_interpreter):
+        # Another machine's folder of the same name, or our own packages, must not stand in.
+        kept = (f for f in search if not (f.is_absolute() and (for_upload or _is_installed(f))))
+        search = [Path(), *kept, Path(_LIBRARIES)]
+    return pickle.dumps((runner.FORMAT, spec.metric.name, list(map(str, search)))) + pickled
+
+
+def _with_what_unpickles(pickled: bytes) -> dict[str, bytes]:
+    """For another interpreter than this one, which may have no cloudpickle, or another."""
+    own = Path(cloudpickle.__file__).parent.glob("*.py")
+    library = {f"{_LIBRARIES}/cloudpickle/{path.name}": path.read_bytes() for path in own}
+    program = runner.PYTHON_CHECK + runner.PROGRAM
+    return {_PROGRAM: program.encode(), runner.PICKLE: pickled, **library}
+
+
+def upload_files(spec: Spec, function: Callable[..., Any], here: Path) -> Files:
+    """The pickled function, with the modules from that folder that are imported just now."""
+    modules = (path for path in _users_modules() if path.is_relative_to(here))
+    files = {path.relative_to(here).as_posix(): path.read_bytes() for path in modules}
+    files |= _with_what_unpickles(_pickled(spec, function, here, for_upload=True))
+    return {name: File(content) for name, content in files.items()}
+
+
+def environment_files(spec: Spec) -> Files:
+    """Those in the current folder that the spec's environment is built from."""
+    if not (spec.environment and spec.environment.is_built):
+        return {}
+    names = environments.companions(spec.environment, ".")
+    names.append(environments.named_file(spec.environment, "."))
+    found = (name for name in names if Path(name).is_file() and not why_bad_path(name))
+    return {name: File(Path(name).read_bytes()) for name in found}
+
+
+def pack(spec: Spec, function: Callable[..., Any], secrets: list[str]) -> Snapshot:
+    """The pickled function, with the modules from the current folder that are imported just now."""
+    here, modules = Path.cwd().resolve(), _users_modules()
+    pickled = _pickled(spec, function, here, for_upload=False)
+    added = {_PROGRAM: runner.PROGRAM.encode(), runner.PICKLE: pickled}
+    if spec.environment and spec.environment.has_interpreter:
+        added = _with_what_unpickles(pickled)
     workplace = Workplace(
         origin=str(here),
         files={_PROGRAM: _PROGRAM},
         folder=str(here),
-        secrets=programs.secrets(settings),
+        secrets=secrets,
     )
     sizes = {
         path.relative_to(here): path.stat().st_size for path in modules if path.is_relative_to(here)
     }
-    code = snapshot.take(workplace, sizes, added)
+    if spec.environment and spec.environment.is_built:
+        sizes |= snapshot.listing(here, ())
+    code = snapshot.take(workplace, sizes, added, spec.environment)
     # Modules from elsewhere are not copied, but an edit of one must not continue an earlier sweep.
     contents = b"".join(path.read_bytes() for path in modules)
     return replace(code, digest=hashlib.sha256(code.digest.encode() + contents).hexdigest())

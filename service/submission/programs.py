@@ -1,30 +1,55 @@
-"""Which scripts may run: any of a user's own, and over HTTP only the operator's."""
+"""Which scripts may run: any of a user's own, and over HTTP the operator's or an upload."""
 
 import os
+import posixpath
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 from depthsweep.service.config.settings import Settings
-from depthsweep.service.submission import snapshot
+from depthsweep.service.submission import environments, local_copy, snapshot, uploads
 from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.trainers.script import command as macros
 from depthsweep.trainers.script.invocation import PYTHONS
 from depthsweep.trainers.script.workplace import SECRETS, Workplace
 
 
-def operators(settings: Settings, spec: Spec) -> Snapshot:
-    """The code for a spec that came over HTTP. Raises `BadInput` unless it may run."""
+def uploaded(settings: Settings, spec: Spec, hash: str) -> Snapshot:
+    files, command = uploads.load(settings, hash), spec.command or macros.DEFAULT
+    words = [word for word in command if snapshot.is_source(Path(word))]
+    paths = {word: posixpath.normpath(word) for word in filter(None, [spec.program, *words])}
+    named = {word: path for word, path in paths.items() if path in files}
+    if spec.program and spec.program not in named and ("-m", "${program}") not in pairwise(command):
+        why = f"the uploaded project has no file {spec.program!r}; does .gitignore leave it out?"
+        raise _refusal("program", why)
+    for name in macros.variables(command):
+        if name not in (spec.environment.names if spec.environment else ()):
+            raise _refusal("command", f"{name} is not among the environment's variables or secrets")
+    inputs = environments.build_inputs(spec.environment, ".", files, lambda n: files[n].content)
+    workplace = Workplace(origin="", files=named, build_inputs=inputs, contained=True)
+    return snapshot.of_upload(workplace, files, hash)
+
+
+def operators(settings: Settings, spec: Spec, local_files: Mapping[str, str] = {}) -> Snapshot:
+    """The code for a spec that came over HTTP alone. Raises `BadInput` unless it may run.
+
+    `local_files` are the fingerprints of the user's own copy, if they have one.
+    """
+    if settings.programs_dir is None and settings.allow_code:
+        sought = f"has {spec.program!r}" if spec.program else "holds the code"
+        why = f"no code came with the spec; run `depthsweep submit` in the folder that {sought}"
+        raise _refusal("program" if spec.program else "command", why)
     if settings.programs_dir is None:
         raise _refusal(
             "program" if spec.program else "command",
-            "this service runs no scripts, as its operator has not set DEPTHSWEEP_PROGRAMS_DIR; "
-            "`depthsweep run` runs your own",
+            "this service runs no scripts, as its operator has not set DEPTHSWEEP_PROGRAMS_DIR "
+            "or DEPTHSWEEP_ALLOW_CODE; `depthsweep run` runs your own",
         )
     if not settings.programs_dir.is_dir():
         raise _refusal("program", "the service's DEPTHSWEEP_PROGRAMS_DIR is not a folder")
@@ -33,6 +58,11 @@ def operators(settings: Settings, spec: Spec) -> Snapshot:
     command = spec.command or macros.DEFAULT
     if macros.variables(command):
         raise _refusal("command", "${envvar:NAME} is refused over HTTP; use a parameter")
+    # Each of these can make the program run other code.
+    chooses_code = bool(spec.environment and (spec.environment.python or spec.environment.names))
+    if chooses_code and not settings.allow_code:
+        why = "python, variables and secrets need a service with DEPTHSWEEP_ALLOW_CODE=true"
+        raise _refusal("environment", why)
     rest = list(command[command[0] == "${env}" :])
     interpreted = bool(rest) and rest[0] in ("${interpreter}", *PYTHONS)
     if interpreted:
@@ -51,7 +81,10 @@ def operators(settings: Settings, spec: Spec) -> Snapshot:
             raise _refusal("program", f"the operator's folder has no program {spec.program!r}")
         if not (name.suffix == ".py" if interpreted else os.access(root / name, os.X_OK)):
             raise _refusal("program", f"is not {'a .py file' if interpreted else 'executable'}")
-        return snapshot.take(Workplace(origin=str(root), files={spec.program: str(name)}), files)
+        local_copy.check_same(local_files, root, files)
+        named = {spec.program: str(name)}
+        workplace = Workplace(origin=str(root), files=named, contained=chooses_code)
+        return snapshot.take(workplace, files, environment=spec.environment)
 
 
 def users_own(settings: Settings, spec: Spec, folders: Sequence[Path]) -> Snapshot:
@@ -79,36 +112,50 @@ def users_own(settings: Settings, spec: Spec, folders: Sequence[Path]) -> Snapsh
             origin=str(root), files=files, folder=str(folder), secrets=secrets(settings)
         )
         if not settings.ray_address:  # Other nodes have other variables and programs.
-            _check_runs_here(command, workplace, folder)
+            _check_runs_here(command, workplace, folder, spec.environment or Environment())
         sizes, here = snapshot.listing(root, _homes(settings)), folders[0].resolve()
         if here in root.parents and not Path.home().resolve().is_relative_to(here):
             with suppress(BadInput):  # Too large to be a project.
-                return _whole_project(here, workplace, sizes, _homes(settings))
-        return snapshot.take(workplace, sizes)
+                return _whole_project(here, workplace, sizes, _homes(settings), spec.environment)
+        return snapshot.take(workplace, sizes, environment=spec.environment)
 
 
 def _whole_project(
-    project: Path, workplace: Workplace, sizes: dict[Path, int], skip: list[Path]
+    project: Path,
+    workplace: Workplace,
+    sizes: dict[Path, int],
+    skip: list[Path],
+    environment: Environment | None,
 ) -> Snapshot:
     """A script in a folder of the project may import from the folders above it."""
     inner = Path(workplace.origin).relative_to(project)
     files = {word: str(inner / name) for word, name in workplace.files.items()}
     sizes = snapshot.listing(project, skip) | {inner / path: size for path, size in sizes.items()}
-    return snapshot.take(replace(workplace, origin=str(project), files=files), sizes)
+    return snapshot.take(
+        replace(workplace, origin=str(project), files=files), sizes, {}, environment
+    )
 
 
-def _check_runs_here(command: Sequence[str], workplace: Workplace, folder: Path) -> None:
+def _check_runs_here(
+    command: Sequence[str], workplace: Workplace, folder: Path, environment: Environment
+) -> None:
     for name in macros.variables(command):
-        if name not in workplace.inherited(os.environ):
+        if name not in environment.names | workplace.inherited(os.environ).keys():
             why = "is the service's own" if name in os.environ else "is not set"
             raise _refusal("command", f"the variable {name} {why}")
-    first = command[0]
+    first, python = command[0], None if environment.is_built else environment.python
+    if python and not shutil.which(folder / python if "/" in python else python):
+        raise _refusal("environment.python", f"there is no executable {python!r}")
+    if environment.has_interpreter:  # It has programs of its own.
+        return
     if "${" not in first and not shutil.which(folder / first if "/" in first else first):
         hint = "; write each argument as an item of its own" if " " in first else ""
         raise _refusal("command", f"there is no executable {first!r}{hint}")
 
 
-def warnings(spec: Spec, code: Snapshot, *, takes_arguments: bool) -> list[str]:
+def warnings(
+    spec: Spec, code: Snapshot, *, takes_arguments: bool, is_upload: bool = False
+) -> list[str]:
     found = []
     if spec.dataset:
         found.append("dataset: a script loads its own data, so it does not get this")
@@ -121,6 +168,11 @@ def warnings(spec: Spec, code: Snapshot, *, takes_arguments: bool) -> list[str]:
             "early_terminate: a script can be pruned after its last epoch and lose its result; "
             "set max_iter to its number of epochs"
         )
+    unused = [name for name in ("requirements.txt", "uv.lock") if name in code.files]
+    if unused and is_upload and not (spec.environment and spec.environment.has_interpreter):
+        key = "project: ." if "uv.lock" in unused else "requirements: requirements.txt"
+        why = f"{unused[-1]} is not installed, and the script gets the service's packages"
+        found.append(f"environment: {why}; add `environment: {{{key}}}`")
     if code.left_out:
         more = f" and {len(code.left_out) - 1:,} more" if code.left_out[1:] else ""
         found.append(

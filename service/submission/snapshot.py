@@ -10,8 +10,11 @@ from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 
+from depthsweep.service.submission import environments
+from depthsweep.service.submission.archive import Files
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
-from depthsweep.trainers.script.workplace import CODE, MANIFEST, Workplace
+from depthsweep.sweeps.spec.environment import Environment
+from depthsweep.trainers.script.workplace import CODE, MANIFEST, BuildInputs, Workplace
 
 MAX_BYTES = 50 * 2**20
 MAX_FILES = 10_000
@@ -37,6 +40,7 @@ class Snapshot:
     """Of the working folder's path, the source and the configuration, and not of any output."""
     left_out: list[str]
     """Files that are too large, or too many."""
+    files: list[str]
 
 
 def is_source(path: Path) -> bool:
@@ -87,10 +91,33 @@ def _ignored_by_git(root: Path) -> list[Path]:
     return [root / os.fsdecode(name) for name in answer.stdout.split(b"\0") if name]
 
 
-def take(workplace: Workplace, sizes: dict[Path, int], added: Mapping[str, bytes] = {}) -> Snapshot:
+def _build_inputs(
+    workplace: Workplace, sizes: dict[Path, int], environment: Environment | None
+) -> BuildInputs | None:
+    if environment is None or not environment.is_built:
+        return None
+    root = Path(workplace.origin)
+    folder = os.path.relpath(workplace.folder or root, root)
+    unlisted = (root / name for name in environments.companions(environment, folder))
+    own = [
+        p.relative_to(root) for p in unlisted if p.is_file() and p.resolve().is_relative_to(root)
+    ]
+    names = {path.as_posix() for path in (*sizes, *own)}
+    return environments.build_inputs(environment, folder, names, lambda n: (root / n).read_bytes())
+
+
+def take(
+    workplace: Workplace,
+    sizes: dict[Path, int],
+    added: Mapping[str, bytes] = {},
+    environment: Environment | None = None,
+) -> Snapshot:
     """Pack the files of a `listing`, those that the workplace names, and some that are `added`."""
     root = Path(workplace.origin)
-    named = {Path(n): (root / n).stat().st_size for n in workplace.files.values() if n not in added}
+    inputs = _build_inputs(workplace, sizes, environment)
+    workplace = replace(workplace, build_inputs=inputs)
+    needed = [*workplace.files.values(), *(inputs.files if inputs else ())]
+    named = {Path(name): (root / name).stat().st_size for name in needed if name not in added}
     sources = {path: size for path, size in sizes.items() if is_source(path)} | named
     if not _fits(sources):
         raise _too_large(root, f"more than {MAX_BYTES // 2**20} MiB or {MAX_FILES:,} files of code")
@@ -112,7 +139,19 @@ def take(workplace: Workplace, sizes: dict[Path, int], added: Mapping[str, bytes
             archive.writestr(f"{CODE}/{name}", content)
             digest.update(hashlib.sha256(content).digest())
     left_out = [str(path) for path in sizes if path not in packed]
-    return Snapshot(buffer.getvalue(), digest.hexdigest(), left_out)
+    return Snapshot(buffer.getvalue(), digest.hexdigest(), left_out, list(map(str, packed)))
+
+
+def of_upload(workplace: Workplace, files: Files, hash: str) -> Snapshot:
+    executables = [name for name, file in files.items() if file.executable]
+    with zipfile.ZipFile(
+        buffer := BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1
+    ) as archive:
+        archive.writestr(MANIFEST, replace(workplace, executables=executables).to_json())
+        archive.mkdir(CODE)
+        for name, file in files.items():
+            archive.writestr(f"{CODE}/{name}", file.content)
+    return Snapshot(buffer.getvalue(), hash, [], list(files))
 
 
 def _fits(sizes: dict[Path, int]) -> bool:

@@ -31,6 +31,6 @@ def read_spec(name: str) -> bytes:
         raise BadInput(Mistake("", f"cannot read {name!r}: {error.strerror}{hint}")) from error
 
 
-def script_folders(spec: str) -> list[Path]:
+def script_folders(spec: str | Path) -> list[Path]:
     """Where a script is looked for: here, as W&B does, then beside the spec."""
     return [Path.cwd(), Path(spec).absolute().parent]

@@ -2,19 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.presentation import schemas
-from depthsweep.service.submission import functions, gpu_use, programs
+from depthsweep.service.submission import environments, functions, gpu_use, programs
 from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake, NotFound
 from depthsweep.sweeps.domain.hardware import Node
-from depthsweep.sweeps.domain.records import Sweep, has_auto_seeds, most_seeds
+from depthsweep.sweeps.domain.records import Code, Sweep, has_auto_seeds, most_seeds
+from depthsweep.sweeps.domain.users import ADMIN, User
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
 from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.database import Database
@@ -25,6 +27,7 @@ from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.download import Progress
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.data.store import DataStore
+from depthsweep.trainers.script.function import PICKLE
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,17 @@ class ScriptPlan(Plan):
     storage_url: str
     given_spec: Spec
     """Before `gpus: auto` was settled for a script that cannot use a GPU."""
+    secrets: dict[str, str] = field(repr=False)
+    upload: Code | None
+
+
+@dataclass(frozen=True)
+class Sent:
+    """What came with a spec over HTTP."""
+
+    upload: Code | None = None
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    local_files: Mapping[str, str] = field(default_factory=dict)
 
 
 def plan(
@@ -43,11 +57,12 @@ def plan(
     *,
     own_folders: Sequence[Path] = (),
     function: Callable[..., Any] | None = None,
+    sent: Sent | None = None,
 ) -> Plan:
     """Check a spec. This needs no ledger, cluster or download.
 
     `own_folders` are where to look for the script of a user who runs the sweep on their own
-    account. Without them, a script must be one of the operator's. A `function` is the script.
+    account. Without them, a script is an upload or the operator's. A `function` is the script.
     """
     store = DataStore(settings.home, settings.data_dir)
     planned = make_plan(raw, datasets=store.info, overrides=overrides, samples=samples)
@@ -56,22 +71,36 @@ def plan(
         raise BadInput(Mistake("webhook", message))
     if not planned.spec.is_script:
         return planned
+    sent = Sent(secrets=os.environ) if function or own_folders else sent or Sent()
     if function:
-        code = functions.pack(settings, planned.spec, function)
+        code = functions.pack(planned.spec, function, programs.secrets(settings))
     elif own_folders:
         code = programs.users_own(settings, planned.spec, own_folders)
+    elif sent.upload:
+        code = programs.uploaded(settings, planned.spec, sent.upload.hash)
     else:
-        code = programs.operators(settings, planned.spec)
-    doubts = programs.warnings(planned.spec, code, takes_arguments=function is None)
+        code = programs.operators(settings, planned.spec, sent.local_files)
+    secrets = environments.secret_values(planned.spec.environment, sent.secrets)
+    is_function = PICKLE in code.files
+    doubts = programs.warnings(
+        planned.spec, code, takes_arguments=not is_function, is_upload=bool(sent.upload)
+    )
     spec = given = planned.spec
-    known = function is None or not settings.ray_address  # Other nodes have other libraries.
+    # Whether a function's modules are known here. Other nodes and environments have others.
+    same_libraries = function and not (settings.ray_address or spec.environment)
+    known = not is_function or same_libraries
     if spec.resources.gpus == "auto" and known and gpu_use.cannot_use_a_gpu(spec, code.archive):
         spec = spec.model_copy(
             update={"resources": spec.resources.model_copy(update={"gpus": 0.0})}
         )
     planned = replace(planned, spec=spec, warnings=planned.warnings + doubts)
     return ScriptPlan(
-        **vars(planned), code=code, storage_url=settings.storage_url, given_spec=given
+        **vars(planned),
+        code=code,
+        storage_url=settings.storage_url,
+        given_spec=given,
+        secrets=secrets,
+        upload=sent.upload,
     )
 
 
@@ -99,6 +128,12 @@ def check_resources(spec: Spec, nodes: Sequence[Node]) -> None:
     nodes = [replace(node, gpu_faults=[]) for node in nodes]  # Those GPUs may come back.
     need = sharing.resolve_resources(**spec.resources.model_dump(), demand=1, nodes=nodes)
     if why := sharing.why_unschedulable(need, nodes):
+        raise BadInput(Mistake("resources", why))
+
+
+def check_limits(spec: Spec, owner: User) -> None:
+    need = sharing.resolve_resources(**spec.resources.model_dump(), demand=1, nodes=[])
+    if why := sharing.why_over_limit(need, owner):
         raise BadInput(Mistake("resources", why))
 
 
@@ -134,27 +169,33 @@ def digest(planned: Plan) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
-def submit(db: Database, planned: Plan, idempotency_key: str | None = None) -> Sweep:
+def submit(
+    db: Database, planned: Plan, idempotency_key: str | None = None, owner: User = ADMIN
+) -> Sweep:
     """Queue a plan whose data is fetched."""
+    if idempotency_key and owner.name != ADMIN.name:  # Each user has their own keys.
+        idempotency_key = f"{owner.name}\n{idempotency_key}"
     if earlier := control.submitted_before(db, idempotency_key, digest(planned)):
         return earlier
     check_warm_start(db, planned)
     sweep_id, created = control.new_id(), None
     if not isinstance(planned, ScriptPlan):
-        return _create(db, sweep_id, planned, idempotency_key)
+        return _create(db, sweep_id, planned, idempotency_key, owner)
     # The code comes first, since a driver may take the sweep as soon as the ledger has it.
     storage = Storage(planned.storage_url, sweep_id)
     storage.write(CODE_ARCHIVE, planned.code.archive)
     try:
-        created = _create(db, sweep_id, planned, idempotency_key)
+        created = _create(db, sweep_id, planned, idempotency_key, owner)
         return created
     finally:
         if created is None or created.id != sweep_id:
             storage.remove()
 
 
-def _create(db: Database, sweep_id: str, planned: Plan, idempotency_key: str | None) -> Sweep:
-    spec = planned.spec
+def _create(
+    db: Database, sweep_id: str, planned: Plan, idempotency_key: str | None, owner: User
+) -> Sweep:
+    spec, script = planned.spec, planned if isinstance(planned, ScriptPlan) else None
     subject = spec.dataset or Path(spec.program or "").stem[:150] or spec.make_trainer().name
     return control.create(
         db,
@@ -167,6 +208,9 @@ def _create(db: Database, sweep_id: str, planned: Plan, idempotency_key: str | N
         data=planned.data,
         webhook=spec.webhook,
         idempotency_key=idempotency_key,
+        owner=owner.name,
+        code=script.upload if script else None,
+        secret_values=script.secrets if script else None,
     )
 
 

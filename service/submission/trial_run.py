@@ -5,7 +5,7 @@ import math
 import tempfile
 import zipfile
 from collections.abc import Callable
-from contextlib import chdir, closing
+from contextlib import chdir, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +15,9 @@ from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.spec.plan import Plan
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.error_text import first_line
-from depthsweep.trainers.interface import Context, Diverged, Failed, Params, Training
+from depthsweep.trainers.interface import Context, Diverged, Failed, Metrics, Params, Training
+from depthsweep.trainers.script.environments.recipe import Preparing
+from depthsweep.trainers.script.trainer import ScriptTrainer
 from depthsweep.trainers.script.training import ScriptTraining
 
 
@@ -40,6 +42,8 @@ def try_first_trial(
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         if isinstance(plan, ScriptPlan):
             zipfile.ZipFile(io.BytesIO(plan.code.archive)).extractall()
+            assert isinstance(trainer, ScriptTrainer)
+            trainer = trainer.for_sweep("none", plan.secrets)
         context = Context(
             seeds=tuple(replicate_seeds(spec.seed, 1)),
             data=DataStore(settings.home, None).load(fingerprint) if fingerprint else None,
@@ -74,9 +78,15 @@ def _gpus(plan: Plan) -> float:
     return float(torch.cuda.is_available())
 
 
+def _next_epoch(training: Training) -> Metrics | None:
+    while True:
+        with suppress(Preparing):
+            return training.train_epoch()
+
+
 def _train(training: Training, epochs: int, goal: str, tried: Tried) -> None:
     try:
-        while len(tried.epochs) < epochs and (metrics := training.train_epoch()) is not None:
+        while len(tried.epochs) < epochs and (metrics := _next_epoch(training)) is not None:
             tried.metrics |= {name: values[0] for name, values in metrics.items()}
             tried.epochs.append(tried.metrics.get(goal, math.nan))
     finally:

@@ -2,12 +2,14 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from depthsweep.sweeps.domain.hardware import Node, Resources
+from depthsweep.sweeps.domain.hardware import Held, Node, Resources
 from depthsweep.sweeps.domain.records import Sweep
+from depthsweep.sweeps.domain.users import ADMIN, User
 from depthsweep.sweeps.driver import packing
 from depthsweep.sweeps.driver.policy import demand
 from depthsweep.sweeps.scheduling import sharing
@@ -35,14 +37,32 @@ def gpu_processes(sweep: Sweep, nodes: Sequence[Node]) -> float:
     return min(jobs, gpus) if _packs(sweep) else jobs
 
 
-def resources_of(sweep: Sweep, nodes: Sequence[Node], on_gpus: float, whole_gpu: bool) -> Resources:
+def resources_of(
+    sweep: Sweep, nodes: Sequence[Node], on_gpus: float, whole_gpu: bool, owner: User = ADMIN
+) -> Resources:
     """`on_gpus` is the sum of all sweeps' `gpu_processes`."""
-    resources = sharing.resolve_resources(**sweep.spec["resources"], demand=on_gpus, nodes=nodes)
+    asked = sweep.spec["resources"]
+    resources = sharing.resolve_resources(**asked, demand=on_gpus, nodes=nodes, owner=owner)
     return replace(resources, gpus=float(math.ceil(resources.gpus))) if whole_gpu else resources
 
 
-def unmet(sweep: Sweep, claim: sharing.Claim, slots: int) -> list[Resources]:
-    """The further workers that it could use."""
+def unmet(
+    sweeps: Sequence[Sweep], claims: Mapping[str, sharing.Claim], slots: Mapping[str, int]
+) -> list[Resources]:
+    """The further workers that the sweeps could use, within their owners' limits."""
+    held: dict[str, Held] = defaultdict(Held)
+    for sweep in sweeps:
+        held[sweep.owner] = held[sweep.owner].plus(claims[sweep.id].resources, slots[sweep.id])
+    wanted = []
+    for sweep in sweeps:
+        for each in _further_workers(sweep, claims[sweep.id], slots[sweep.id]):
+            if not (more := held[sweep.owner].plus(each)).limit_passed(claims[sweep.id].owner):
+                held[sweep.owner] = more
+                wanted.append(each)
+    return wanted
+
+
+def _further_workers(sweep: Sweep, claim: sharing.Claim, slots: int) -> list[Resources]:
     resources = claim.resources
     wanted = packing.gpus_to_fill(sweep) if resources.gpus and _packs(sweep) else claim.demand
     further = [resources] * int(max(0, min(wanted - slots, MOST_WORKERS_ASKED)))

@@ -16,8 +16,9 @@ from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.domain.hardware import Node, Resources
 from depthsweep.sweeps.domain.records import Sweep, is_script
 from depthsweep.sweeps.domain.states import SweepState
+from depthsweep.sweeps.domain.users import User
 from depthsweep.sweeps.driver.policy import demand
-from depthsweep.sweeps.ledger import control, leases, reading
+from depthsweep.sweeps.ledger import control, leases, reading, users
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.processes.messages import Cluster, DriverOrders
 from depthsweep.sweeps.scheduling import sharing
@@ -71,16 +72,16 @@ class Drivers:
         # Another service's sweeps count only on a cluster that the two may share.
         counted = [s for s in sweeps if self._settings.ray_address or s.id not in elsewhere]
         on_gpus = sum(claims.gpu_processes(sweep, nodes) for sweep in counted)
-        claimed = {s.id: self._claim(s, nodes, on_gpus) for s in counted}
-        wanting = [s for s in counted if s.state is not SweepState.PAUSING]
-        slots = sharing.allocate([claimed[s.id] for s in wanting], nodes)
+        owners = users.accounts(self._db) if counted else {}
+        claimed = {s.id: self._claim(s, nodes, on_gpus, owners[s.owner]) for s in counted}
+        slots = sharing.allocate(list(claimed.values()), nodes)
         if cluster and cluster.may_autoscale:
-            unmet = (claims.unmet(s, claimed[s.id], slots[s.id]) for s in wanting)
-            self._show_demand(cluster, [each for some in unmet for each in some])
+            wanting = [s for s in counted if s.state is not SweepState.PAUSING]
+            self._show_demand(cluster, claims.unmet(wanting, claimed, slots))
         for sweep in sweeps:
             if sweep.id in elsewhere:
                 continue
-            granted, resources = slots.get(sweep.id, 0), claimed[sweep.id].resources
+            granted, resources = slots[sweep.id], claimed[sweep.id].resources
             with suppress(NotFound):
                 if not granted and sweep.state is SweepState.QUEUED:
                     self._dismiss(sweep.id)
@@ -90,13 +91,17 @@ class Drivers:
                 elif granted and cluster:
                     self._launch(sweep, granted, resources, cluster)
                 else:
-                    reason = trouble or _waiting_for(resources, nodes)
+                    reason = trouble or _waiting_for_nodes(resources, nodes)
+                    reason = reason or sharing.why_waiting(
+                        claimed[sweep.id], claimed.values(), slots
+                    )
                     if sweep.state is not SweepState.QUEUED or sweep.reason != reason:
                         control.park(self._db, sweep.id, reason)
 
-    def _claim(self, sweep: Sweep, nodes: Sequence[Node], on_gpus: float) -> Claim:
-        resources = claims.resources_of(sweep, nodes, on_gpus, sweep.id in self._needs_whole_gpu)
-        workers = None
+    def _claim(self, sweep: Sweep, nodes: Sequence[Node], on_gpus: float, owner: User) -> Claim:
+        whole_gpu = sweep.id in self._needs_whole_gpu
+        resources = claims.resources_of(sweep, nodes, on_gpus, whole_gpu, owner)
+        workers = 0 if sweep.state is SweepState.PAUSING else None
         if driver := self._running.get(sweep.id):
             # A driver keeps its resources for life, so others take another driver.
             gpus_changed = _gpus(nodes) != driver.gpus
@@ -115,6 +120,8 @@ class Drivers:
             resources=resources,
             priority=sweep.spec["priority"],
             demand=demand(sweep, on_gpu=resources.gpus > 0) if workers is None else workers,
+            owner=owner,
+            workers=sweep.workers,
         )
 
     def _show_demand(self, cluster: Cluster, wanted: list[Resources]) -> None:
@@ -216,8 +223,8 @@ def _gpus(nodes: Sequence[Node]) -> float:
     return sum(node.gpus for node in nodes)
 
 
-def _waiting_for(resources: Resources, nodes: Sequence[Node]) -> str:
+def _waiting_for_nodes(resources: Resources, nodes: Sequence[Node]) -> str | None:
     if why := sharing.why_unschedulable(resources, nodes):
         what = "a GPU" if resources.gpus and any(n.gpu_faults for n in nodes) else "a node to join"
         return f"waiting for {what}: {why}"
-    return "waiting for a share of the cluster, which other sweeps fill"
+    return None

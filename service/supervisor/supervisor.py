@@ -13,16 +13,16 @@ from filelock import FileLock
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.presentation.links import for_asker
+from depthsweep.service.submission import uploads
 from depthsweep.service.supervisor import chores
 from depthsweep.service.supervisor.child import Child, Helper
 from depthsweep.service.supervisor.drivers import Drivers
-from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.domain.errors import StorageError, Unavailable
 from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.ledger import outbox
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
 from depthsweep.sweeps.processes.messages import MirrorOrders, MlflowOrders, NodeOrders
-from depthsweep.sweeps.storage.files import StorageError
 from depthsweep.sweeps.tune.environment import is_local, ray_environment
 
 DEFAULT_MLFLOW_PORT = 5000
@@ -30,7 +30,7 @@ ANSWER_SECONDS = 5.0
 _TICK_SECONDS = 0.25
 _STEADY_SECONDS = 1.0
 """The tick while trials train, from which every look at the ledger takes time."""
-_CHORE_SECONDS = 1.0
+_CHORE_SECONDS, _RARE_CHORE_SECONDS = 1.0, 3600.0
 log = logging.getLogger(__name__)
 
 
@@ -50,6 +50,9 @@ class Supervisor:
         self._db = db
         self._port = None if settings.mlflow_tracking_uri else mlflow_port
         self._local_mlflow = f"http://127.0.0.1:{mlflow_port or DEFAULT_MLFLOW_PORT}"
+        # Uploaded code that is kept from MLflow's files must be kept from its port too.
+        separated = settings.allow_code and settings.trial_uids and self._port
+        self._mlflow_token = settings.token if separated else None
         self._only: str | None = None
         self._cluster = Helper("ray", self._start_cluster)
         self._mlflow = Helper("mlflow", self._start_mlflow)
@@ -107,7 +110,8 @@ class Supervisor:
         if self._port is None:
             return True
         with suppress(httpx.HTTPError):
-            return httpx.get(f"{self._local_mlflow}/health", timeout=2, trust_env=False).is_success
+            answer = httpx.get(f"{self._local_mlflow}/health", timeout=2, trust_env=False)
+            return answer.status_code == (401 if self._mlflow_token else 200)
         return False
 
     def mlflow_hangs(self) -> bool:
@@ -137,6 +141,7 @@ class Supervisor:
         self._every(_CHORE_SECONDS, lambda: chores.pause_if_disk_is_full(settings, db, self._only))
         self._every(_CHORE_SECONDS, lambda: chores.remove_checkpoints(settings, db))
         self._every(_CHORE_SECONDS, self.call_webhooks)
+        self._every(_RARE_CHORE_SECONDS, lambda: uploads.remove_unused(settings))
 
     def call_webhooks(self) -> None:
         chores.call_webhooks(self._settings, self._db, self._only, self.mlflow_url)
@@ -203,10 +208,11 @@ class Supervisor:
         return ray_environment(token, single_node=True)
 
     def _start_cluster(self) -> Child:
-        child = Child(
-            "depthsweep.sweeps.tune.cluster", self._ray_variables(), self._log_file("ray")
-        )
         settings = self._settings
+        variables = self._ray_variables() | (
+            {} if settings.ray_address else settings.node_variables
+        )
+        child = Child("depthsweep.sweeps.tune.cluster", variables, self._log_file("ray"))
         cpus, gpus = (0, 0) if settings.ray_address else (settings.cpus, settings.gpus)
         child.order(NodeOrders(address=settings.ray_address, cpus=cpus, gpus=gpus))
         return child
@@ -219,14 +225,16 @@ class Supervisor:
         assert self._port is not None
         child = Child("depthsweep.sweeps.mirror.server", {}, self._log_file("mlflow"))
         store, artifacts = self._settings.own_mlflow_store, self._settings.home / "mlartifacts"
-        child.order(MlflowOrders(store=store, artifacts=artifacts, port=self._port))
+        token = self._mlflow_token.get_secret_value() if self._mlflow_token else None
+        access = {"token": token, "ledger_url": self._settings.ledger_url}
+        child.order(MlflowOrders(store=store, artifacts=artifacts, port=self._port, **access))
         return child
 
     def _start_mirror(self) -> Child:
         settings = self._settings
         variables = MLFLOW_ENVIRONMENT | {"OMP_NUM_THREADS": "1"}
-        if settings.mlflow_token:
-            variables["MLFLOW_TRACKING_TOKEN"] = settings.mlflow_token.get_secret_value()
+        if token := self._mlflow_token or settings.mlflow_token:
+            variables["MLFLOW_TRACKING_TOKEN"] = token.get_secret_value()
         child = Child("depthsweep.sweeps.mirror.process", variables, self._log_file("mirror"))
         own = self._local_mlflow if self._port else settings.own_mlflow_store
         outside = settings.mlflow_tracking_uri

@@ -12,12 +12,20 @@ class NotFound(SweepError):
     """No such sweep, trial or file."""
 
 
+class Forbidden(SweepError):
+    """The request is not this user's to make."""
+
+
 class Conflict(SweepError):
     """The present state forbids the request."""
 
 
 class Unavailable(SweepError):
     """Something we depend on is down or full. The request may succeed later."""
+
+
+class StorageError(Exception):
+    """The storage is full or out of reach. That is no fault of a trial."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 """The cluster's nodes, and what a job takes of them."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from depthsweep.sweeps.domain.users import User
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,8 @@ class Node:
     """Those of its `gpus` that are out of use."""
     draining: bool = False
     """It is about to leave, and takes no new job."""
+    separates_code: bool = False
+    """Whether it runs each sweep's uploaded code as an OS user of its own."""
 
     @property
     def working_gpus(self) -> int:
@@ -56,3 +61,23 @@ class Resources:
     def bundles(self) -> list[dict[str, float]]:
         """As Ray's placement groups name them."""
         return [{"CPU": self.cpus, "GPU": self.gpus} for _ in range(self.processes)]
+
+
+class Held(NamedTuple):
+    """What several jobs take together."""
+
+    cpus: float = 0.0
+    gpus: float = 0.0
+
+    def plus(self, each: Resources, jobs: float = 1) -> "Held":
+        ranks = jobs * each.processes
+        return Held(
+            round(self.cpus + ranks * each.cpus, 6), round(self.gpus + ranks * each.gpus, 6)
+        )
+
+    def limit_passed(self, user: User) -> str | None:
+        limits = ((self.gpus, user.max_gpus, "GPU"), (self.cpus, user.max_cpus, "CPU"))
+        for held, limit, unit in limits:
+            if limit is not None and held > limit:
+                return f"{limit} {unit}{'s' * (limit != 1)}"
+        return None

@@ -52,3 +52,9 @@ class Report:
     gpu_faults: Sequence[GpuFault] = ()
     ends_worker: bool = False
     """Its worker is not fit for another job."""
+    preparing: str | None = None
+    """What it does while its script cannot start yet. Such a step is not recorded."""
+    packages: dict[str, str] | None = None
+    """Those that its environment has turned out to have."""
+    sweep_failure: str | None = None
+    """Why no job of the sweep can run."""

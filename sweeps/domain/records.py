@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.interface import Metrics, Params
 
@@ -89,12 +90,31 @@ class Epoch:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Code:
+    """An uploaded project."""
+
+    hash: str
+    """Of its files' names and contents."""
+    commit: str | None = None
+    dirty: bool | None = None
+    """Whether it differed from that git commit."""
+
+    def __str__(self) -> str:
+        changes = " with uncommitted changes" if self.dirty else ""
+        return self.hash[:12] + (
+            f", from commit {self.commit[:12]}{changes}" if self.commit else ""
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sweep:
     id: str
     name: str
     state: SweepState
     spec: dict[str, Any]
     """The spec as understood; `Spec.from_json` reads it."""
+    owner: str = ADMIN.name
+    code: Code | None = None
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
     data: DataInfo | None = None
@@ -111,6 +131,8 @@ class Sweep:
     best: Trial | None = None
     slots: int = 0
     """Jobs that it may run at once: its present share of the cluster."""
+    workers: int = 0
+    """Those that have its jobs. They outnumber `slots` until a job can give way."""
     seconds: float = 0.0
     """Time spent running, which is what `time_budget` limits."""
     created_at: float = 0.0

@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from depthsweep.sweeps.domain.errors import StorageError
 from depthsweep.sweeps.domain.jobs import JobId
-from depthsweep.sweeps.storage.files import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.interface import Metrics, Training
 
 FORMAT = 2

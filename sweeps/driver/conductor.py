@@ -11,18 +11,26 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from depthsweep.sweeps.domain.errors import NotFound
-from depthsweep.sweeps.domain.hardware import Resources
+from depthsweep.sweeps.domain.errors import NotFound, StorageError
+from depthsweep.sweeps.domain.hardware import Held, Resources
 from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.records import Epoch, Replicate, Trial
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.versus import search_of, seed_of
 from depthsweep.sweeps.driver import checkpoints, policy
-from depthsweep.sweeps.driver.live_jobs import LiveJob, Orders, by_worker, give_orders
+from depthsweep.sweeps.driver.live_jobs import (
+    LiveJob,
+    Orders,
+    by_worker,
+    give_orders,
+    what_holds_up,
+)
 from depthsweep.sweeps.driver.messages import MARKER, Job, versions
 from depthsweep.sweeps.driver.packing import Packing, may_pack
 from depthsweep.sweeps.driver.proposals import Proposals
+from depthsweep.sweeps.driver.script_jobs import ScriptJobs
+from depthsweep.sweeps.driver.usage import Meter
 from depthsweep.sweeps.driver.watchdog import Clock, Watch
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter, Recorded
@@ -31,7 +39,7 @@ from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.search.stopping import Stoppers
 from depthsweep.sweeps.search.versus import EqualSearches
 from depthsweep.sweeps.spec.model import Spec
-from depthsweep.sweeps.storage.files import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage
 
 CRASHES_TO_FAIL = 5
 _NOTE_SECONDS = 2.0
@@ -52,7 +60,7 @@ class Conductor:
         self._checkpoint_seconds = checkpoint_seconds
         self._live: dict[JobId, LiveJob] = {}
         self._draining: Collection[Hashable] = ()
-        self._clock = Clock()
+        self._clock, self._meter = Clock(), Meter()
         self._slowest_epoch_seconds: float | None = None
         self.leaving = False
         """Set to have all jobs save and stop, as for a pause that the ledger does not hear of."""
@@ -63,6 +71,7 @@ class Conductor:
         self.sweep = reading.sweep(self._db, self._id)
         self._spec = spec = Spec.from_json(self.sweep.spec)
         self._trainer, self.is_script = spec.make_trainer(), spec.is_script
+        self._scripts = ScriptJobs(writer)
         self._packing = Packing(resources.gpus > 0 and may_pack(spec))
         searched = self._searched(self._id)
         prior = self._searched(spec.warm_start) if spec.warm_start else []
@@ -114,7 +123,8 @@ class Conductor:
             if not live.stalled and (why := live.watch.why_stalled(self._slowest_epoch_seconds)):
                 live.stalled = why
                 self._writer.running(job, stalled=why)
-        if time.monotonic() - self._noted_at >= _NOTE_SECONDS:
+        due = time.monotonic() - self._noted_at >= _NOTE_SECONDS
+        if due or self._meter.workers != self.sweep.workers:
             self.note(workers_overdue)
         halted = self.leaving or self.sweep.state is SweepState.PAUSING
         jobs = list(self._live.values())
@@ -132,18 +142,22 @@ class Conductor:
         self.sweep = sweep
 
     def note(self, workers_overdue: int = 0) -> None:
-        """Store how long the sweep has run, and what holds it up."""
+        """Store how long the sweep has run, what it has used, and what holds it up."""
+        self.charge()
         if self.sweep.state.ended:
             return
         self._noted_at = time.monotonic()
-        troubles = [
-            f"trial {j.trial} has {one.stalled}" for j, one in self._live.items() if one.stalled
-        ]
+        troubles = what_holds_up(self._live.values())
         if workers_overdue:
             troubles.append(f"{workers_overdue} of its jobs wait for {self.resources} to come free")
         closed = self._proposals.used_up or self._why_closed() is not None
         seconds = self._noted_at - self._clock_zero
-        self._writer.note(seconds=seconds, closed=closed, waiting_for=next(iter(troubles), None))
+        waiting_for, workers = next(iter(troubles), None), self._meter.workers
+        self._writer.note(seconds=seconds, closed=closed, waiting_for=waiting_for, workers=workers)
+
+    def charge(self) -> None:
+        if seconds := self._meter.take():
+            self._writer.charge(self.sweep.owner, Held().plus(self.resources, seconds))
 
     def _why_closed(self) -> str | None:
         has_target = self._spec.metric.target is not None
@@ -233,7 +247,7 @@ class Conductor:
             sweep_id=self._id,
             id=job_id,
             attempt=first.attempt,
-            trainer=self._trainer,
+            trainer=self._scripts.equip(self._trainer),
             is_script=self.is_script,
             params=trial.params,
             seeds=tuple(one.seed for one in replicates),
@@ -256,6 +270,7 @@ class Conductor:
         watch = Watch(self._clock, job.seconds_allowed, first.epochs_done, seconds)
         stopper = self._stoppers.of(trial)
         self._live[job_id] = LiveJob(job, worker or job_id, watch, stopper, first.epochs_done)
+        self._meter.count(len(by_worker(self._live.values())))
         self._packing.note_company(self._jobs_on(worker or job_id))
         return job
 
@@ -266,6 +281,11 @@ class Conductor:
             self.crashed(job, report.crash)
             return False
         live.watch.hear(report)
+        live.preparing = report.preparing
+        if report.preparing:
+            return self._goes_on_preparing(live, report)
+        if report.sweep_failure:
+            self._writer.fail(report.sweep_failure)
         live.epoch = max(live.epoch, report.epoch or 0)
         self._packing.hear(live, report)
         live.resumable, live.stalled = report.resumable, None
@@ -281,6 +301,14 @@ class Conductor:
         if recorded.job_state is not TrialState.RUNNING:
             self._came_back(job, recorded)
         return job in self._live
+
+    def _goes_on_preparing(self, live: LiveJob, report: Report) -> bool:
+        live.resumable = report.resumable
+        if report.packages is None or self._scripts.accepts(report.packages):
+            return True
+        job = live.job.id
+        self._came_back(job, self._writer.record(job, Report(state=TrialState.PENDING)))
+        return False
 
     def crashed(self, job: JobId, cause: str, *, out_of_memory: bool = False) -> None:
         """The job's worker is gone."""
@@ -298,6 +326,7 @@ class Conductor:
 
     def _came_back(self, job: JobId, recorded: Recorded) -> None:
         del self._live[job]
+        self._meter.count(len(by_worker(self._live.values())))
         trial, unused = recorded.trial, recorded.unused_models
         if recorded.job_state.ended and recorded.job_state is not TrialState.FAILED:
             unused.append(checkpoints.folder_of(job))

@@ -14,6 +14,7 @@ from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.gpu.errors import is_cuda_error
 from depthsweep.trainers.interface import Crashed, Failed
 from depthsweep.trainers.memory import out_of_memory
+from depthsweep.trainers.script.environments.recipe import EnvironmentFailed
 
 CheckGpus = Callable[[bool], list[GpuFault]]
 """Probes the job's GPUs. It is told whether this process may have them open."""
@@ -25,6 +26,8 @@ def report_of(
     if _disk_is_full(error, scratch):
         fault = f"node {node}: no space is left on its disk for temporary files"
         return Report(state=TrialState.PENDING, fault=fault)
+    if isinstance(error, EnvironmentFailed):
+        return Report(state=TrialState.PENDING, sweep_failure=str(error))
     reason, on_gpu = _describe(error), job.resources.gpus > 0
     broke_cuda = on_gpu and not job.is_script and is_cuda_error(error)
     # A script may say anything, or nothing, of a GPU that has gone.
@@ -41,7 +44,8 @@ def why_stopped(report: Report) -> str | None:
     """For the job's log."""
     if report.needs_more_memory:
         return "out of memory on a shared GPU, which fewer jobs will share from now on"
-    return report.reason or report.fault or report.crash or "; ".join(map(str, report.gpu_faults))
+    causes = report.reason, report.fault, report.crash, report.sweep_failure
+    return next(filter(None, causes), None) or "; ".join(map(str, report.gpu_faults))
 
 
 def _disk_is_full(error: BaseException, scratch: Path | None) -> bool:

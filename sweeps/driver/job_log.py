@@ -4,9 +4,10 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
+from depthsweep.sweeps.domain.errors import StorageError
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.domain.records import Replicate
-from depthsweep.sweeps.storage.files import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage
 
 HEAD_BYTES = 256 * 1024
 TAIL_BYTES = 768 * 1024

@@ -1,6 +1,6 @@
 """The jobs that are on workers: which must make room, and which have stalled or must be killed."""
 
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Collection, Container, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ class LiveJob:
     giving_way: bool = False
     """Its worker is due to another sweep, or its node is being drained."""
     stalled: str | None = None
+    preparing: str | None = None
     killed: Report | None = None
     """What to record when its worker is gone, if we are the ones who end that."""
 
@@ -45,6 +46,13 @@ def by_worker(jobs: Iterable[LiveJob]) -> dict[Hashable, list[LiveJob]]:
     for live in jobs:
         workers.setdefault(live.worker, []).append(live)
     return workers
+
+
+def what_holds_up(jobs: Collection[LiveJob]) -> list[str]:
+    """A job that builds an environment comes before those that wait for it."""
+    preparing = sorted((one for one in jobs if one.preparing), key=lambda one: bool(one.resumable))
+    stalled = [f"trial {one.job.id.trial} has {one.stalled}" for one in jobs if one.stalled]
+    return stalled + [f"trial {one.job.id.trial} {one.preparing}" for one in preparing]
 
 
 def give_orders(

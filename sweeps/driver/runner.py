@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from depthsweep.sweeps.domain.errors import StorageError
 from depthsweep.sweeps.domain.hardware import GpuFault
 from depthsweep.sweeps.domain.jobs import Report
 from depthsweep.sweeps.domain.replicates import join, split
@@ -22,7 +23,7 @@ from depthsweep.sweeps.driver.checkpoints import Checkpoints, Position
 from depthsweep.sweeps.driver.failures import CheckGpus, report_of, why_stopped
 from depthsweep.sweeps.driver.job_log import JobLog
 from depthsweep.sweeps.driver.messages import MARKER, Job, Signal, versions
-from depthsweep.sweeps.storage.files import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.steps import StepLog
 from depthsweep.trainers.best_epoch import BestEpoch
 from depthsweep.trainers.data.dataset import Dataset
@@ -36,6 +37,7 @@ from depthsweep.trainers.interface import (
     Metrics,
     Training,
 )
+from depthsweep.trainers.script.environments.recipe import Preparing
 
 _MOST_EPOCHS, _SAID_EPOCHS = 5000, 20
 """Of those that come at once: how many are recorded together, and written to the log."""
@@ -86,6 +88,8 @@ class JobRunner:
             self._step_began = time.monotonic()
         try:
             report = self._step()
+        except Preparing as busy:
+            report = self._preparing(busy)
         except (StorageError, _WrongNode) as error:
             report = Report(state=TrialState.PENDING, fault=f"node {self._node}: {error}")
         except Diverged as error:
@@ -112,6 +116,13 @@ class JobRunner:
             self._say(f"{word}: {why}" if why else word)
             self.close()
         return report
+
+    def _preparing(self, busy: Preparing) -> Report:
+        """This is no training time. Only the job that builds has work to lose by giving way."""
+        self._step_began = time.monotonic()
+        if self._signal() is Signal.YIELD and not busy.building:
+            return Report(state=TrialState.PENDING)
+        return Report(preparing=busy.doing, packages=busy.packages, resumable=not busy.building)
 
     def _gpu_faults(self, open_here: bool) -> list[GpuFault]:
         if self._job.is_script:  # While it lives, a GPU in exclusive mode would not open.

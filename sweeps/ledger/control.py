@@ -9,8 +9,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from depthsweep.sweeps.domain.errors import Conflict
-from depthsweep.sweeps.domain.records import Sweep, Trial, has_auto_seeds, most_seeds
+from depthsweep.sweeps.domain.records import Code, Sweep, Trial, has_auto_seeds, most_seeds
 from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.sweeps.ledger import leases, reading, schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import R, S, T
@@ -35,6 +36,9 @@ def create(
     data: DataInfo | None = None,
     webhook: str | None = None,
     idempotency_key: str | None = None,
+    owner: str = ADMIN.name,
+    code: Code | None = None,
+    secret_values: dict[str, str] | None = None,
 ) -> Sweep:
     """Queue a sweep, or return the one that the key has made before."""
     insert = schema.sweeps.insert().values(
@@ -49,6 +53,9 @@ def create(
         counts=dict.fromkeys(map(str, TrialState), 0),
         webhook=webhook,
         idempotency_key=idempotency_key,
+        owner=owner,
+        code=code and asdict(code),
+        secrets=secret_values,
         created_at=time.time(),
     )
     # The key's sweep may be made, or deleted, between any two of these steps.
@@ -186,7 +193,12 @@ def delete(db: Database, sweep_id: str) -> None:
     with editing(db, sweep_id) as sweep:
         if sweep.state in (SweepState.RUNNING, SweepState.PAUSING):
             raise Conflict(f"the sweep is {sweep.state}; cancel it before you delete it")
-        sweep.set(deleted=True, idempotency_key=None, notify_at=None)
+        sweep.set(deleted=True, idempotency_key=None, notify_at=None, secrets=None)
+
+
+def replace_secrets(db: Database, sweep_id: str, values: dict[str, str]) -> None:
+    with editing(db, sweep_id) as sweep:
+        sweep.note(secrets=values)
 
 
 def grant(db: Database, sweep_id: str, slots: int) -> None:
@@ -201,6 +213,7 @@ def park(db: Database, sweep_id: str, waiting_for: str | None) -> None:
         if not sweep.state.active or leases.is_held(sweep.connection, leases.driver(sweep_id)):
             return
         sweep.release_replicates()
+        sweep.note(workers=0)
         if sweep.state is SweepState.PAUSING:
             sweep.move(SweepState.PAUSED, sweep.row.reason)
         elif sweep.state is SweepState.RUNNING:

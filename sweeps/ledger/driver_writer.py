@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from depthsweep.sweeps.domain.errors import NotFound
+from depthsweep.sweeps.domain.hardware import Held
 from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.records import Replicate, SeedRequest, Trial
 from depthsweep.sweeps.domain.replicates import join, not_worth_training, split
 from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState
-from depthsweep.sweeps.ledger import leases, schema
+from depthsweep.sweeps.ledger import leases, schema, users
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, T, as_trial
 from depthsweep.sweeps.ledger.transaction import SweepTransaction, editing
@@ -59,9 +60,14 @@ class DriverWriter:
             if sweep.state is SweepState.QUEUED:
                 sweep.move(SweepState.RUNNING)
 
-    def note(self, *, seconds: float, closed: bool, waiting_for: str | None) -> None:
+    def charge(self, owner: str, used: Held) -> None:
+        """In seconds. This holds even if the sweep has been cancelled or deleted meanwhile."""
+        with self.db.writing() as connection:
+            users.charge(connection, owner, *used)
+
+    def note(self, *, seconds: float, closed: bool, waiting_for: str | None, workers: int) -> None:
         with self._editing() as sweep:
-            sweep.note(seconds=seconds, closed=closed)
+            sweep.note(seconds=seconds, closed=closed, workers=workers)
             if sweep.state is SweepState.RUNNING and sweep.row.reason != waiting_for:
                 sweep.set(reason=waiting_for)
 
@@ -177,6 +183,16 @@ class DriverWriter:
         with self._editing() as sweep:
             if sweep.state is SweepState.RUNNING:
                 sweep.move(SweepState.PAUSING, reason)
+
+    def record_packages(self, packages: dict[str, str]) -> None:
+        with self._editing() as sweep:
+            sweep.set(packages=packages)
+
+    def fail(self, reason: str) -> None:
+        """For a fault that every trial would meet. A sweep that is being paused meets it later."""
+        with self._editing() as sweep:
+            if sweep.state is SweepState.RUNNING:
+                sweep.move(SweepState.FAILED, reason)
 
     def end(self, state: SweepState, reason: str | None, revision: int) -> bool:
         """End the sweep, unless it was paused, retried or changed since that `revision`."""

@@ -69,10 +69,15 @@ def sweep(db: Database, sweep_id: str) -> tuple[Sweep, TrialFields | None]:
 
 
 def sweeps(
-    db: Database, states: Collection[SweepState], name: str | None, before: int | None, limit: int
+    db: Database,
+    states: Collection[SweepState],
+    name: str | None,
+    before: int | None,
+    limit: int,
+    owner: str | None = None,
 ) -> tuple[list[tuple[Sweep, TrialFields | None]], int | None]:
     """The page that `reading.sweeps` gives."""
-    rows, more = reading.sweep_rows(db, _SWEEPS, states, name, before, limit)
+    rows, more = reading.sweep_rows(db, _SWEEPS, states, name, before, limit, owner)
     return [_with_best(row) for row in rows], more
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from depthsweep.sweeps.domain.errors import NotFound
-from depthsweep.sweeps.domain.records import Epoch, Replicate, Sweep, Trial
+from depthsweep.sweeps.domain.records import Code, Epoch, Replicate, Sweep, Trial
 from depthsweep.sweeps.domain.replicates import join
 from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState
+from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.sweeps.ledger import schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.trainers.data.dataset import DataInfo
@@ -57,6 +58,7 @@ def as_sweep(row: Sequence[Any]) -> Sweep:
     best = row[len(SWEEP_FIELDS) :]
     values["state"] = SweepState(values["state"])
     values["data"] = values["data"] and DataInfo(**values["data"])
+    values["code"] = values["code"] and Code(**values["code"])
     return Sweep(**values, best=as_trial(best) if best and best[0] is not None else None)
 
 
@@ -112,21 +114,24 @@ def sweep_rows(
     name: str | None,
     before: int | None,
     limit: int,
+    owner: str | None = None,
 ) -> tuple[Sequence[Sequence[Any]], int | None]:
     part = name and re.sub("[/%_]", r"/\g<0>", name)
     values = {"states": list(states), "name": part, "before": before, "limit": limit + 1}
-    query = _paged(query, bool(states), bool(name), before is not None)
+    query = _paged(query, bool(states), bool(name), bool(owner), before is not None)
     with db.reading() as connection:
-        rows = connection.execute(query, values).all()
+        rows = connection.execute(query, values | {"owner": owner}).all()
     return rows[:limit], rows[limit - 1][-1] if len(rows) > limit else None
 
 
 @cache  # Building a statement takes longer than running it.
-def _paged(query: Query, by_state: bool, by_name: bool, later: bool) -> Query:
+def _paged(query: Query, by_state: bool, by_name: bool, by_owner: bool, later: bool) -> Query:
     if by_state:
         query = query.where(S.state.in_(sa.bindparam("states", expanding=True)))
     if by_name:
         query = query.where(S.name.icontains(sa.bindparam("name"), escape="/"))
+    if by_owner:
+        query = query.where(S.owner == sa.bindparam("owner"))
     if later:
         query = query.where(S.position < sa.bindparam("before"))
     return query.add_columns(S.position).order_by(S.position.desc()).limit(sa.bindparam("limit"))
@@ -147,10 +152,25 @@ def sweep_with_key(db: Database, idempotency_key: str) -> tuple[Sweep, str] | No
 
 
 def unfinished_twin(db: Database, digest: str) -> Sweep | None:
-    """The newest sweep with the same spec, data and code that has not ended."""
+    """The admin's newest sweep with the same spec, data and code that has not ended."""
     states = [state for state in SweepState if not state.ended]
-    query = SWEEPS.where(S.digest == digest, S.state.in_(states)).order_by(S.position.desc())
-    return next(iter(_sweeps(db, query.limit(1))), None)
+    query = SWEEPS.where(S.digest == digest, S.state.in_(states), S.owner == ADMIN.name)
+    return next(iter(_sweeps(db, query.order_by(S.position.desc()).limit(1))), None)
+
+
+def packages(db: Database, sweep_id: str) -> dict[str, str] | None:
+    """The versions in the sweep's environment, once a job has had one."""
+    found: dict[str, str] | None = _column(db, sweep_id, "packages")
+    return found
+
+
+def secrets(db: Database, sweep_id: str) -> dict[str, str]:
+    return _column(db, sweep_id, "secrets") or {}
+
+
+def _column(db: Database, sweep_id: str, name: str) -> Any:
+    query = sa.select(S[name]).where(S.id == sa.bindparam("id"), ~S.deleted)
+    return sweep_row(db, query, sweep_id)[0]
 
 
 def state_counts(db: Database) -> tuple[dict[str, int], dict[str, int]]:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-VERSIONS = ("1", "2", "3")
+VERSIONS = ("1", "2", "3", "4")
 VERSION_TABLE = "depthsweep_version"
 
 
@@ -57,6 +57,12 @@ sweeps = sa.Table(
     sa.Column("notify_at", sa.Double),
     sa.Column("needs_cleanup", sa.Boolean, nullable=False, default=False),
     sa.Column("deleted", sa.Boolean, nullable=False, default=False),
+    sa.Column("owner", Text, nullable=False, server_default="admin"),
+    sa.Column("workers", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("code", sa.JSON),
+    sa.Column("packages", sa.JSON),
+    # The values of the spec's `environment.secrets`, which only the sweep's jobs are given.
+    sa.Column("secrets", sa.JSON),
     sa.Index("ix_sweeps_state", "state", "position"),
 )
 
@@ -139,4 +145,16 @@ leases = sa.Table(
     sa.Column("pid", sa.Integer, nullable=False),
     sa.Column("process_started_at", sa.Double, nullable=False),
     sa.Column("expires_at", sa.Double, nullable=False),
+)
+
+users = sa.Table(
+    "users",
+    metadata,
+    sa.Column("name", Text, primary_key=True),
+    sa.Column("admin", sa.Boolean, nullable=False),
+    sa.Column("token_hash", Text, unique=True),
+    sa.Column("max_cpus", sa.Integer),
+    sa.Column("max_gpus", sa.Integer),
+    sa.Column("cpu_hours", sa.Double, nullable=False, default=0.0),
+    sa.Column("gpu_hours", sa.Double, nullable=False, default=0.0),
 )

@@ -71,7 +71,7 @@ class SweepTransaction:
         self.state = state
         self.set(state=state, reason=reason, ended_at=None)
         if state not in (SweepState.RUNNING, SweepState.PAUSING):
-            self.set(slots=0)
+            self.set(slots=0, workers=0)
         if state.ended:
             self._move_all(UNFINISHED, TrialState.CANCELLED, reason)
             now = time.time()

@@ -64,7 +64,11 @@ def milliseconds(seconds: float | None) -> int:
 
 
 def _common_tags(sweep: Sweep, state: str, reason: str | None) -> dict[str, Any]:
-    tags: dict[str, Any] = {"state": state, "reason": reason or ""}
+    tags: dict[str, Any] = {"state": state, "reason": reason or "", "owner": sweep.owner}
+    if sweep.code:
+        tags["code_hash"] = sweep.code.hash
+    if sweep.code and sweep.code.commit:
+        tags |= {"mlflow.source.git.commit": sweep.code.commit, "git_dirty": sweep.code.dirty}
     if sweep.data:
         tags |= {"dataset": sweep.data.name, "data_fingerprint": sweep.data.fingerprint}
     return tags

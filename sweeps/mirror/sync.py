@@ -60,7 +60,11 @@ class Mirror:
         if summary is None:
             summary = self._tracking.find_run(experiment, entries.SUMMARY)
             summary = summary or self._tracking.create_run(
-                experiment, entries.SUMMARY, "summary", entries.milliseconds(sweep.created_at)
+                experiment,
+                entries.SUMMARY,
+                "summary",
+                entries.milliseconds(sweep.created_at),
+                owner=sweep.owner,
             )
             outbox.start_mirror(self._db, sweep.id, experiment, summary)
         # The oldest change first, or trials that keep changing could use up every turn.

@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
+from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.sweeps.mirror import mlflow_internals
 from depthsweep.sweeps.mirror.entries import RUN_TAG, SWEEP_TAG, Point
 
@@ -75,9 +76,17 @@ class Tracking:
         return None
 
     def create_run(
-        self, experiment_id: str, key: str, name: str, started_at: int, parent: str | None = None
+        self,
+        experiment_id: str,
+        key: str,
+        name: str,
+        started_at: int,
+        parent: str | None = None,
+        owner: str = ADMIN.name,
     ) -> str:
-        tags = {RUN_TAG: key} | ({"mlflow.parentRunId": parent} if parent else {})
+        tags = {RUN_TAG: key, "mlflow.user": owner} | (
+            {"mlflow.parentRunId": parent} if parent else {}
+        )
         return str(self._client.create_run(experiment_id, started_at, tags, name).info.run_id)
 
     def revive_run(self, run_id: str) -> bool:

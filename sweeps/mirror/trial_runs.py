@@ -24,7 +24,7 @@ def sync_trial(
     # Nothing to show yet; or seeds are being added, and the old run stands until they are done.
     if trial.open_jobs and (trial.started_at is None or trial.state is TrialState.COMPLETE):
         return
-    run, cursor = _run_for(db, tracking, sweep.id, experiment, summary, behind)
+    run, cursor = _run_for(db, tracking, sweep, experiment, summary, behind)
     # One epoch back, since the final values are set against the last one.
     epochs = reading.epochs(db, sweep.id, number=trial.number, after=cursor - 1)
     # A point cannot be rewritten, so its mean waits for every seed that is still to come.
@@ -53,7 +53,7 @@ def sync_trial(
 def _run_for(
     db: Database,
     tracking: Tracking,
-    sweep_id: str,
+    sweep: Sweep,
     experiment: str,
     summary: str,
     behind: outbox.Behind,
@@ -66,12 +66,14 @@ def _run_for(
     if run and not tried:  # More seeds give other means, and points cannot be rewritten.
         tracking.delete_run(run)
     fresh = {"mlflow_run_id": None, "mirrored_seeds": len(trial.seeds), "mirrored_epochs": 0}
-    outbox.mark_trial(db, sweep_id, trial.number, **fresh)
+    outbox.mark_trial(db, sweep.id, trial.number, **fresh)
     key = f"trial-{trial.number}-of-{len(trial.seeds)}-seeds"
     # An earlier try may have made the run, though its answer was lost.
     run = tracking.find_run(experiment, key) if tried else None
     started_at = entries.milliseconds(trial.started_at or trial.ended_at)
-    run = run or tracking.create_run(experiment, key, _name(trial), started_at, summary)
+    run = run or tracking.create_run(
+        experiment, key, _name(trial), started_at, summary, sweep.owner
+    )
     return run, 0
 
 

@@ -62,6 +62,9 @@ class MlflowOrders:
     store: str
     artifacts: Path
     port: int
+    token: str | None = None
+    """If set, it asks for this or for a user's, which it looks up in the ledger."""
+    ledger_url: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

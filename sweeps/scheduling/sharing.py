@@ -1,13 +1,15 @@
-"""Who gets a slot: the cluster's nodes divided among sweeps in proportion to their priorities."""
+"""Who gets a slot: the cluster's nodes divided evenly among users, then among their sweeps."""
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from depthsweep.sweeps.domain.hardware import Node, Resources
+from depthsweep.sweeps.domain.hardware import Held, Node, Resources
+from depthsweep.sweeps.domain.users import ADMIN, User
 
 MAX_PROCESSES_PER_GPU = 4
 _SLACK = 1e-6
@@ -20,6 +22,9 @@ class Claim:
     priority: float
     demand: float
     """The most workers that it could use at once; may be infinite."""
+    owner: User = ADMIN
+    workers: int = 0
+    """Those that have its jobs now."""
 
 
 class _Room:
@@ -61,6 +66,7 @@ def resolve_resources(
     nodes: Sequence[Node],
     processes: int = 1,
     one_node: bool = False,
+    owner: User = ADMIN,
 ) -> Resources:
     """Turn `auto` into a share of a GPU. Ranks share none, since NCCL refuses that.
 
@@ -70,6 +76,8 @@ def resolve_resources(
     if gpus != "auto":
         return Resources(cpus, gpus, processes, one_node)
     usable = [node for node in nodes if node.gpus >= 1 and node.cpus >= cpus]
+    if owner.max_gpus is not None and owner.max_gpus < processes:
+        usable = []
     if not usable or processes > 1:
         each_one = Resources(cpus, 1.0, processes, one_node)
         when_well = [_Room(replace(node, gpu_faults=[], draining=False)) for node in usable]
@@ -96,20 +104,75 @@ def why_unschedulable(resources: Resources, nodes: Sequence[Node]) -> str | None
 def allocate(claims: Sequence[Claim], nodes: Sequence[Node]) -> dict[str, int]:
     """Slots for each sweep. `claims` come oldest first.
 
-    Each next slot goes to the sweep with the smallest share for its priority, counted in the
-    resource that it uses most of. So every sweep gets one slot before any gets a second.
+    Each next slot goes to the user with the smallest share of the resource that they use most of,
+    and among their sweeps, to the one with the smallest share for its priority.
     """
     # Nodes without GPUs come first, so that CPU trials leave room beside the GPUs.
     rooms = [_Room(node) for node in sorted(nodes, key=lambda node: node.gpus)]
     cpus, gpus = sum(room.cpus for room in rooms), sum(len(room.gpu_shares) for room in rooms)
     slots = {claim.sweep_id: 0 for claim in claims}
-    queue = sorted((0.0, -claim.priority, index) for index, claim in enumerate(claims))
-    while queue:
-        _, rank, index = heapq.heappop(queue)
+
+    def share(held: Held) -> float:
+        return max(held.cpus / (cpus or 1), held.gpus / (gpus or 1))
+
+    queues: dict[str, list[tuple[float, float, int]]] = {}
+    for index, claim in enumerate(claims):
+        heapq.heappush(queues.setdefault(claim.owner.name, []), (0.0, -claim.priority, index))
+    held = dict.fromkeys(queues, Held())
+    users = [(0.0, place, name) for place, name in enumerate(queues)]
+    while users:
+        _, place, name = heapq.heappop(users)
+        _, rank, index = heapq.heappop(queues[name])
         claim, each = claims[index], claims[index].resources
-        if slots[claim.sweep_id] < claim.demand and _take(rooms, each):
+        allowed = not held[name].plus(each).limit_passed(claim.owner)
+        if slots[claim.sweep_id] < claim.demand and allowed and _take(rooms, each):
             slots[claim.sweep_id] += 1
-            size = each.processes * max(each.cpus / cpus, each.gpus / (gpus or 1))
-            share = round(slots[claim.sweep_id] * size / claim.priority, 9)
-            heapq.heappush(queue, (share, rank, index))
+            held[name] = held[name].plus(each)
+            own = share(Held().plus(each, slots[claim.sweep_id])) / claim.priority
+            heapq.heappush(queues[name], (round(own, 9), rank, index))
+        if queues[name]:
+            heapq.heappush(users, (round(share(held[name]), 9), place, name))
+    return _within_limits_now(claims, slots)
+
+
+def _within_limits_now(claims: Sequence[Claim], due: dict[str, int]) -> dict[str, int]:
+    """A job that cannot be interrupted outlasts its slot, and counts against its owner's limits."""
+    held: dict[str, Held] = defaultdict(Held)
+    for claim in claims:
+        held[claim.owner.name] = held[claim.owner.name].plus(claim.resources, claim.workers)
+    slots = {}
+    for claim in claims:
+        owner, granted = claim.owner, min(claim.workers, due[claim.sweep_id])
+        while granted < due[claim.sweep_id]:
+            if (more := held[owner.name].plus(claim.resources)).limit_passed(owner):
+                break
+            held[owner.name], granted = more, granted + 1
+        slots[claim.sweep_id] = granted
     return slots
+
+
+def why_over_limit(resources: Resources, owner: User) -> str | None:
+    """Why this user could not run such a trial even if it were their only one."""
+    limit = Held().plus(resources).limit_passed(owner)
+    return limit and f"each trial needs {resources}, but {owner.name} may use {limit} at most"
+
+
+def why_waiting(claim: Claim, claims: Iterable[Claim], slots: Mapping[str, int]) -> str:
+    """For a sweep with no slot, whose trials the nodes could run."""
+    owner, own, others = claim.owner, Held(), set()
+    if why := why_over_limit(claim.resources, owner):
+        return f"waiting for a higher limit: {why}"
+    for other in claims:
+        count = max(other.workers, slots[other.sweep_id])
+        if other.owner.name == owner.name:
+            own = own.plus(other.resources, count)
+        elif count:
+            others.add(other.owner.name)
+    if limit := own.plus(claim.resources).limit_passed(owner):
+        return f"waiting for {owner.name}'s other sweeps, which fill their limit of {limit}"
+    if not others:
+        return "waiting for a share of the cluster, which other sweeps fill"
+    rest = f"sweeps of {', '.join(sorted(others))}"
+    if own == Held():
+        return f"waiting for a share of the cluster, which {rest} fill"
+    return f"waiting for {owner.name}'s other sweeps, which fill their share; {rest} have the rest"

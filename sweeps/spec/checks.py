@@ -55,6 +55,12 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
         findings.warn(("early_terminate", "min_iter"), "is ignored beside s, as it is in W&B")
     if spec.warm_start and spec.method not in ADAPTIVE:
         findings.warn(("warm_start",), f"{spec.method} learns nothing from results; use bayes")
+    if (
+        spec.environment
+        and not spec.is_script
+        and not any(map(findings.failed, ("program", "command")))
+    ):
+        findings.refuse(("environment",), "is for a script, and there is no program or command")
     processes, gpus = spec.resources.processes, spec.resources.gpus
     if processes and not spec.is_script and not findings.failed("command"):
         findings.refuse(

@@ -25,6 +25,7 @@ from depthsweep.sweeps.domain import records
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.spec.document import dotted
+from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.sweeps.spec.findings import explain, fold
 from depthsweep.sweeps.spec.limits import MAX_PROCESSES, MAX_RULES, MAX_SEEDS, MAX_TRIALS
 from depthsweep.sweeps.spec.parameter import Condition, ParameterSpec, Section
@@ -243,6 +244,7 @@ class Spec(Section):
     """A script to run in place of a trainer."""
     command: Annotated[list[str], Field(min_length=1)] | None = None
     """How to run the script, with W&B's macros."""
+    environment: Environment | None = None
     method: Annotated[Method, one_of(Method)] = "grid"
     metric: Metric = Metric()
     parameters: dict[str, ParameterSpec] = Field(default_factory=dict)
@@ -296,8 +298,10 @@ class Spec(Section):
             raise BadInput(*(Mistake(dotted(path), why) for path, why in explain(error))) from None
 
     def to_json(self) -> dict[str, Any]:
-        unused = {"trainer": self.is_script, "versus": self.versus is None}
-        return self.model_dump(mode="json", exclude={key for key in unused if unused[key]})
+        unused = {"trainer": self.is_script, "versus": self.versus is None, "environment": True}
+        stored = self.model_dump(mode="json", exclude={key for key in unused if unused[key]})
+        environment = self.environment and self.environment.model_dump(exclude_defaults=True)
+        return stored | ({"environment": environment} if environment else {})
 
     @property
     def first_seeds(self) -> int:
@@ -312,7 +316,8 @@ class Spec(Section):
         if self.is_script:
             from depthsweep.trainers.script.trainer import ScriptTrainer
 
-            return ScriptTrainer(self.program, self.command, self.resources.processes)
+            recipe = self.environment.recipe if self.environment else None
+            return ScriptTrainer(self.program, self.command, self.resources.processes, recipe)
         from depthsweep.trainers import registry
 
         return registry.find_trainer(self.trainer)

@@ -1,10 +1,14 @@
 """Reads everything in a spec but its search space, keeping whatever is right."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
 
-from depthsweep.sweeps.spec.document import Path
+from depthsweep.sweeps.domain.errors import BadInput
+from depthsweep.sweeps.spec.document import Path, decode, parse
+from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.sweeps.spec.findings import Findings, explain, spelling
 from depthsweep.sweeps.spec.model import (
     AutoSeeds,
@@ -15,6 +19,7 @@ from depthsweep.sweeps.spec.model import (
     Spec,
     Versus,
 )
+from depthsweep.sweeps.spec.overrides import apply_override
 from depthsweep.sweeps.spec.parameter import Section
 from depthsweep.sweeps.spec.values import is_number
 
@@ -45,6 +50,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "confirm": Confirm,
     "seeds": AutoSeeds,
     "versus": Versus,
+    "environment": Environment,
 }
 _TEXTS = ("name", "description", "dataset", "trainer", "program", "warm_start")
 
@@ -69,6 +75,13 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
             given[key] = {SHORTHAND[key]: given[key]}
         if isinstance(given.get(key), dict):
             given[key] = _section(given[key], model, (key,), findings)
+    if isinstance(environment := given.get("environment"), dict):
+        if "python" in environment:  # 3.10 is not 3.1.
+            environment["python"] = as_typed(environment["python"], ("environment", "python"))
+        if isinstance(variables := environment.get("variables"), dict):
+            for name, value in variables.items():
+                text = as_typed(value, ("environment", "variables", name))
+                variables[name] = str(text).lower() if isinstance(text, bool) else text
     for key in ("time_budget", "trial_timeout"):
         if is_number(span := given.get(key, 0)) and 0 < span < 60:
             findings.warn((key,), f"{span:g} means seconds; for minutes write {span:g}m")
@@ -83,6 +96,17 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
                     given[key].pop(inner[0], None)  # a wrong goal must not hide a wrong name
                 else:
                     given.pop(key, None)
+
+
+def read_leniently(raw: bytes, overrides: Sequence[str]) -> Spec | None:
+    """For a client, which leaves the mistakes for the service to name. None if unreadable."""
+    with suppress(BadInput):
+        if isinstance((document := parse(decode(raw))).value, dict):
+            for override in overrides:
+                apply_override(document, override)
+            spec, _ = read_settings(findings := Findings(document))
+            return None if findings.failed("program") or findings.failed("command") else spec
+    return None
 
 
 def _section(

@@ -39,7 +39,10 @@ def adopt(spec: Spec, findings: Findings) -> None:
         return
     try:
         options, script = _split(rest)
-        python = _python_of(launcher) if PurePath(launcher).name == "torchrun" else launcher
+        if spec.environment and spec.environment.has_interpreter and launcher == "torchrun":
+            python = "${interpreter}"
+        else:
+            python = _python_of(launcher) if PurePath(launcher).name == "torchrun" else launcher
         spec.resources = _resources(spec.resources, options)
     except _Unclear as why:
         if spec.resources.processes:

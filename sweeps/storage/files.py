@@ -16,11 +16,9 @@ from typing import IO, Any
 
 from pyarrow import fs
 
+from depthsweep.sweeps.domain.errors import StorageError
+
 _CHUNK_BYTES = 32 * 2**20
-
-
-class StorageError(Exception):
-    """The storage is full or out of reach. That is no fault of a trial."""
 
 
 class Storage:

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from depthsweep.sweeps.storage.files import Storage, StorageError
+from depthsweep.sweeps.domain.errors import StorageError
+from depthsweep.sweeps.storage.files import Storage
 
 FORMAT = 1
 MAX_BATCHES = 250

@@ -7,8 +7,11 @@ are the same helper under other orders.
 
 import json
 import logging
+import os
 import signal
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,10 @@ from depthsweep.sweeps.tune import ray_internals, scratch
 from depthsweep.sweeps.tune.autoscaling import Demand
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.orphans import end_own_group
+from depthsweep.trainers.script.containment import upkeep
+from depthsweep.trainers.script.node_settings import NodeSettings
+
+_CLEAN_SECONDS = 600
 
 
 def _start(orders: NodeOrders, folder: Path) -> Any:
@@ -27,6 +34,22 @@ def _start(orders: NodeOrders, folder: Path) -> Any:
     if orders.head:
         return ray_internals.start_head(orders.address, folder)
     return ray_internals.join(orders.address, orders.ip, orders.cpus, orders.gpus, folder)
+
+
+def _look_after_scripts(orders: NodeOrders) -> None:
+    node, token = NodeSettings.read(), os.environ.get("RAY_AUTH_TOKEN_PATH")
+    if orders.cpus == 0 or orders.head:
+        return
+    if why := upkeep.why_not_separable(node, [Path(token)] if token else []):
+        raise ray_internals.Refused(f"DEPTHSWEEP_TRIAL_UIDS cannot be used: {why}")
+
+    def keep_clean() -> None:
+        while True:
+            with suppress(OSError):
+                upkeep.clean_cache(node)
+            time.sleep(_CLEAN_SECONDS)
+
+    threading.Thread(target=keep_clean, daemon=True).start()
 
 
 def main() -> None:
@@ -43,6 +66,7 @@ def _keep_up(orders: NodeOrders, leaving: threading.Event, folder: Path) -> None
     asked_to_drain, demand = threading.Event(), Demand()
     signal.signal(DRAIN_SIGNAL, lambda *_: asked_to_drain.set())
     try:
+        _look_after_scripts(orders)
         own = _start(orders, folder)
         while not leaving.is_set():
             cluster = ray_internals.survey(own, folder)

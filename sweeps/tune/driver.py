@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from depthsweep.sweeps.domain.errors import Unavailable
+from depthsweep.sweeps.domain.errors import StorageError, Unavailable
 from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.driver.conductor import Conductor
@@ -22,7 +22,7 @@ from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.messages import Cluster, DriverOrders, Status
-from depthsweep.sweeps.storage.files import Storage, StorageError
+from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.tune.fork_server import PY_EXECUTABLE
 from depthsweep.sweeps.tune.pool import Pool
 from depthsweep.sweeps.tune.ray_internals import connect
@@ -51,7 +51,11 @@ def drive(orders: DriverOrders, leaving: threading.Event) -> None:
         data = store.load(info.fingerprint) if info and info.fingerprint else None
         _connect(orders.cluster, code, orders.resources)
         pool = Pool(conductor, leaving.is_set, cache(lambda: lifeline.tell(Status(working=True))))
-        run_jobs(conductor, pool, data, orders.cluster.node_folder)
+        try:
+            run_jobs(conductor, pool, data, orders.cluster.node_folder)
+        except Dismissed:
+            conductor.charge()
+            raise
         if conductor.needs_whole_gpu:
             lifeline.tell(Status(working=True, needs_whole_gpu=True))
         conductor.note()

@@ -28,11 +28,13 @@ from depthsweep.sweeps.processes import machine
 from depthsweep.sweeps.processes.messages import Cluster
 from depthsweep.sweeps.tune import fork_server, quarantine, scratch
 from depthsweep.sweeps.tune.environment import head_environment, is_local, split_address
+from depthsweep.trainers.script.node_settings import NodeSettings
 
 _PATIENCE_SECONDS = 20
 _TOKEN_ADVICE = "set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's"
 _VITAL = ("gcs_server", "raylet")
 _OURS = {"depthsweep": "node"}
+_SEPARATES = "depthsweep-separates-code"
 
 
 class Refused(Exception):
@@ -113,7 +115,7 @@ def _start(
         include_log_monitor=False,  # Trials keep their own logs.
         include_dashboard=False,
         no_monitor=True,
-        labels=_OURS,
+        labels=_OURS | ({_SEPARATES: "true"} if NodeSettings.read().sweep_uids else {}),
         **options,
     )
     return _Node(params, head=head, shutdown_at_exit=False)
@@ -179,6 +181,7 @@ def _describe(info: Any, free: Any, faults: list[GpuFault], draining: Container[
         gpus_used=round(gpus - free.get("GPU", 0.0), 4),
         gpu_faults=[fault for fault in faults if fault.node_id == info.node_id.hex()],
         draining=info.node_id.hex() in draining,
+        separates_code=_SEPARATES in info.labels,
     )
 
 

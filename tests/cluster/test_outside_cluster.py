@@ -11,7 +11,8 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from depthsweep.sweeps.storage.files import Storage, StorageError
+from depthsweep.sweeps.domain.errors import StorageError
+from depthsweep.sweeps.storage.files import Storage
 from tests.support.checks import assert_mirrored, assert_undisturbed
 from tests.support.cluster import Cluster
 from tests.support.large_model import assert_streams

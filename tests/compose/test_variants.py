@@ -54,7 +54,9 @@ def test_a_variant_is_valid_and_closed(files):
         if name in ("api", "head", "worker"):
             assert (service.get("network_mode") == "host") == (not alone)
         if name in ("head", "worker"):
-            assert {volume["source"] for volume in service["volumes"]} <= {"storage", "ray-token"}
+            mounted = {volume["source"] for volume in service["volumes"]}
+            assert mounted <= {"storage", "ray-token", "environments"}
+        assert not service.get("user")
     if STACK in files:
         assert {"head", "worker", "postgres"} <= set(found["api"]["depends_on"]), "it stops first"
         assert found["api"]["environment"]["DEPTHSWEEP_PROGRAMS_DIR"] == ""
@@ -65,6 +67,14 @@ def test_a_variant_is_valid_and_closed(files):
 def test_a_cluster_without_an_address_is_refused_by_name(files):
     with pytest.raises(AssertionError, match="DEPTHSWEEP_HEAD_IP"):
         services(*files, RAY_AUTH_TOKEN="token")
+
+
+@pytest.mark.parametrize("file", [STACK, WORKER])
+def test_only_with_uploads_does_the_worker_start_with_the_rights_to_separate_them(file):
+    found = services(file, **CLUSTER, DEPTHSWEEP_ALLOW_CODE="true")
+    assert [name for name, service in found.items() if service.get("user")] == ["worker"]
+    assert found["worker"]["command"][0] == "start-worker"
+    assert file == WORKER or found["api"]["environment"]["DEPTHSWEEP_ALLOW_CODE"] == "true"
 
 
 def test_the_operators_settings_reach_the_containers(tmp_path):

@@ -116,6 +116,13 @@ def test_every_recorded_answer_stands(opened):
     assert_kept(recorded["datasets"], stack.http.get("/datasets").json()["items"], "datasets")
 
 
+def test_its_sweeps_and_data_sets_are_the_admins(opened):
+    stack, recorded, _ = opened
+    assert [sweep.name for sweep in stack.client.sweeps(owner="admin")] == list(recorded["sweeps"])
+    assert {one["owner"] for one in stack.http.get("/datasets").json()["items"]} == {"admin"}
+    assert [user.name for user in stack.client.users()] == ["admin"]
+
+
 def test_the_kept_model_predicts_as_it_did(opened):
     stack, recorded, now = opened
     arguments = ["predict", now["sresnet"]["sweep"]["id"], str(RELEASE / "column.png"), "--json"]

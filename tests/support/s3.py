@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from depthsweep.sweeps.storage.files import Storage, StorageError
+from depthsweep.sweeps.domain.errors import StorageError
+from depthsweep.sweeps.storage.files import Storage
 from tests.support.stack import eventually, free_port
 
 WEED = Path(sys.prefix, "programs", "bin", "weed")

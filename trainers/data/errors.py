@@ -19,6 +19,10 @@ class UnknownDataset(DataError):
     """No data set has this name or fingerprint."""
 
 
+class NotOwner(DataError):
+    """The name is someone else's."""
+
+
 class NameTaken(DataError):
     """The name already stands for other data."""
 

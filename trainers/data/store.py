@@ -22,7 +22,7 @@ import numpy as np
 from depthsweep.trainers.data.canonical import build
 from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
 from depthsweep.trainers.data.download import Progress, download
-from depthsweep.trainers.data.errors import DataError, NameTaken, UnknownDataset, reading
+from depthsweep.trainers.data.errors import DataError, NameTaken, NotOwner, UnknownDataset, reading
 from depthsweep.trainers.data.named import NAMED, NamedSet
 from depthsweep.trainers.data.options import ReadOptions
 from depthsweep.trainers.data.readers.files import read_files
@@ -30,6 +30,7 @@ from depthsweep.trainers.data.sheet import draw_sheet
 from depthsweep.trainers.error_text import did_you_mean
 
 VERSION = 1
+_ADMIN = "admin"
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
 
 
@@ -51,6 +52,10 @@ class DataStore:
         name = self._resolve_name(name)
         record = self._record(name)
         return DataInfo(**record["info"]) if record else NAMED[name].info
+
+    def owner(self, name: str) -> str:
+        """Built-in sets, and those from before there were users, are the admin's."""
+        return str((self._record(self._resolve_name(name)) or {}).get("owner", _ADMIN))
 
     def fetch(self, name: str, progress: Progress | None = None) -> DataInfo:
         """Make the data set loadable: from the data folder, else as kept, else by download."""
@@ -77,12 +82,14 @@ class DataStore:
         replace: bool = False,
         known_as: Sequence[str] = (),
         note: Callable[[str], None] = lambda _: None,
+        owner: str = _ADMIN,
+        as_admin: bool = True,
     ) -> DataInfo:
         """Register files or folders under a name. `note` is told how they were read.
 
         `known_as` gives the files' own names, when they were saved under others.
-        Raises `NameTaken` if the name stands for other data, unless `replace` is set.
-        A refusal leaves nothing behind.
+        Raises `NameTaken` if the name stands for other data, unless `replace` is set, and
+        `NotOwner` if it is someone else's. It keeps its owner. A refusal leaves nothing behind.
         """
         name, options = name.strip().lower(), options or ReadOptions()
         if not NAME.fullmatch(name):
@@ -97,13 +104,21 @@ class DataStore:
             data = build(name, parts, options.pixel_range)
         with (self._root / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            record = None if replace else self._record(name)
-            if record and record["info"]["fingerprint"] != data.info.fingerprint:
+            try:
+                record = self._record(name)
+            except DataError:
+                if not (replace and as_admin):
+                    raise
+                record = None  # It is damaged, and this mends it.
+            first_owner = record.get("owner", _ADMIN) if record else owner
+            if first_owner != owner and not as_admin:
+                raise NotOwner(f"the data set '{name}' is {first_owner}'s; choose another name")
+            if record and not replace and record["info"]["fingerprint"] != data.info.fingerprint:
                 raise NameTaken(
                     f"'{name}' already names other data; choose another name, "
                     "or set the replace option"
                 )
-            self._save(data)
+            self._save(data, owner=first_owner)
         return data.info
 
     def contact_sheet(self, name: str) -> Path:
@@ -168,7 +183,7 @@ class DataStore:
                 f"{self._data_dir / name if self._data_dir else where}"
             ) from error
 
-    def _save(self, data: Dataset, source: object = None) -> None:
+    def _save(self, data: Dataset, source: object = None, owner: str = _ADMIN) -> None:
         record = {"version": VERSION, "info": asdict(data.info)}
         arrays: dict[str, Any] = {"record": json.dumps(record)}
         for name in data.info.sizes:
@@ -177,7 +192,7 @@ class DataStore:
         with _atomic_write(self._copy_path(data.info.fingerprint)) as file:
             np.savez(file, **arrays)
         with _atomic_write(self._root / "names" / f"{data.info.name}.json") as file:
-            file.write(json.dumps(record | {"source": source}).encode())
+            file.write(json.dumps(record | {"source": source, "owner": owner}).encode())
 
 
 def _check_version(record: dict[str, Any], path: Path) -> dict[str, Any]:

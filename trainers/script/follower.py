@@ -7,17 +7,33 @@ from typing import Any
 
 from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.script import rendezvous
+from depthsweep.trainers.script.environments.recipe import Preparing
 from depthsweep.trainers.script.file_times import file_times
-from depthsweep.trainers.script.invocation import CHECKPOINT, Invocation, Script
+from depthsweep.trainers.script.invocation import CHECKPOINT, Invocation
+from depthsweep.trainers.script.job_site import Script, Site
 from depthsweep.trainers.script.process import Process
 
 
 class Follower:
     def __init__(self, scratch: Path) -> None:
-        self._scratch, self._folder = scratch, scratch / "run"
+        self._scratch = scratch
+        self._site: Site | None = None
+        self._said: list[str] = []
         self._process: Process | None = None
         self._messages: list[dict[str, Any]] = []
         self._given: dict[str, int] = {}
+
+    @property
+    def _folder(self) -> Path:
+        assert self._site
+        return self._site.runs / "0"
+
+    def prepare(self, script: Script) -> tuple[Preparing | None, list[str]]:
+        """As `Site.prepare`, with the lines for the log."""
+        self._site = self._site or Site(script, self._scratch, self._said.append)
+        busy, said = self._site.prepare(), self._said.copy()
+        self._said.clear()
+        return busy, said
 
     def append(self, name: str, chunk: bytes) -> None:
         """To a file of the checkpoint that the ranks start from."""
@@ -26,12 +42,11 @@ class Follower:
         with path.open("ab") as file:
             file.write(chunk)
 
-    def start(
-        self, script: Script, seed: int, ranks: Sequence[rendezvous.Variables], address: str
-    ) -> None:
+    def start(self, seed: int, ranks: Sequence[rendezvous.Variables], address: str) -> None:
+        assert self._site
         self._messages.clear()
         self._given = file_times(self._folder / CHECKPOINT)
-        self._process = Invocation(script, self._scratch).start(
+        self._process = Invocation(self._site).start(
             seed,
             self._folder,
             lambda lines: None,  # Only rank 0 prints to the launcher's own output.
@@ -56,4 +71,11 @@ class Follower:
         process, self._process = self._process, None
         if process:
             process.end()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._site:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def close(self) -> None:
+        self.end()
+        site, self._site = self._site, None
+        if site:
+            site.close()

@@ -16,6 +16,13 @@ from depthsweep.trainers.script.reports import RETURNED
 FORMAT = 1
 PICKLE = "depthsweep_function.pickle"
 PROGRAM = "from depthsweep.trainers.script.function import main\n\nmain(__file__)\n"
+PYTHON = "{}.{}".format(*sys.version_info)
+# A function is pickled as bytecode, which another version of Python would misread.
+PYTHON_CHECK = f"""import sys
+
+if (here := "%d.%d" % sys.version_info[:2]) != "{PYTHON}":
+    sys.exit(f"the function is of Python {PYTHON}, and this is {{here}}; set environment.python")
+"""
 
 
 def bind(signature: inspect.Signature, params: Any, seed: int) -> inspect.BoundArguments:

@@ -4,22 +4,20 @@ import json
 import os
 import re
 import shlex
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from depthsweep.trainers.interface import Failed, Params
+from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.script import command as macros
 from depthsweep.trainers.script.inbox import Inbox
+from depthsweep.trainers.script.job_site import Script, Site
+from depthsweep.trainers.script.masking import Mask
 from depthsweep.trainers.script.process import Process
-from depthsweep.trainers.script.workplace import CODE, Workplace
 
 PYTHONS = ("python", "python3")
 CHECKPOINT, MODEL = "checkpoint", "model"
-_SHORTEST_SECRET = 8
 _STARTUP = Path(__file__).with_name("adapters") / "startup"
 _RANK_LAUNCHER = Path(__file__).with_name("rank_launcher.py")
 _DEFAULTS = {
@@ -30,36 +28,27 @@ _DEFAULTS = {
 _IMPORTS_HYDRA = re.compile(rb"^\s*(?:import|from) hydra\b", re.MULTILINE)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Script:
-    """What is the same on every node."""
-
-    program: str | None
-    command: Sequence[str]
-    params: Params
-    threads: int
-    gpus: float
-
-
 class Invocation:
-    """Made in the folder that the sweep's code was unpacked into, which is where Ray puts it."""
+    """Made once the site is prepared."""
 
-    def __init__(self, script: Script, scratch: Path | None) -> None:
-        self.script, self._scratch = script, scratch
-        self._code, workplace = Path.cwd() / CODE, Workplace.unpacked_at(Path.cwd())
+    def __init__(self, site: Site) -> None:
+        self._site, self.script = site, site.script
+        script, workplace, self._code = site.script, site.workplace, site.code
         paths = {word: str(self._code / name) for word, name in workplace.files.items()}
         command = [paths.get(word, word) for word in script.command]
-        if workplace.folder is None:  # Over HTTP, the server's PATH chooses nothing.
+        if not (workplace.folder or workplace.contained):  # The server's PATH chooses nothing.
             first, *rest = command[command[0] == "${env}" :]
             command = ["${interpreter}" if first in PYTHONS else first, *rest]
         program = script.program or ""
         self._program = paths.get(program, program)
         self._folder = workplace.working_folder(self._code)
-        inherited = workplace.inherited(os.environ)
+        inherited = site.variables()
         names = macros.variables(command)
         if unset := [name for name in names if name not in inherited]:
             raise Failed(f"the command needs the variable {unset[0]}, which this node does not set")
         self._variables = {f"envvar:{name}": inherited[name] for name in names}
+        asked_for = {name: inherited[name] for name in names if name not in script.recipe.variables}
+        self._mask = Mask({**asked_for, **script.recipe.secrets})
         environment = inherited | _granted(script) | {"PWD": str(self._folder)}
         if workplace.folder and "-m" in takewhile(lambda word: word != "${program}", command):
             # Or `python -m` would import from the working folder, where the code may have changed.
@@ -75,12 +64,12 @@ class Invocation:
                 for word in command
             ]
         self._command = command
-        source = Path(paths.get(program, os.devnull))
+        source = site.original / workplace.files.get(program, os.devnull)
         self._hydra = source.suffix == ".py" and bool(_IMPORTS_HYDRA.search(source.read_bytes()))
 
     def _words(self, seed: int, folder: Path, variables: Mapping[str, str]) -> list[str]:
         texts = {
-            "interpreter": sys.executable,
+            "interpreter": str(self._site.python),
             "program": self._program,
             "args_json_file": str(folder / "params.json"),
             "seed": str(seed),
@@ -104,38 +93,28 @@ class Invocation:
         for name in (CHECKPOINT, MODEL):
             (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / "params.json").write_text(json.dumps(self.script.params))
+        self._site.hand_over(folder)
         own = {
             "DEPTHSWEEP_SEED": str(seed),
             "DEPTHSWEEP_CHECKPOINT_DIR": str(folder / CHECKPOINT),
             "DEPTHSWEEP_MODEL_DIR": str(folder / MODEL),
         }
-        launcher = [sys.executable, "-I", "-S", str(_RANK_LAUNCHER), json.dumps(ranks)]
-
-        def hear_masked(message: dict[str, Any]) -> None:
-            masked = {"line": self._mask(message["line"])} if "line" in message else {}
-            hear_message(message | masked)
-
+        launcher = [str(self._site.python), "-I", "-S", str(_RANK_LAUNCHER), json.dumps(ranks)]
         return Process(
             (launcher if ranks else []) + self._words(seed, folder, self._variables),
             self._folder,
             self._environment | own,
-            lambda lines: hear_lines([self._mask(line) for line in lines]),
-            Inbox(self._scratch, hear_masked),
+            lambda lines: hear_lines([self._mask.text(line) for line in lines]),
+            Inbox(self._site.folder, lambda message: hear_message(self._mask.message(message))),
+            self._site.confine(),
         )
-
-    def _mask(self, line: str) -> str:
-        """Output is stored and shown, and argparse repeats the arguments that it does not know."""
-        for macro, value in self._variables.items():
-            if len(value) >= _SHORTEST_SECRET:
-                line = line.replace(value, f"${{{macro}}}")
-        return line
 
     def may_get_parameters_unseen(self) -> bool:
         """A launcher may take the arguments, and code may read the variable."""
         first = next((word for word in self._command if word != "${env}" and "=" not in word), "")
         if first != "${interpreter}" and not Path(first).name.startswith("python"):
             return True
-        files = (path for path in self._code.rglob("*.py") if not path.is_symlink())
+        files = (path for path in self._site.original.rglob("*.py") if not path.is_symlink())
         return any(b"DEPTHSWEEP_PARAMS" in path.read_bytes() for path in files)
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.orphans import GRACE_SECONDS, Family
 from depthsweep.trainers.script.adapters import channel
+from depthsweep.trainers.script.containment.confinement import Confinement
 from depthsweep.trainers.script.inbox import Inbox
 
 FLOOD_BYTES = 64 * 2**20
@@ -38,11 +39,19 @@ class Process:
         environment: Mapping[str, str],
         hear: Callable[[list[str]], None],
         inbox: Inbox,
+        confinement: Confinement | None = None,
     ) -> None:
-        self._hear, self._inbox = hear, inbox
+        self._hear, self._inbox, self._confinement = hear, inbox, confinement
         (self._output, output), (errors_in, errors) = os.pipe(), os.pipe()
         self._pipes = (self._output, errors_in)
         ours = {channel.PATH: str(inbox.path), channel.OUTPUT: str(os.fstat(output).st_ino)}
+        if confinement:
+            command, environment = confinement.wrap(command, environment)
+        if confinement and (user := confinement.user):
+            # The pipes too, or it could not open /dev/stdout.
+            for own in (inbox.path, output, errors):
+                os.chown(own, user.uid, user.uid)
+            inbox.path.parent.chmod(0o711)
         self._minute_began, self._bytes, self._lines = time.monotonic(), 0, 0
         self._was_brief = False
         self._family, self._looked_at = Family(), time.monotonic()
@@ -97,6 +106,8 @@ class Process:
             if pipe == self._output:
                 self._inbox.deliver(marks=0 if status is None else math.inf)
         self._inbox.deliver(marks=0 if status is None else math.inf)
+        if self._confinement:
+            self._confinement.check(self._family.known(), at_once=status is not None)
         return status
 
     def _read(self, pipe: int) -> bytes | None:

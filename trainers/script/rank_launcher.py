@@ -4,6 +4,8 @@ Rank 0 prints where the launcher does. What the others print goes to the channel
 alone. This is run by its path, and imports only the standard library.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import signal

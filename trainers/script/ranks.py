@@ -49,7 +49,7 @@ class Ranks:
                 assert host.follower
                 ending.callback(_end, host.follower)
                 _send_folder(folder / CHECKPOINT, host.follower)
-                host.follower("start", invocation.script, seed, ranks, host.address)
+                host.follower("start", seed, ranks, host.address)
                 self._followers.append(host.follower)
             own = rendezvous.on_this_node(own, own[0]["MASTER_ADDR"])
             self._process = invocation.start(seed, folder, self._hear_lines, self._hear, own)

@@ -1,14 +1,15 @@
 """The trainer behind a spec's `program` and `command`."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Self
 
-from depthsweep.trainers.interface import Context, Host, Params, Trainer, Training
+from depthsweep.trainers.interface import Context, Params, Trainer, Training
 from depthsweep.trainers.script import command as macros
-from depthsweep.trainers.script.invocation import Invocation, Script
-from depthsweep.trainers.script.listener import Listener
-from depthsweep.trainers.script.process import Process
-from depthsweep.trainers.script.ranks import Ranks
+from depthsweep.trainers.script.environments.recipe import Packages, Recipe
+from depthsweep.trainers.script.job_site import Script
+from depthsweep.trainers.script.launcher import Launcher
 from depthsweep.trainers.script.training import ScriptTraining
 
 
@@ -18,11 +19,24 @@ class ScriptTrainer(Trainer):
     name = "script"
 
     def __init__(
-        self, program: str | None, command: Sequence[str] | None, processes: int | None = None
+        self,
+        program: str | None,
+        command: Sequence[str] | None,
+        processes: int | None = None,
+        recipe: Recipe | None = None,
     ) -> None:
+        self.recipe, self.sweep_id = recipe or Recipe(), "none"
         self.program, self.processes = program, processes
         self.command = list(command or macros.DEFAULT)
         macros.check(self.command, program)
+
+    def for_sweep(
+        self, sweep_id: str, secrets: Mapping[str, str], packages: Packages | None = None
+    ) -> Self:
+        made = copy(self)
+        made.sweep_id = sweep_id
+        made.recipe = replace(self.recipe, secrets=secrets, packages=packages)
+        return made
 
     def epochs(self, params: Params) -> None:
         """A script need not have, or honour, a parameter of that name."""
@@ -34,15 +48,7 @@ class ScriptTrainer(Trainer):
             params=params,
             threads=context.threads,
             gpus=context.gpus,
+            sweep_id=self.sweep_id,
+            recipe=self.recipe,
         )
-        invocation = Invocation(script, context.scratch)
-
-        def launch(seed: int, folder: Path, listener: Listener) -> Process | Ranks:
-            listener.command = invocation.shown(seed, folder)
-            context.log(f"seed {seed}: {listener.command}")
-            if self.processes is None:
-                return invocation.start(seed, folder, listener.hear_lines, listener.hear_message)
-            hosts = context.hosts or [Host(address="127.0.0.1", ranks=self.processes, gpus=None)]
-            return Ranks(invocation, seed, folder, listener, hosts, context.log)
-
-        return ScriptTraining(launch, params, context, invocation.may_get_parameters_unseen)
+        return ScriptTraining(Launcher(script, self.processes, context), params, context)

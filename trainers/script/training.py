@@ -6,10 +6,8 @@ Those run in turn, and the first gives the epochs.
 import json
 import os
 import shutil
-import tempfile
 import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext
 from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
@@ -28,6 +26,7 @@ from depthsweep.trainers.interface import (
 )
 from depthsweep.trainers.script.file_times import file_times
 from depthsweep.trainers.script.invocation import CHECKPOINT, MODEL
+from depthsweep.trainers.script.launcher import Launcher
 from depthsweep.trainers.script.listener import Listener
 from depthsweep.trainers.script.process import Process
 from depthsweep.trainers.script.ranks import Ranks
@@ -40,19 +39,14 @@ _POLL_SECONDS = 0.3
 _SETTLE_SECONDS = 0.2
 """An epoch waits this long for its other values, and for further epochs to be recorded with it."""
 
-Launch = Callable[[int, Path, Listener], Process | Ranks]
-
 
 class ScriptTraining(Training):
     picks_best_epoch = runs_between_calls = True
 
-    def __init__(
-        self, launch: Launch, params: Params, context: Context, has_other_ways: Callable[[], bool]
-    ) -> None:
-        """`has_other_ways` tells whether the script may get its parameters where we cannot see."""
-        self._launch, self._context, self._has_other_ways = launch, context, has_other_ways
+    def __init__(self, launcher: Launcher, params: Params, context: Context) -> None:
+        self._launcher, self._site, self._context = launcher, launcher.site, context
         self._rules = Rules(context.metric, params, context.best, bool(context.metric_pattern))
-        self._root = Path(tempfile.mkdtemp(prefix="runs-", dir=context.scratch)).resolve()
+        self._root = self._site.runs
         self._runs = [Run() for _ in context.seeds]
         self._process: Process | Ranks | None = None
         self._listener: Listener | None = None
@@ -119,9 +113,12 @@ class ScriptTraining(Training):
         if self._failure:
             raise self._failure
         if self._process is None:
+            self._launcher.prepare()
             folder = self._root / str(self._current)
             self._listener = Listener(self._runs[self._current], self._rules, self._context)
-            self._process = self._launch(self._context.seeds[self._current], folder, self._listener)
+            self._process = self._launcher.start(
+                self._context.seeds[self._current], folder, self._listener
+            )
         if time.monotonic() - self._polled_at >= _POLL_SECONDS:
             self._polled_at = time.monotonic()
             if self._context.should_stop():
@@ -170,11 +167,14 @@ class ScriptTraining(Training):
 
     def unread_parameters(self) -> list[str]:
         unread = self._listener.unread_parameters() if self._listener else []
-        return [] if unread and self._has_other_ways() else unread
+        return [] if unread and self._launcher.invocation.may_get_parameters_unseen() else unread
 
     def details(self) -> dict[str, Any]:
         run = self._runs[0]
+        packages = self._site.interpreter.packages if self._site.interpreter else {}
         found = {
+            # In place of the worker's own.
+            "versions": {k: packages[k] for k in ("python", "torch", "numpy") if k in packages},
             "metric_source": run.sources.get(self._rules.goal or ""),
             "logged": self._listener and self._listener.notes,
             UNREAD_PARAMETERS: run.done and self.unread_parameters(),
@@ -202,12 +202,7 @@ class ScriptTraining(Training):
             self._context.log(f"{path.name} is still being written, so the checkpoint lacks it")
         self._held_open = leave_out
         self._copied = self._checkpoint_files()
-        shutil.copytree(
-            self._root,
-            folder / "runs",
-            ignore=lambda at, names: [name for name in names if Path(at, name) in leave_out],
-            ignore_dangling_symlinks=True,
-        )
+        self._site.copy_out(self._root, folder / "runs", leave_out)
         runs = [asdict(run) for run in self._runs]
         failure = self._failure and [isinstance(self._failure, Diverged), str(self._failure)]
         times = file_times(folder / "runs")
@@ -230,12 +225,11 @@ class ScriptTraining(Training):
             run.resuming, run.pending = True, {}
 
     def export(self, folder: Path, replicate: int) -> None:
-        with suppress(FileNotFoundError):
-            shutil.copytree(self._root / str(replicate) / MODEL, folder, dirs_exist_ok=True)
+        self._site.copy_out(self._root / str(replicate) / MODEL, folder)
 
     def close(self) -> None:
-        self._end_process()
-        shutil.rmtree(self._root, ignore_errors=True)
+        with closing(self._launcher):
+            self._end_process()
 
     def _end_process(self) -> None:
         process, self._process = self._process, None

@@ -11,7 +11,7 @@ from typing import Self
 
 from depthsweep.trainers.interface import Failed
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "workplace.json"
 CODE = "sweep-code"
 """Not importable, so that no file of the user's takes the place of a module of the worker's."""
@@ -25,11 +25,25 @@ _HARMLESS = (
 
 
 @dataclass(frozen=True, kw_only=True)
+class BuildInputs:
+    """All of the code that the build of an environment may see. Paths are those in the copy."""
+
+    file: str
+    """The requirements, or pyproject.toml."""
+    folder: str
+    """Where the build runs."""
+    files: dict[str, str]
+    """Each one's SHA-256."""
+    variables: list[str]
+    """Those that the requirements name."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Workplace:
     """The manifest of a sweep's copy of its code. It lies beside the folder `CODE`."""
 
     origin: str
-    """The folder that was copied."""
+    """The folder that was copied. Empty for an upload."""
     files: dict[str, str] = field(default_factory=dict)
     """The program and the words of the command that name code, each with its path in the copy."""
     executables: list[str] = field(default_factory=list)
@@ -37,6 +51,9 @@ class Workplace:
     """The user's working folder. None for a sweep that came over HTTP."""
     secrets: list[str] = field(default_factory=lambda: list(SECRETS))
     """Patterns for the variables that are the service's own."""
+    build_inputs: BuildInputs | None = None
+    contained: bool = False
+    """Whether it runs within limits, and as an OS user of its own on a node that has those."""
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT} | asdict(self))
@@ -46,7 +63,8 @@ class Workplace:
         stored = json.loads(manifest)
         if stored.pop("format") > FORMAT:
             raise Failed("the sweep's code was stored by a newer depthsweep; upgrade this one")
-        return cls(**stored)
+        inputs = stored.pop("build_inputs", None)
+        return cls(**stored, build_inputs=inputs and BuildInputs(**inputs))
 
     @classmethod
     def unpacked_at(cls, place: Path) -> Self:
@@ -54,7 +72,8 @@ class Workplace:
         workplace = cls.from_json((place / MANIFEST).read_bytes())
         for name in workplace.executables:
             (place / CODE / name).chmod(0o755)
-        _link_the_rest(place / CODE, Path(workplace.origin))
+        if workplace.origin:
+            _link_the_rest(place / CODE, Path(workplace.origin))
         return workplace
 
     def working_folder(self, code: Path) -> Path:

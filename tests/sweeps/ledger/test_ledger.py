@@ -96,7 +96,7 @@ def test_pages_follow_every_change(db):
         lambda: writer.add_trial({"x": 1e-7, "y": (1, "é")}, {}, [1, 2], one_job=True),
         lambda: writer.running(job),
         lambda: record(writer, job, epoch=1, metrics=final, seconds=1, details=details),
-        lambda: writer.note(seconds=9.5, closed=True, waiting_for=None),
+        lambda: writer.note(seconds=9.5, closed=True, waiting_for=None, workers=1),
         lambda: record(writer, job, state=TrialState.COMPLETE, metrics=final, model="m"),
         lambda: outbox.start_mirror(db, sweep_id, "1", "summary"),
         lambda: outbox.mark_trial(db, sweep_id, 0, mlflow_run_id='a"b'),

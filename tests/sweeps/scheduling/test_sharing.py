@@ -4,11 +4,13 @@ from dataclasses import replace
 import pytest
 
 from depthsweep.sweeps.domain.hardware import GpuFault, Node, Resources
+from depthsweep.sweeps.domain.users import User
 from depthsweep.sweeps.scheduling.sharing import (
     Claim,
     allocate,
     resolve_resources,
     why_unschedulable,
+    why_waiting,
 )
 
 
@@ -106,3 +108,54 @@ def test_faulty_gpus_and_draining_nodes_give_no_slots():
     assert allocate([claim("a", gpus=1), claim("b")], cluster) == {"a": 1, "b": 7}
     # A script that has been promised a GPU could fail on a CPU, so it waits.
     assert resolve_resources(1, "auto", 1, [replace(faulty, gpu_faults=faults)]).gpus == 1
+
+
+FIRST, SECOND = User(name="member-a"), User(name="member-b")
+
+
+def of(owner, name, workers=0, **given):
+    return replace(claim(name, **given), owner=owner, workers=workers)
+
+
+def test_neither_many_sweeps_nor_a_priority_buys_more_than_a_users_share():
+    many = [of(FIRST, f"a{k}", priority=1000) for k in range(20)]
+    claims = [*many, of(SECOND, "b", priority=0.01)]
+    slots = allocate(claims, nodes((8, 0)))
+    assert (slots["b"], sum(slots.values())) == (4, 8)
+    assert why_waiting(many[-1], claims, slots) == (
+        "waiting for member-a's other sweeps, which fill their share; "
+        "sweeps of member-b have the rest"
+    )
+
+
+def test_priorities_divide_a_users_own_share_and_what_one_leaves_goes_to_the_others():
+    own = [of(FIRST, "high", priority=3), of(FIRST, "low")]
+    assert allocate([*own, of(SECOND, "b")], nodes((16, 0))) == {"high": 6, "low": 2, "b": 8}
+    assert allocate([*own, of(SECOND, "b", demand=4)], nodes((16, 0))) == {
+        "high": 9,
+        "low": 3,
+        "b": 4,
+    }
+
+
+def test_limits_hold_over_all_of_a_users_sweeps_even_on_an_idle_cluster():
+    limited = replace(FIRST, max_gpus=1, max_cpus=5)
+    claims = [of(limited, "half", gpus=0.5), of(limited, "whole", gpus=1), of(limited, "cpu")]
+    slots = allocate(claims, nodes((32, 4)))
+    assert slots == {"half": 2, "whole": 0, "cpu": 3}
+    assert why_waiting(claims[1], claims, slots).endswith("fill their limit of 1 GPU")
+    large = of(limited, "large", gpus=2)
+    assert "member-a may use 1 GPU at most" in why_waiting(large, [large], {"large": 0})
+
+
+def test_a_job_that_cannot_give_way_counts_against_the_limit_until_it_ends():
+    limited = replace(FIRST, max_cpus=2)
+    for workers, second in [(2, 0), (1, 1)]:
+        claims = [of(limited, "first", workers), of(limited, "second")]
+        assert allocate(claims, nodes((8, 0))) == {"first": 1, "second": second}
+
+
+def test_a_user_with_no_gpus_trains_on_cpus():
+    assert (
+        resolve_resources(1, "auto", 9, nodes((8, 2)), owner=replace(FIRST, max_gpus=0)).gpus == 0
+    )

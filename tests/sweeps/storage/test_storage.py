@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from depthsweep.sweeps.storage.files import Storage, StorageError
+from depthsweep.sweeps.domain.errors import StorageError
+from depthsweep.sweeps.storage.files import Storage
 from tests.support.large_model import assert_streams
 
 

@@ -66,6 +66,8 @@ class _Finder:
         spec = self._installed(name, path)
         if spec is None and name == "wandb":
             spec = ModuleSpec(name, _own("wandb_module").StandIn(), is_package=True)
+        if spec is None and name == "depthsweep":
+            spec = _own("package").spec()
         if spec:
             spec.loader = _ThenAdapt(spec.loader, self._adapters[name])
         return spec

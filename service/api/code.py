@@ -1,0 +1,82 @@
+"""Uploading a project, and what a sweep keeps of its code and its packages."""
+
+from typing import Annotated
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from pydantic import TypeAdapter, ValidationError
+
+from depthsweep.service.api.bodies import read_body
+from depthsweep.service.api.deps import TheService
+from depthsweep.service.submission import archive, uploads
+from depthsweep.service.submission.submission import Sent
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.records import Code
+from depthsweep.sweeps.ledger import reading
+
+router = APIRouter(tags=["code"])
+
+HASH = "^[0-9a-f]{64}$"
+Hash = Annotated[str, Path(pattern=HASH, description="Of the project's files.")]
+_ZIP = {"application/zip": {"schema": {"type": "string", "format": "binary"}}}
+_UNPACKING = CapacityLimiter(2)
+"""Each is unpacked in memory, so the others wait their turn."""
+
+
+async def _sent(
+    code: Annotated[str | None, Query(pattern=HASH, description="An upload's hash.")] = None,
+    commit: Annotated[
+        str | None, Query(pattern="^[0-9a-f]{40,64}$", description="Its git commit.")
+    ] = None,
+    dirty: Annotated[bool | None, Query(description="Whether it differs from that.")] = None,
+    depthsweep_secrets: Annotated[str, Header(description="Their values, as JSON.")] = "{}",
+    depthsweep_local_files: Annotated[str, Header(include_in_schema=False)] = "{}",
+) -> Sent:
+    return Sent(
+        upload=Code(hash=code, commit=commit, dirty=dirty) if code else None,
+        secrets=_texts(depthsweep_secrets, "Depthsweep-Secrets"),
+        local_files=_texts(depthsweep_local_files, "Depthsweep-Local-Files"),
+    )
+
+
+def _texts(value: str, header: str) -> dict[str, str]:
+    try:
+        return TypeAdapter(dict[str, str]).validate_json(value.encode("latin-1"))
+    except ValidationError:
+        raise BadInput(Mistake(header, "should be a JSON object whose values are text")) from None
+
+
+WithTheSpec = Annotated[Sent, Depends(_sent)]
+
+
+@router.get("/uploads/{hash}", status_code=204)
+def has_upload(service: TheService, hash: Hash) -> None:
+    """204 if the service has this project already, and 404 if not."""
+    uploads.find(service.settings, hash)
+
+
+@router.put(
+    "/uploads/{hash}",
+    status_code=204,
+    openapi_extra={"requestBody": {"required": True, "content": _ZIP}},
+)
+async def upload(service: TheService, hash: Hash, request: Request) -> None:
+    """Send a project as a zip archive, for `POST /sweeps?code=HASH`."""
+    uploads.check_allowed(service.settings)
+    content = await read_body(request, archive.MAX_ARCHIVE_BYTES)
+    await to_thread.run_sync(uploads.store, service.settings, hash, content, limiter=_UNPACKING)
+
+
+@router.get("/sweeps/{id}/code", response_class=Response, responses={200: {"content": _ZIP}})
+def code(service: TheService, id: str) -> Response:
+    """The project exactly as it was uploaded."""
+    sweep = reading.sweep(service.db, id)
+    headers = {"Content-Disposition": f'attachment; filename="code-{sweep.id}.zip"'}
+    content = archive.pack(uploads.code_of(service.settings, sweep))
+    return Response(content, 200, headers, "application/zip")
+
+
+@router.get("/sweeps/{id}/packages")
+def packages(service: TheService, id: str) -> dict[str, str]:
+    """Each version in the sweep's `environment`. Empty until that is built, or if it has none."""
+    return reading.packages(service.db, id) or {}

@@ -1,0 +1,23 @@
+"""Who may use a route. Everyone reads; a change is an admin's unless a rule here opens it."""
+
+from fastapi import Request
+from starlette.concurrency import run_in_threadpool
+
+from depthsweep.service.api.deps import TheService
+from depthsweep.sweeps.domain.errors import Forbidden
+from depthsweep.sweeps.ledger import reading
+
+_OPEN_TO_MEMBERS = {"/sweeps", "/datasets", "/uploads/{hash}"}
+"""What these make is the member's own."""
+
+
+async def authorize(request: Request, service: TheService) -> None:
+    if request.method in ("GET", "HEAD") or request.state.user.admin:
+        return
+    user, route = request.state.user, request.scope["route"].path
+    if route.startswith("/sweeps/{id}"):
+        sweep = await run_in_threadpool(reading.sweep, service.db, request.path_params["id"])
+        if not user.may_change(sweep.owner):
+            raise Forbidden(f"sweep {sweep.id} is {sweep.owner}'s; only they or an admin change it")
+    elif route not in _OPEN_TO_MEMBERS:
+        raise Forbidden(f"only an admin may do this, and {user.name} is a member")

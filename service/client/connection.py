@@ -1,0 +1,71 @@
+"""Requests to a service, with every failure as an `ApiError`."""
+
+from collections.abc import Iterator
+from typing import Any, Self, TypeVar
+
+import httpx
+from pydantic import TypeAdapter, ValidationError
+
+from depthsweep.service.client import login
+from depthsweep.service.presentation import schemas
+
+Item = TypeVar("Item")
+
+
+class ApiError(Exception):
+    """The service refused, or could not be reached (status 503)."""
+
+    def __init__(self, problem: schemas.Problem) -> None:
+        super().__init__(problem.detail)
+        self.problem = problem
+        self.status = problem.status
+
+
+class Connection:
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        found = login.resolve(url, token)
+        self._url, token = found.url, found.token
+        headers = {b"Authorization": f"Bearer {token.strip()}".encode()} if token else {}
+        self._http = httpx.Client(headers=headers, timeout=httpx.Timeout(600, connect=10))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _typed(self, kind: type[Item], method: str, path: str, **request: Any) -> Item:
+        return TypeAdapter(kind).validate_json(self._request(method, path, **request).content)
+
+    def _pages(self, kind: type[Item], path: str, **params: Any) -> Iterator[Item]:
+        while True:
+            page = self._request("GET", path, params=params | {"limit": 200}).json()
+            yield from map(TypeAdapter(kind).validate_python, page["items"])
+            if page["next"] is None:
+                return
+            params["cursor"] = page["next"]
+
+    def _request(
+        self, method: str, path: str, stream: bool = False, **request: Any
+    ) -> httpx.Response:
+        try:
+            built = self._http.build_request(method, self._url + path, **request)
+            answer = self._http.send(built, stream=stream)
+            if answer.is_success:
+                return answer
+            body = answer.read()
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise self._unreachable(error) from error
+        try:
+            raise ApiError(schemas.Problem.model_validate_json(body))
+        except ValidationError:
+            status, title = answer.status_code, answer.reason_phrase
+            detail = f"{self._url} answered {status} {title}, not as depthsweep would"
+            raise ApiError(schemas.Problem(title=title, status=status, detail=detail)) from None
+
+    def _unreachable(self, error: Exception) -> ApiError:
+        detail = f"cannot reach {self._url} ({error}); is `depthsweep serve` running there?"
+        return ApiError(schemas.Problem(title="Unreachable", status=503, detail=detail))

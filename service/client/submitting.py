@@ -1,0 +1,170 @@
+"""Submits a spec with what its script needs from this machine: its code, and its secrets."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from depthsweep.service.client.connection import ApiError, Connection
+from depthsweep.service.client.project import Project, gather
+from depthsweep.service.presentation import schemas
+from depthsweep.service.presentation.problems import TooLarge, problem_of
+from depthsweep.service.presentation.python_values import spec_json
+from depthsweep.service.submission import archive, local_copy
+from depthsweep.service.submission.spec_files import script_folders
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.settings import read_leniently
+
+SpecSource = Path | bytes | str | Mapping[str, Any]
+"""A spec's file, its text, or its keys and values."""
+CodeSource = str | os.PathLike[str] | Project | None
+_CHUNK_BYTES = 2**18
+
+
+@dataclass(frozen=True)
+class Progress:
+    say: Callable[[str], None] = lambda line: None
+    advance: Callable[[str, int, int], None] = lambda name, done, total: None
+
+
+class Submitter(Connection):
+    progress = Progress()
+
+    def whoami(self) -> schemas.Identity:
+        return self._typed(schemas.Identity, "GET", "/whoami")
+
+    def submit(
+        self,
+        spec: SpecSource,
+        overrides: Sequence[str] = (),
+        idempotency_key: str | None = None,
+        *,
+        code: CodeSource = None,
+        folders: Sequence[Path] = (),
+    ) -> schemas.Sweep:
+        """`overrides` are `KEY=VALUE` strings, as for `--set`. `code` is the folder to upload.
+
+        By default that is the first of `folders` to have the script: this one, then the spec's.
+        """
+        request = self._submission(spec, overrides, code, folders)
+        request["headers"]["Idempotency-Key"] = (idempotency_key or uuid.uuid4().hex).encode()
+        return self._typed(schemas.Sweep, "POST", "/sweeps", **request)
+
+    def plan(
+        self, spec: SpecSource, overrides: Sequence[str] = (), *, code: CodeSource = None
+    ) -> schemas.Plan:
+        request = self._submission(spec, overrides, code, ())
+        request["params"]["dry_run"] = True
+        return self._typed(schemas.Plan, "POST", "/sweeps", **request)
+
+    def _submission(
+        self,
+        source: SpecSource,
+        overrides: Sequence[str],
+        code: CodeSource,
+        folders: Sequence[Path],
+    ) -> dict[str, Any]:
+        raw, params, headers = _bytes(source), dict[str, Any](set=list(overrides)), {}
+        folders = folders or script_folders(source if isinstance(source, Path) else "-")
+        if (spec := read_leniently(raw, overrides)) and spec.is_script:
+            with _as_api_error():
+                code = _folder_with_script(spec, folders) if code is None else code
+                if code is None:
+                    self.progress.say(f"{spec.program} is not here, so the service runs its own.")
+                elif isinstance(code, Project) or self._may_upload():
+                    params |= self._upload(
+                        code if isinstance(code, Project) else gather(Path(code))
+                    )
+                elif spec.program:
+                    named = [spec.program, *(spec.command or ())]
+                    named += filter(None, [spec.environment and spec.environment.requirements])
+                    found = local_copy.fingerprints(Path(code).resolve(), named)
+                    headers["Depthsweep-Local-Files"] = json.dumps(found).encode()
+            names = spec.environment.secrets if spec.environment else []
+            if secrets := {name: os.environ[name] for name in names if name in os.environ}:
+                self.progress.say(f"Sending the secrets {', '.join(secrets)}.")
+                headers["Depthsweep-Secrets"] = json.dumps(secrets).encode()
+        return {"content": raw, "params": params, "headers": headers}
+
+    def _may_upload(self) -> bool:
+        with _unless_missing():  # An older service has no such route.
+            return self.whoami().may_upload
+        return False
+
+    def _upload(self, project: Project) -> dict[str, Any]:
+        """Returns the query that names it."""
+        hash, say = archive.hash_of(project.files), self.progress.say
+        git = {"commit": project.commit, "dirty": project.dirty} if project.commit else {}
+        for line in project.left_out[:10]:
+            say(f"Not sent: {line}.")
+        if more := len(project.left_out[10:]):
+            say(f"Not sent: {more} more.")
+        count = f"{len(project.files):,} file{'s' * (len(project.files) != 1)}"
+        with _unless_missing():
+            self._request("GET", f"/uploads/{hash}")
+            say(f"The service has this code already ({count}).")
+            return {"code": hash} | git
+        content = archive.pack(project.files)
+        if (size := len(content)) > archive.MAX_ARCHIVE_BYTES:
+            largest = max(project.files, key=lambda name: len(project.files[name].content))
+            limit = f"the limit is {_size(archive.MAX_ARCHIVE_BYTES)}"
+            raise TooLarge(
+                f"the project is {_size(size)} when packed, and {limit}; "
+                f"its largest file is {largest!r}, which .gitignore can list"
+            )
+        say(f"Uploading {count}, {_size(size)}.")
+
+        def chunks() -> Iterator[bytes]:
+            for start in range(0, size, _CHUNK_BYTES):
+                yield content[start : start + _CHUNK_BYTES]
+                self.progress.advance("code", min(size, start + _CHUNK_BYTES), size)
+
+        headers = {"Content-Length": str(size), "Content-Type": "application/zip"}
+        self._request("PUT", f"/uploads/{hash}", content=chunks(), headers=headers)
+        return {"code": hash} | git
+
+
+def _folder_with_script(spec: Spec, folders: Sequence[Path]) -> Path | None:
+    """None if it can only be the operator's. A module or a command is taken to be here."""
+    sought = [spec.program] if spec.program else spec.command or []
+    for folder in folders:
+        if any(os.path.isfile(folder / word) for word in sought):  # noqa: PTH113
+            if os.path.relpath(folder / (spec.program or ""), folder).startswith("../"):
+                why = f"{spec.program} is outside {folder}; submit from a folder that holds it"
+                raise BadInput(Mistake("program", why))
+            return folder
+    return folders[0] if not spec.program or "-m" in (spec.command or ()) else None
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 404:
+            raise
+
+
+@contextmanager
+def _as_api_error() -> Iterator[None]:
+    try:
+        yield
+    except (BadInput, TooLarge) as error:
+        raise ApiError(problem_of(error)) from error
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**20:.1f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"
+
+
+def _bytes(spec: SpecSource) -> bytes:
+    if isinstance(spec, Path):
+        return spec.read_bytes()
+    if isinstance(spec, bytes):
+        return spec
+    return (spec if isinstance(spec, str) else spec_json(spec)).encode()

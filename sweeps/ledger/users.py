@@ -1,0 +1,89 @@
+"""The users' accounts. A token is random, so a plain hash of it is safe to store.
+
+A removed user keeps their row, with no token: their sweeps stay within their limits.
+"""
+
+import hashlib
+import secrets
+from dataclasses import asdict, fields
+
+import sqlalchemy as sa
+
+from depthsweep.sweeps.domain.errors import Conflict, NotFound
+from depthsweep.sweeps.domain.users import ADMIN, Account, User
+from depthsweep.sweeps.ledger import schema
+from depthsweep.sweeps.ledger.database import Database
+
+U = schema.users.c
+_USERS = sa.select(*(U[field.name] for field in fields(User)))
+_HAS_TOKEN = U.token_hash.is_not(None)
+_WITH_TOKEN = _USERS.where(U.token_hash == sa.bindparam("hash"))
+_ACCOUNTS = _USERS.add_columns(
+    (~_HAS_TOKEN & (U.name != ADMIN.name)).label("removed"), U.cpu_hours, U.gpu_hours
+).order_by(U.name)
+
+
+def hash_of(token: bytes) -> str:
+    return hashlib.sha256(token).hexdigest()
+
+
+def _new_token() -> str:
+    return f"ds_{secrets.token_hex(24)}"
+
+
+def add(db: Database, user: User) -> str:
+    """Returns the token. One who was removed gets their sweeps and data sets back."""
+    token = _new_token()
+    values = asdict(user) | {"token_hash": hash_of(token.encode())}
+    removed = (U.name == user.name) & ~_HAS_TOKEN & (U.name != ADMIN.name)
+    try:
+        with db.writing() as connection:
+            if not connection.execute(schema.users.update().where(removed), values).rowcount:
+                connection.execute(schema.users.insert(), values)
+    except sa.exc.IntegrityError:
+        raise Conflict(f"there is a user {user.name!r} already") from None
+    return token
+
+
+def replace_token(db: Database, name: str) -> str:
+    token = _new_token()
+    change(db, name, token_hash=hash_of(token.encode()))
+    return token
+
+
+def remove(db: Database, name: str) -> None:
+    change(db, name, token_hash=None)
+
+
+def change(db: Database, name: str, **values: object) -> None:
+    if name == ADMIN.name:
+        raise Conflict("that user is the service's own; its token is DEPTHSWEEP_TOKEN")
+    update = schema.users.update().where(U.name == name, _HAS_TOKEN)
+    with db.writing() as connection:
+        if not connection.execute(update, values or {"name": name}).rowcount:
+            raise NotFound(f"there is no user {name!r}")
+
+
+def with_token_hash(db: Database, token_hash: str) -> User | None:
+    with db.reading() as connection:
+        row = connection.execute(_WITH_TOKEN, {"hash": token_hash}).mappings().first()
+    return User(**row) if row else None
+
+
+def token_hash_of(db: Database, name: str) -> str | None:
+    with db.reading() as connection:
+        found: str | None = connection.scalar(sa.select(U.token_hash).where(U.name == name))
+    return found
+
+
+def accounts(db: Database) -> dict[str, Account]:
+    with db.reading() as connection:
+        return {row["name"]: Account(**row) for row in connection.execute(_ACCOUNTS).mappings()}
+
+
+def charge(connection: sa.Connection, name: str, cpu_seconds: float, gpu_seconds: float) -> None:
+    hours = {
+        "cpu_hours": U.cpu_hours + cpu_seconds / 3600,
+        "gpu_hours": U.gpu_hours + gpu_seconds / 3600,
+    }
+    connection.execute(schema.users.update().where(U.name == name).values(hours))

@@ -1,0 +1,163 @@
+"""What one job of a script has on one node: its folders, its OS user and its interpreter."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from depthsweep.trainers.interface import Params
+from depthsweep.trainers.script.containment.cached_folder import CachedFolder
+from depthsweep.trainers.script.containment.confinement import Confinement
+from depthsweep.trainers.script.containment.os_user import OsUser
+from depthsweep.trainers.script.environments import steps
+from depthsweep.trainers.script.environments.building import Builder
+from depthsweep.trainers.script.environments.recipe import Interpreter, Packages, Preparing, Recipe
+from depthsweep.trainers.script.node_settings import NodeSettings
+from depthsweep.trainers.script.workplace import CODE, Workplace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Script:
+    """What is the same on every node."""
+
+    program: str | None
+    command: Sequence[str]
+    params: Params
+    threads: int
+    gpus: float
+    sweep_id: str
+    recipe: Recipe
+
+    def with_packages(self, packages: Packages) -> "Script":
+        return replace(self, recipe=replace(self.recipe, packages=packages))
+
+
+class Site:
+    """Made in the folder that the sweep's code was unpacked into, which is where Ray puts it."""
+
+    def __init__(self, script: Script, scratch: Path | None, log: Callable[[str], None]) -> None:
+        self.script, self._log = script, log
+        self.workplace = Workplace.unpacked_at(Path.cwd())
+        self.original = self.code = Path.cwd() / CODE
+        self.interpreter: Interpreter | None = None
+        """The script's own, once it is prepared."""
+        self._node = NodeSettings.read()
+        self._user: OsUser | None = None
+        self._home: Path | None = None
+        self._handed_over = False
+        with ExitStack() as cleanup:
+            if self.workplace.contained and self._node.sweep_uids:
+                scratch = self._enter_sweeps_folder(cleanup)
+            self.folder = Path(tempfile.mkdtemp(prefix="job-", dir=scratch)).resolve()
+            cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
+            self.runs = self.new_folder("runs")
+            if self.workplace.contained:
+                self._copy_code()
+            self._cleanup = cleanup.pop_all()
+        self._preparation = self._prepare()
+
+    def _enter_sweeps_folder(self, cleanup: ExitStack) -> Path:
+        shared = CachedFolder(self._node.sweeps_dir, self.script.sweep_id, self._node.sweep_uids)
+        cleanup.enter_context(closing(shared))
+        assert shared.user
+        self._user, self._home = shared.user, shared.path / "home"
+        self._home.mkdir(exist_ok=True)
+        os.lchown(self._home, shared.user.uid, shared.user.uid)
+        return shared.path
+
+    def new_folder(self, name: str) -> Path:
+        (path := self.folder / name).mkdir()
+        path.chmod(0o755)
+        return path
+
+    def _copy_code(self) -> None:
+        """With a copy each, what a job writes beside its code is measured and goes with it."""
+        self.code = shutil.copytree(self.original, self.folder / CODE, symlinks=True)
+        temporary = self.new_folder("tmp")
+        if self._user:
+            self._user.take(self.code)
+            self._user.take(temporary)
+            self.folder.chmod(0o755)
+
+    def prepare(self) -> Preparing | None:
+        """Works for a moment. None once the script can start."""
+        return next(self._preparation, None)
+
+    def _prepare(self) -> Generator[Preparing, None, None]:
+        recipe = self.script.recipe
+        if self.workplace.build_inputs:
+            builder = Builder(self._node, self.workplace, recipe, self._cleanup, self._log)
+            self.interpreter = yield from builder.interpreter()
+            self._user = self._user and replace(self._user, other_group=self.interpreter.group)
+        elif recipe.python:
+            named = None if "/" in recipe.python else shutil.which(recipe.python)
+            path = self.workplace.working_folder(self.code) / (named or recipe.python)
+            self.interpreter = Interpreter(path, recipe.packages or {})
+            if recipe.packages is None:
+                run = steps.Runner(self.folder, self.variables(), self.confine(), self._log, recipe)
+                self.interpreter = Interpreter(path, (yield from run.packages_of(path)))
+
+    @property
+    def python(self) -> Path:
+        return self.interpreter.path if self.interpreter else Path(sys.executable)
+
+    def variables(self) -> dict[str, str]:
+        found, recipe = self.workplace.inherited(os.environ), self.script.recipe
+        if self.interpreter or self.workplace.contained:
+            found["PATH"] = os.pathsep.join(
+                [str(self.python.parent), found.get("PATH", os.defpath)]
+            )
+        if self.interpreter:
+            found.pop("PYTHONHOME", None)
+            found["VIRTUAL_ENV"] = str(self.python.parent.parent)
+            found["PYTHONPATH"] = os.pathsep.join(self._search_path(found.get("PYTHONPATH", "")))
+        if self.workplace.contained:
+            found["TMPDIR"] = str(self.folder / "tmp")
+        if self._home:
+            found = {
+                k: v for k, v in found.items() if k not in ("XDG_CACHE_HOME", "PYTHONUSERBASE")
+            }
+            found |= {"HOME": str(self._home), "USER": "trial", "LOGNAME": "trial"}
+        return {**found, **recipe.variables, **recipe.secrets}
+
+    def _search_path(self, inherited: str) -> Iterator[str]:
+        """A project is imported from the job's copy. The worker's packages are left out."""
+        if self.script.recipe.is_project and (inputs := self.workplace.build_inputs):
+            project = self.code / inputs.folder
+            yield from map(str, filter(Path.is_dir, (project, project / "src")))
+        if self.workplace.folder:
+            yield from (at for at in inherited.split(os.pathsep) if at and "-packages" not in at)
+
+    def confine(self) -> Confinement | None:
+        if not self.workplace.contained:
+            return None
+        return Confinement(self._node, self._user, self.folder, self._home)
+
+    def hand_over(self, folder: Path) -> None:
+        """From now on, only `copy_out` may read it."""
+        if self._user:
+            self._handed_over = True
+            self._user.take(folder)
+
+    def copy_out(self, source: Path, target: Path, leave_out: Container[Path] = ()) -> None:
+        """Of a folder in `runs`, which the script may have removed."""
+        if self._user and self._handed_over:
+            if os.path.lexists(source):
+                self._user.copy_out(source, target, leave_out, self._node.disk_bytes, self._log)
+            return
+        with suppress(FileNotFoundError):
+            shutil.copytree(
+                source,
+                target,
+                ignore=lambda at, names: [name for name in names if Path(at, name) in leave_out],
+                ignore_dangling_symlinks=True,
+                dirs_exist_ok=True,
+            )
+
+    def close(self) -> None:
+        self._preparation.close()
+        self._cleanup.close()

@@ -1,0 +1,57 @@
+"""Gets one job's nodes ready for its script, and starts that as one process or as ranks."""
+
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from depthsweep.trainers.interface import Context, Crashed, Host
+from depthsweep.trainers.script.environments.recipe import Preparing
+from depthsweep.trainers.script.invocation import Invocation
+from depthsweep.trainers.script.job_site import Script, Site
+from depthsweep.trainers.script.listener import Listener
+from depthsweep.trainers.script.process import Process
+from depthsweep.trainers.script.ranks import Ranks
+
+
+class Launcher:
+    def __init__(self, script: Script, processes: int | None, context: Context) -> None:
+        self.site = Site(script, context.scratch, context.log)
+        self._processes, self._context = processes, context
+        self._followers = [host.follower for host in context.hosts if host.follower]
+        self._has_told_packages = False
+
+    def prepare(self) -> None:
+        """Raises `Preparing` until every node is ready."""
+        if busy := self.site.prepare():
+            raise busy
+        script = self.site.script
+        if interpreter := self.site.interpreter:
+            if script.recipe.packages is None and not self._has_told_packages:
+                self._has_told_packages = True
+                raise Preparing("has its environment", packages=interpreter.packages)
+            script = script.with_packages(interpreter.packages)
+        for follower in self._followers:
+            busy, lines = follower("prepare", script)
+            for line in lines:
+                self._context.log(line)
+            if busy:
+                raise busy
+
+    @cached_property
+    def invocation(self) -> Invocation:
+        return Invocation(self.site)
+
+    def start(self, seed: int, folder: Path, listener: Listener) -> Process | Ranks:
+        context, invocation = self._context, self.invocation
+        listener.command = invocation.shown(seed, folder)
+        context.log(f"seed {seed}: {listener.command}")
+        if self._processes is None:
+            return invocation.start(seed, folder, listener.hear_lines, listener.hear_message)
+        hosts = context.hosts or [Host(address="127.0.0.1", ranks=self._processes, gpus=None)]
+        return Ranks(invocation, seed, folder, listener, hosts, context.log)
+
+    def close(self) -> None:
+        self.site.close()
+        for follower in self._followers:
+            with suppress(Crashed):
+                follower("close")
