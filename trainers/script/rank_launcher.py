@@ -34,7 +34,7 @@ def _run(command: list[str], variables: dict[str, str]) -> None:
     output, errors = (subprocess.PIPE, subprocess.STDOUT) if rank else (None, None)
     try:
         process = subprocess.Popen(
-            command, env=os.environ | variables, stdout=output, stderr=errors
+            command, env={**os.environ, **variables}, stdout=output, stderr=errors
         )
     except OSError as error:
         _send(rank=rank, line=f"it cannot be started: {error}", status=127)
