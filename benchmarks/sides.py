@@ -102,7 +102,7 @@ def service(cores: int) -> Iterator[Stack]:
         yield stack
 
 
-def warm(stack: Stack, spec: Spec, *, until_mirrored: bool = True) -> Timing:
+def warm(stack: Stack, spec: Spec | Path, *, until_mirrored: bool = True) -> Timing:
     """Submit to a service at rest. Its records give the times, so polling can be rare."""
     _settle(stack)
     began, peak = time.time(), 0

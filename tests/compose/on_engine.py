@@ -4,6 +4,7 @@ The tests share one stack and run in order. The last two take it apart.
 """
 
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -11,8 +12,10 @@ from pathlib import Path
 import httpx
 import pytest
 
+from depthsweep.service.client import ApiError, Client
 from tests.compose.project import ROOT, Deployment, Project, run
 from tests.support.checks import assert_mirrored, assert_undisturbed
+from tests.support.projects import needing, project, prying
 from tests.support.stack import eventually, toy_spec
 
 OUTSIDE = "depthsweep-test-outside"
@@ -122,6 +125,82 @@ def test_a_trial_of_two_ranks_spans_both_workers(stack):
     assert sweep.best.metrics["val_accuracy"].mean > 90
     log = stack.client.logs(sweep.id, 0)
     assert len(set(re.search(r"its ranks: 1 on (\S+), 1 on (\S+)", log).groups())) == 2
+
+
+@pytest.fixture(scope="module")
+def members(stack):
+    """From here on, the stack takes code."""
+    stack.compose.variables["DEPTHSWEEP_ALLOW_CODE"] = "true"
+    stack.up(workers=2)
+    eventually(
+        lambda: [n.separates_code for n in stack.client.cluster().nodes if n.cpus] == [True] * 2,
+        "both workers",
+    )
+    return {
+        name: Client(stack.url, stack.client.add_user(name).token)
+        for name in ("member-a", "member-b")
+    }
+
+
+def test_two_members_with_conflicting_requirements_share_the_workers(stack, members, tmp_path):
+    keys = {"script": "import time; time.sleep(3)", "parameters": {"x": [1, 2, 3, 4]}}
+    sweeps = [
+        member.submit(needing(tmp_path / name, version, priority=priority, **keys))
+        for (name, member), version, priority in zip(
+            members.items(), (0.25, 0.5), (1000, 1), strict=True
+        )
+    ]
+    shutil.rmtree(tmp_path)
+    eventually(lambda: [share.slots for share in stack.client.cluster().sweeps] == [1, 1])
+    for other, sweep in zip(reversed(members.values()), sweeps, strict=True):
+        with pytest.raises(ApiError) as refusal:
+            other.cancel(sweep.id)
+        assert refusal.value.status == 403
+    for sweep, version in zip(sweeps, (0.25, 0.5), strict=True):
+        trials = stack.client.trials(stack.finish(sweep.id).id)
+        assert [trial.metrics["loss"].mean for trial in trials] == [version] * 4
+        assert stack.client.packages(sweep.id)["numpy"] == str(version)
+    assert "warning: on" not in stack.compose("logs", "api")
+
+
+def test_a_member_only_reads_mlflow(stack, members):
+    api = f"http://127.0.0.1:{stack.mlflow_port}/api/2.0/mlflow/experiments"
+    auth = "any", stack.client.add_user("member-c").token
+    assert httpx.get(f"{api}/search?max_results=1", auth=auth).status_code == 200
+    assert httpx.post(f"{api}/create", json={"name": "new"}, auth=auth).status_code == 403
+    stack.client.remove_user("member-c")
+    assert httpx.get(f"{api}/search?max_results=1", auth=auth).status_code == 401
+
+
+def test_a_script_that_looks_for_the_secrets_finds_none(stack, members, tmp_path, monkeypatch):
+    monkeypatch.setenv("HUB_TOKEN", "hf_secret_4711")
+    script = "# notes-of-member-a\nimport time; print('loss=1', flush=True); time.sleep(300)"
+    victim = members["member-a"].submit(
+        project(tmp_path / "a", script, environment={"secrets": ["HUB_TOKEN"]})
+    )
+    eventually(lambda: "loss=1" in stack.client.logs(victim.id, 0))
+    secrets = [stack.token, "hf_secret_4711", "notes-of-member-a"] + [
+        stack.compose("exec", "-T", "api", "cat", path)
+        for path in ("/ray/token", "/secrets/database-password")
+    ]
+    places = "/ray /secrets /state /storage /postgres /cache /tmp /home /run /dev/shm".split()
+    spec = prying(tmp_path / "b", secrets, places, ["/ray/token"], parameters={"x": [1, 2, 3, 4]})
+    # With the worker's own user, the same script does find some.
+    with spec.with_name("train.py").open() as file:
+        as_worker = "exec", "-T", "--user=1000", "--env=DEPTHSWEEP_MODEL_DIR=/home/depthsweep"
+        said = stack.compose(*as_worker, "worker", "python", "-", stdin=file)
+    assert "/ray/token" in said and "/storage/sweeps/" in said
+    done = stack.finish(members["member-b"].submit(spec).id)
+    members["member-a"].cancel(victim.id)
+    for trial in stack.client.trials(done.id):
+        found = {name: summary.mean for name, summary in trial.metrics.items()}
+        assert (found["loss"], found["rights"]) == (0, 0), stack.client.logs(done.id, trial.number)
+        assert found["uid"] >= 20_000 and found["files_read"] > 0
+
+
+def test_uploaded_ranks_span_both_workers(stack, members):
+    sweep = stack.finish(members["member-a"].submit(ROOT / "examples/ddp_script/sweep.yaml").id)
+    assert sweep.code and sweep.best.metrics["val_accuracy"].mean > 90
 
 
 def test_down_and_up_in_the_middle_of_a_sweep_loses_no_epoch(stack):
