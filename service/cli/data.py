@@ -12,6 +12,7 @@ from typer import Argument, Option
 from depthsweep.service.cli.common import AsJson, Home, out, print_json, reporting, transfer_bar
 
 if TYPE_CHECKING:
+    from depthsweep.service.presentation.schemas import Dataset
     from depthsweep.trainers.data.dataset import DataInfo
     from depthsweep.trainers.data.store import DataStore
 
@@ -72,11 +73,9 @@ def ls(
     as_json: AsJson = False,
 ) -> None:
     """List the built-in and the registered data sets."""
-    from depthsweep.service.presentation.schemas import Dataset
-
     with reporting(as_json):
         store = _store(home)
-        found = [Dataset(**vars(info), owner=store.owner(info.name)) for info in store.all()]
+        found = [_with_owner(store, info) for info in store.all()]
         found = [one for one in found if owner in ("", one.owner)]
     if as_json:
         print_json({"items": found, "next": None})
@@ -105,10 +104,16 @@ def _store(home: Path | None) -> DataStore:
     return DataStore(settings.home, settings.data_dir)
 
 
+def _with_owner(store: DataStore, info: DataInfo) -> Dataset:
+    from depthsweep.service.presentation.schemas import Dataset
+
+    return Dataset(**vars(info), owner=store.owner(info.name))
+
+
 def _show(store: DataStore, info: DataInfo, as_json: bool, notes: list[str]) -> None:
     sheet = store.contact_sheet(info.name)
     if as_json:
-        print_json(info)
+        print_json(_with_owner(store, info))
         return
     for note in notes:
         out.print(note if note.isprintable() else ascii(note), style="dim")

@@ -1,14 +1,13 @@
-"""Gathers the files of a project's folder to upload, and asks git where they came from."""
+"""Gathers the files of a project's folder to upload."""
 
 import os
-import subprocess
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from depthsweep.service.client import git
 from depthsweep.service.presentation.problems import TooLarge
 from depthsweep.service.submission import archive
 from depthsweep.service.submission.archive import File, Files
@@ -29,7 +28,6 @@ _NOT_CODE = {
 }
 _NOT_CODE_IF_HOLDING = ("pyvenv.cfg", "conda-meta", "ray-token", "ledger.db")
 """Virtual environments, and homes of ours."""
-_Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def gather(folder: Path) -> Project:
         raise BadInput(Mistake("code", f"{root} {why}"))
     try:
         sizes = {}
-        for path in _walk(root, root, _rules_from_above(root), left_out):
+        for path in _walk(root, root, set(), set(), left_out):
             sizes[path] = path.stat().st_size
             if len(sizes) > archive.MAX_FILES:
                 break
@@ -58,7 +56,16 @@ def gather(folder: Path) -> Project:
         raise BadInput(
             Mistake("code", f"cannot read {error.filename}: {error.strerror}")
         ) from error
-    return Project(files, *git_state(root), left_out)
+    return Project(files, *git.state(root), left_out)
+
+
+def gather_only(folder: Path, names: Sequence[str]) -> Project:
+    """These files of it, by the same rules."""
+    root = folder.resolve()
+    ignored = git.ignored(root, names) if names else set()
+    reasons = {name: _why_not_sent(root / name, root, ignored) for name in names}
+    files = {name: _read(root / name) for name, why in reasons.items() if not why}
+    return Project(files, *git.state(root), [f"{n!r} {why}" for n, why in reasons.items() if why])
 
 
 def _read(path: Path) -> File:
@@ -79,69 +86,37 @@ def _check_size(root: Path, sizes: dict[Path, int]) -> None:
         ) from None
 
 
-def _rules_in(folder: Path, name: str = ".gitignore") -> _Rules:
-    if not (folder / name).is_file():
-        return []
-    lines = (folder / name).read_text("utf-8-sig", "replace").splitlines()
-    try:
-        return [(folder, GitIgnoreSpec.from_lines(lines))]
-    except ValueError as error:
-        raise BadInput(Mistake("code", f"cannot read {folder / name}: {error}")) from error
-
-
-def _rules_from_above(root: Path) -> _Rules:
-    top = next((at for at in (root, *root.parents) if (at / ".git").exists()), root)
-    rules = _rules_in(top, ".git/info/exclude")
-    for folder in reversed(root.parents):
-        rules += _rules_in(folder) if folder.is_relative_to(top) else []
-    # A project that its repository ignores as a whole is no part of that repository.
-    return [] if root != top and _is_ignored(root, rules) else rules
-
-
-def _is_ignored(path: Path, rules: _Rules) -> bool:
-    """The nearest .gitignore that mentions it decides."""
-    for folder, patterns in reversed(rules):
-        name = path.relative_to(folder).as_posix() + "/" * path.is_dir()
-        if (ignored := patterns.check_file(name).include) is not None:
-            return ignored
-    return False
-
-
-def _walk(folder: Path, root: Path, rules: _Rules, left_out: list[str]) -> Iterator[Path]:
+def _walk(
+    folder: Path, root: Path, ignored: set[Path], tracked: set[Path], left_out: list[str]
+) -> Iterator[Path]:
     """A link to something within the project is sent as a copy of that."""
-    rules = rules + _rules_in(folder)
+    if folder == root or (folder / ".git").exists():
+        ignored, tracked = git.ignored(folder.resolve()), git.tracked(folder.resolve())
     for path in sorted(folder.iterdir()):
-        name = path.relative_to(root).as_posix()
-        if path.name in _NOT_CODE or _is_ignored(path, rules):
+        name, real = path.relative_to(root).as_posix(), folder.resolve() / path.name
+        if real in ignored and path.name == "uv.lock":
+            left_out.append(f"{name!r} is ignored by git, so its versions do not hold")
+        if real in ignored or (path.name in _NOT_CODE and real not in tracked):
             continue
         if path.is_dir() and any((path / mark).exists() for mark in _NOT_CODE_IF_HOLDING):
             continue
-        if why := archive.why_bad_path(name) or _why_not_sent(path, root):
+        if why := _why_not_sent(path, root, ignored):
             left_out.append(f"{name!r} {why}")
         elif path.is_dir():
-            yield from _walk(path, root, rules, left_out)
+            yield from _walk(path, root, ignored, tracked, left_out)
         elif path.is_file():
             yield path
 
 
-def _why_not_sent(path: Path, root: Path) -> str | None:
+def _why_not_sent(path: Path, root: Path, ignored: set[Path]) -> str | None:
+    if why := archive.why_bad_path(path.relative_to(root).as_posix()):
+        return why
     target = Path(os.path.realpath(path))
     if not target.is_relative_to(root):
         return "is a link that leads out of the project"
     if path.is_symlink() and any(at.resolve().is_relative_to(target) for at in path.parents):
         return "is a link to a folder that holds it"
+    if ignored & {target, *target.parents}:
+        return "is ignored by git"
     names = (at.relative_to(root).as_posix() + "/" * path.is_dir() for at in (path, target))
     return "may hold a secret" if any(map(_SECRETS.match_file, names)) else None
-
-
-def git_state(folder: Path) -> tuple[str | None, bool | None]:
-    """The commit, and whether the folder differs from it. Unknown outside a repository."""
-
-    def git(*words: str) -> bytes:
-        return subprocess.run(["git", *words], cwd=folder, capture_output=True, check=True).stdout
-
-    with suppress(OSError, subprocess.CalledProcessError):
-        if git("ls-tree", "HEAD"):
-            changes = git("status", "--porcelain", "--untracked-files=normal", ".")
-            return git("rev-parse", "HEAD").decode().strip(), bool(changes)
-    return None, None

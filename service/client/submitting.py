@@ -14,7 +14,7 @@ from depthsweep.service.client.project import Project, gather
 from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.problems import TooLarge, problem_of
 from depthsweep.service.presentation.python_values import spec_json
-from depthsweep.service.submission import archive, local_copy
+from depthsweep.service.submission import archive, environments, local_copy
 from depthsweep.service.submission.spec_files import script_folders
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.model import Spec
@@ -77,12 +77,13 @@ class Submitter(Connection):
                 if code is None:
                     self.progress.say(f"{spec.program} is not here, so the service runs its own.")
                 elif isinstance(code, Project) or self._may_upload():
+                    _check_within_the_upload(spec)
                     params |= self._upload(
                         code if isinstance(code, Project) else gather(Path(code))
                     )
                 elif spec.program:
                     named = [spec.program, *(spec.command or ())]
-                    named += filter(None, [spec.environment and spec.environment.requirements])
+                    named += environments.files_in(Path(code), spec.environment)
                     found = local_copy.fingerprints(Path(code).resolve(), named)
                     headers["Depthsweep-Local-Files"] = json.dumps(found).encode()
             names = spec.environment.secrets if spec.environment else []
@@ -139,6 +140,15 @@ def _folder_with_script(spec: Spec, folders: Sequence[Path]) -> Path | None:
                 raise BadInput(Mistake("program", why))
             return folder
     return folders[0] if not spec.program or "-m" in (spec.command or ()) else None
+
+
+def _check_within_the_upload(spec: Spec) -> None:
+    """A node would take its own file at such a path for the one that is here."""
+    for word in spec.command or ():
+        outside = Path(word).is_absolute() or os.path.normpath(word).startswith("../")
+        if outside and word.endswith((".py", ".sh")) and os.path.isfile(word):  # noqa: PTH113
+            why = f"{word} would be the node's file, not yours; give its path within the project"
+            raise BadInput(Mistake("command", why))
 
 
 @contextmanager

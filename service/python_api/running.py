@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from depthsweep.service.client import Client
-from depthsweep.service.client.project import Project, gather, git_state
+from depthsweep.service.client.project import Project, gather, gather_only
 from depthsweep.service.client.submitting import CodeSource, Progress
 from depthsweep.service.presentation.python_values import spec_json
 from depthsweep.service.python_api.results import Result, concluded, follow, say
-from depthsweep.service.submission import functions
+from depthsweep.service.submission import environments, functions
 from depthsweep.service.submission.spec_files import read_spec, script_folders
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.model import Spec
@@ -63,11 +63,13 @@ def run(
 
 def _project_of(function: Callable[..., Any], raw: bytes, code: Folder) -> Project:
     spec = read_leniently(raw, ()) or Spec()
+    here = Path(code or ".").resolve()
     if code is None:
-        project = Project(functions.environment_files(spec), *git_state(Path.cwd()))
+        needed = functions.imported_from(here) + environments.files_in(here, spec.environment)
+        project = gather_only(here, needed)
     else:
-        project = gather(Path(code))
-    files = functions.upload_files(spec, function, Path(code or ".").resolve())
+        project = gather(here)
+    files = functions.upload_files(spec, function, here)
     return replace(project, files={**project.files, **files})
 
 

@@ -5,6 +5,7 @@ import posixpath
 import re
 import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
@@ -51,6 +52,20 @@ def companions(environment: Environment, working_folder: str) -> list[str]:
     return [_join(folder, name) for name in _BESIDE[bool(environment.requirements) :]]
 
 
+def files_in(folder: Path, environment: Environment | None) -> list[str]:
+    """Those of a local folder that say which packages the environment has."""
+    if environment is None or not environment.is_built:
+        return []
+
+    def exists(name: str) -> bool:
+        return not name.startswith(("/", "../")) and (folder / name).is_file()
+
+    names = [named_file(environment, ".")]
+    if environment.requirements and exists(names[0]):
+        names += _of_requirements(names[0], ".", exists, lambda n: (folder / n).read_bytes(), set())
+    return sorted(filter(exists, {*names, *companions(environment, ".")}))
+
+
 def _build_folder(environment: Environment, working_folder: str) -> str:
     if environment.requirements and not working_folder.startswith(".."):
         return working_folder
@@ -69,11 +84,13 @@ def build_inputs(
     field = "requirements" if environment.requirements else "project"
     file = named_file(environment, working_folder)
     folder = _build_folder(environment, working_folder)
-    if file not in names:
-        raise _refusal(field, f"the code has no file {file!r}, or its .gitignore leaves that out")
+    is_locked = posixpath.basename(environment.project or "") == "uv.lock"
+    for name in [file, *[_join(folder, "uv.lock")] * is_locked]:
+        if name not in names:
+            raise _refusal(field, f"the code has no file {name!r}, or .gitignore leaves that out")
     variables: set[str] = set()
     if environment.requirements:
-        paths = list(_of_requirements(file, folder, names, read, variables))
+        paths = list(_of_requirements(file, folder, names.__contains__, read, variables))
     else:
         paths = [file, *(_join(folder, path) for path in _of_project(file, read(file)))]
     paths += companions(environment, working_folder)
@@ -84,7 +101,11 @@ def build_inputs(
 
 
 def _of_requirements(
-    file: str, folder: str, names: Collection[str], read: Callable[[str], bytes], named: set[str]
+    file: str,
+    folder: str,
+    exists: Callable[[str], bool],
+    read: Callable[[str], bytes],
+    named: set[str],
 ) -> Iterator[str]:
     """The paths in it and in the files that it includes. Their variables are added to `named`."""
     seen, waiting = {file}, [file]
@@ -95,7 +116,7 @@ def _of_requirements(
         text, here = re.sub(r"(?m)(^|\s)#.*", "", text), posixpath.dirname(name)
         named.update(re.findall(r"\$\{(\w+)\}", text))
         yield from (_join(at, path) for path in _LOCAL.findall(text) for at in (folder, here))
-        included = {_join(here, path) for path in _INCLUDED.findall(text)} & set(names)
+        included = set(filter(exists, (_join(here, path) for path in _INCLUDED.findall(text))))
         waiting += included - seen
         seen |= included
 

@@ -13,8 +13,8 @@ from typing import Any
 import cloudpickle
 
 import depthsweep
-from depthsweep.service.submission import environments, snapshot
-from depthsweep.service.submission.archive import File, Files, why_bad_path
+from depthsweep.service.submission import snapshot
+from depthsweep.service.submission.archive import File, Files
 from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.model import Spec
@@ -59,7 +59,7 @@ def _pickled(spec: Spec, function: Callable[..., Any], here: Path, *, for_upload
     if for_upload or (spec.environment and spec.environment.has_interpreter):
         # Another machine's folder of the same name, or our own packages, must not stand in.
         kept = (f for f in search if not (f.is_absolute() and (for_upload or _is_installed(f))))
-        search = [Path(), *kept, Path(_LIBRARIES)]
+        search = [*kept, Path(), Path(_LIBRARIES)]
     return pickle.dumps((runner.FORMAT, spec.metric.name, list(map(str, search)))) + pickled
 
 
@@ -72,21 +72,14 @@ def _with_what_unpickles(pickled: bytes) -> dict[str, bytes]:
 
 
 def upload_files(spec: Spec, function: Callable[..., Any], here: Path) -> Files:
-    """The pickled function, with the modules from that folder that are imported just now."""
-    modules = (path for path in _users_modules() if path.is_relative_to(here))
-    files = {path.relative_to(here).as_posix(): path.read_bytes() for path in modules}
-    files |= _with_what_unpickles(_pickled(spec, function, here, for_upload=True))
+    """The pickled function, and the program that calls it."""
+    files = _with_what_unpickles(_pickled(spec, function, here, for_upload=True))
     return {name: File(content) for name, content in files.items()}
 
 
-def environment_files(spec: Spec) -> Files:
-    """Those in the current folder that the spec's environment is built from."""
-    if not (spec.environment and spec.environment.is_built):
-        return {}
-    names = environments.companions(spec.environment, ".")
-    names.append(environments.named_file(spec.environment, "."))
-    found = (name for name in names if Path(name).is_file() and not why_bad_path(name))
-    return {name: File(Path(name).read_bytes()) for name in found}
+def imported_from(here: Path) -> list[str]:
+    """The modules in that folder that are imported just now."""
+    return [p.relative_to(here).as_posix() for p in _users_modules() if p.is_relative_to(here)]
 
 
 def pack(spec: Spec, function: Callable[..., Any], secrets: list[str]) -> Snapshot:

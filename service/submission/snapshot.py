@@ -139,7 +139,7 @@ def take(
             archive.writestr(f"{CODE}/{name}", content)
             digest.update(hashlib.sha256(content).digest())
     left_out = [str(path) for path in sizes if path not in packed]
-    return Snapshot(buffer.getvalue(), digest.hexdigest(), left_out, list(map(str, packed)))
+    return Snapshot(buffer.getvalue(), digest.hexdigest(), left_out, [*map(str, packed), *added])
 
 
 def of_upload(workplace: Workplace, files: Files, hash: str) -> Snapshot:

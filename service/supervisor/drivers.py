@@ -23,6 +23,7 @@ from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.processes.messages import Cluster, DriverOrders
 from depthsweep.sweeps.scheduling import sharing
 from depthsweep.sweeps.scheduling.sharing import Claim
+from depthsweep.sweeps.scheduling.turns import Turns
 
 _FAILURES_TO_PAUSE = 5
 _STARTING_SECONDS = 10.0
@@ -52,6 +53,7 @@ class Drivers:
         self._needs_whole_gpu: set[str] = set()
         """The sweeps that have lacked memory on part of a GPU, or met a GPU in exclusive mode."""
         self._looked_at = 0.0
+        self._turns = Turns(time.monotonic())
         # A driver's imports take seconds, so one is kept ready.
         self._spare: Child | None = start()
 
@@ -74,7 +76,9 @@ class Drivers:
         on_gpus = sum(claims.gpu_processes(sweep, nodes) for sweep in counted)
         owners = users.accounts(self._db) if counted else {}
         claimed = {s.id: self._claim(s, nodes, on_gpus, owners[s.owner]) for s in counted}
-        slots = sharing.allocate(list(claimed.values()), nodes)
+        in_turn = self._turns.in_order(claimed.values(), now := time.monotonic())
+        slots = sharing.allocate(in_turn, nodes)
+        self._turns.note(in_turn, slots, now)
         if cluster and cluster.may_autoscale:
             wanting = [s for s in counted if s.state is not SweepState.PAUSING]
             self._show_demand(cluster, claims.unmet(wanting, claimed, slots))

@@ -102,7 +102,7 @@ def why_unschedulable(resources: Resources, nodes: Sequence[Node]) -> str | None
 
 
 def allocate(claims: Sequence[Claim], nodes: Sequence[Node]) -> dict[str, int]:
-    """Slots for each sweep. `claims` come oldest first.
+    """Slots for each sweep. Of equal claims, the earlier in `claims` wins.
 
     Each next slot goes to the user with the smallest share of the resource that they use most of,
     and among their sweeps, to the one with the smallest share for its priority.

@@ -183,7 +183,18 @@ def test_a_script_that_looks_for_the_secrets_finds_none(stack, members, tmp_path
         stack.compose("exec", "-T", "api", "cat", path)
         for path in ("/ray/token", "/secrets/database-password")
     ]
-    places = "/ray /secrets /state /storage /postgres /cache /tmp /home /run /dev/shm".split()
+    places = [
+        "/ray",
+        "/secrets",
+        "/state",
+        "/storage",
+        "/postgres",
+        "/cache",
+        "/tmp",
+        "/home",
+        "/run",
+        "/dev/shm",
+    ]
     spec = prying(tmp_path / "b", secrets, places, ["/ray/token"], parameters={"x": [1, 2, 3, 4]})
     # With the worker's own user, the same script does find some.
     with spec.with_name("train.py").open() as file:

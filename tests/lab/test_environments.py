@@ -175,6 +175,32 @@ def test_a_local_run_and_try_build_it_too_and_new_requirements_are_a_new_sweep(l
     assert (tried.exit_code, "0.75" in tried.stdout) == (0, True), tried.output
 
 
+def test_a_variable_from_the_shell_that_steers_the_build_makes_another_one(
+    lab, laptop, monkeypatch
+):
+    spec, found = needing(laptop, 0.25), []
+    (laptop / "requirements.txt").write_text("--no-index\n--find-links ${WHEELS}\nnumpy")
+    for version in (0.5, 0.75):
+        wheel(lab.folder / str(version), "numpy", version)
+        monkeypatch.setenv("WHEELS", str(lab.folder / str(version)))
+        plan = script_rig.plan(lab.rig, spec.read_bytes(), laptop)
+        found += script_rig.run(lab.rig, plan)[0][0].metrics["loss"]
+    assert found == [0.5, 0.75]
+
+
+def test_the_word_python_is_the_environments_even_if_its_folder_lacks_that_name(lab, laptop):
+    (python := lab.folder / "snake").symlink_to(older_python())
+    script = "import sys; print(f'loss={sys.version_info.minor}')"
+    keys = {"environment": {"python": str(python)}, "command": ["python", "train.py"]}
+    assert lab.loss(lab.member().submit(project(laptop, script, **keys))) < sys.version_info.minor
+
+
+def test_a_lock_file_that_is_named_must_be_there(lab, laptop):
+    spec = project(laptop, "", {"pyproject.toml": ""}, environment={"project": "uv.lock"})
+    with pytest.raises(ApiError, match=r"no file 'uv\.lock'"):
+        lab.member().submit(spec)
+
+
 def function_sweep(lab, **keys):
     def train(params):
         import numpy
@@ -187,7 +213,8 @@ def function_sweep(lab, **keys):
 
 def test_a_function_runs_in_its_environment_and_never_on_another_python(lab, laptop):
     wheel(index := lab.folder / "index", "numpy", 0.5)
-    write(laptop, {"needs.txt": f"--no-index\n-f {index}\nnumpy", "private.txt": "x"})
+    write(laptop, {"needs.txt": "-r base.txt", "private.txt": "x"})
+    write(laptop, {"base.txt": f"--no-index\n-f {index}\nnumpy"})
     sweep = function_sweep(lab, environment={"requirements": "needs.txt"})
     assert (lab.loss(sweep), sweep.warnings) == (1.5, [])
     assert "private.txt" not in lab.admin._code(sweep.id)

@@ -126,6 +126,65 @@ def test_a_repositorys_gitignore_above_the_project_counts(laptop):
     assert list(gather(laptop / "inner").files) == ["train.py"]
 
 
+@pytest.mark.parametrize("in_a_repository", [False, True])
+@pytest.mark.parametrize(
+    ("rules", "sent", "ignored"),
+    [
+        ({".gitignore": "*\n!*/\n!*.py\n!.gitignore"}, "a/b.py", "a/b.txt"),
+        ({".gitignore": "data/**\n!data/split.json"}, "data/split.json", "data/big.npy"),
+        ({".gitignore": "*.txt", "a/.gitignore": "!*/"}, "a/b/c.py", "a/b/token.txt"),
+    ],
+)
+def test_what_is_ignored_is_what_git_ignores(laptop, rules, sent, ignored, in_a_repository):
+    write(laptop, rules | {sent: "", ignored: ""})
+    if in_a_repository:
+        git(laptop, "init")
+    assert sorted(gather(laptop).files) == sorted([*rules, sent])
+
+
+def test_a_tracked_file_is_sent_and_a_project_may_be_ignored_as_a_whole(laptop):
+    tracked = ["conf/wandb/default.yaml", "kept.ckpt"]
+    write(laptop, dict.fromkeys([*tracked, "wandb/run.log", "scratch/a/train.py", "uv.lock"], ""))
+    write(laptop, {".gitignore": "*.ckpt\nscratch/\nuv.lock"})
+    git(laptop, "init"), git(laptop, "add", "--force", *tracked)
+    assert sorted((found := gather(laptop)).files) == [".gitignore", *tracked]
+    assert found.left_out == ["'uv.lock' is ignored by git, so its versions do not hold"]
+    assert list(gather(laptop / "scratch").files) == ["a/train.py"]
+    assert list(gather(laptop / "scratch/a").files) == ["train.py"]
+
+
+def test_a_command_cannot_name_the_script_by_a_path_that_the_node_may_have_too(lab, laptop):
+    spec = project(laptop, "", program=None, command=["python", str(laptop / "train.py")])
+    with pytest.raises(ApiError, match="would be the node's file"):
+        lab.member().submit(spec)
+
+
+@pytest.mark.parametrize("code", [None, "."])
+def test_a_function_gets_the_module_that_it_imported_and_ignored_ones_stay(lab, laptop, code):
+    script = f"""
+        import sys, keys, model
+        from depthsweep.service.client import Client
+        from depthsweep.service.python_api.running import _project_of
+        train = lambda params: model.LOSS
+        spec = b'{{"program": "depthsweep_function.py", "metric": "loss"}}'
+        print(Client(*sys.argv[1:]).submit(spec, code=_project_of(train, spec, {code!r})).id)
+    """
+    write(laptop, {"model.py": "LOSS = 1", "exp/model.py": "LOSS = 2", "exp/run.py": script})
+    write(laptop, {"exp/keys.py": "TOKEN = 'private'", ".gitignore": "keys.py"})
+    command = [sys.executable, "exp/run.py", lab.url, lab.tokens["admin"]]
+    sweep = lab.admin.sweep(subprocess.check_output(command, text=True).strip())
+    assert lab.loss(sweep) == 2
+    assert "exp/keys.py" not in lab.admin._code(sweep.id)
+
+
+def test_without_upload_another_list_of_packages_is_refused(lab, laptop, tmp_path):
+    lab.settings.allow_code = False
+    lab.settings.programs_dir = project(tmp_path / "programs", "", {"pyproject.toml": ""}).parent
+    spec = project(laptop, "", {"pyproject.toml": "[project]"}, environment={"project": "."})
+    with pytest.raises(ApiError, match=r"copy of pyproject\.toml differs"):
+        lab.admin.submit(spec)
+
+
 def test_a_project_that_is_too_large_is_refused_before_it_is_read(lab, laptop):
     project(laptop, "", {"weights/model.bin": ""})
     os.truncate(laptop / "weights/model.bin", 2**40)

@@ -166,6 +166,7 @@ def test_arbitrary_bytes_never_cause_a_500(http):
 
 def test_schemathesis_finds_no_500(app, http, rig):
     sweep = rig.run(rig.submit(toy_spec(x=[0, 1], fault=["none", "nan"], top={"seeds": 2})))
+    schemathesis.serializer.alias("application/zip", "application/octet-stream")
     schema = schemathesis.openapi.from_dict(app.openapi())
     operations = [found.ok() for found in schema.get_all_operations()]
     quick = settings(
@@ -179,7 +180,7 @@ def test_schemathesis_finds_no_500(app, http, rig):
     statuses = set()
     # Those that change the sweep come last, so that the others find it finished.
     for operation in sorted(
-        operations, key=lambda o: ["get", "patch", "post", "delete"].index(o.method)
+        operations, key=lambda o: ["get", "put", "patch", "post", "delete"].index(o.method)
     ):
         for mode in schemathesis.GenerationMode:
 

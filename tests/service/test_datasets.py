@@ -9,9 +9,10 @@ from fastapi.testclient import TestClient
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from depthsweep.service.api import datasets, problems
+from depthsweep.service.api import datasets, deps, problems
 from depthsweep.service.cli import data
 from depthsweep.service.config.settings import Settings
+from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.trainers.data.options import ReadOptions
 from tests.trainers.data.samples import CSV, IMAGES, LABELS, ROWS, idx, npz, table
 
@@ -23,6 +24,7 @@ FILE_PART = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.cs
 def client(tmp_path):
     app = FastAPI()
     app.state.service = SimpleNamespace(settings=Settings(home=tmp_path / "home"))
+    app.dependency_overrides[deps._user] = lambda: ADMIN
     problems.install(app)
     app.include_router(datasets.router)
     with TestClient(app) as client:
@@ -49,6 +51,7 @@ def test_upload_then_look(client):
     info = reply.json()
     assert reply.status_code == 201
     assert info | {"fingerprint": None} == {
+        "owner": "admin",
         "name": "mine",
         "shape": [1, 5, 5],
         "classes": ["0", "1", "2"],

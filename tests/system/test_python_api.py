@@ -14,6 +14,8 @@ import pytest
 from nbclient import NotebookClient
 
 import depthsweep
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.submission import functions, submission
 from depthsweep.sweeps.domain.errors import BadInput
 from tests.support.stack import environment, eventually, marked_processes
 
@@ -114,13 +116,19 @@ def test_a_spec_runs_on_a_service_and_the_client_has_the_same_table(service, mon
     assert list(table[table.trial == 1].val_error) == result.best.metrics["val_error"].values
 
 
+def test_a_function_gets_no_warning_that_is_meant_for_scripts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spec = functions.spec_for(train := lambda params: 1, {"metric": "loss", "parameters": {"x": 1}})
+    assert submission.plan(Settings(), json.dumps(spec).encode(), function=train).warnings == []
+
+
 LOCK = threading.Lock()
 
 
 @pytest.mark.parametrize(
     ("function", "keys", "message"),
     [
-        (lambda params: 1, {"url": "http://127.0.0.1:1"}, "a function is code"),
+        (lambda params: 1, {"code": "."}, "so it needs url"),
         (lambda lr, width: 1, {}, "as one argument"),
         (lambda lr, width=3: 1, {"parameters": {"lr": 1}}, "named like the parameter lr"),
         (lambda params, lock=LOCK: 1, {}, "cannot be sent to a worker .*lock"),

@@ -39,6 +39,9 @@ class Invocation:
         if not (workplace.folder or workplace.contained):  # The server's PATH chooses nothing.
             first, *rest = command[command[0] == "${env}" :]
             command = ["${interpreter}" if first in PYTHONS else first, *rest]
+        starts = next((k for k, w in enumerate(command) if w != "${env}" and "=" not in w), 0)
+        if site.interpreter and command[starts] in PYTHONS:  # Its folder may lack that name.
+            command[starts] = "${interpreter}"
         program = script.program or ""
         self._program = paths.get(program, program)
         self._folder = workplace.working_folder(self._code)

@@ -12,6 +12,7 @@ from depthsweep.sweeps.scheduling.sharing import (
     why_unschedulable,
     why_waiting,
 )
+from depthsweep.sweeps.scheduling.turns import TURN_SECONDS, Turns
 
 
 def nodes(*sizes):
@@ -128,6 +129,24 @@ def test_neither_many_sweeps_nor_a_priority_buys_more_than_a_users_share():
     )
 
 
+@pytest.mark.parametrize(("gpus", "asked"), [(1, 1), (4, 4)])
+def test_users_take_turns_when_there_is_no_room_for_both(gpus, asked):
+    claims, turns = (
+        [*(of(FIRST, f"a{k}", gpus=1) for k in range(20)), of(SECOND, "b", gpus=asked)],
+        Turns(0),
+    )
+
+    def served(now):
+        slots = allocate(ordered := turns.in_order(claims, now), nodes((8, gpus)))
+        turns.note(ordered, slots, now)
+        return {name[0] for name, count in slots.items() if count}
+
+    times = [1, TURN_SECONDS - 1, TURN_SECONDS, TURN_SECONDS + 1, 2 * TURN_SECONDS]
+    assert list(map(served, times)) == [{"a"}, {"a"}, {"b"}, {"b"}, {"a"}]
+    del claims[0]
+    assert served(2 * TURN_SECONDS + 1) == {"b"}
+
+
 def test_priorities_divide_a_users_own_share_and_what_one_leaves_goes_to_the_others():
     own = [of(FIRST, "high", priority=3), of(FIRST, "low")]
     assert allocate([*own, of(SECOND, "b")], nodes((16, 0))) == {"high": 6, "low": 2, "b": 8}
@@ -139,10 +158,10 @@ def test_priorities_divide_a_users_own_share_and_what_one_leaves_goes_to_the_oth
 
 
 def test_limits_hold_over_all_of_a_users_sweeps_even_on_an_idle_cluster():
-    limited = replace(FIRST, max_gpus=1, max_cpus=5)
+    limited = replace(FIRST, max_gpus=1, max_cpus=7)
     claims = [of(limited, "half", gpus=0.5), of(limited, "whole", gpus=1), of(limited, "cpu")]
     slots = allocate(claims, nodes((32, 4)))
-    assert slots == {"half": 2, "whole": 0, "cpu": 3}
+    assert slots == {"half": 2, "whole": 0, "cpu": 5}
     assert why_waiting(claims[1], claims, slots).endswith("fill their limit of 1 GPU")
     large = of(limited, "large", gpus=2)
     assert "member-a may use 1 GPU at most" in why_waiting(large, [large], {"large": 0})

@@ -56,8 +56,11 @@ class Builder:
         self._variables = {
             name: value
             for name, value in {**recipe.variables, **recipe.secrets}.items()
-            if name.startswith("UV_") or name in self._inputs.variables
+            if self._steers_the_build(name)
         }
+
+    def _steers_the_build(self, variable: str) -> bool:
+        return variable.startswith("UV_") or variable in self._inputs.variables
 
     def interpreter(self) -> Generator[Preparing, None, Interpreter]:
         found, wanted = (yield from self._cached({})), self._recipe.packages or {}
@@ -68,6 +71,7 @@ class Builder:
     def _cached(self, pins: Packages) -> Generator[Preparing, None, Interpreter]:
         recipe = self._recipe
         asked = [vars(self._inputs), recipe.is_project, recipe.python, self._variables, pins]
+        asked.append({k: v for k, v in os.environ.items() if self._steers_the_build(k)})
         here = [_FORMAT, sys.version, sys.base_prefix, self._workplace.contained, str(self._uids)]
         key = hashlib.sha256(json.dumps([asked, here], sort_keys=True).encode()).hexdigest()[:24]
         folder = CachedFolder(self._node.environments_dir, key, self._uids)
