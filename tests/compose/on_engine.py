@@ -174,7 +174,7 @@ def test_a_member_only_reads_mlflow(stack, members):
 
 def test_a_script_that_looks_for_the_secrets_finds_none(stack, members, tmp_path, monkeypatch):
     monkeypatch.setenv("HUB_TOKEN", "hf_secret_4711")
-    script = "# notes-of-member-a\nimport time; print('loss=1', flush=True); time.sleep(300)"
+    script = "import time; print('notes-of-member-a', 'loss=1', sep='\\n'); time.sleep(300)"
     victim = members["member-a"].submit(
         project(tmp_path / "a", script, environment={"secrets": ["HUB_TOKEN"]})
     )
