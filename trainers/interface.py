@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from depthsweep.trainers.data.dataset import DataInfo, Dataset
@@ -87,6 +87,13 @@ class Host:
     """Calls a method of the `Follower` there, by its name. None for the first host, this node."""
 
 
+class Fold(NamedTuple):
+    """The part of the training set to validate on, counted from 0, and how many parts there are."""
+
+    number: int
+    of: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Context:
     """What a worker grants one trial."""
@@ -95,6 +102,10 @@ class Context:
     data: Dataset | None = None
     validation: float = 0.1
     """The share of the training set to hold out, when the data has no validation split."""
+    fold: Fold | None = None
+    """Under `folds`, in place of `validation`. There is then one seed."""
+    goes_on: bool = False
+    """Under `method: pbt`, whether a later generation goes on from where this one ends."""
     metric: str | None = None
     """The sweep's goal; None when there is no validation data to judge by."""
     metric_pattern: str | None = None

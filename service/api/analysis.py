@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from depthsweep.service.api.deps import LARGEST, Service, TheService
-from depthsweep.service.presentation.schemas import Standings
+from depthsweep.service.presentation.schemas import Page, Standings, Trial
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import Comparison, compare
 from depthsweep.sweeps.analysis.curves import Curve, curve
@@ -91,6 +91,14 @@ def standings(service: TheService, id: str) -> Standings:
     return Standings.of(reading.sweep(service.db, id), reading.trials(service.db, id))
 
 
+@router.get("/front")
+def pareto_front(service: TheService, id: str) -> Page[Trial]:
+    """The search's feasible trials that no other beats on every goal, in order of the first."""
+    objective = scope.objective(reading.sweep(service.db, id))
+    front = objective.front(scope.searched(reading.trials(service.db, id)))
+    return Page[Trial](items=list(map(Trial.of, front)))
+
+
 @router.get("/effects")
 def parameter_effects(service: TheService, id: str, metric: str | None = None) -> Effects:
     """How much each varied parameter moves the metric; by default, test error if there is one."""
@@ -127,7 +135,7 @@ def export(
     """A figure or its table.
 
     The views are curves, gradients, heatmap, front, ranking, confirmation, replicates, learning,
-    parallel, importance, effects, versus and budget.
+    parallel, importance, effects, versus, budget, pareto and schedule.
     """
     found = _results(service, id, view)
     content, media_type = exports.export(view, format, found, x=x, y=y, metric=metric)

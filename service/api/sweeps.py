@@ -2,17 +2,17 @@
 
 import json
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Header, Query, Response
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from depthsweep.service.api import polling
 from depthsweep.service.api.bodies import RawBody
 from depthsweep.service.api.code import WithTheSpec
 from depthsweep.service.api.deps import Cursor, Limit, Owner, TheService, TheUser
 from depthsweep.service.presentation import schemas
-from depthsweep.service.submission import submission
+from depthsweep.service.submission import amending, submission
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.ledger import control
@@ -21,6 +21,7 @@ from depthsweep.sweeps.storage.files import Storage
 
 router = APIRouter(tags=["sweeps"])
 
+Model = TypeVar("Model", bound=BaseModel)
 EXAMPLE = {
     "name": "first-sweep",
     "dataset": "digits",
@@ -56,6 +57,7 @@ def submit(
     response: Response,
     dry_run: bool = False,
     overrides: Annotated[list[str], Query(alias="set", description="KEY=VALUE")] = [],  # noqa: B006
+    content_type: Annotated[str, Header(include_in_schema=False)] = "",
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> schemas.Sweep | schemas.Plan:
     """Queue a sweep. The body is its spec, in YAML or JSON; `GET /spec.schema.json` describes it.
@@ -63,6 +65,9 @@ def submit(
     With `dry_run` the spec is only checked. Sent again with the same `Idempotency-Key`, it gives
     the sweep that it made the first time.
     """
+    if content_type == schemas.Envelope.media_type:
+        envelope = _parsed(schemas.Envelope, body)
+        body, overrides = envelope.spec.encode(), [*overrides, *envelope.overrides]
     plan = submission.plan(service.settings, body, overrides, sent=sent)
     submission.check_limits(plan.spec, user)
     if (nodes := service.supervisor.fixed_nodes()) is not None:
@@ -135,18 +140,21 @@ def retry(service: TheService, id: str) -> schemas.Sweep:
     "/sweeps/{id}", openapi_extra={"requestBody": {"required": True, "content": _CHANGE_BODY}}
 )
 def change(service: TheService, id: str, body: RawBody) -> schemas.Sweep:
-    """Change the budget, concurrency or priority, or add seeds to a finished or cancelled sweep."""
+    """Change the budget, concurrency, priority or parameters, or add points or seeds."""
+    amending.change(service.db, id, _parsed(schemas.Change, body))
+    return service.show(id)
+
+
+def _parsed(model: type[Model], body: bytes) -> Model:
     try:
-        wanted = schemas.Change.model_validate_json(body, strict=True)
+        return model.model_validate_json(body, strict=True)
     except ValidationError as error:
-        known = f"; only {', '.join(schemas.Change.model_fields)} can be changed"
+        known = f"; only {', '.join(model.model_fields)} can be changed"
         mistakes = (
             Mistake(str(*e["loc"][:1]), e["msg"] + known * (e["type"] == "extra_forbidden"))
             for e in error.errors()
         )
         raise BadInput(*mistakes) from None
-    submission.change(service.db, id, wanted)
-    return service.show(id)
 
 
 @router.delete("/sweeps/{id}", status_code=204)

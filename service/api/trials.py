@@ -16,7 +16,7 @@ from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.job_log import read_logs
-from depthsweep.sweeps.ledger import pages, reading
+from depthsweep.sweeps.ledger import control, pages, reading
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.steps import read_steps
 
@@ -39,6 +39,14 @@ async def list_trials(
 @router.get("/{number}", response_model=schemas.Trial)
 async def get_trial(service: TheService, id: str, number: TrialNumber) -> Response:
     return await polling.answer(service.db, partial(pages.trial, service.db, id, number))
+
+
+@router.post("/{number}/stop")
+def stop(service: TheService, id: str, number: TrialNumber) -> schemas.Trial:
+    """End one trial as `pruned`. The sweep goes on, and its search learns from that trial."""
+    if model := control.stop_trial(service.db, id, number):
+        Storage(service.settings.storage_url, id).remove(model)
+    return schemas.Trial.of(reading.trial(service.db, id, number))
 
 
 @router.get("/{number}/replicates")

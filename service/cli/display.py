@@ -61,12 +61,16 @@ def print_standings(sweep: schemas.Sweep, standings: schemas.Standings) -> None:
     metric = sweep.spec["metric"]["name"]
     rest = "The other trials," if standings.confirmation else "Ranking"
     tables = {"Confirmed": standings.confirmation, rest: standings.unconfirmed}
+    if standings.front:
+        front = [replace(r, tied=None) for r in standings.ranking if r.trial in standings.front]
+        tables = {"Confirmed": standings.confirmation, "The Pareto front,": front}
+    over = "folds" if sweep.spec.get("folds") else "seeds"
     if sweep.spec.get("versus") and standings.confirmation:
         # Each repeat has seeds of its own, so its winners are not tested against the others'.
         tables = {"Each search's winner,": [replace(r, tied=None) for r in standings.confirmation]}
     for title, ranked in tables.items():
         if ranked:
-            out.print(f"\n{title} by {metric} (mean ± 95% interval over seeds)", style="bold")
+            out.print(f"\n{title} by {metric} (mean ± 95% interval over {over})", style="bold")
             out.print(_ranking(metric, ranked[:_RANKED_ROWS]), soft_wrap=False)
             if len(ranked) > _RANKED_ROWS:
                 out.print(f"and {len(ranked) - _RANKED_ROWS} more")
@@ -75,6 +79,8 @@ def print_standings(sweep: schemas.Sweep, standings: schemas.Standings) -> None:
             for row in (row for row in ranked[:_RANKED_ROWS] if row.flaw):
                 out.print(f"! trial {row.trial}: {row.flaw}")
     out.print("\n" + standings.finding.replace(". ", ".\n"))
+    for warning in standings.warnings:
+        out.print(warning, style="yellow")
 
 
 def _ranking(metric: str, ranked: list[Ranked]) -> Table:

@@ -152,18 +152,24 @@ def validate(
             out.print("parameters:")
             for name, parameter in value.items():
                 out.print(f"  {name}: {json.dumps(parameter, ensure_ascii=False)}")
+        elif key == "warm_start" and isinstance(value, list):
+            sources = (one if isinstance(one, str) else one.get("name", "a table") for one in value)
+            out.print(f"warm_start: {', '.join(sources)}")
         elif value not in (None, []):
             out.print(f"{key}: {json.dumps(value, ensure_ascii=False)}")
     count = "as many as the time budget allows" if plan.trials is None else plan.trials
-    seeds = plan.spec.seeds
+    seeds = plan.spec.folds or plan.spec.seeds
     each = (
         seeds
         if isinstance(seeds, int)
         else f"{plan.spec.first_seeds}, and up to {seeds.max} for the leaders"
     )
-    out.print(f"\nTrials: {count}. Seeds in each: {each}.", style="bold")
+    kind, forks = "Folds" if plan.spec.folds else "Seeds", ", and their forks" * bool(plan.spec.pbt)
+    out.print(f"\nTrials: {count}{forks}. {kind} in each: {each}.", style="bold")
     for params in plan.samples:
         out.print(f"  {display.params_text(params)}")
+    if view.picked:
+        out.print(view.picked)
     display.print_warnings(plan.warnings)
 
 

@@ -16,13 +16,16 @@ from depthsweep.service.cli import (
     local,
     predict,
     remote,
+    steering,
     submitting,
     trying,
     worker,
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (local, trying, submitting, remote, accounts, predict, worker, doctor, backup):
+for commands in (local, trying, submitting, remote, steering, accounts):
+    app.add_typer(commands.app)
+for commands in (predict, worker, doctor, backup):
     app.add_typer(commands.app)
 app.add_typer(data.app, name="data")
 app.add_typer(accounts.users, name="users")

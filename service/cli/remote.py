@@ -130,6 +130,7 @@ def extend(
     run_cap: Annotated[int | None, typer.Option(help="Trials, in all.")] = None,
     time_budget: Annotated[str | None, typer.Option(help="Time, in all: 90m, 4h.")] = None,
     seeds: Annotated[int | None, typer.Option(help="Seeds in each trial, in all.")] = None,
+    patience: Annotated[int | None, typer.Option(help="Trials with no gain.")] = None,
     max_concurrent: int | None = None,
     priority: float | None = None,
     url: Url = None,
@@ -142,6 +143,7 @@ def extend(
         "run_cap": run_cap,
         "time_budget": time_budget,
         "seeds": seeds,
+        "patience": patience,
         "max_concurrent": max_concurrent,
         "priority": priority,
     }

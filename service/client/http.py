@@ -5,7 +5,7 @@ with Client("http://127.0.0.1:8000") as client:
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -160,6 +160,10 @@ class Client(Submitter):
         params = _given(a=a, b=b, metric=metric, b_sweep=b_sweep, detect=detect)
         return self._typed(Comparison, "GET", f"{_path(id)}/compare", params=params)
 
+    def front(self, id: str) -> list[schemas.Trial]:
+        """The feasible trials that no other beats on every goal."""
+        return list(self._pages(schemas.Trial, f"{_path(id)}/front"))
+
     def effects(self, id: str, metric: str | None = None) -> Effects:
         return self._typed(Effects, "GET", f"{_path(id)}/effects", params=_given(metric=metric))
 
@@ -185,8 +189,25 @@ class Client(Submitter):
         return self._sweep("POST", f"{_path(id)}/retry")
 
     def extend(self, id: str, **changes: float | str | None) -> schemas.Sweep:
-        """New totals for `run_cap`, `time_budget`, `seeds`, `max_concurrent` or `priority`."""
+        """New totals for `run_cap`, `time_budget`, `seeds` and `patience`; or a new
+        `max_concurrent` or `priority`.
+        """
         return self._sweep("PATCH", _path(id), content=spec_json(changes))
+
+    def steer(
+        self,
+        id: str,
+        parameters: Mapping[str, Any] | None = None,
+        try_first: Sequence[Mapping[str, Any]] = (),
+        *,
+        run_cap: int | None = None,
+    ) -> schemas.Sweep:
+        """Replace entries of `parameters`, and add points to run next."""
+        changes = _given(parameters=parameters, try_first=list(try_first), run_cap=run_cap)
+        return self._sweep("PATCH", _path(id), content=spec_json(changes))
+
+    def stop_trial(self, id: str, number: int) -> schemas.Trial:
+        return self._typed(schemas.Trial, "POST", f"{_path(id)}/trials/{number}/stop")
 
     def delete(self, id: str) -> None:
         self._request("DELETE", _path(id))

@@ -14,9 +14,10 @@ from depthsweep.service.client.project import Project, gather
 from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.problems import TooLarge, problem_of
 from depthsweep.service.presentation.python_values import spec_json
-from depthsweep.service.submission import archive, environments, local_copy
+from depthsweep.service.submission import archive, environments, local_copy, warm_start_files
 from depthsweep.service.submission.spec_files import script_folders
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.spec.document import decode
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.settings import read_leniently
 
@@ -71,6 +72,8 @@ class Submitter(Connection):
     ) -> dict[str, Any]:
         raw, params, headers = _bytes(source), dict[str, Any](set=list(overrides)), {}
         folders = folders or script_folders(source if isinstance(source, Path) else "-")
+        with _as_api_error():
+            tables = warm_start_files.as_overrides(raw, overrides, folders)
         if (spec := read_leniently(raw, overrides)) and spec.is_script:
             with _as_api_error():
                 code = _folder_with_script(spec, folders) if code is None else code
@@ -90,6 +93,9 @@ class Submitter(Connection):
             if secrets := {name: os.environ[name] for name in names if name in os.environ}:
                 self.progress.say(f"Sending the secrets {', '.join(secrets)}.")
                 headers["Depthsweep-Secrets"] = json.dumps(secrets).encode()
+        if tables:
+            raw = schemas.Envelope(spec=decode(raw), overrides=tables).model_dump_json().encode()
+            headers["Content-Type"] = schemas.Envelope.media_type.encode()
         return {"content": raw, "params": params, "headers": headers}
 
     def _may_upload(self) -> bool:

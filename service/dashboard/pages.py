@@ -15,7 +15,7 @@ from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.problems import EXPECTED, problem_of
 from depthsweep.service.submission.spec_files import presets
 from depthsweep.sweeps.analysis import scope
-from depthsweep.sweeps.analysis.compare import CAVEAT
+from depthsweep.sweeps.analysis.compare import caveat
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import reading, users
 from depthsweep.sweeps.ledger.database import Database
@@ -104,13 +104,13 @@ def sweep_page(
     pages = max(1, -(-len(listed) // _TRIALS_PER_PAGE))
     page = min(page, pages)
     shown = listed[(page - 1) * _TRIALS_PER_PAGE : page * _TRIALS_PER_PAGE]
-    metrics = dict.fromkeys([scope.objective(sweep)[0], scope.TEST_ERROR])
+    metrics = dict.fromkeys([*scope.objective(sweep).needs, scope.TEST_ERROR])
     return _page(
         request,
         "sweep.html",
         sweep=schemas.Sweep.of(sweep, service.supervisor.mlflow_url),
         known=known,
-        caveat=CAVEAT,
+        caveat=caveat(sweep),
         trials=[schemas.Trial.of(trial) for trial in shown],
         names=scope.differing(everyone),
         metrics=[name for name in metrics if any(name in trial.metrics for trial in everyone)],

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from depthsweep.service.presentation.schemas import Standings
 from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.analysis.feasibility import breach, infeasible
 from depthsweep.sweeps.analysis.ranking import Ranked
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.records import Sweep, Trial
@@ -46,6 +47,11 @@ class Snapshot:
     @cached_property
     def reruns(self) -> dict[int, Trial]:
         return scope.reruns(self._trials)
+
+    @cached_property
+    def breaches(self) -> dict[int, str]:
+        objective, broken = scope.objective(self._sweep), infeasible(self._sweep, self._trials)
+        return {trial.number: breach(objective, trial) for trial in broken}
 
     @cached_property
     def curves(self) -> list[View]:

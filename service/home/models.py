@@ -5,7 +5,9 @@ import threading
 from pathlib import Path
 from typing import IO
 
+from depthsweep.sweeps.analysis.feasibility import breach
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
+from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.storage.files import Storage
@@ -61,6 +63,8 @@ def _why_none(sweep: Sweep, trial: Trial) -> str:
     keep = sweep.spec["keep_models"]
     if trial.state is not TrialState.COMPLETE:
         return f"it ended as {trial.state} ({trial.reason})"
+    if broken := breach(Objective.of(sweep.spec), trial):
+        return f"it breaks a constraint ({broken})"
     if not keep:
         return "the spec has keep_models: 0"
     if "model_replicate" not in trial.details:

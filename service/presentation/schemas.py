@@ -3,13 +3,15 @@
 import re
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from depthsweep.sweeps.analysis import edges, scope
 from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking, without_confirmed
 from depthsweep.sweeps.domain import records
+from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.domain.pace import seconds_left, total_trials
 from depthsweep.sweeps.domain.states import SweepState, TrialState
@@ -43,7 +45,7 @@ class Trial(BaseModel):
     @classmethod
     def of(cls, trial: records.Trial) -> Self:
         known = vars(trial) | {"has_model": trial.has_model}
-        return cls(**known | {"metrics": summaries(trial.metrics)})
+        return cls(**known | {"metrics": trial.summaries()})
 
 
 class Sweep(BaseModel):
@@ -55,6 +57,7 @@ class Sweep(BaseModel):
     reason: str | None
     spec: dict[str, Any]
     warnings: list[str]
+    amendments: list[Amendment] = Field([], description="What was changed after its start.")
     data: DataInfo | None
     planned: int | None = Field(description="Trials that the search will make, when known.")
     total: int | None = Field(description="`planned`, with the confirmations so far.")
@@ -125,6 +128,8 @@ class Standings(BaseModel):
     finding: str
     ranking: list[Ranked]
     confirmation: list[Ranked] = Field(description="The leaders' reruns on fresh seeds.")
+    front: list[int] = Field([], description="With several goals, the trials on the Pareto front.")
+    warnings: list[str] = Field([], description="Of ranges whose edge the best trials lie at.")
 
     @property
     def unconfirmed(self) -> list[Ranked]:
@@ -132,10 +137,14 @@ class Standings(BaseModel):
 
     @classmethod
     def of(cls, sweep: records.Sweep, trials: list[records.Trial]) -> Self:
+        objective = scope.objective(sweep)
+        front = objective.front(scope.searched(trials)) if objective.others else []
         return cls(
+            front=[trial.number for trial in front],
             finding=finding(sweep, trials),
             ranking=ranking(sweep, trials),
             confirmation=confirmation(sweep, trials),
+            warnings=list(edges.warnings(sweep, trials)),
         )
 
 
@@ -144,6 +153,15 @@ class Plan(BaseModel):
     trials: int | None = Field(description="Null when only time limits their number.")
     warnings: list[str]
     samples: list[dict[str, Any]]
+    picked: str | None = Field(None, description="What `method: auto` will do.")
+
+
+class Envelope(BaseModel):
+    """A spec with overrides that are too long for a query, such as the tables of `warm_start`."""
+
+    media_type: ClassVar[str] = "application/vnd.depthsweep.envelope+json"
+    spec: str
+    overrides: list[str]
 
 
 class Change(BaseModel):
@@ -156,6 +174,11 @@ class Change(BaseModel):
     max_concurrent: int | None = None
     priority: float | None = None
     seeds: int | None = None
+    patience: int | None = None
+    parameters: dict[str, Any] | None = Field(
+        None, description="New entries, as in a spec. A range keeps the keys that are left out."
+    )
+    try_first: list[dict[str, Any]] | None = Field(None, description="Points to add.")
 
 
 class Share(BaseModel):

@@ -31,8 +31,11 @@ def spec_for(function: Callable[..., Any], keys: Mapping[str, Any]) -> dict[str,
     for key in {"program", "command", "trainer", "dataset"} & keys.keys():
         raise BadInput(Mistake(key, "cannot go with a function"))
     try:
-        first = next(iter(runner.bind(inspect.signature(function), {}, 0).arguments), "seed")
-        if first != "seed" and first in keys.get("parameters", ()):
+        offered = dict.fromkeys(("seed", "fold", "folds") if keys.get("folds") else ("seed",), 0)
+        first = next(
+            iter(runner.bind(inspect.signature(function), {}, **offered).arguments), "seed"
+        )
+        if first not in offered and first in keys.get("parameters", ()):
             raise TypeError(f"its first argument is named like the parameter {first}")
     except TypeError as error:
         why = f"should take the parameters as one argument, as in train(params); {error}"

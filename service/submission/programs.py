@@ -1,8 +1,11 @@
 """Which scripts may run: any of a user's own, and over HTTP the operator's or an upload."""
 
+import io
 import os
 import posixpath
+import re
 import shutil
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,6 +19,7 @@ from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.trainers.script import command as macros
+from depthsweep.trainers.script.function import PICKLE
 from depthsweep.trainers.script.invocation import PYTHONS
 from depthsweep.trainers.script.workplace import SECRETS, Workplace
 
@@ -168,6 +172,11 @@ def warnings(
             "early_terminate: a script can be pruned after its last epoch and lose its result; "
             "set max_iter to its number of epochs"
         )
+    if spec.folds and not _reads_its_fold(spec, code):
+        found.append(
+            "folds: the code seems not to read DEPTHSWEEP_FOLD, or to take a `fold` argument, "
+            "so each fold would validate on the same data"
+        )
     unused = [name for name in ("requirements.txt", "uv.lock") if name in code.files]
     if unused and is_upload and not (spec.environment and spec.environment.has_interpreter):
         key = "project: ." if "uv.lock" in unused else "requirements: requirements.txt"
@@ -182,10 +191,20 @@ def warnings(
     return found
 
 
+def _reads_its_fold(spec: Spec, code: Snapshot) -> bool:
+    with zipfile.ZipFile(io.BytesIO(code.archive)) as archive:
+        return any("DEPTHSWEEP_FOLD" in word for word in spec.command or ()) or any(
+            re.search(
+                b"FOLD|fold\\b" if name.endswith(PICKLE) else b"DEPTHSWEEP_FOLD", archive.read(name)
+            )
+            for name in archive.namelist()
+        )
+
+
 def _may_prune_at_the_end(spec: Spec) -> bool:
     """Not if the spec lists the values of `epochs`, and hyperband checks at none of them."""
     rule = spec.early_terminate
-    if rule is None or rule.max_iter:
+    if rule is None or rule.max_iter or rule.type in ("auto", "none"):
         return False
     epochs = spec.to_json().get("parameters", {}).get("epochs", {})
     lengths = epochs.get("values") or [epochs.get("value")]

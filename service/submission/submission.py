@@ -11,16 +11,23 @@ from urllib.parse import urlsplit
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.presentation import schemas
-from depthsweep.service.submission import environments, functions, gpu_use, programs
+from depthsweep.service.submission import (
+    environments,
+    functions,
+    gpu_use,
+    programs,
+    warm_start_files,
+)
 from depthsweep.service.submission.snapshot import Snapshot
-from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake, NotFound
+from depthsweep.sweeps.domain.errors import BadInput, Mistake, NotFound
 from depthsweep.sweeps.domain.hardware import Node
-from depthsweep.sweeps.domain.records import Code, Sweep, has_auto_seeds, most_seeds
+from depthsweep.sweeps.domain.records import Code, Sweep
 from depthsweep.sweeps.domain.users import ADMIN, User
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
 from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.scheduling import sharing
+from depthsweep.sweeps.spec import methods
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.plan import Plan, make_plan
 from depthsweep.sweeps.storage.files import Storage
@@ -65,6 +72,8 @@ def plan(
     account. Without them, a script is an upload or the operator's. A `function` is the script.
     """
     store = DataStore(settings.home, settings.data_dir)
+    if own_folders:
+        overrides = [*overrides, *warm_start_files.as_overrides(raw, overrides, own_folders)]
     planned = make_plan(raw, datasets=store.info, overrides=overrides, samples=samples)
     if planned.spec.webhook and not webhook_allowed(settings, planned.spec.webhook):
         message = "its host is not among those that the operator lists in DEPTHSWEEP_WEBHOOK_HOSTS"
@@ -120,6 +129,7 @@ def plan_view(planned: Plan) -> schemas.Plan:
         trials=planned.trials,
         warnings=planned.warnings,
         samples=planned.samples,
+        picked=methods.picked(planned.spec),
     )
 
 
@@ -149,16 +159,15 @@ def with_data(settings: Settings, planned: Plan, progress: Progress | None = Non
 
 
 def check_warm_start(db: Database, planned: Plan) -> None:
-    if planned.spec.warm_start is None:
-        return
-    try:
-        earlier = reading.sweep(db, planned.spec.warm_start)
-    except NotFound as error:
-        raise BadInput(Mistake("warm_start", str(error))) from error
-    # A set that has not been fetched, as in a dry run, has no fingerprint and trained no sweep.
-    ours, theirs = (data and data.fingerprint for data in (planned.data, earlier.data))
-    if ours != theirs:
-        raise BadInput(Mistake("warm_start", f"sweep {earlier.id} was trained on other data"))
+    for sweep_id in (one for one in planned.spec.warm_starts if isinstance(one, str)):
+        try:
+            earlier = reading.sweep(db, sweep_id)
+        except NotFound as error:
+            raise BadInput(Mistake("warm_start", str(error))) from error
+        # A set that has not been fetched, as in a dry run, has no fingerprint and trained no sweep.
+        ours, theirs = (data and data.fingerprint for data in (planned.data, earlier.data))
+        if ours != theirs:
+            raise BadInput(Mistake("warm_start", f"sweep {earlier.id} was trained on other data"))
 
 
 def digest(planned: Plan) -> str:
@@ -212,33 +221,3 @@ def _create(
         code=script.upload if script else None,
         secret_values=script.secrets if script else None,
     )
-
-
-def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
-    """The changed spec is checked as a new one would be."""
-    sweep = reading.sweep(db, sweep_id)
-    changes = wanted.model_dump(exclude_unset=True)
-    if changes.get("seeds") and sweep.spec.get("versus"):
-        raise BadInput(Mistake("seeds", "cannot be changed under versus; its winners are picked"))
-    if "run_cap" in changes and sweep.spec.get("versus") and sweep.state.active:
-        raise Conflict("under versus, run_cap can be raised once the sweep has ended or is paused")
-    if changes.get("seeds") and has_auto_seeds(sweep.spec):
-        changes["seeds"] = sweep.spec["seeds"] | {"max": changes["seeds"]}
-    merged = {key: value for key, value in (sweep.spec | changes).items() if value is not None}
-
-    def its_data(name: str) -> Any:
-        return sweep.data
-
-    try:
-        planned = make_plan(json.dumps(merged).encode(), datasets=its_data, samples=0, stored=True)
-    except BadInput as error:
-        raise error.without_lines() from None
-    if most_seeds(planned.spec.to_json()) < most_seeds(sweep.spec):
-        message = f"seeds can only be added, and the sweep has {most_seeds(sweep.spec)}"
-        raise BadInput(Mistake("seeds", message))
-    in_all = planned.trials if planned.spec.versus else changes.get("run_cap")
-    if in_all and in_all < sweep.searched:
-        message = f"it is the new total, and the sweep has {sweep.searched} trials already"
-        raise BadInput(Mistake("run_cap", message))
-    spec, new_budget = shown_spec(planned.spec), bool({"run_cap", "time_budget"} & set(changes))
-    control.amend(db, sweep_id, sweep.spec, spec, planned.trials, new_budget=new_budget)

@@ -15,7 +15,7 @@ from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.spec.plan import Plan
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.error_text import first_line
-from depthsweep.trainers.interface import Context, Diverged, Failed, Metrics, Params, Training
+from depthsweep.trainers.interface import Context, Diverged, Failed, Fold, Metrics, Params, Training
 from depthsweep.trainers.script.environments.recipe import Preparing
 from depthsweep.trainers.script.trainer import ScriptTrainer
 from depthsweep.trainers.script.training import ScriptTraining
@@ -48,6 +48,7 @@ def try_first_trial(
             seeds=tuple(replicate_seeds(spec.seed, 1)),
             data=DataStore(settings.home, None).load(fingerprint) if fingerprint else None,
             validation=spec.validation,
+            fold=Fold(0, spec.folds) if spec.folds else None,
             metric=spec.metric.name,
             metric_pattern=spec.metric.pattern,
             best=spec.metric.best,

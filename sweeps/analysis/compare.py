@@ -7,15 +7,19 @@ from depthsweep.sweeps.analysis import inference
 from depthsweep.sweeps.analysis.inference import ALPHA
 from depthsweep.sweeps.analysis.scope import unknown
 from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
-from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.domain.summary import Interval, mean, summarize
+from depthsweep.sweeps.domain.summary import Interval, mean, standard_error, summarize
 from depthsweep.sweeps.spec.limits import MAX_SEEDS
 
 POWER = 0.8
 CAVEAT = (
     "Intervals and tests cover training noise, the variation between seeds. They do not cover "
     "the sampling of the test set: other test data would give other numbers."
+)
+FOLDS_CAVEAT = (
+    "Intervals and tests cover the variation between folds. They are wider than for as many "
+    "seeds, since folds share most of their training data (Nadeau and Bengio's correction)."
 )
 ONE_PAIR = (
     "This p-value is for this pair alone, as if it had been chosen beforehand. The ranking's is "
@@ -65,19 +69,22 @@ def compare(
     if not math.isfinite(1e3 * max(map(abs, first + second))):
         raise BadInput(Mistake("metric", f"the values of {metric} are too large to compare"))
 
-    gaps = differences(a, b, metric)
+    gaps = differences(a, b, metric) if a.folds == b.folds else []
     paired = len(gaps) >= min(2, len(first), len(second))
     groups = [summarize(gaps)] if paired else [summarize(first), summarize(second)]
     difference = groups[0].mean if paired else groups[0].mean - groups[1].mean
     n = min(group.n for group in groups)
     result = Comparison(metric=metric, difference=difference, n=n, paired=paired, detect=detect)
     result = replace(result, trials=(a.number, b.number))
+    if a.folds or b.folds:
+        result = replace(result, caveat=f"{ONE_PAIR} {FOLDS_CAVEAT}")
     seen = f"a minus b is {difference:.3g} in {metric}"
     if n < 2:
         verdict = f"cannot judge from one seed: {seen}, but its noise is unknown; add seeds"
         return replace(result, verdict=verdict)
 
-    error, df = inference.welch(((g.sd or 0.0) / math.sqrt(g.n), g.n - 1) for g in groups)
+    folds = min(filter(None, (a.folds, b.folds)), default=None)
+    error, df = inference.welch((standard_error(g.sd or 0.0, g.n, folds), g.n - 1) for g in groups)
     copies = constant(first) and constant(second)
     if copies or error <= rounding(first + second):
         if abs(difference) <= rounding(first + second):
@@ -98,18 +105,23 @@ def compare(
     needed = None
     if detect and added:
         needed = inference.seeds_to_settle(detect / noise, 1, 3, MAX_SEEDS)
-    elif detect:
+    elif detect and not folds:
         needed = seeds_needed(detect / noise)
     interval = "95% interval {:.3g} to {:.3g}, ".format(*ci95) if ci95 else ""
     verdict = (
         f"{inference.verdict(difference, p, goal)}: {seen} ({interval}p = {p:.2g}, {n} "
-        f"{'paired' if paired else 'unpaired'} seeds{', allowing for the added ones' * added})"
+        f"{'paired' if paired else 'unpaired'} {'folds' if folds else 'seeds'}"
+        f"{', allowing for the added ones' * added})"
     )
     if needed and p >= ALPHA:
         verdict += f"; detecting a difference of {detect:.3g} takes about {needed} seeds"
     return replace(
         result, ci95=ci95, p_value=p, verdict=verdict, detect=detect, seeds_needed=needed
     )
+
+
+def caveat(sweep: Sweep) -> str:
+    return FOLDS_CAVEAT if sweep.spec.get("folds") else CAVEAT
 
 
 def differences(a: Trial, b: Trial, metric: str) -> list[float]:

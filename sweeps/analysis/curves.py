@@ -20,7 +20,7 @@ from depthsweep.sweeps.analysis.parameters import (
 )
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.domain.summary import Interval, summarize
+from depthsweep.sweeps.domain.summary import Interval
 from depthsweep.sweeps.spec.values import identity
 
 ALL_TRIALS = "all trials"
@@ -123,7 +123,8 @@ class _CurveBuilder:
         self.curve = Curve(x=x, metric=metric, kind=kind, series=[], baselines=[], missing=[])
 
     def grid(self) -> Curve:
-        others = [name for name in varied(list(self.settings.values())) if name != self.x]
+        changing = scope.chosen(self.sweep, varied(list(self.settings.values())))
+        others = [name for name in changing if name != self.x]
         groups = self.groups(self.on_axis, [n for n in others if not self.is_derived_from_x(n)])
         for label, setting, members in groups:
             label = label or (ALL_TRIALS if len(groups) == 1 else "other trials")
@@ -169,7 +170,7 @@ class _CurveBuilder:
         return list(zip(labels, settings, members, strict=True))
 
     def measure(self, trial: Trial) -> dict[str, Any]:
-        summary = summarize(trial.metrics[self.metric])
+        summary = trial.summary(self.metric)
         place = {"trial": trial.number, "rank": self.ranks.get(trial.number)}
         return {"mean": summary.mean, "ci95": summary.ci95, "n": summary.n} | place
 

@@ -1,6 +1,5 @@
 """A sweep's results as an experiment: each parameter's levels, and contrasts between them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from depthsweep.sweeps.analysis import inference, scope
 from depthsweep.sweeps.analysis.parameters import flatten, is_number, show, values_of
 from depthsweep.sweeps.domain.records import Trial
-from depthsweep.sweeps.domain.summary import summarize
+from depthsweep.sweeps.domain.summary import standard_error, summarize
 from depthsweep.sweeps.spec.values import identity
 
 Mask = NDArray[np.bool_]
@@ -29,9 +28,11 @@ class Contrast:
     by_seed: NDArray[np.float64]
     between_trials: Sequence[tuple[float, float]] = ()
     """Standard errors, each with its degrees of freedom."""
+    folds: int | None = None
 
     def __sub__(self, other: "Contrast") -> "Contrast":
-        return Contrast(self.by_seed - other.by_seed, [*self.between_trials, *other.between_trials])
+        errors = [*self.between_trials, *other.between_trials]
+        return Contrast(self.by_seed - other.by_seed, errors, self.folds)
 
     @property
     def difference(self) -> float:
@@ -39,11 +40,11 @@ class Contrast:
 
     @property
     def noise(self) -> tuple[float, float]:
-        return inference.welch([_standard_error(self.by_seed), *self.between_trials])
+        return inference.welch([_standard_error(self.by_seed, self.folds), *self.between_trials])
 
 
-def _standard_error(values: NDArray[np.float64]) -> tuple[float, float]:
-    return (summarize(values.tolist()).sd or 0.0) / math.sqrt(len(values)), len(values) - 1
+def _standard_error(values: NDArray[np.float64], folds: int | None = None) -> tuple[float, float]:
+    return standard_error(summarize(values.tolist()).sd or 0.0, len(values), folds), len(values) - 1
 
 
 class Design:
@@ -52,7 +53,7 @@ class Design:
     def __init__(
         self, trials: Sequence[Trial], names: Sequence[str], metric: str, grid: bool
     ) -> None:
-        self.grid = grid
+        self.grid, self._folds = grid, next((trial.folds for trial in trials), None)
         results = [dict(zip(t.seeds, scope.final_values(t, metric), strict=False)) for t in trials]
         complete = [result for result in results if result]
         seeds = [s for s in (complete[0] if complete else ()) if all(s in r for r in complete)]
@@ -91,7 +92,7 @@ class Design:
         if min(map(len, groups)) < _LEAST_TRIALS:
             return None
         errors = [_standard_error(group.mean(axis=1)) for group in groups]
-        return Contrast(groups[0].mean(axis=0) - groups[1].mean(axis=0), errors)
+        return Contrast(groups[0].mean(axis=0) - groups[1].mean(axis=0), errors, self._folds)
 
     def _matched(self, name: str, first: Mask, second: Mask) -> Contrast | None:
         """Within each setting of the other parameters, if all its trials have a result.
@@ -111,4 +112,4 @@ class Design:
         for side, count in zip((first, second), counts, strict=True):
             used = side & usable[cell]
             means.append((self.values[used] / count[cell[used], None]).sum(axis=0) / usable.sum())
-        return Contrast(means[0] - means[1])
+        return Contrast(means[0] - means[1], folds=self._folds)

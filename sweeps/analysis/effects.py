@@ -13,9 +13,11 @@ from depthsweep.sweeps.analysis import inference, scope
 from depthsweep.sweeps.analysis.design import ABSENT, Contrast, Design
 from depthsweep.sweeps.analysis.inference import ALPHA, Tested
 from depthsweep.sweeps.analysis.parameters import show
+from depthsweep.sweeps.domain.amendments import STOPPED, changed_parameters
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import Interval
+from depthsweep.sweeps.spec import relations
 from depthsweep.sweeps.spec.model import ADAPTIVE
 
 _MOST_LEVELS = 12
@@ -54,13 +56,16 @@ def effects(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) ->
     trials, grid = scope.searched(trials), scope.is_grid(sweep)
     metric = scope.choose_metric(sweep, trials, metric)
     # A default that follows from another parameter is part of that one's effect.
-    names = [n for n in scope.differing(trials) if scope.in_spec(sweep, n)]
+    names = [n for n in scope.chosen(sweep, scope.differing(trials)) if scope.in_spec(sweep, n)]
     if names and (why := _why_none(sweep, trials)):
         return Effects(metric=metric, effects=[], note=why)
     if not grid:  # Points that were chosen by hand are no random sample.
-        trials = trials[len(sweep.spec.get("try_first") or ()) :]
+        drawn = [trial for trial in trials if "first" not in trial.draw]
+        unmarked = len(sweep.spec.get("try_first") or ()) - (len(trials) - len(drawn))
+        trials = drawn[unmarked:]  # An earlier release left them unmarked, and ran them first.
     design = Design(trials, names, metric, grid)
-    entangled = [] if grid else [name for name in names if _is_entangled(sweep, name)]
+    rules = [rule & {*names} for rule in relations.ruled_together(sweep.spec)]
+    entangled = [] if grid else [name for name in names if _is_entangled(sweep, name, rules)]
     if not names or not design.has_result.any():
         return Effects(metric=metric, effects=[])
     if not np.abs(design.values[design.has_result]).max() < 1e100:
@@ -97,11 +102,10 @@ def effects(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) ->
     return Effects(metric=metric, effects=found, compared_in_full=whole, note=note)
 
 
-def _is_entangled(sweep: Sweep, name: str) -> bool:
+def _is_entangled(sweep: Sweep, name: str, rules: Sequence[set[str]]) -> bool:
     """Whether a random search draws it together with another parameter."""
     group, dot, _ = name.partition(".")
     of_one_choice = dot and "values" in (sweep.spec["parameters"].get(group) or {})
-    rules = sweep.spec.get("exclude") or ()
     return bool(of_one_choice) or any(name in rule and len(rule) > 1 for rule in rules)
 
 
@@ -109,14 +113,28 @@ def _why_none(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
     advice = "a grid or a random search without early stopping would measure them"
     if sweep.spec.get("versus"):
         return "Each value was searched apart, so the other parameters' effects are not measured."
+    if sweep.spec.get("pbt"):
+        return "Under pbt a result is a schedule's, so the parameters' effects are not measured."
+    if (
+        not scope.is_grid(sweep)
+        and sweep.spec.get("method") not in ADAPTIVE
+        and (changed := changed_parameters(sweep.amendments))
+    ):
+        return (
+            f"The values of {', '.join(changed)} were changed on the way, so the trials are no "
+            "one sample, and the parameters' effects are not measured."
+        )
     if (method := sweep.spec.get("method")) in ADAPTIVE:
         return (
             f"The search ({method}) chose its points by their results, so it shows which trial is "
             f"best, but not the parameters' effects; {advice}."
         )
     if pruned := sum(trial.state is TrialState.PRUNED for trial in trials):
+        by_request = sum(one.key == STOPPED for one in sweep.amendments)
+        cause = "Requests to stop" if by_request >= pruned else "Early stopping"
+        advice += " (early_terminate: none)" * bool(sweep.spec.get("folds"))
         return (
-            f"Early stopping ended {pruned} of the trials. The rest are no fair sample, so they "
+            f"{cause} ended {pruned} of the trials. The rest are no fair sample, so they "
             f"show which is best, but not the parameters' effects; {advice}."
         )
     return None

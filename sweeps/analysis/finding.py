@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from depthsweep.sweeps.analysis import lead, scope, sentences
+from depthsweep.sweeps.analysis import feasibility, history, lead, scope, sentences
 from depthsweep.sweeps.analysis.compare import constant
 from depthsweep.sweeps.analysis.effects import effects
 from depthsweep.sweeps.analysis.parameters import describe, flatten, pick
@@ -18,6 +18,7 @@ from depthsweep.sweeps.analysis.versus import versus
 from depthsweep.sweeps.domain.records import Sweep, Trial, has_auto_seeds
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import summarize
+from depthsweep.sweeps.spec.metric_names import names_test_data
 
 _MOST_NAMED = 5
 
@@ -27,7 +28,8 @@ def finding(sweep: Sweep, trials: Sequence[Trial]) -> str:
     why_not = why_no_winner(sweep, trials)
     parts = [why_not] if why_not else list(_conclusions(sweep, trials))
     if on_test_data(sweep):
-        metric = scope.objective(sweep)[0]
+        needs = scope.objective(sweep).needs
+        metric = next(filter(names_test_data, needs), needs[0])
         parts.append(f"{metric} is on test data, so a result picked by it looks too good.")
     return " ".join(parts)
 
@@ -41,14 +43,18 @@ def _conclusions(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
         )
     elif sweep.state.ended and scope.best_first(sweep, trials):
         found = effects(sweep, trials)
+        yield from feasibility.of_front(sweep, trials)
         yield from sentences.of_effects(sweep, found)
-        yield _winner(sweep, trials)
+        yield from filter(None, [_winner(sweep, trials), history.of_schedule(sweep, trials)])
         yield from filter(None, [found.note])
     else:
-        yield _winner(sweep, trials)
-    lost = (TrialState.DIVERGED, TrialState.FAILED)
+        yield from feasibility.of_front(sweep, trials)
+        yield feasibility.none_feasible(sweep, trials) or _winner(sweep, trials)
+    yield from feasibility.of_constraints(sweep, trials)
+    lost = (TrialState.DIVERGED, TrialState.FAILED, TrialState.PRUNED)
     for rerun in [t for t in trials if t.confirms is not None and t.state in lost][:_MOST_NAMED]:
-        yield f"Trial {rerun.confirms} is not confirmed: its rerun on fresh seeds {rerun.state}."
+        ending = "was stopped" if rerun.state is TrialState.PRUNED else rerun.state
+        yield f"Trial {rerun.confirms} is not confirmed: its rerun on fresh seeds {ending}."
     if flawed := flaws(sweep, trials):
         numbers = ", ".join(map(str, list(flawed)[:_MOST_NAMED]))
         more = f" and {len(flawed) - _MOST_NAMED} more" * (len(flawed) > _MOST_NAMED)
@@ -66,14 +72,15 @@ def _winner(sweep: Sweep, trials: Sequence[Trial]) -> str:
         return _unranked(sweep, search, metric)
     best = next(trial for trial in trials if trial.number == ranked[0].trial)
     best = scope.reruns(trials).get(best.number, best) if rerun else best
-    setting = describe(pick(flatten(best.params), scope.differing(search)))
+    setting = describe(pick(flatten(best.params), scope.differing([*search, best])))
     name = f"Trial {best.number}" + (f" ({setting})" if setting else "")
     so_far = "" if sweep.state.ended else " so far"
     result = _results(best, metric)
+    complete = "feasible" if scope.objective(sweep).constraints else "complete"
     if len(ranked) == 1:
-        role = "the only one rerun" if rerun and not raced else f"the only complete trial{so_far}"
+        role = "the only one rerun" if rerun and not raced else f"the only {complete} trial{so_far}"
         return f"{name}, {role}, has {result}."
-    kind = "rerun leaders" if rerun and not raced else "complete trials"
+    kind = "rerun leaders" if rerun and not raced else f"{complete} trials"
     verdict = lead.verdict(sweep, trials, ranked)
     return (
         f"{name} is the best by {metric} of {len(ranked)} {kind}{so_far}, with {result}. {verdict}"
@@ -84,16 +91,20 @@ def _results(trial: Trial, metric: str) -> str:
     """The goal, by which it was judged, and the test error, by which it was not."""
     names = [name for name in dict.fromkeys([metric, scope.TEST_ERROR]) if trial.metrics.get(name)]
     values = [trial.metrics[name] for name in names]
-    text = " and ".join(f"{n} {_estimate(own)}" for n, own in zip(names, values, strict=True))
+    text = " and ".join(
+        f"{n} {_estimate(own, trial.folds)}" for n, own in zip(names, values, strict=True)
+    )
     count = len(values[0])
     seeds = f"{count} {'fresh ' * (trial.confirms is not None)}seeds"
+    if trial.folds:
+        seeds = f"{count} folds{' with fresh seeds' * (trial.confirms is not None)}"
     if all(map(constant, values)):
         return f"{text} (the same on all {seeds})"
     return f"{text} (95% interval{'s' * (len(names) > 1)}, {seeds})" if count > 1 else text
 
 
-def _estimate(values: list[float]) -> str:
-    summary = summarize(values)
+def _estimate(values: list[float], folds: int | None) -> str:
+    summary = summarize(values, folds)
     if summary.ci95 is None or constant(values):
         return f"{summary.mean:.4g}"
     half = summary.ci95[1] - summary.mean

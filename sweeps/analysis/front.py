@@ -9,7 +9,7 @@ from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import is_number
 from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.domain.summary import Interval, summarize
+from depthsweep.sweeps.domain.summary import Interval
 from depthsweep.sweeps.spec.metric_names import implied_goal
 
 COSTS = ("seconds", "model_size")
@@ -58,7 +58,7 @@ def front(
     ]
     points, record = [], math.inf
     for price, rank, trial in sorted(priced, key=lambda entry: (sign * entry[0], entry[1])):
-        summary = summarize(trial.metrics[metric])
+        summary = trial.summary(metric)
         points.append(
             Tradeoff(
                 trial=trial.number,

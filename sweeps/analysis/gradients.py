@@ -31,7 +31,7 @@ def gradient_curve(trials: Sequence[Trial]) -> Curve:
     names = scope.differing(trials) if logged else []
     series = []
     for rank, (trial, norms) in enumerate(logged, 1):
-        points = [_point(block, norms[block], trial.number, rank) for block in sorted(norms)]
+        points = [_point(block, norms[block], trial, rank) for block in sorted(norms)]
         setting = pick(flatten(trial.params), names)
         label = f"trial {trial.number}: {describe(setting)}".removesuffix(": ")
         series.append(Series(label=label, setting=setting, points=points))
@@ -40,15 +40,15 @@ def gradient_curve(trials: Sequence[Trial]) -> Curve:
     )
 
 
-def _point(block: int, norms: list[float], trial: int, rank: int) -> Point:
+def _point(block: int, norms: list[float], trial: Trial, rank: int) -> Point:
     """The geometric mean, since seeds' norms differ by factors, and often by many decades."""
     mean, ci95 = 0.0, None
     if min(norms) > 0:
-        logs = summarize([math.log(norm) for norm in norms])
+        logs = summarize([math.log(norm) for norm in norms], trial.folds)
         mean = math.exp(logs.mean)
         if logs.ci95 and logs.ci95[1] < _LARGEST_LOG:
             ci95 = math.exp(logs.ci95[0]), math.exp(logs.ci95[1])
-    return Point(x=block, mean=mean, ci95=ci95, n=len(norms), trial=trial, rank=rank)
+    return Point(x=block, mean=mean, ci95=ci95, n=len(norms), trial=trial.number, rank=rank)
 
 
 def _norms(trial: Trial) -> dict[int, list[float]]:

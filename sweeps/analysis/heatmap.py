@@ -21,7 +21,7 @@ from depthsweep.sweeps.analysis.parameters import (
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.domain.summary import Interval, summarize
+from depthsweep.sweeps.domain.summary import Interval
 from depthsweep.sweeps.spec.values import identity
 
 _MOST_VALUES = 12
@@ -78,7 +78,7 @@ def heatmap(
     for (column, row), members in sorted(groups.items()):
         with_values = [trial for trial in members if scope.final_values(trial, metric)]
         shown = (scope.best_first(sweep, with_values) or with_values or members)[0]
-        summary = summarize(shown.metrics[metric]) if with_values else None
+        summary = shown.summary(metric) if with_values else None
         cells.append(
             Cell(
                 column=column,

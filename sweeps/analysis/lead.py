@@ -89,7 +89,8 @@ def _gap(
     if abs(gap.mean) <= rounding(best.metrics[metric]):
         return f"Trial {second} has the same {metric}."
     text = f"Trial {second} is next, {amount(sweep, metric, abs(gap.mean))} behind in {metric}"
-    if not is_open or sweep.state is not SweepState.FINISHED:
+    takes_no_seeds = sweep.spec.get("folds") or sweep.spec.get("pbt")
+    if not is_open or sweep.state is not SweepState.FINISHED or takes_no_seeds:
         return f"{text}."
     least = max(gap.n, sweep.spec["seeds"]["max"] if raced else 0) + 1
     if gap.n == 1 and not raced:

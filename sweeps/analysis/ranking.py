@@ -13,9 +13,10 @@ from depthsweep.sweeps.analysis.inference import ALPHA
 from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
 from depthsweep.sweeps.analysis.validity import flaws
 from depthsweep.sweeps.domain import race
+from depthsweep.sweeps.domain.constraints import measure
 from depthsweep.sweeps.domain.records import Sweep, Trial, has_auto_seeds
 from depthsweep.sweeps.domain.states import SweepState, TrialState
-from depthsweep.sweeps.domain.summary import Summary, summarize
+from depthsweep.sweeps.domain.summary import Summary, standard_error, summarize
 
 _MOST_BORROWED_DF = 8
 """A few seeds can make uneven noise look even. With more, simulated false claims pass 5%."""
@@ -41,7 +42,7 @@ class Ranked:
     p_value: float | None
     """Against the best, corrected for every pair of ranked trials. Null after a race for seeds."""
     metrics: dict[str, Summary] = field(default_factory=dict)
-    """A script's other metrics, the most telling first. Shown, never ranked on."""
+    """Further goals and constraints, then a script's other metrics, the most telling first."""
     flaw: str | None = None
     """Set if it learnt nothing, or its loss exploded."""
 
@@ -94,13 +95,15 @@ def confirmation(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
 def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> list[Ranked]:
     metric = scope.objective(sweep)[0]
     names = scope.differing(scope.searched(everyone))
+    if any(trial.confirms is not None for trial in entrants):  # `confirm.set` may change more.
+        names = scope.differing(everyone)
     order = scope.best_first(sweep, entrants)
     pairs = math.comb(len(order), 2)
     typical = _typical_noise([differences(a, b, metric) for a, b in pairwise(order)])
     others = scope.other_metrics(sweep, order)
     ranked, flawed = [], flaws(sweep, everyone)
     for rank, trial in enumerate(order, 1):
-        score = summarize(trial.metrics[metric])
+        score = trial.summary(metric)
         test = trial.metrics.get(scope.TEST_ERROR)
         if rank == 1:
             p, tied = None, True if score.n > 1 else None
@@ -111,7 +114,7 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
             else:
                 gaps = differences(trial, order[0], metric)
                 added = inference.seeds_were_added([trial, order[0]])
-                p = _p_value(gaps, floor, *typical, looks_at=len(gaps) * added)
+                p = _p_value(gaps, floor, *typical, looks_at=len(gaps) * added, folds=trial.folds)
                 # The same gap on each of a few seeds is no sign that the two are alike.
                 if p and p * pairs >= ALPHA and constant(gaps) and abs(gaps[0]) > floor:
                     p = None
@@ -124,11 +127,13 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
                 confirms=trial.confirms,
                 params=pick(flatten(trial.params), names),
                 score=score,
-                test_error=summarize(test) if test else None,
+                test_error=summarize(test, trial.folds) if test else None,
                 tied=tied,
                 p_value=p,
                 flaw=flawed.get(trial.number),
-                metrics={k: summarize(trial.metrics[k]) for k in others if trial.metrics.get(k)},
+                metrics={
+                    k: summarize(own, trial.folds) for k in others if (own := _values(trial, k))
+                },
             )
         )
     if ranked[1:] and constant(ranked[0].score.values) and all(r.tied is None for r in ranked[1:]):
@@ -136,8 +141,18 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
     return ranked
 
 
+def _values(trial: Trial, metric: str) -> list[float]:
+    value = None if trial.metrics.get(metric) else measure(trial, metric)
+    return trial.metrics.get(metric, []) if value is None else [value]
+
+
 def _p_value(
-    gaps: list[float], floor: float, typical_sd: float, typical_df: float, looks_at: int
+    gaps: list[float],
+    floor: float,
+    typical_sd: float,
+    typical_df: float,
+    looks_at: int,
+    folds: int | None,
 ) -> float | None:
     """A paired t test whose variance is the pair's own, blended with the sweep's typical one."""
     if not _testable(gaps):
@@ -150,7 +165,9 @@ def _p_value(
     sd = max(sd, own.sd or 0.0)  # A pair that looks noisy is never taken for a quiet one.
     if sd <= floor:
         return 1.0 if abs(own.mean) <= floor else sign_test(own.n)
-    return inference.t_test(own.mean, sd / math.sqrt(own.n), df, looks_at=looks_at).p_value
+    return inference.t_test(
+        own.mean, standard_error(sd, own.n, folds), df, looks_at=looks_at
+    ).p_value
 
 
 def _testable(gaps: list[float]) -> bool:

@@ -8,6 +8,7 @@ from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.spec import relations
 from depthsweep.sweeps.spec.metric_names import implied_goal, names_test_data, words_of
 from depthsweep.trainers.error_text import did_you_mean
 from depthsweep.trainers.script.reports import is_position
@@ -21,8 +22,7 @@ def objective(sweep: Sweep) -> Objective:
 
 def direction(sweep: Sweep, metric: str) -> str | None:
     """Which way is better for any metric; None when neither the spec nor its name says."""
-    name, goal = objective(sweep)
-    if metric == name:
+    if goal := objective(sweep).goals.get(metric):
         return goal
     return implied_goal(metric) if metric.endswith(("error", "loss")) or "neg_" in metric else None
 
@@ -47,6 +47,12 @@ def differing(trials: Iterable[Trial]) -> list[str]:
     return varied([flatten(trial.params) for trial in trials])
 
 
+def chosen(sweep: Sweep, names: Iterable[str]) -> list[str]:
+    """Without the expressions, which only follow from other parameters."""
+    derived = relations.expressions(sweep.spec)
+    return [name for name in names if name not in derived]
+
+
 def final_values(trial: Trial, metric: str) -> list[float]:
     """Empty unless the trial is complete: a stopped trial's last values are no result."""
     return trial.metrics.get(metric, []) if trial.state is TrialState.COMPLETE else []
@@ -57,7 +63,7 @@ def best_first(sweep: Sweep, trials: Iterable[Trial]) -> list[Trial]:
 
 
 def other_metrics(sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
-    """A script's: test results, sizes, validation results, and then the rest."""
+    """Further goals and constraints, then a script's test results, sizes and validation results."""
 
     def order(name: str) -> tuple[bool, ...]:
         words = set(words_of(name))
@@ -71,9 +77,9 @@ def other_metrics(sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
 
     names = {name for trial in trials for name in trial.metrics} if is_script(sweep.spec) else ()
     shown = (name for name in sorted(names) if not is_position(name))
-    return sorted(
-        (name for name in shown if name not in (objective(sweep)[0], TEST_ERROR)), key=order
-    )
+    goal, *needed = objective(sweep).needs
+    others = dict.fromkeys([*needed, *sorted(shown, key=order)])
+    return [name for name in others if name not in (goal, TEST_ERROR)]
 
 
 def why_missing(trial: Trial, metric: str) -> str | None:

@@ -13,7 +13,8 @@ _EXPLODED = 1e4
 
 
 def on_test_data(sweep: Sweep) -> bool:
-    return bool((sweep.spec.get("metric") or {}).get("on_test_data"))
+    goals = sweep.spec.get("metrics") or [sweep.spec.get("metric") or {}]
+    return any(goal.get("on_test_data") for goal in goals)
 
 
 def flaws(sweep: Sweep, trials: Sequence[Trial]) -> dict[int, str]:
@@ -63,6 +64,7 @@ def why_no_winner(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
     complete = objective.best_first(search)
     # A trial that was stopped or diverged shows that the parameters have an effect.
     others = any(trial.state in (TrialState.PRUNED, TrialState.DIVERGED) for trial in search)
+    others |= any(map(objective.broken_by, search)) or len({*map(objective.scores, complete)}) > 1
     if len(complete) > 1 and not others and len(set(map(objective.rank_key, complete))) == 1:
         value = objective.oriented(objective.score(complete[0].metrics) or 0.0)
         return (

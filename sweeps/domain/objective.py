@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from operator import le
 from statistics import fmean
 from typing import Any, NamedTuple, Self
 
+from depthsweep.sweeps.domain.constraints import Constraint, measure
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.trainers.interface import Metrics
@@ -18,12 +20,28 @@ class Objective(NamedTuple):
 
     metric: str = "val_error"
     goal: str = "minimize"
+    others: tuple[tuple[str, str], ...] = ()
+    """Under `metrics`, the name and the goal of each after the first."""
+    constraints: tuple[Constraint, ...] = ()
 
     @classmethod
     def of(cls, spec: Mapping[str, Any]) -> Self:
         """From a spec's JSON."""
         given, default = spec.get("metric") or {}, cls()
-        return cls(given.get("name", default.metric), given.get("goal", default.goal))
+        others = tuple((one["name"], one["goal"]) for one in (spec.get("metrics") or ())[1:])
+        bounds = (spec.get("constraints") or {}).items()
+        constraints = tuple(Constraint(name, **own) for name, own in bounds)
+        name, goal = given.get("name", default.metric), given.get("goal", default.goal)
+        return cls(name, goal, others, constraints)
+
+    @property
+    def goals(self) -> dict[str, str]:
+        return {self.metric: self.goal, **dict(self.others)}
+
+    @property
+    def needs(self) -> list[str]:
+        """The metrics that a trial must report."""
+        return list(dict.fromkeys([*self.goals, *(one.metric for one in self.constraints)]))
 
     def oriented(self, value: float) -> float:
         """A value of the metric as a score, or a score as a value."""
@@ -44,7 +62,41 @@ class Objective(NamedTuple):
 
     def rank_key(self, trial: Trial) -> tuple[float, float] | None:
         """None for a trial that can never be best."""
-        return self.key(trial.metrics) if trial.state is TrialState.COMPLETE else None
+        if trial.state is not TrialState.COMPLETE or self.broken_by(trial):
+            return None
+        if self.others:
+            return (scores[0], scores[1]) if (scores := self.scores(trial)) else None
+        return self.key(trial.metrics)
+
+    def broken_by(self, trial: Trial) -> list[Constraint]:
+        """Only a complete trial breaks one by not having reported it."""
+        unknown = trial.state is TrialState.COMPLETE
+        excesses = ((one, one.excess(trial)) for one in self.constraints)
+        return [one for one, excess in excesses if (unknown if excess is None else excess > 0)]
+
+    def violation(self, trial: Trial) -> float:
+        return sum(one.excess(trial) or math.inf for one in self.broken_by(trial))
+
+    def scores(self, trial: Trial) -> tuple[float, ...] | None:
+        """One for each goal."""
+        values = ((measure(trial, name), goal) for name, goal in self.goals.items())
+        found = tuple(-v if goal == "maximize" else v for v, goal in values if v is not None)
+        return found if len(found) > len(self.others) else None
+
+    def front(self, trials: Iterable[Trial]) -> list[Trial]:
+        """The feasible trials that no other beats or equals on every goal and beats on one."""
+        scored = [(self.scores(trial) or (), trial) for trial in self.best_first(trials)]
+        kept: list[tuple[tuple[float, ...], Trial]] = []
+        for own, trial in sorted(scored, key=lambda pair: pair[0]):
+            if not any(other != own and all(map(le, other, own)) for other, _ in reversed(kept)):
+                kept.append((own, trial))
+        return [trial for _, trial in kept]
+
+    def leaders(self, trials: Iterable[Trial]) -> list[Trial]:
+        """As `best_first`, but with several goals the front comes before the rest."""
+        ranked = self.best_first(trials)
+        on_front = {trial.number for trial in self.front(ranked)} if self.others else ()
+        return sorted(ranked, key=lambda trial: trial.number not in on_front)
 
     def best_first(self, trials: Iterable[Trial]) -> list[Trial]:
         """Those of the trials that can be ranked. The earlier of two equals comes first."""
@@ -62,7 +114,8 @@ class Objective(NamedTuple):
     def standing(self, trial: Trial) -> tuple[int, int, float] | None:
         """For a search: complete trials, then pruned ones by how far they got, then diverged ones.
 
-        A failure may be the machine's fault, so it says nothing about the parameters.
+        Constraints and further goals are left to the sampler. A failure may be the machine's fault,
+        so it says nothing about the parameters.
         """
         if trial.state is TrialState.DIVERGED:
             return 2, 0, 0.0

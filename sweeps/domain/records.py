@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.domain.summary import Summary, summaries, summarize
 from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.interface import Metrics, Params
@@ -74,6 +76,17 @@ class Trial:
     mlflow_run_id: str | None = None
 
     @property
+    def folds(self) -> int | None:
+        """Set if its replicates are the folds of a cross-validation."""
+        return self.draw.get("folds")
+
+    def summary(self, metric: str) -> Summary:
+        return summarize(self.metrics[metric], self.folds)
+
+    def summaries(self) -> dict[str, Summary]:
+        return summaries(self.metrics, self.folds)
+
+    @property
     def has_model(self) -> bool:
         """Until the trial is complete, `model` is only the best of its seeds so far."""
         return self.model is not None and self.state is TrialState.COMPLETE
@@ -117,6 +130,7 @@ class Sweep:
     code: Code | None = None
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
+    amendments: list[Amendment] = field(default_factory=list)
     data: DataInfo | None = None
     planned: int | None = None
     """Trials that the search will make, when that is known."""
@@ -150,6 +164,11 @@ def is_script(spec: Mapping[str, Any]) -> bool:
     return bool(spec.get("program") or spec.get("command"))
 
 
+def first_stands_for_all(spec: Mapping[str, Any]) -> bool:
+    """Whether a trial's epochs are its first replicate's, since its replicates never keep pace."""
+    return is_script(spec) or bool(spec.get("folds"))
+
+
 def is_grid(spec: Mapping[str, Any]) -> bool:
     return bool(spec.get("method", "grid") == "grid")
 
@@ -160,7 +179,7 @@ def has_auto_seeds(spec: Mapping[str, Any]) -> bool:
 
 def first_seeds(spec: Mapping[str, Any]) -> int:
     """How many a new trial starts with. Under `seeds: auto`, a search explores on one."""
-    seeds = spec["seeds"]
+    seeds = spec.get("folds") or spec["seeds"]
     return int((seeds["min"] if is_grid(spec) else 1) if has_auto_seeds(spec) else seeds)
 
 
@@ -176,3 +195,5 @@ class SeedRequest(NamedTuple):
     seeds: list[int]
     rerun: bool = False
     """Whether they go to a new trial with the same parameters, which confirms this one."""
+    params: Params | None = None
+    """The rerun's, where `confirm.set` makes them differ."""

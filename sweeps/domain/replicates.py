@@ -35,15 +35,14 @@ def split(metrics: Metrics, place: int) -> dict[str, float]:
 def derive(
     replicates: Sequence[Replicate],
     first_seeds: int,
-    is_script: bool,
+    first_stands_for_all: bool,
     recorded: Callable[[Replicate, int], Values],
 ) -> dict[str, Any]:
     """The fields of a `Trial` that its replicates decide. `recorded` looks up an earlier epoch."""
     state, reason = _state(replicates, first_seeds)
     complete = state is State.COMPLETE
     counted = _in(replicates, State.COMPLETE) if complete else replicates
-    # A script's runs need not have the same epochs, so its first stands for them all.
-    curve = counted[: 1 if is_script else None if complete else first_seeds]
+    curve = counted[: 1 if first_stands_for_all else None if complete else first_seeds]
     settled = curve[0].epochs_done if complete else min(one.epochs_done for one in curve)
     # Seeds that train side by side may have run past the epoch at which the trial was pruned.
     epoch = settled if state is State.PRUNED else curve[0].epochs_done

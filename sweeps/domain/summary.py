@@ -31,7 +31,12 @@ class Summary:
     values: list[float]
 
 
-def summarize(values: Sequence[float]) -> Summary:
+def standard_error(sd: float, n: int, folds: int | None = None) -> float:
+    """Of a mean. Folds share training data, which Nadeau and Bengio (2003) correct for."""
+    return sd * math.sqrt(1 / n + 1 / (folds - 1)) if folds else sd / math.sqrt(n)
+
+
+def summarize(values: Sequence[float], folds: int | None = None) -> Summary:
     """Summarize one or more finite values. A spread too large for a float is None."""
     n = len(values)
     if not n:
@@ -39,14 +44,14 @@ def summarize(values: Sequence[float]) -> Summary:
     centre = mean(values)
     if n > 1:
         sd = math.dist(values, [centre] * n) / math.sqrt(n - 1)
-        half = _t975(n - 1) * sd / math.sqrt(n)
+        half = _t975(n - 1) * standard_error(sd, n, folds)
         if math.isfinite(abs(centre) + half):
             return Summary(centre, sd, (centre - half, centre + half), n, list(values))
     return Summary(centre, None, None, n, list(values))
 
 
-def summaries(metrics: Metrics) -> dict[str, Summary]:
-    return {name: summarize(values) for name, values in metrics.items() if values}
+def summaries(metrics: Metrics, folds: int | None = None) -> dict[str, Summary]:
+    return {name: summarize(values, folds) for name, values in metrics.items() if values}
 
 
 def mean(values: Sequence[float]) -> float:

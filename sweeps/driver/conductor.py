@@ -6,19 +6,22 @@ same thing to it. Whatever executes jobs calls it; it calls nothing that execute
 
 import math
 import time
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from depthsweep.sweeps.domain import amendments
 from depthsweep.sweeps.domain.errors import NotFound, StorageError
 from depthsweep.sweeps.domain.hardware import Held, Resources
 from depthsweep.sweeps.domain.jobs import JobId, Report
+from depthsweep.sweeps.domain.lineage import FORKED_AT
 from depthsweep.sweeps.domain.records import Epoch, Replicate, Trial
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.versus import search_of, seed_of
 from depthsweep.sweeps.driver import checkpoints, policy
+from depthsweep.sweeps.driver.generations import Generations
 from depthsweep.sweeps.driver.live_jobs import (
     LiveJob,
     Orders,
@@ -34,11 +37,14 @@ from depthsweep.sweeps.driver.usage import Meter
 from depthsweep.sweeps.driver.watchdog import Clock, Watch
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter, Recorded
-from depthsweep.sweeps.search.allocation import make_allocators
+from depthsweep.sweeps.search.allocation import make_allocators, with_changes
+from depthsweep.sweeps.search.folds import why_hopeless
+from depthsweep.sweeps.search.patience import Gains
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.search.stopping import Stoppers
 from depthsweep.sweeps.search.versus import EqualSearches
 from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.space import Space
 from depthsweep.sweeps.storage.files import Storage
 
 CRASHES_TO_FAIL = 5
@@ -74,18 +80,25 @@ class Conductor:
         self._scripts = ScriptJobs(writer)
         self._packing = Packing(resources.gpus > 0 and may_pack(spec))
         searched = self._searched(self._id)
-        prior = self._searched(spec.warm_start) if spec.warm_start else []
-        data = self.sweep.data
-        self._proposals = Proposals(
-            EqualSearches(spec, data, searched)
-            if spec.versus
-            else Search(spec, data, searched, prior)
-        )
+        self._begin_search(searched)
         self._stoppers = Stoppers(spec, searched, self._judged_epochs(searched))
         self._storage = Storage(storage_url, self._id)
         self._storage.write(MARKER, b"", durable=False)
+        self._generations = spec.pbt and Generations(writer, self._storage, self._space)
         self._clock_zero = time.monotonic() - self.sweep.seconds
         self._noted_at = 0.0
+
+    def _begin_search(self, searched: list[Trial]) -> None:
+        spec, data, log = self._spec, self.sweep.data, self.sweep.amendments
+        priors = [self._searched(one) for one in spec.warm_starts if isinstance(one, str)]
+        steered = bool(amendments.changed_parameters(log))
+        self._proposals = Proposals(
+            EqualSearches(spec, data, searched)
+            if spec.versus
+            else Search(spec, data, searched, *priors, steered=steered)
+        )
+        self._space = Space(spec, self._trainer, data)
+        self._gains = Gains(spec.objective, searched, amendments.patient_since(log))
 
     def _searched(self, sweep_id: str) -> list[Trial]:
         return [trial for trial in reading.trials(self._db, sweep_id) if trial.confirms is None]
@@ -95,7 +108,7 @@ class Conductor:
         trials = {trial.number: trial for trial in searched}
         return [
             replace(epoch, metrics={k: v[: trial.first_seeds] for k, v in epoch.metrics.items()})
-            for epoch in (reading.epochs(self._db, self._id) if self._spec.early_terminate else ())
+            for epoch in (reading.epochs(self._db, self._id) if self._spec.stopping else ())
             if (trial := trials.get(epoch.trial)) and epoch.epoch <= trial.settled_epochs
         ]
 
@@ -139,7 +152,12 @@ class Conductor:
             raise Dismissed(f"the sweep is {sweep.state}")
         if sweep.spec != self.sweep.spec:
             self._spec = Spec.from_json(sweep.spec)
-        self.sweep = sweep
+        amended, self.sweep = len(sweep.amendments) > len(self.sweep.amendments), sweep
+        if amended:
+            self._begin_search(self._searched(self._id))
+            stopped = [one.new for one in sweep.amendments if one.key == amendments.STOPPED]
+            for job, live in self._live.items():
+                live.unwanted |= job.trial in stopped
 
     def note(self, workers_overdue: int = 0) -> None:
         """Store how long the sweep has run, what it has used, and what holds it up."""
@@ -163,7 +181,8 @@ class Conductor:
         has_target = self._spec.metric.target is not None
         leaders = reading.leaders(self._db, self._id, 1) if has_target else []
         seconds = time.monotonic() - self._clock_zero
-        return policy.why_closed(self._spec, self.sweep, next(iter(leaders), None), seconds)
+        stale = self._gains.trials_without() if self._spec.patience else 0
+        return policy.why_closed(self._spec, self.sweep, next(iter(leaders), None), seconds, stale)
 
     def next_job(self, worker: Hashable | None = None) -> Job | None:
         """Start a job on a worker, which by default is an idle one. A busy one may have no room.
@@ -201,6 +220,10 @@ class Conductor:
 
     def _waiting(self, on_busy_worker: bool, *, held: bool = False) -> list[Replicate]:
         """With `held`, also a job that waits for its trial's first seed to be judged."""
+        if self._generations:
+            closed = self._why_closed() is not None
+            drawn = closed or self._is_full or self._proposals.used_up
+            return self._generations.waiting(self._live, may_fork=not closed, drawn=drawn)
         if held and self._proposals.on_its_way and not self._why_closed():
             return []
         suspects = self._packing.suspects.keys()
@@ -214,10 +237,13 @@ class Conductor:
         hold = policy.first_seed_leads(self._spec) and not held
         return policy.first_waiting_job(unfinished, taken, hold_later_seeds=hold)
 
+    @property
+    def _is_full(self) -> bool:
+        return self.sweep.planned is not None and self.sweep.searched >= self.sweep.planned
+
     def _proposed(self, on_busy_worker: bool) -> list[Replicate]:
-        full = self.sweep.planned is not None and self.sweep.searched >= self.sweep.planned
         if (
-            full
+            self._is_full
             or self._why_closed()
             or not (proposal := self._proposals.take(block=not self._live))
         ):
@@ -225,7 +251,9 @@ class Conductor:
         spec, free_slots = self._spec, self.slots - len(self._live)
         one_job = policy.one_job(spec, self.resources.gpus > 0, free_slots)
         seeds = replicate_seeds(seed_of(spec.seed, search_of(proposal.draw)), spec.first_seeds)
-        self._writer.add_trial(proposal.params, proposal.draw, seeds, one_job)
+        self._writer.add_trial(
+            proposal.params, proposal.draw, seeds, one_job, len(self.sweep.amendments)
+        )
         return self._waiting(on_busy_worker)
 
     def _allocated(self) -> list[Replicate]:
@@ -234,7 +262,10 @@ class Conductor:
         trials = reading.trials(self._db, self._id)
         one_job = policy.one_job(self._spec, self.resources.gpus > 0)
         for allocator in make_allocators(self._spec):
-            self._writer.add_seeds(allocator.allocate(trials), one_job)
+            asked = (
+                with_changes(self._space, trials[r.trial], r) for r in allocator.allocate(trials)
+            )
+            self._writer.add_seeds(asked, one_job)
             if replicates := self._waiting(on_busy_worker=False):
                 return replicates
         return []
@@ -243,19 +274,23 @@ class Conductor:
         spec, data, first = self._spec, self.sweep.data, replicates[0]
         trial = self._writer.running(job_id := JobId(first.trial, first.job))
         unjudged = data is not None and spec.validation == 0 and "val" not in data.sizes
+        generations = self._generations
         job = Job(
             sweep_id=self._id,
             id=job_id,
             attempt=first.attempt,
             trainer=self._scripts.equip(self._trainer),
             is_script=self.is_script,
-            params=trial.params,
+            params=generations.params_of(trial) if generations else trial.params,
             seeds=tuple(one.seed for one in replicates),
             epochs_recorded=first.epochs_done,
-            objective=None if unjudged else spec.metric.objective,
+            objective=None if unjudged and not spec.folds else spec.objective,
             metric_pattern=spec.metric.pattern,
             best=spec.metric.best,
             validation=spec.validation,
+            folds=spec.folds,
+            pause_at=generations.pause_at(trial) if generations else None,
+            is_fork=bool(generations) and FORKED_AT in trial.details,
             resources=self.resources,
             may_have_gpu=spec.resources.gpus == "auto" and 0 < self.resources.gpus < 1,
             packed=self._packing.shares(job_id),
@@ -295,12 +330,23 @@ class Conductor:
         if report.fault:
             self._writer.halt(report.fault)
         if live.stopper:
-            total = self._trainer.epochs(live.job.params)
+            total = self._trainer.epochs(params := live.job.params)
+            total = total or policy.likely_epochs(self._spec, params)
             judge = partial(live.stopper.judge, job.trial, total_epochs=total)
-        recorded = self._writer.record(job, report, judge)
+        ends_fold = report.state is TrialState.COMPLETE and self._spec.drops_folds
+        recorded = self._writer.record(
+            job, report, judge, self._judge_of(job) if ends_fold else None
+        )
         if recorded.job_state is not TrialState.RUNNING:
             self._came_back(job, recorded)
         return job in self._live
+
+    def _judge_of(self, job: JobId) -> Callable[[Sequence[Replicate]], str | None] | None:
+        """For its folds. A rerun has all of its own, and so has each search under `versus`."""
+        if self._spec.versus or reading.trial(self._db, self._id, job.trial).confirms is not None:
+            return None
+        leaders = reading.leaders(self._db, self._id, 1)
+        return partial(why_hopeless, self._spec.objective, leader=leaders[0]) if leaders else None
 
     def _goes_on_preparing(self, live: LiveJob, report: Report) -> bool:
         live.resumable = report.resumable
@@ -333,7 +379,8 @@ class Conductor:
         if not trial.open_jobs:
             for other in self._live.values():
                 other.unwanted |= other.job.id.trial == job.trial
-            self._proposals.observe(trial)
+            for learner in (self._proposals, self._stoppers, self._gains):
+                learner.observe(trial)
             if trial.has_model:
                 keep, confirmations = self._spec.keep_models, trial.confirms is not None
                 unused += self._writer.drop_models(keep, confirmations=confirmations)

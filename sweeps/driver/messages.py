@@ -31,6 +31,11 @@ class Job:
     best: str | None
     """Which way is better, if the result is the best epoch's."""
     validation: float
+    folds: int | None = None
+    """Its one replicate is then the fold of its index."""
+    pause_at: int | None = None
+    """The end of its generation, where it saves and waits for the rest of the population."""
+    is_fork: bool = False
     resources: Resources
     may_have_gpu: bool
     """It has part of a GPU by our choice, so it is due a whole one if memory runs out."""

@@ -5,9 +5,16 @@ from collections.abc import Container, Sequence
 from itertools import groupby
 
 from depthsweep.sweeps.domain.jobs import JobId
-from depthsweep.sweeps.domain.records import Replicate, Sweep, Trial, first_seeds, is_script
+from depthsweep.sweeps.domain.records import (
+    Replicate,
+    Sweep,
+    Trial,
+    first_seeds,
+    first_stands_for_all,
+)
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.spec.model import Spec
+from depthsweep.trainers.interface import Params
 
 FAILURES_TO_GIVE_UP = 5
 
@@ -17,13 +24,19 @@ def one_job(spec: Spec, on_gpu: bool, free_slots: float = math.inf) -> bool:
 
     A GPU is filled only by several at once. Early stopping needs them to keep pace with each other.
     """
-    out_of_step = spec.early_terminate is not None and free_slots < spec.first_seeds
-    return not spec.is_script and (on_gpu or out_of_step)
+    out_of_step = spec.stopping is not None and free_slots < spec.first_seeds
+    return not (spec.is_script or spec.folds) and (on_gpu or out_of_step)
 
 
 def first_seed_leads(spec: Spec) -> bool:
-    """A script is stopped early by its first seed, so its others may turn out to be wasted."""
-    return spec.is_script and spec.early_terminate is not None
+    """A script is stopped early by its first seed, as folds are, so the others may be wasted."""
+    return bool(spec.is_script or spec.folds) and spec.stopping is not None
+
+
+def likely_epochs(spec: Spec, params: Params) -> int | None:
+    """A script's, for the one rule that a wrong guess only makes more cautious."""
+    epochs, rule = params.get("epochs"), spec.stopping
+    return epochs if rule and rule.type == "auto" and type(epochs) is int else None
 
 
 def first_waiting_job(
@@ -40,21 +53,27 @@ def first_waiting_job(
 def demand(sweep: Sweep, on_gpu: bool) -> float:
     """How many jobs the sweep could run at once."""
     to_come = math.inf if sweep.planned is None else max(0, sweep.planned - sweep.searched)
-    jobs_each = 1 if on_gpu and not is_script(sweep.spec) else first_seeds(sweep.spec)
+    jobs_each = 1 if on_gpu and not first_stands_for_all(sweep.spec) else first_seeds(sweep.spec)
     # At least one, since it takes a driver to find that a sweep is over.
     wanted = max(1, sweep.open_jobs + (0 if sweep.closed else to_come * jobs_each))
     limit: float = sweep.spec.get("max_concurrent") or wanted
     return min(wanted, limit)
 
 
-def why_closed(spec: Spec, sweep: Sweep, leader: Trial | None, seconds: float) -> str | None:
+def why_closed(
+    spec: Spec, sweep: Sweep, leader: Trial | None, seconds: float, without_gain: int = 0
+) -> str | None:
     """Why the search may start no new trial, though it has points left. Running ones finish."""
     if sweep.search_cancelled:
         return "its search was cancelled"
     # The first trial starts however small the time budget is.
     if spec.time_budget is not None and sweep.searched and seconds >= spec.time_budget:
         return f"the time budget of {spec.time_budget:g} s is spent"
-    objective, target = spec.metric.objective, spec.metric.target
+    if spec.patience and without_gain >= spec.patience:
+        return (
+            f"{without_gain} trials in a row brought no gain, and its patience is {spec.patience}"
+        )
+    objective, target = spec.objective, spec.metric.target
     if leader and target is not None:
         score = objective.score(leader.metrics)
         if score is not None and score <= objective.oriented(target):

@@ -14,9 +14,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from depthsweep.sweeps.domain.constraints import MODEL_SIZE
 from depthsweep.sweeps.domain.errors import StorageError
 from depthsweep.sweeps.domain.hardware import GpuFault
 from depthsweep.sweeps.domain.jobs import Report
+from depthsweep.sweeps.domain.lineage import PAUSED_AT
 from depthsweep.sweeps.domain.replicates import join, split
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.checkpoints import Checkpoints, Position
@@ -32,6 +34,7 @@ from depthsweep.trainers.interface import (
     Context,
     Diverged,
     Failed,
+    Fold,
     Host,
     Interrupted,
     Metrics,
@@ -152,10 +155,15 @@ class JobRunner:
         if resumed and job.epochs_recorded < self._position.epoch != last_epoch:
             return self._report(training, self._position.epoch)
         try:
+            # A script ends its generation itself.
+            if job.pause_at and not job.is_script and self._position.epoch >= job.pause_at:
+                return self._pause(training)
             if self._position.epoch != last_epoch:
                 trained = self._train_epoch(training)
                 if trained and self._position.epoch != last_epoch:
                     return self._report(training, self._position.epoch)
+            if job.pause_at:
+                return self._pause(training)
             # The last epoch is told with the final values, so that it is never pruned.
             return self._finish(
                 training, last_epoch if self._position.epoch == last_epoch else None
@@ -165,6 +173,19 @@ class JobRunner:
             if self.seconds_left <= 0:
                 raise Failed(job.timed_out) from None
             return Report(state=TrialState.PENDING)
+
+    def _pause(self, training: Training) -> Report:
+        if not training.resumable:
+            where = " in DEPTHSWEEP_CHECKPOINT_DIR" * self._job.is_script
+            raise Failed(f"it saved no checkpoint{where}, which pbt needs to go on and to fork")
+        job, epochs = self._job, self._position.epoch
+        if not epochs or (not job.epochs_recorded and epochs > (job.pause_at or 0) + 1):
+            raise Failed(
+                f"it was to train until epoch {job.pause_at}, and reported {epochs} epochs; "
+                "under pbt a script must report its goal once an epoch, and end where it is told"
+            )
+        self._save()
+        return Report(state=TrialState.PENDING, details={PAUSED_AT: job.pause_at})
 
     def _train_epoch(self, training: Training) -> bool:
         """False if the trainer had no more."""
@@ -211,6 +232,8 @@ class JobRunner:
             seeds=job.seeds,
             data=self._data,
             validation=job.validation,
+            fold=Fold(job.id.first_replicate, job.folds) if job.folds else None,
+            goes_on=job.pause_at is not None,
             metric=job.objective.metric if job.objective else None,
             metric_pattern=job.metric_pattern,
             best=job.best,
@@ -226,6 +249,8 @@ class JobRunner:
         self._training = training = job.trainer.start(job.params, context)
         self._checkpoints = Checkpoints(self._storage, job.id, self._scratch / "checkpoint")
         self._position, damaged = self._checkpoints.restore(training)
+        if job.is_fork and self._checkpoints.newest is None:
+            raise Failed("the checkpoint that it was forked from is lost")
         if self._position.attempt != job.attempt:  # A retry has its whole timeout again.
             self._position = replace(self._position, attempt=job.attempt, seconds=0.0)
         for name in damaged:
@@ -274,9 +299,11 @@ class JobRunner:
         job = self._job
         own = _checked(training.finish(), job)
         final = own if training.picks_best_epoch else self._position.metrics | own
-        if job.objective and (goal := job.objective.metric) not in final:
-            others = f"; it reported {', '.join(final)}" if final else ""
-            raise Failed(f"the trial never reported the metric {goal!r}{others}")
+        told = final.keys() | (training.details().keys() & {MODEL_SIZE})
+        for name in job.objective.needs if job.objective else ():
+            if name not in told:
+                others = f"; it reported {', '.join(final)}" if final else ""
+                raise Failed(f"the trial never reported the metric {name!r}{others}")
         best = [one.laid_over(split(final, k)) for k, one in enumerate(self._best_epochs(training))]
         result = join(best) or None
         self._say(f"final: {_means(result or final)}")

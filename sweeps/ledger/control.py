@@ -2,15 +2,16 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import sqlalchemy as sa
 
-from depthsweep.sweeps.domain.errors import Conflict
+from depthsweep.sweeps.domain import amendments
+from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.domain.records import Code, Sweep, Trial, has_auto_seeds, most_seeds
-from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState
 from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.sweeps.ledger import leases, reading, schema
 from depthsweep.sweeps.ledger.database import Database
@@ -150,12 +151,14 @@ def amend(
     sweep_id: str,
     old: dict[str, Any],
     new: dict[str, Any],
-    planned: int | None,
+    size: int | Callable[[Sequence[Trial]], int | None] | None,
     *,
     new_budget: bool,
+    warnings: Sequence[str] = (),
 ) -> None:
     """Replace the spec `old` by `new`. An ended sweep with more to do is queued again.
 
+    `size` is how many trials it plans, or gives that from those that it has.
     `new_budget` is whether the change names one, even the same, which resumes a cancelled search.
     """
     with editing(db, sweep_id) as sweep:
@@ -166,11 +169,16 @@ def amend(
             raise Conflict("the sweep is failed, so it cannot be changed; retry it first")
         if more_seeds and not sweep.state.ended:
             raise Conflict(f"the sweep is {sweep.state}; seeds can be added once it has finished")
+        planned = size(sweep.searched()) if callable(size) else size
+        if old.get("pbt"):  # Its forks add to its plan.
+            planned = row.planned
+        changed = amendments.differences(old, new)
         resumed = new_budget and row.search_cancelled
         still_cancelled = row.search_cancelled and not resumed
         room = planned is None or planned > row.searched
-        more_time = new.get("time_budget") != old.get("time_budget")
-        more_trials = room and (planned != row.planned or more_time)
+        opening = ("time_budget", "patience", "parameters", "try_first")
+        opened = any(key.startswith(opening) for key, _, _ in changed)
+        more_trials = room and (planned != row.planned or opened)
         revived = sweep.state is SweepState.CANCELLED and (more_seeds or new_budget)
         if sweep.state is SweepState.CANCELLED and not revived:
             raise Conflict("the sweep is cancelled; give it seeds, a run_cap or a time_budget")
@@ -180,12 +188,28 @@ def amend(
                 return resumed or trial.confirms is not None
             return (more_seeds or has_auto_seeds(new)) and trial.state is TrialState.COMPLETE
 
-        sweep.set(spec=new, planned=planned)
+        sweep.set(spec=new, planned=planned, warnings=[*row.warnings, *warnings])
+        for difference in changed:
+            sweep.log(*difference)
         sweep.set(closed=still_cancelled, search_cancelled=still_cancelled)
         if more_seeds or resumed or revived:
             _take_up(sweep, most_seeds(new), wanted)
         if sweep.state.ended and (more_seeds or more_trials or resumed or revived):
             sweep.move(SweepState.QUEUED)
+
+
+def stop_trial(db: Database, sweep_id: str, number: int) -> str | None:
+    """It ends as pruned, so the search learns from it. Returns the model that it no longer has."""
+    with editing(db, sweep_id) as sweep:
+        if number >= sweep.counts.total():
+            raise NotFound(f"sweep {sweep_id} has no trial {number}")
+        if (trial := sweep.trial(number)).state.ended:
+            raise Conflict(f"trial {number} is {trial.state}, so it cannot be stopped")
+        reason = f"Stopped at epoch {trial.settled_epochs}: by request"
+        sweep.move_replicates(sweep.replicates(number, *UNFINISHED), TrialState.PRUNED, reason)
+        sweep.update_trial(trial, model=None)
+        sweep.log(amendments.STOPPED, None, number)
+        return trial.model
 
 
 def delete(db: Database, sweep_id: str) -> None:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.hardware import Held
 from depthsweep.sweeps.domain.jobs import JobId, Report
+from depthsweep.sweeps.domain.lineage import FORKED_AT, PARENT, PAUSED_AT, Selection
 from depthsweep.sweeps.domain.records import Replicate, SeedRequest, Trial
 from depthsweep.sweeps.domain.replicates import join, not_worth_training, split
 from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState
 from depthsweep.sweeps.ledger import leases, schema, users
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, T, as_trial
+from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, E, T, as_trial
 from depthsweep.sweeps.ledger.transaction import SweepTransaction, editing
 from depthsweep.trainers.interface import Metrics, Params
 
@@ -72,18 +73,45 @@ class DriverWriter:
                 sweep.set(reason=waiting_for)
 
     def add_trial(
-        self, params: Params, draw: dict[str, Any], seeds: Sequence[int], one_job: bool
-    ) -> Trial:
-        """`one_job` has its replicates train together, in one process."""
+        self,
+        params: Params,
+        draw: dict[str, Any],
+        seeds: Sequence[int],
+        one_job: bool,
+        amendments: int = 0,
+    ) -> Trial | None:
+        """`one_job` has its replicates train together, in one process.
+
+        None if the sweep has more `amendments` than the search knew of, which may rule it out.
+        """
         with self._editing() as sweep:
-            return sweep.add_trial(params, draw, seeds, one_job)
+            is_current = len(sweep.amendments) == amendments
+            return sweep.add_trial(params, draw, seeds, one_job) if is_current else None
+
+    def fork(self, chosen: Selection) -> None:
+        """Each fork starts with its parent's epochs, at no cost of its own."""
+        with self._editing() as sweep:
+            for number, reason in chosen.stopped.items():
+                _prune(sweep, sweep.trial(number), reason)
+            for parent, params in chosen.forks:
+                source = sweep.replicates(parent)[0]
+                fork = sweep.add_trial(params, {}, [source.seed], one_job=True)
+                history = schema.epochs.select().where(E.sweep_id == sweep.id, E.trial == parent)
+                own = {"trial": fork.number, "seconds": 0.0}
+                if rows := [{**row, **own} for row in sweep.connection.execute(history).mappings()]:
+                    sweep.connection.execute(schema.epochs.insert(), rows)
+                progress = {"epochs_done": source.epochs_done, "metrics": source.metrics}
+                sweep.change_replicate(sweep.replicates(fork.number)[0], **progress)
+                marks = {PARENT: parent, FORKED_AT: chosen.epoch, PAUSED_AT: chosen.epoch}
+                sweep.update_trial(fork, details=marks)
+            sweep.set(planned=sweep.row.searched + len(chosen.forks))
 
     def add_seeds(self, requests: Iterable[SeedRequest], one_job: bool) -> None:
         with self._editing() as sweep:
-            for number, seeds, rerun in requests:
+            for number, seeds, rerun, params in requests:
                 trial = sweep.trial(number)
                 if rerun:
-                    sweep.add_trial(trial.params, {}, seeds, one_job, confirms=number)
+                    sweep.add_trial(params or trial.params, {}, seeds, one_job, confirms=number)
                 elif len(sweep.replicates(number)) < len(seeds):
                     sweep.add_replicates(number, seeds, one_job)
                     sweep.update_trial(trial)
@@ -94,7 +122,13 @@ class DriverWriter:
             sweep.move_replicates(_unfinished(sweep, job), TrialState.RUNNING, stalled)
             return sweep.update_trial(sweep.trial(job.trial))
 
-    def record(self, job: JobId, report: Report, judge: Judge | None = None) -> Recorded:
+    def record(
+        self,
+        job: JobId,
+        report: Report,
+        judge: Judge | None = None,
+        judge_folds: Callable[[Sequence[Replicate]], str | None] | None = None,
+    ) -> Recorded:
         """Store a job's step, with the decision on it. An epoch that is known is left as it is."""
         with self._editing() as sweep:
             before, own = sweep.trial(job.trial), _unfinished(sweep, job)
@@ -113,9 +147,9 @@ class DriverWriter:
                 curve = [sweep.replicates(job.trial)[index] for index in trial.curve_replicates]
                 verdict = judge(epoch, join([sweep.recorded(one, epoch) for one in curve]))
                 if verdict and report.state is TrialState.RUNNING:
-                    unfinished = sweep.replicates(job.trial, *UNFINISHED)
-                    sweep.move_replicates(unfinished, TrialState.PRUNED, verdict)
-                    trial = _update(sweep, trial)
+                    trial = _prune(sweep, trial, verdict)
+            if judge_folds and (verdict := judge_folds(sweep.replicates(job.trial))):
+                trial = _prune(sweep, trial, verdict)
             state = sweep.replicates(job.trial)[job.first_replicate].state
         unused = [name for name in (before.model, report.model) if name and name != trial.model]
         return Recorded(trial, state, unused)
@@ -164,7 +198,7 @@ class DriverWriter:
             return Recorded(trial, sweep.replicates(job.trial)[job.first_replicate].state, [])
 
     def drop_models(self, keep: int, *, confirmations: bool) -> list[str]:
-        """Forget all but the best models of one group. Returns the files to remove."""
+        """Forget all but the best feasible models of one group. Returns the files to remove."""
         query = TRIALS.where(
             T.sweep_id == self.sweep_id,
             T.model.is_not(None),
@@ -173,10 +207,16 @@ class DriverWriter:
             T.confirms.is_not(None) if confirmations else T.confirms.is_(None),
         )
         with self._editing() as sweep:
-            rows = sweep.connection.execute(query.order_by(*BEST_FIRST).offset(keep)).all()
-            for row in rows:
-                sweep.update_trial(as_trial(row), model=None)
-        return [row.model for row in rows]
+            having = list(map(as_trial, sweep.connection.execute(query.order_by(*BEST_FIRST))))
+            objective = sweep.objective
+            ranked = (
+                objective.leaders(having) if objective.others or objective.constraints else having
+            )
+            kept = {trial.number for trial in ranked[:keep]}
+            dropped = [trial for trial in having if trial.number not in kept]
+            for trial in dropped:
+                sweep.update_trial(trial, model=None)
+        return [trial.model for trial in dropped if trial.model]
 
     def halt(self, reason: str) -> None:
         """Pause the sweep for a fault that is no trial's own, such as a full disk."""
@@ -226,6 +266,11 @@ def _update(sweep: SweepTransaction, trial: Trial, **values: Any) -> Trial:
     if sweep.replicates(trial.number, TrialState.PRUNED, TrialState.DIVERGED):
         values["model"] = None
     return sweep.update_trial(trial, **values)
+
+
+def _prune(sweep: SweepTransaction, trial: Trial, reason: str) -> Trial:
+    sweep.move_replicates(sweep.replicates(trial.number, *UNFINISHED), TrialState.PRUNED, reason)
+    return _update(sweep, trial)
 
 
 def _better_model(sweep: SweepTransaction, trial: Trial, report: Report) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.records import Code, Epoch, Replicate, Sweep, Trial
 from depthsweep.sweeps.domain.replicates import join
@@ -58,6 +59,7 @@ def as_sweep(row: Sequence[Any]) -> Sweep:
     best = row[len(SWEEP_FIELDS) :]
     values["state"] = SweepState(values["state"])
     values["data"] = values["data"] and DataInfo(**values["data"])
+    values["amendments"] = [Amendment(**one) for one in values["amendments"] or ()]
     values["code"] = values["code"] and Code(**values["code"])
     return Sweep(**values, best=as_trial(best) if best and best[0] is not None else None)
 

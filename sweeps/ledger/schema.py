@@ -63,6 +63,7 @@ sweeps = sa.Table(
     sa.Column("packages", sa.JSON),
     # The values of the spec's `environment.secrets`, which only the sweep's jobs are given.
     sa.Column("secrets", sa.JSON),
+    sa.Column("amendments", sa.JSON),
     sa.Index("ix_sweeps_state", "state", "position"),
 )
 

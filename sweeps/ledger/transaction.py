@@ -10,12 +10,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from depthsweep.sweeps.domain import race
+from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import Replicate, Trial, has_auto_seeds, is_script
+from depthsweep.sweeps.domain.records import Replicate, Trial, first_stands_for_all, has_auto_seeds
 from depthsweep.sweeps.domain.replicates import derive
 from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState, check_move
-from depthsweep.sweeps.domain.summary import summaries
 from depthsweep.sweeps.ledger import reading, schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, E, R, S, T, as_trial
@@ -66,6 +66,15 @@ class SweepTransaction:
         """Change the sweep in a way that is no news to watchers or the mirror."""
         self._changes |= values
 
+    @property
+    def amendments(self) -> list[dict[str, Any]]:
+        return self._changes.get("amendments") or self.row.amendments or []
+
+    def log(self, key: str, old: Any, new: Any) -> None:
+        """A driver that sees a further amendment rebuilds its search from the ledger."""
+        made = Amendment(key=key, old=old, new=new, at=time.time(), next_trial=self.counts.total())
+        self.set(amendments=[*self.amendments, vars(made)])
+
     def move(self, state: SweepState, reason: str | None = None) -> None:
         check_move(self.state, state, reason)
         self.state = state
@@ -90,6 +99,10 @@ class SweepTransaction:
     def trial(self, number: int) -> Trial:
         key = {"of_sweep": self.id, "of_trial": number}
         return as_trial(self.connection.execute(_TRIAL, key).one())
+
+    def searched(self) -> list[Trial]:
+        query = TRIALS.where(T.sweep_id == self.id, T.confirms.is_(None)).order_by(T.number)
+        return [as_trial(row) for row in self.connection.execute(query)]
 
     def trials_with(self, *states: TrialState) -> list[Trial]:
         """Those that have, or had before a retry, a replicate in one of these states."""
@@ -117,6 +130,8 @@ class SweepTransaction:
         number = self.counts.total()
         self._replicates[number] = []
         self.add_replicates(number, seeds, one_job)
+        if folds := self.row.spec.get("folds"):
+            draw = draw | {"folds": folds}
         given = {"params": params, "draw": draw, "confirms": confirms, "details": {}}
         values: dict[str, Any] = self._derived(number, len(seeds)) | given
         values |= {"number": number, "first_seeds": len(seeds)}
@@ -180,14 +195,14 @@ class SweepTransaction:
         self.open_jobs += changed.open_jobs - trial.open_jobs
         self._rank_again |= changed.state.ended or trial.state.ended
         values["score"], values["tiebreak"] = self.objective.rank_key(changed) or (None, None)
-        values["summaries"] = {name: vars(one) for name, one in summaries(changed.metrics).items()}
+        values["summaries"] = {name: vars(one) for name, one in changed.summaries().items()}
         key = {"of_sweep": self.id, "of_trial": trial.number}
         self.connection.execute(_SET_TRIAL, values | key)
         return changed
 
     def _derived(self, number: int, first_seeds: int) -> dict[str, Any]:
-        script = is_script(self.row.spec)
-        values = derive(self.replicates(number), first_seeds, script, self.recorded)
+        by_first = first_stands_for_all(self.row.spec)
+        values = derive(self.replicates(number), first_seeds, by_first, self.recorded)
         return values | {"revision": self.row.revision + 1}
 
     def _best(self) -> int | None:
@@ -204,7 +219,8 @@ class SweepTransaction:
                 best = self.connection.scalar(ranked.where(T.confirms.in_(sound)))
         if best is None:
             best = self.connection.scalar(ranked.where(T.confirms.is_(None)))
-        if best is None and self.row.planned == self.counts[TrialState.COMPLETE] == 1:
+        is_lone = self.row.planned == self.counts[TrialState.COMPLETE] == 1
+        if best is None and is_lone and not self.objective.constraints:
             return 0  # With no validation data, a lone trial needs no ranking.
         return best
 
@@ -215,7 +231,7 @@ class SweepTransaction:
             return None
         trials = [as_trial(row) for row in self.connection.execute(mine)]
         winner = next(iter(race.of_sweep(self.row.spec, trials).live), None)
-        reruns = (t for t in trials if t.confirms == winner and t.state is TrialState.COMPLETE)
+        reruns = (t for t in trials if t.confirms == winner and self.objective.rank_key(t))
         return None if winner is None else next((rerun.number for rerun in reruns), winner)
 
     def flush(self) -> None:

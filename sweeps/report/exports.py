@@ -12,6 +12,7 @@ from depthsweep.sweeps.analysis.effects import effects
 from depthsweep.sweeps.analysis.front import front
 from depthsweep.sweeps.analysis.gradients import gradient_curve
 from depthsweep.sweeps.analysis.heatmap import heatmap
+from depthsweep.sweeps.analysis.history import winners_schedule
 from depthsweep.sweeps.analysis.learning import learning
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
 from depthsweep.sweeps.analysis.ranking import confirmation, ranking
@@ -23,7 +24,7 @@ from depthsweep.sweeps.report.tables import Table
 
 VIEWS = (
     "curves", "gradients", "heatmap", "front", "ranking", "confirmation", "replicates",
-    "learning", "parallel", "importance", "effects", "versus", "budget",
+    "learning", "parallel", "importance", "effects", "versus", "budget", "pareto", "schedule",
 )  # fmt: skip
 MEDIA_TYPES = {
     "png": "image/png",
@@ -111,7 +112,9 @@ def make_view(
         case "heatmap":
             return _heatmap_view(results, x, y, metric)
         case "front":
-            tradeoffs = front(sweep, trials, x or "seconds", metric)
+            tradeoffs = front(
+                sweep, trials, x or [*scope.objective(sweep).goals, "seconds"][1], metric
+            )
             return View(tables.front_table(tradeoffs), "front.draw_front", tradeoffs)
         case "ranking":
             return View(tables.ranking_table(goal, ranking(sweep, trials)))
@@ -136,6 +139,10 @@ def make_view(
             return View(tables.effects_table(effects(sweep, trials, metric)))
         case "versus":
             return View(tables.versus_table(versus(sweep, trials, metric)))
+        case "pareto":
+            return View(tables.pareto_table(scope.objective(sweep), trials))
+        case "schedule":
+            return View(tables.schedule_table(winners_schedule(sweep, trials)))
         case "budget":
             bests = budget_curve(sweep, trials)
             return View(tables.budget_table(bests), "curves.draw_curve", bests, name)
@@ -146,14 +153,14 @@ def candidate_axes(results: Results) -> list[str]:
     """Parameters to plot over when none is named: the trainer's own, then any that vary."""
     settings = [flatten(trial.params) for trial in scope.searched(results.trials)]
     preferred = [name for name in results.axes if name in names_in(settings)]
-    changing = varied(settings)
+    changing = scope.chosen(results.sweep, varied(settings))
     names = [name for name in preferred if name in changing] + changing + preferred
     return list(dict.fromkeys(names + names_in(settings)))
 
 
 def telling_curves(results: Results) -> list[View]:
     """The few curves that a page shows unasked."""
-    changing = scope.differing(scope.searched(results.trials))
+    changing = scope.chosen(results.sweep, scope.differing(scope.searched(results.trials)))
     candidates = candidate_axes(results)
     axes = [name for name in candidates if name in changing] or candidates[:1]
     curves = default_curves(results.sweep, results.trials, axes)

@@ -8,7 +8,7 @@ from typing import Any
 from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Curve, curve_axes, default_curves
 from depthsweep.sweeps.analysis.gradients import gradient_curve
 from depthsweep.sweeps.analysis.parameters import distinct
-from depthsweep.sweeps.analysis.scope import TEST_ERROR
+from depthsweep.sweeps.analysis.scope import TEST_ERROR, chosen
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.report.exports import curve_view
 from depthsweep.sweeps.spec.values import identity, is_number
@@ -60,7 +60,7 @@ def named_curves(
 ) -> dict[str, Curve]:
     """The sweep's default curves, under different names that are safe for files."""
     taken: set[str] = set()
-    curves = default_curves(sweep, trials, curve_axes(trials, preferred_axes))
+    curves = default_curves(sweep, trials, chosen(sweep, curve_axes(trials, preferred_axes)))
     if (gradients := gradient_curve(trials)).series:
         curves.append(gradients)
     return {_unused(curve_stem(one), taken): one for one in curves}

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from depthsweep import __version__
-from depthsweep.sweeps.analysis import scope
-from depthsweep.sweeps.analysis.compare import CAVEAT
+from depthsweep.sweeps.analysis import edges, feasibility, history, scope
+from depthsweep.sweeps.analysis.compare import caveat
 from depthsweep.sweeps.analysis.curves import Curve
 from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.front import COSTS
@@ -33,6 +34,7 @@ from depthsweep.sweeps.analysis.ranking import (
     ranking,
     without_confirmed,
 )
+from depthsweep.sweeps.domain.constraints import measure
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.report.exports import (
@@ -47,6 +49,8 @@ from depthsweep.sweeps.report.exports import (
 from depthsweep.sweeps.report.files import curve_stem
 from depthsweep.sweeps.report.tables import Table, ranking_table
 from depthsweep.sweeps.report.wording import rounded
+from depthsweep.sweeps.spec import methods
+from depthsweep.sweeps.spec.model import Spec
 
 _MOST_TABLE_BYTES = 200_000
 
@@ -65,7 +69,7 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
     sweep, trials = results.sweep, results.trials
     settings = [flatten(trial.params) for trial in scope.searched(trials)]
     names = varied(settings)
-    metric, goal = scope.objective(sweep)
+    metric, *_ = objective = scope.objective(sweep)
     reruns = confirmation(sweep, trials)
     ranked = {"ranking": without_confirmed(ranking(sweep, trials), reruns), "confirmation": reruns}
     kind, conclusions = conclusions_table(results)
@@ -77,13 +81,30 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
         sweep=sweep,
         version=__version__,
         finding=finding(sweep, trials),
-        caveat=CAVEAT,
+        caveat=caveat(sweep),
+        picked=methods.picked(Spec.from_json(sweep.spec)),
+        edges=list(edges.warnings(sweep, trials)),
+        further=[(name, table, _table_files(table)) for name, table in _further_tables(results)],
+        infeasible=[
+            (
+                trial,
+                feasibility.breach(objective, trial),
+                describe(pick(flatten(trial.params), names)),
+            )
+            for trial in feasibility.infeasible(sweep, trials)
+        ],
+        changes=[
+            (datetime.fromtimestamp(one.at, UTC), one.next_trial, history.in_words(one))
+            for one in sweep.amendments
+        ],
         metric=metric,
-        goal=goal,
+        goals=objective.goals,
+        constraints=objective.constraints,
+        replicates="Folds" if sweep.spec.get("folds") else "Seeds",
         counts=Counter(trial.state for trial in trials),
         took=timedelta(seconds=round(sweep.seconds)),
         created=datetime.fromtimestamp(sweep.created_at, UTC),
-        names=names,
+        names=scope.differing(trials),
         **ranked,
         tables={name: _table_files(ranking_table(metric, one)) for name, one in ranked.items()},
         kind=kind,
@@ -102,6 +123,12 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
         platform=_platform(trials),
     )
     return page.encode(errors="replace").decode()  # Half a surrogate pair is valid JSON.
+
+
+def _further_tables(results: Results) -> Iterator[tuple[str, Table]]:
+    for name, key in ("pareto", "metrics"), ("schedule", "pbt"):
+        if results.sweep.spec.get(key) and (table := make_view(name, results).table).rows:
+            yield name, table
 
 
 def exhibits(results: Results, each: Callable[..., Iterator[Exhibit]] = map) -> Iterator[Exhibit]:
@@ -128,7 +155,7 @@ def _choose_figures(results: Results) -> Iterator[tuple[View, str, str, str]]:
         )
         caption += f" A baseline has no {x}." * bool(view.data.baselines)
         yield view, f"{view.data.metric} against {x}", caption, curve_stem(view.data)
-    if len(complete) > 1 and len(scope.differing(searched)) > 1:
+    if len(complete) > 1 and len(scope.chosen(results.sweep, scope.differing(searched))) > 1:
         view = make_view("heatmap", results)
         title = f"{view.data.metric} over {view.data.x} and {view.data.y}"
         yield view, title, "Means over seeds.", "heatmap"
@@ -138,13 +165,21 @@ def _choose_figures(results: Results) -> Iterator[tuple[View, str, str, str]]:
     if len(scope.best_first(results.sweep, complete)) > 1:
         caption = "An axis for each varied parameter."
         yield make_view("parallel", results), "Parallel coordinates", caption, "parallel"
-    for cost, what in zip(COSTS, ["training time", "model size"], strict=True):
-        if cost == "model_size" and not any(cost in trial.details for trial in complete):
+    costs = {name: name for name in scope.objective(results.sweep).needs[1:]}
+    for cost, what in (
+        costs | dict(zip(COSTS, ["training time", "model size"], strict=True))
+    ).items():
+        if cost != "seconds" and all(measure(trial, cost) is None for trial in complete):
             continue
         view = make_view("front", results, cost)
         if len({point.cost for point in view.data.points}) > 1:
             caption = "A trial is on the front when no other is both as cheap and better."
-            yield view, f"{view.data.metric} against {what}", caption, f"front_{cost}"
+            yield (
+                view,
+                f"{view.data.metric} against {what}",
+                caption,
+                "front_" + re.sub(r"\W", "_", cost),
+            )
     if len(results.importance) > 1:
         caption = f"How much each parameter bears on {metric}, within the ranges searched."
         if all(one.tied for one in ranking(results.sweep, results.trials)):

@@ -12,10 +12,13 @@ from depthsweep.sweeps.analysis.effects import Effect, Effects
 from depthsweep.sweeps.analysis.front import Front, Tradeoff
 from depthsweep.sweeps.analysis.heatmap import Cell, HeatMap
 from depthsweep.sweeps.analysis.learning import Learning
-from depthsweep.sweeps.analysis.parameters import flatten, is_number, names_in, show
+from depthsweep.sweeps.analysis.parameters import Setting, flatten, is_number, names_in, show
 from depthsweep.sweeps.analysis.ranking import Ranked, other_columns
-from depthsweep.sweeps.analysis.scope import TEST_ERROR, final_values
+from depthsweep.sweeps.analysis.scope import TEST_ERROR, differing, final_values, searched
 from depthsweep.sweeps.analysis.versus import Difference, Versus
+from depthsweep.sweeps.domain.constraints import measure
+from depthsweep.sweeps.domain.lineage import Stage
+from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Trial
 
 _TEX = {char: "\\" + char for char in "&%$#_{}"} | {
@@ -124,6 +127,21 @@ def heatmap_table(heat: HeatMap) -> Table:
 def front_table(front: Front) -> Table:
     rows = [[p.trial, p.cost, *_estimate(p), p.on_front] for p in front.points]
     return Table(["trial", front.cost, *_ESTIMATE, "on_front"], rows)
+
+
+def pareto_table(objective: Objective, trials: Sequence[Trial]) -> Table:
+    names, metrics = differing(search := searched(trials)), objective.needs
+    rows = [
+        [one.number, *map(flatten(one.params).get, names), *(measure(one, m) for m in metrics)]
+        for one in objective.front(search)
+    ]
+    return Table(["trial", *names, *metrics], rows)
+
+
+def schedule_table(stages: Sequence[tuple[Stage, Setting]]) -> Table:
+    names = names_in(setting for _, setting in stages)
+    rows = [[*one[:2], one.trial.number, *map(own.get, names)] for one, own in stages]
+    return Table(["first_epoch", "last_epoch", "trial", *names], rows)
 
 
 def learning_table(learning: Learning) -> Table:

@@ -12,6 +12,7 @@ from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.versus import by_search, seed_of
 from depthsweep.sweeps.search.protocols import Allocator
 from depthsweep.sweeps.spec.model import AutoSeeds, Spec
+from depthsweep.sweeps.spec.space import Space
 
 FRESH_SEEDS = 5
 """For the winner of a race, or of a search under `versus`, unless `confirm.seeds` is given."""
@@ -19,16 +20,16 @@ FRESH_SEEDS = 5
 
 def make_allocators(spec: Spec) -> list[Allocator]:
     """Each is asked only when those before it have no more work to give."""
-    reruns = spec.confirm.seeds if spec.confirm else FRESH_SEEDS
+    reruns = spec.folds or (spec.confirm.seeds if spec.confirm else FRESH_SEEDS)
     if spec.versus:
-        return [RerunWinners(spec.metric.objective, spec.seed, reruns)]
+        return [RerunWinners(spec.objective, spec.seed, reruns)]
     if isinstance(spec.seeds, AutoSeeds):
         stored, counts = spec.to_json(), race.rounds(spec.seeds.min, spec.seeds.max)
         return [*(RaceRound(stored, count) for count in counts), RerunRaceWinner(stored, reruns)]
     allocators: list[Allocator] = [EqualSeeds(replicate_seeds(spec.seed, spec.seeds))]
     if spec.confirm:
         fresh = replicate_seeds(spec.seed, spec.confirm.seeds, fresh=True)
-        allocators.append(ConfirmLeaders(spec.metric.objective, spec.confirm.top, fresh))
+        allocators.append(ConfirmLeaders(spec.objective, spec.confirm.top, fresh))
     return allocators
 
 
@@ -54,7 +55,7 @@ class ConfirmLeaders:
     seeds: list[int]
 
     def allocate(self, trials: Sequence[Trial]) -> list[SeedRequest]:
-        leaders = self.objective.best_first(t for t in trials if t.confirms is None)[: self.top]
+        leaders = self.objective.leaders(t for t in trials if t.confirms is None)[: self.top]
         return _reruns(trials, {leader.number: self.seeds for leader in leaders})
 
 
@@ -98,6 +99,13 @@ class RerunWinners:
             for winner in self.objective.best_first(own)[:1]
         }
         return _reruns(trials, wanted)
+
+
+def with_changes(space: Space, trial: Trial, request: SeedRequest) -> SeedRequest:
+    """A rerun takes the values of `confirm.set`."""
+    if request.rerun and (rule := space.spec.confirm) and rule.set:
+        return request._replace(params=space.with_values(trial.params, rule.set))
+    return request
 
 
 def _reruns(trials: Sequence[Trial], wanted: Mapping[int, list[int]]) -> list[SeedRequest]:

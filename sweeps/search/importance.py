@@ -26,7 +26,9 @@ def importance(spec: Spec, trials: Sequence[Trial]) -> Importance:
 
     The survivors alone would hide the very parameter that decided who survived.
     """
-    axes, objective = make_axes(spec), spec.metric.objective
+    if spec.pbt:
+        return Importance(note="Under pbt a result is a schedule's, so importance is not measured")
+    axes, objective = make_axes(spec), spec.objective
     judged = [t for t in trials if t.confirms is None and objective.standing(t)]
     judged.sort(key=lambda trial: trial.number)
     if len(judged) > _MOST_TRIALS:

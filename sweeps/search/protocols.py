@@ -40,6 +40,9 @@ class Stopper(Protocol):
         Ties go on, as does a trial at its last epoch. An epoch that comes again counts once.
         """
 
+    def observe(self, trial: Trial) -> None:
+        """Learn how a trial ended. Under constraints, only those that met them are rivals."""
+
 
 class Allocator(Protocol):
     """Which trial gets more replicates, asked whenever nothing else is left to run."""

@@ -12,7 +12,8 @@ from optuna.distributions import (
 from optuna.samplers import BaseSampler, GPSampler, TPESampler
 from optuna.trial import TrialState
 
-from depthsweep.sweeps.search.evidence import Evidence, Unit
+from depthsweep.sweeps.search.evidence import Evidence, Unit, most_telling
+from depthsweep.sweeps.spec import samplers
 from depthsweep.sweeps.spec.dimensions import Choice, Dimension, Steps
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -59,25 +60,23 @@ class Study:
 
 
 def suggestions(
-    method: str, dimensions: Mapping[str, Dimension], evidence: Sequence[Evidence], seed: int
+    method: str,
+    dimensions: Mapping[str, Dimension],
+    evidence: Sequence[Evidence],
+    seed: int,
+    plug_in: str | None = None,
 ) -> Iterator[Unit]:
     """Promising places. Each one counts as running, so that the next lies elsewhere."""
     sampler = (
-        GPSampler(seed=seed, n_startup_trials=1)
+        samplers.make(plug_in, seed)
+        if plug_in
+        else GPSampler(seed=seed, n_startup_trials=1)
         if method == "gp"
         else TPESampler(seed=seed, n_startup_trials=1, multivariate=True, constant_liar=True)
     )
-    study = Study(dimensions, _most_telling(evidence, _HISTORY[method]), sampler)
+    study = Study(dimensions, most_telling(evidence, _HISTORY[method]), sampler)
     for _ in range(_TRIES[method]):
         yield study.ask()
-
-
-def _most_telling(evidence: Sequence[Evidence], count: int) -> list[Evidence]:
-    """The best quarter of `count`, and the latest for the rest, in their order."""
-    scored = sorted((e.score, i) for i, e in enumerate(evidence) if e.score is not None)
-    best = {index for _, index in scored[: count // 4]}
-    others = [index for index in range(len(evidence)) if index not in best]
-    return [evidence[index] for index in sorted([*best, *others[len(best) - count :]])]
 
 
 def variance_shares(

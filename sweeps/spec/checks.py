@@ -6,50 +6,18 @@ from collections.abc import Iterator
 from itertools import product
 
 from depthsweep.sweeps.spec.draws import Draws
-from depthsweep.sweeps.spec.findings import Findings, spelling, suggest
+from depthsweep.sweeps.spec.findings import Findings
 from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS, MAX_TRIALS
-from depthsweep.sweeps.spec.metric_names import implied_goal, names_test_data
 from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
 from depthsweep.sweeps.spec.scalars import show
 from depthsweep.sweeps.spec.space import ABSENT, Point, Space, Values
 from depthsweep.trainers.data.dataset import DataInfo
-from depthsweep.trainers.interface import Trainer
 
 _CORNERS = 1_024
 
 
-def check_metric(spec: Spec, trainer: Trainer | None, findings: Findings) -> None:
-    metric, path = spec.metric, ("metric", "name")
-    known, tested = trainer.metrics if trainer else None, names_test_data(metric.name)
-    if metric.pattern and not spec.is_script:
-        findings.refuse(("metric", "pattern"), "reads what a script prints, and there is no script")
-    if metric.summary == "best" and not spec.is_script:
-        message = "a trainer's kept model, and what it measures at its end, are its last epoch's"
-        findings.warn(("metric", "summary"), message)
-    if tested and not metric.on_test_data:
-        findings.refuse(
-            path,
-            f"{metric.name} would select on test data, which makes the test result too good; "
-            "use a validation metric, such as val_error, or set metric.on_test_data: true",
-        )
-    elif findings.failed(*path) or (findings.failed("metric") and not metric.model_fields_set):
-        return
-    elif known is not None:
-        if name := spelling(metric.name, known):
-            spec.metric = metric.model_copy(update={"name": name})
-        else:
-            findings.refuse(path, f"there is no {metric.name}; {suggest(metric.name, known)}")
-    elif "name" not in metric.model_fields_set:
-        findings.warn(path, f"not given, so each trial must report {metric.name}")
-    implied, path = implied_goal(metric.name), ("metric", "goal")
-    if implied and implied != metric.goal:
-        findings.warn(path, f"{metric.name} is {metric.goal}d, but its name suggests {implied}")
-    elif not implied and "goal" not in metric.model_fields_set:
-        findings.warn(path, f"not given, so {metric.name} is minimized; write minimize or maximize")
-
-
 def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> None:
-    if spec.early_terminate and spec.method == "grid":
+    if spec.stopping and spec.method == "grid":
         findings.warn(("early_terminate",), "pruned trials leave gaps in a grid's curves")
     if (rule := spec.early_terminate) and rule.s and rule.min_iter:
         findings.warn(("early_terminate", "min_iter"), "is ignored beside s, as it is in W&B")
@@ -61,6 +29,10 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
         and not any(map(findings.failed, ("program", "command")))
     ):
         findings.refuse(("environment",), "is for a script, and there is no program or command")
+    if spec.patience and spec.method == "grid":
+        findings.warn(("patience",), "a grid that ends early has gaps; use method: auto")
+    if spec.folds:
+        _check_folds(spec, data, findings)
     processes, gpus = spec.resources.processes, spec.resources.gpus
     if processes and not spec.is_script and not findings.failed("command"):
         findings.refuse(
@@ -69,10 +41,14 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
     elif processes and processes > 1 and gpus != "auto" and 0 < gpus < 1:
         message = "is each rank's, and ranks cannot share a GPU; write 0, whole GPUs or auto"
         findings.refuse(("resources", "gpus"), message)
-    if spec.validation == 0 and not spec.is_script and not (data and data.sizes.get("val")):
+    has_validation = spec.validation or spec.folds or (data and data.sizes.get("val"))
+    if not has_validation and not spec.is_script:
         selecting = {
             f"method: {spec.method}": spec.method != "grid",
-            "early_terminate": spec.early_terminate,
+            "early_terminate": spec.early_terminate and spec.stopping,
+            "metrics": spec.metrics,
+            "constraints": spec.constraints,
+            "patience": spec.patience,
             "confirm": spec.confirm,
             "versus": spec.versus,
             "seeds: auto": not isinstance(spec.seeds, int),
@@ -81,6 +57,21 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
         if needs := [name for name, used in selecting.items() if used]:
             message = f"0 leaves no validation data, which is needed by {' and '.join(needs)}"
             findings.refuse(("validation",), message)
+
+
+def _check_folds(spec: Spec, data: DataInfo | None, findings: Findings) -> None:
+    assert spec.folds
+    if spec.seeds != 1:
+        findings.refuse(("seeds",), "cannot go with folds, which are a trial's replicates")
+    if spec.confirm:
+        if "seeds" in spec.confirm.model_fields_set and spec.confirm.seeds != spec.folds:
+            findings.warn(("confirm", "seeds"), "is ignored; a rerun has one seed for each fold")
+        spec.confirm.seeds = spec.folds
+    if data and not spec.is_script:
+        if data.sizes.get("val"):
+            findings.warn(("folds",), f"divide the training set, so {data.name}'s val is unused")
+        if data.sizes.get("train", spec.folds) < spec.folds:
+            findings.refuse(("folds",), f"{data.name} has fewer training images than that")
 
 
 def check_size(space: Space, findings: Findings) -> int | None:
@@ -92,14 +83,14 @@ def check_size(space: Space, findings: Findings) -> int | None:
         for name, dimension in space.varied.items():
             if dimension.size is None:
                 message = "a grid cannot cover a real range; add a step, or use method: random"
-                findings.refuse(_field(space, name), message)
+                findings.refuse(space.field(name), message)
         if any(dimension.size is None for dimension in space.varied.values()):
             return None
         if space.points is None:
             message = f"more than {MAX_COMBINATIONS:,} combinations; use fewer, or method: random"
             findings.refuse(("parameters",), message)
             return None
-    size = math.inf if space.points is None else len(space.points)
+    size = sum(Draws(space).count())
     trials = min(size, spec.run_cap or math.inf)
     if spec.run_cap and spec.method == "grid" and spec.run_cap < size:
         findings.warn(("run_cap",), f"only {spec.run_cap} of the grid's {size} trials will run")
@@ -121,23 +112,30 @@ def check_trials(space: Space, findings: Findings) -> None:
     points = space.points
     if points is None or len(points) > MAX_TRIALS:
         points = [point for values in _corners(space) if (point := space.point(values))]
-    if not points:
+    if not points and (drawn := Draws(space).take_next()):  # `require` may leave only a sliver.
+        points = [drawn]
+    if not points and not space.undefined:
         if not findings.failed("parameters"):
-            findings.refuse(("exclude",), "leaves no trial to run")
+            findings.refuse(("require" if spec.require else "exclude",), "leaves no trial to run")
         return
+    trials = [point.params for point in [*points, *_first_points(space, findings)]]
+    if spec.confirm and spec.confirm.set:
+        trials += [space.with_values(params, spec.confirm.set) for params in trials]
+    for path, why in space.undefined.items():
+        findings.refuse(path, why)
     raised: set[tuple[str, bool]] = set()
-    for point in [*points, *_first_points(space, findings)]:
-        for objection in trainer.objections(point.params, space.data):
+    for params in trials:
+        for objection in trainer.objections(params, space.data):
             if (objection.parameter, objection.fatal) not in raised:
                 raised.add((objection.parameter, objection.fatal))
                 report = findings.refuse if objection.fatal else findings.warn
-                report(_field(space, objection.parameter), objection.message)
+                report(space.field(objection.parameter), objection.message)
     if findings.mistakes:
         return
-    for name in space.axes:
+    for name in space.leaves:
         if all(space.read(point.params, name) is ABSENT for point in points):
-            findings.warn(_field(space, name), "has no effect in any trial")
-    if spec.early_terminate:
+            findings.warn(space.field(name), "has no effect in any trial")
+    if spec.early_terminate and spec.stopping:
         lengths = [trainer.epochs(point.params) for point in points]
         longest = None if None in lengths else max(filter(None, lengths), default=None)
         if longest and not spec.early_terminate.checks_before(longest):
@@ -149,7 +147,9 @@ def _first_points(space: Space, findings: Findings) -> Iterator[Point]:
     draws = Draws(space)
     for index, given in enumerate(space.spec.try_first):
         if (point := draws.first_point(index)) is None:
-            findings.refuse(("try_first", index), f"{show(given)} is excluded")
+            findings.refuse(
+                ("try_first", index), f"{show(given)} is ruled out by exclude or require"
+            )
         else:
             yield point
 
@@ -173,8 +173,3 @@ def _corners(space: Space) -> Iterator[Values]:
             yield {name: rng.choice(values) for name, values in ends.items()}
     for _ in range(200):
         yield space.values_at({name: rng.random() for name in space.varied})
-
-
-def _field(space: Space, name: str) -> tuple[str, ...]:
-    path = space.axes[name].path if name in space.axes else (name,)
-    return tuple(step for key in path for step in ("parameters", key))

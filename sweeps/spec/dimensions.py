@@ -68,6 +68,9 @@ class Choice(Dimension):
     def index(self, unit: float) -> int:
         return min(bisect_right(self._edges, unit), self.size) - 1
 
+    def start(self, index: int) -> float:
+        return self._edges[index]
+
     def centre(self, index: int) -> float:
         return (self._edges[index] + self._edges[index + 1]) / 2
 
@@ -109,6 +112,9 @@ class Steps(Dimension):
 
     def index(self, unit: float) -> int:
         return self.size - 1 if unit >= 1 else min(int(unit * self.size), self.size - 1)
+
+    def start(self, index: int) -> float:
+        return index / self.size
 
     def centre(self, index: int) -> float:
         return (index + 0.5) / self.size

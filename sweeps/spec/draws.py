@@ -1,12 +1,13 @@
 """The points that need no results to choose: `try_first`, then the grid or random draws."""
 
+import math
 import random
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.spec.space import Point, Space, Values
-from depthsweep.trainers.interface import Params
 
 _TRIES_BEFORE_LIST = 20
 _TRIES = 2_000
@@ -18,10 +19,12 @@ class Draws:
     The next point depends only on the spec and on the points taken, so a restart changes nothing.
     """
 
-    def __init__(self, space: Space, taken: Iterable[Params] = ()) -> None:
+    def __init__(self, space: Space, trials: Sequence[Trial] = ()) -> None:
         self.space = space
-        self._taken = {space.key(params) for params in taken}
-        self._first = iter(range(len(space.spec.try_first)))
+        self._taken = {space.key(space.current(trial.params)) for trial in trials}
+        # By their places, since other ranges would fill in what they leave open differently.
+        tried = {trial.draw.get("first") for trial in trials}
+        self._first = (k for k in range(len(space.spec.try_first)) if k not in tried)
 
     def take(self, point: Point | None) -> Point | None:
         """The point, now marked as taken; None if it was before, or the trainer refuses it."""
@@ -32,20 +35,19 @@ class Draws:
         self._taken.add(point.key)
         return point
 
-    def take_first(self) -> Point | None:
-        """The next point of `try_first`."""
+    def take_first(self) -> tuple[int, Point] | None:
+        """The next point of `try_first`, with its place there."""
         for index in self._first:
             if point := self.take(self.first_point(index)):
-                return point
+                return index, point
         return None
 
     def first_point(self, index: int) -> Point | None:
         """An entry of `try_first`, with what it leaves open drawn so that all it names counts."""
         given = self.space.spec.try_first[index]
-        varied = {name: value for name, value in given.items() if name in self.space.varied}
         best, most = None, -1
         for values in self._random(f"first {index}", 100):
-            point = self.space.point(values | varied)
+            point = self.space.point(values | given)
             count = (
                 sum(self.space.read(point.params, n) == given[n] for n in given) if point else -1
             )
@@ -68,7 +70,14 @@ class Draws:
         return None
 
     def used_up(self) -> bool:
-        return self.space.points is not None and len(self._taken) >= len(self.space.points)
+        points = self.space.points
+        enough = points is not None and len(self._taken) >= len(points)
+        return enough and all(point.key in self._taken for point in points or ())
+
+    def count(self) -> tuple[int, float]:
+        """How many points of `try_first` are left, and how many others. This takes the first."""
+        first, points = len(list(iter(self.take_first, None))), self.space.points
+        return first, math.inf if points is None else sum(p.key not in self._taken for p in points)
 
     def _random(self, stream: str, count: int) -> Iterator[Values]:
         rng = random.Random(f"{self.space.spec.seed} {stream}")

@@ -23,6 +23,7 @@ _SYNONYMS = {
     "timeout": "time_budget", "early_stopping": "early_terminate", "tpe": "bayes",
     "sobol": "qmc", "asha": "hyperband", "loguniform": "log_uniform_values",
     "log": "log_uniform_values", "learning_rate": "lr", "dropout": "p_h",
+    "expr": "expression", "formula": "expression", "cv": "folds", "n_splits": "folds",
 }  # fmt: skip
 _NOT_A_MAPPING = "should be a mapping of keys to values"
 _REWORDED = {"model_type": _NOT_A_MAPPING, "dict_type": _NOT_A_MAPPING, "missing": "is needed"}

@@ -17,3 +17,8 @@ MAX_SAMPLES = 1_000
 MAX_MISTAKES = 100
 """Mistakes in one refusal."""
 MAX_PROCESSES = 256
+MAX_FORMULA_LENGTH = 300
+MAX_FORMULA_TERMS = 300
+"""Names, numbers and operations in all formulas together, since a grid works out each point."""
+MAX_EARLIER_TRIALS = 400
+"""Rows of a table for `warm_start`. No method looks at more."""

@@ -1,20 +1,15 @@
 """The spec as understood. Its JSON is what the ledger stores, and is itself a valid spec."""
 
-import re
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     JsonValue,
-    PlainValidator,
     SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationError,
     ValidatorFunctionWrapHandler,
-    WithJsonSchema,
     WrapValidator,
     field_validator,
     model_serializer,
@@ -26,106 +21,25 @@ from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.spec.document import dotted
 from depthsweep.sweeps.spec.environment import Environment
+from depthsweep.sweeps.spec.fields import Count, Duration, Gpus, Line, Seeds, Trials, web_address
 from depthsweep.sweeps.spec.findings import explain, fold
+from depthsweep.sweeps.spec.goals import Bounds, Metric
 from depthsweep.sweeps.spec.limits import MAX_PROCESSES, MAX_RULES, MAX_SEEDS, MAX_TRIALS
 from depthsweep.sweeps.spec.parameter import Condition, ParameterSpec, Section
-from depthsweep.sweeps.spec.scalars import AS_REAL, AS_WHOLE, number, one_of, seconds, show
+from depthsweep.sweeps.spec.scalars import AS_REAL, AS_WHOLE, one_of
+from depthsweep.sweeps.spec.warm_start import Source, WarmStart
 from depthsweep.trainers.interface import Trainer
 
 VERSION = 1
 
-Method = Literal["grid", "random", "bayes", "gp", "qmc", "cmaes"]
-Goal = Literal["minimize", "maximize"]
-MetricSummary = Literal["last", "best"]
-StoppingRule = Literal["hyperband", "median"]
-ADAPTIVE = ("bayes", "gp", "cmaes")
+Method = Literal["grid", "random", "bayes", "gp", "qmc", "cmaes", "auto", "pbt"]
+StoppingRule = Literal["hyperband", "median", "auto", "none"]
+ADAPTIVE = ("bayes", "gp", "cmaes", "auto")
 """The methods that learn from results."""
-
-
-def _gpus(value: Any) -> Literal["auto"] | float:
-    if isinstance(value, str) and fold(value) == "auto":
-        return "auto"
-    try:
-        gpus = float(number(value))
-    except ValueError:
-        gpus = -1
-    if not (gpus == 0 or 0.01 <= gpus < 1 or (1 <= gpus <= 1024 and gpus.is_integer())):
-        raise ValueError(f"write auto, 0, a fraction from 0.01 or whole GPUs, not {show(value)}")
-    return gpus
-
-
-def _url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("should be an http:// or https:// address")
-    if "@" in parts.netloc:
-        raise ValueError("cannot hold a user name or password, since a spec is shown to everyone")
-    if not url.isprintable() or " " in url or "\\" in url:
-        raise ValueError("cannot hold spaces, backslashes or control characters")
-    return url
-
-
-def _one_group(pattern: str) -> str:
-    try:
-        groups = re.compile(pattern).groups
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"is not a regular expression: {error}") from None
-    if groups != 1:
-        raise ValueError(rf"has {groups} groups, and needs one around the number: Loss: (\S+)")
-    return pattern
-
-
-def _one_line(text: str) -> str:
-    if not text.strip() or any(c < " " or "\x7f" <= c <= "\x9f" for c in text):
-        raise ValueError("should be one line of text")
-    return text.strip()
-
-
-Line = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
-Count = Annotated[int, Field(ge=1, le=10**9), AS_WHOLE]
-Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS), AS_WHOLE]
-Seeds = Annotated[int, Field(ge=1, le=MAX_SEEDS), AS_WHOLE]
-Duration = Annotated[
-    float,
-    Field(gt=0, le=10**9),
-    BeforeValidator(seconds),
-    WithJsonSchema({"type": ["string", "number"], "examples": ["90m", "2h"]}),
-]
-Gpus = Annotated[
-    Literal["auto"] | float,
-    PlainValidator(_gpus),
-    WithJsonSchema({"anyOf": [{"const": "auto"}, {"type": "number", "minimum": 0}]}),
-]
-
-
-class Metric(Section):
-    """What the search, early stopping and the ranking look at."""
-
-    name: Line = "val_error"
-    goal: Annotated[Goal, one_of(Goal, minimise="minimize", maximise="maximize")] = "minimize"
-    target: Annotated[float, AS_REAL] | None = None
-    """No new trial starts once a complete one has reached this."""
-    summary: Annotated[MetricSummary, one_of(MetricSummary)] = "last"
-    """Which of a replicate's epochs is its result."""
-    pattern: Annotated[str, Field(max_length=1000), AfterValidator(_one_group)] | None = None
-    """A regular expression whose one group is the metric, in a line that a script prints."""
-    on_test_data: bool = False
-    """Allows a goal with `test` in its name. Every finding then says so."""
-
-    @model_serializer(mode="wrap")
-    def _without_unused_keys(self, handler: SerializerFunctionWrapHandler) -> Any:
-        """So that a spec from before these keys keeps the digest by which `run` continues it."""
-        unused = {"summary": "last", "pattern": None, "on_test_data": False}.items()
-        return {key: value for key, value in handler(self).items() if (key, value) not in unused}
-
-    @property
-    def best(self) -> str | None:
-        """Which way is better, if the result is the best epoch's."""
-        return self.goal if self.summary == "best" else None
-
-    @property
-    def objective(self) -> Objective:
-        return Objective(self.name, self.goal)
+_ONLY_IF_USED = (
+    "versus", "sampler", "metrics", "constraints", "require", "patience", "folds", "pbt",
+)  # fmt: skip
+"""So that a spec from before these keys keeps the digest by which `run` continues it."""
 
 
 class Resources(Section):
@@ -175,7 +89,7 @@ class EarlyTerminate(Section):
 
     def checks_before(self, end: int) -> bool:
         """Whether a trial of this many epochs can be stopped at all."""
-        first = self.rungs()[:1] if self.type == "hyperband" else [self.min_iter or 1]
+        first = self.rungs()[:1] if self.type != "median" else [self.min_iter or 1]
         return any(epoch < end for epoch in first)
 
     def rungs(self) -> list[int]:
@@ -192,6 +106,13 @@ class Confirm(Section):
 
     top: Annotated[int, Field(ge=1, le=100), AS_WHOLE] = 3
     seeds: Seeds = 10
+    set: dict[Line, JsonValue] = Field(default_factory=dict, max_length=MAX_RULES)
+    """Other values for the reruns, such as more epochs."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, handler: SerializerFunctionWrapHandler) -> Any:
+        """As for `Metric`."""
+        return {key: value for key, value in handler(self).items() if value != {}}
 
 
 class AutoSeeds(Section):
@@ -229,6 +150,18 @@ class Versus(Section):
     """How many searches each value has. `run_cap` is for each search."""
 
 
+class Pbt(Section):
+    """Population-based training: the worst trials give way to changed forks of the best."""
+
+    population: Annotated[int, Field(ge=2, le=1000), AS_WHOLE] = 8
+    every: Count = 2
+    """The epochs in a generation."""
+    mutate: list[Line] | None = None
+    """The parameters that a fork may change. By default, those with a real range."""
+    epochs_parameter: Line = "epochs"
+    """The parameter that tells a script up to which epoch to train."""
+
+
 class Spec(Section):
     """A depthsweep sweep."""
 
@@ -246,23 +179,36 @@ class Spec(Section):
     """How to run the script, with W&B's macros."""
     environment: Environment | None = None
     method: Annotated[Method, one_of(Method)] = "grid"
+    sampler: Line | None = None
+    """An Optuna sampler that a package registers, for `bayes` to use in place of TPE."""
+    pbt: Pbt | None = None
     metric: Metric = Metric()
+    metrics: Annotated[list[Metric], Field(min_length=1, max_length=5)] | None = None
+    """Several goals, in place of `metric`. The search looks for their Pareto front."""
+    constraints: dict[Line, Bounds] = Field(default_factory=dict, max_length=10)
+    """Bounds on reported metrics. A trial that breaks one is never the best."""
     parameters: dict[str, ParameterSpec] = Field(default_factory=dict)
     exclude: list[Condition] = Field(default_factory=list, max_length=MAX_RULES)
     """Combinations that are never tried."""
+    require: list[str] = Field(default_factory=list, max_length=MAX_RULES)
+    """Comparisons of parameters that every trial meets, such as `warmup < epochs`."""
     try_first: list[dict[str, JsonValue]] = Field(default_factory=list, max_length=MAX_RULES)
-    """Points of the space to start with."""
+    """Points to start with. They may lie outside the ranges."""
     seeds: Annotated[
         Seeds | AutoSeeds,
         WrapValidator(_seeds, json_schema_input_type=Seeds | AutoSeeds | Literal["auto"]),
     ] = 1
     """Replicates of each trial. On CPUs and for scripts each is a job; on a GPU they share one."""
+    folds: Annotated[int, Field(ge=2, le=MAX_SEEDS), AS_WHOLE] | None = None
+    """Cross-validation: a trial's replicates are this many folds."""
     seed: Annotated[int, Field(ge=0, lt=2**32), AS_WHOLE] = 0
     """Fixes the sampling and the replicates' seeds."""
     validation: Annotated[float, Field(ge=0, lt=1), AS_REAL] = 0.1
     """The share of the training set that is held out."""
     run_cap: Trials | None = None
     """The most trials to run."""
+    patience: Trials | None = None
+    """No new trial starts once this many have ended since the last gain."""
     time_budget: Duration | None = None
     """No new trial starts once the sweep has run this long."""
     trial_timeout: Duration | None = None
@@ -275,11 +221,11 @@ class Spec(Section):
     early_terminate: EarlyTerminate | None = None
     confirm: Confirm | None = None
     versus: Versus | None = None
-    warm_start: Line | None = None
-    """The id of an earlier sweep on the same data, whose results guide the search."""
+    warm_start: WarmStart | None = None
+    """Results that guide the search: sweeps on the same data, CSV files or Optuna studies."""
     keep_models: Annotated[int, Field(ge=0, le=MAX_TRIALS), AS_WHOLE] = 3
     """How many of the best trials keep their model."""
-    webhook: Annotated[str, Field(max_length=2000), AfterValidator(_url)] | None = None
+    webhook: Annotated[str, Field(max_length=2000), AfterValidator(web_address)] | None = None
     """An address to notify when the sweep ends."""
 
     @field_validator("version")
@@ -298,14 +244,38 @@ class Spec(Section):
             raise BadInput(*(Mistake(dotted(path), why) for path, why in explain(error))) from None
 
     def to_json(self) -> dict[str, Any]:
-        unused = {"trainer": self.is_script, "versus": self.versus is None, "environment": True}
+        unused = {"trainer": self.is_script, "environment": True}
+        unused |= {key: not getattr(self, key) for key in _ONLY_IF_USED}
         stored = self.model_dump(mode="json", exclude={key for key in unused if unused[key]})
         environment = self.environment and self.environment.model_dump(exclude_defaults=True)
         return stored | ({"environment": environment} if environment else {})
 
     @property
+    def objective(self) -> Objective:
+        return Objective.of(self.model_dump(include={"metric", "metrics", "constraints"}))
+
+    @property
+    def stopping(self) -> EarlyTerminate | None:
+        """The rule in force. A trial that trails in one of several goals may lead in another."""
+        if rule := self.early_terminate:
+            return None if rule.type == "none" else rule
+        is_implied = self.method == "auto" and not self.metrics
+        return EarlyTerminate(type="auto") if is_implied else None
+
+    @property
+    def drops_folds(self) -> bool:
+        """Whether a hopeless trial ends after its first folds."""
+        refused = self.early_terminate and not self.stopping
+        return bool(self.folds and not refused and not self.metrics)
+
+    @property
+    def warm_starts(self) -> list[Source]:
+        given = self.warm_start
+        return given if isinstance(given, list) else [given] if given else []
+
+    @property
     def first_seeds(self) -> int:
-        return records.first_seeds(self.model_dump(include={"seeds", "method"}))
+        return records.first_seeds(self.model_dump(include={"seeds", "method", "folds"}))
 
     @property
     def is_script(self) -> bool:

@@ -30,6 +30,7 @@ _RANGE = {"min", "max", "q"}
 _KEYS = {
     "group": {"parameters"},
     "constant": {"value"},
+    "expression": {"expression"},
     "categorical": {"values", "probabilities"},
     "int_uniform": {"min", "max", "step"},
     "uniform": _RANGE | {"step"},
@@ -89,7 +90,7 @@ Condition = Annotated[dict[str, Match], Field(min_length=1)]
 
 
 class ParameterSpec(Section):
-    """A constant, a list of values, a range, or a group of nested parameters."""
+    """A constant, a list of values, a range, an expression, or a group of nested parameters."""
 
     value: JsonValue = None
     values: Annotated[list[JsonValue], Field(min_length=1)] | None = None
@@ -106,17 +107,21 @@ class ParameterSpec(Section):
     sigma: Number | None = None
     a: Number | None = None
     b: Number | None = None
+    expression: str | None = None
+    """Arithmetic on other parameters, such as `4 * width`."""
     parameters: "dict[str, ParameterSpec] | None" = None
     when: Condition | None = None
     """The parameter is set only in trials that meet this condition."""
 
     @property
     def family(self) -> str:
-        """`group`, `constant`, `categorical`, or a distribution's name without its `q_`."""
+        """`group`, `expression`, `constant`, `categorical`, or a distribution without its `q_`."""
         if self.distribution:
             return self.distribution.removeprefix("q_")
         if self.parameters is not None:
             return "group"
+        if self.expression is not None:
+            return "expression"
         return "constant" if self.values is None else "categorical"
 
     @model_validator(mode="before")
@@ -131,7 +136,12 @@ class ParameterSpec(Section):
         """The context's `kind` is the type that the trainer declares, if it does."""
         kind = (info.context or {}).get("kind")
         given = self.model_fields_set - {"distribution", "when"}
-        if self.distribution is None and not given & {"value", "values", "parameters"}:
+        if self.distribution is None and not given & {
+            "value",
+            "values",
+            "parameters",
+            "expression",
+        }:
             self.distribution = self._infer(given, kind)
         family = self.family
         if extra := sorted(given - _KEYS.get(family, _RANGE)):
@@ -140,7 +150,7 @@ class ParameterSpec(Section):
         if family in ("constant", "categorical"):
             self._check_values(given)
             self.distribution = None
-        elif family != "group":
+        elif family not in ("group", "expression"):
             self._check_range()
             self._cast_to_declared_type(kind)
         return self

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from graphlib import CycleError
 
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
-from depthsweep.sweeps.spec import checks, torchrun, versus
+from depthsweep.sweeps.spec import (
+    checks,
+    earlier_trials,
+    goal_checks,
+    methods,
+    pbt,
+    torchrun,
+    versus,
+)
 from depthsweep.sweeps.spec.document import decode, parse, walk
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.findings import Findings, spelling, suggest
@@ -15,7 +23,7 @@ from depthsweep.sweeps.spec.limits import MAX_NODES, MAX_SAMPLES, MAX_SPEC_BYTES
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.overrides import apply_override
 from depthsweep.sweeps.spec.settings import read_settings
-from depthsweep.sweeps.spec.space import Space
+from depthsweep.sweeps.spec.space import Derived, Space, make_leaves
 from depthsweep.sweeps.spec.space_reader import SpaceReader
 from depthsweep.trainers import registry
 from depthsweep.trainers.data.dataset import DataInfo
@@ -63,15 +71,22 @@ def make_plan(
     trainer = _find_trainer(spec, findings)
     data = _find_data(spec, trainer, datasets, findings)
     SpaceReader(trainer, findings, stored).read(spec, given_space)
-    checks.check_metric(spec, trainer, findings)
+    goal_checks.check(spec, trainer, findings)
+    methods.check_sampler(spec, findings)
+    pbt.check_settings(spec, findings)
     checks.check_settings(spec, data, findings)
     trials, drawn = None, list[Params]()
     if trainer:
         try:
-            trials, drawn = _check_and_sample(Space(spec, trainer, data), samples, findings)
+            space = Space(spec, trainer, data)
+            if not stored:
+                methods.prefer_a_grid(space, findings)
+            trials, drawn = _check_and_sample(space, samples, findings)
         except CycleError as error:
             circle = " -> ".join(error.args[1])
-            findings.refuse(("parameters", error.args[1][0], "when"), f"runs in a circle: {circle}")
+            name = error.args[1][0]
+            key = "expression" if isinstance(make_leaves(spec)[name], Derived) else "when"
+            findings.refuse(("parameters", name, key), f"runs in a circle: {circle}")
         except BadInput:
             raise
         except Exception as error:  # a plug-in's code may raise anything
@@ -124,12 +139,15 @@ def _find_data(
 def _check_and_sample(
     space: Space, samples: int, findings: Findings
 ) -> tuple[int | None, list[Params]]:
-    trials = (versus if space.spec.versus else checks).check_size(space, findings)
+    spec = space.spec
+    trials = (pbt if spec.pbt else versus if spec.versus else checks).check_size(space, findings)
     checks.check_trials(space, findings)
+    earlier_trials.check_tables(space, findings)
     drawn: list[Params] = []
     draws = Draws(space)
     while not findings.mistakes and len(drawn) < min(samples, MAX_SAMPLES, trials or MAX_SAMPLES):
-        if (point := draws.take_first() or draws.take_next()) is None:
+        first = draws.take_first()
+        if (point := first[1] if first else draws.take_next()) is None:
             break
         drawn.append(deepcopy(point.params))
     return trials, drawn

@@ -29,7 +29,9 @@ def json_schema() -> dict[str, Any]:
         definitions[name]["type"] = ["object", "array", "string", "number", "boolean", "null"]
     for key in SHORTHAND:
         properties[key] = {"anyOf": [properties[key], {"type": "string"}]}
-    for key in ("exclude", "try_first"):
+    goals = properties["metrics"]["anyOf"][0]
+    goals["items"] = {"anyOf": [goals["items"], {"type": "string"}]}
+    for key in ("exclude", "require", "try_first"):
         properties[key] = {"anyOf": [properties[key], properties[key]["items"]]}
     properties["command"]["anyOf"][0]["items"] = {"type": ["string", "number", "boolean"]}
     return {"$schema": _Untitled.schema_dialect, **schema}

@@ -10,11 +10,12 @@ from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.spec.document import Path, decode, parse
 from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.sweeps.spec.findings import Findings, explain, spelling
+from depthsweep.sweeps.spec.goals import Bounds, Metric
 from depthsweep.sweeps.spec.model import (
     AutoSeeds,
     Confirm,
     EarlyTerminate,
-    Metric,
+    Pbt,
     Resources,
     Spec,
     Versus,
@@ -23,7 +24,7 @@ from depthsweep.sweeps.spec.overrides import apply_override
 from depthsweep.sweeps.spec.parameter import Section
 from depthsweep.sweeps.spec.values import is_number
 
-SPACE_KEYS = ("parameters", "exclude", "try_first")
+SPACE_KEYS = ("parameters", "exclude", "require", "try_first")
 IGNORED: dict[type[Section], tuple[str, ...]] = {
     Spec: (
         "entity",
@@ -50,6 +51,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "confirm": Confirm,
     "seeds": AutoSeeds,
     "versus": Versus,
+    "pbt": Pbt,
     "environment": Environment,
 }
 _TEXTS = ("name", "description", "dataset", "trainer", "program", "warm_start")
@@ -75,6 +77,7 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
             given[key] = {SHORTHAND[key]: given[key]}
         if isinstance(given.get(key), dict):
             given[key] = _section(given[key], model, (key,), findings)
+    _read_goals(given, findings)
     if isinstance(environment := given.get("environment"), dict):
         if "python" in environment:  # 3.10 is not 3.1.
             environment["python"] = as_typed(environment["python"], ("environment", "python"))
@@ -87,7 +90,7 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
             findings.warn((key,), f"{span:g} means seconds; for minutes write {span:g}m")
     while True:
         try:
-            return Spec.model_validate(given), space
+            return _with_first_goal(Spec.model_validate(given), findings), space
         except ValidationError as error:
             for path, message in explain(error):
                 findings.refuse(path, message)
@@ -98,14 +101,40 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
                     given.pop(key, None)
 
 
+def _read_goals(given: dict[str, Any], findings: Findings) -> None:
+    def read(entry: Any, model: type[Section], *path: str | int) -> Any:
+        return _section(entry, model, path, findings) if isinstance(entry, dict) else entry
+
+    if isinstance(goals := given.get("metrics"), list):
+        named = ({"name": one} if isinstance(one, str) else one for one in goals)
+        given["metrics"] = [read(one, Metric, "metrics", k) for k, one in enumerate(named)]
+    if isinstance(limits := given.get("constraints"), dict):
+        given["constraints"] = {k: read(v, Bounds, "constraints", k) for k, v in limits.items()}
+
+
+def _with_first_goal(spec: Spec, findings: Findings) -> Spec:
+    """`metric` is always the first goal, and `metrics` is set only if there are several."""
+    if spec.metrics:
+        first, *others = spec.metrics
+        if "metric" in spec.model_fields_set and spec.metric.model_dump() != first.model_dump():
+            findings.refuse(("metric",), "cannot go with metrics; list all the goals there")
+        spec.metric, spec.metrics = first, spec.metrics if others else None
+    return spec
+
+
 def read_leniently(raw: bytes, overrides: Sequence[str]) -> Spec | None:
     """For a client, which leaves the mistakes for the service to name. None if unreadable."""
+    return parts[0] if (parts := read_parts(raw, overrides)) else None
+
+
+def read_parts(raw: bytes, overrides: Sequence[str]) -> tuple[Spec, dict[str, Any]] | None:
+    """The same, with the keys of its space as given."""
     with suppress(BadInput):
         if isinstance((document := parse(decode(raw))).value, dict):
             for override in overrides:
                 apply_override(document, override)
-            spec, _ = read_settings(findings := Findings(document))
-            return None if findings.failed("program") or findings.failed("command") else spec
+            parts = read_settings(findings := Findings(document))
+            return None if findings.failed("program") or findings.failed("command") else parts
     return None
 
 

@@ -2,15 +2,18 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import TopologicalSorter
 from itertools import islice
 from typing import Any
 
+from depthsweep.sweeps.spec.declared import coerce_value
 from depthsweep.sweeps.spec.dimensions import Dimension, make_dimension
+from depthsweep.sweeps.spec.document import Path
 from depthsweep.sweeps.spec.exclusions import Exclusions
+from depthsweep.sweeps.spec.formula import Formula
 from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.parameter import Match, ParameterSpec
@@ -25,9 +28,8 @@ ABSENT: Any = object()
 
 
 @dataclass(frozen=True)
-class Axis:
+class Leaf:
     path: tuple[str, ...]
-    dimension: Dimension
     when: list[tuple[str, Match]]
 
     def read(self, params: Params) -> Any:
@@ -38,20 +40,36 @@ class Axis:
         return value
 
 
-def make_axes(spec: Spec) -> dict[str, Axis]:
-    """An axis for each parameter, by dotted name. A group's `when` applies to all its members."""
+@dataclass(frozen=True)
+class Axis(Leaf):
+    dimension: Dimension
+
+
+@dataclass(frozen=True)
+class Derived(Leaf):
+    formula: Formula
+
+
+def make_leaves(spec: Spec) -> dict[str, Axis | Derived]:
+    """Each parameter, by dotted name. A group's `when` applies to all its members."""
 
     def walk(
         group: Mapping[str, ParameterSpec], path: tuple[str, ...], outer: list[tuple[str, Match]]
-    ) -> Iterator[Axis]:
+    ) -> Iterator[Axis | Derived]:
         for name, parameter in group.items():
             when = [*outer, *(parameter.when or {}).items()]
-            if parameter.parameters is None:
-                yield Axis((*path, name), make_dimension(parameter), when)
-            else:
+            if parameter.parameters is not None:
                 yield from walk(parameter.parameters, (*path, name), when)
+            elif parameter.expression is not None:
+                yield Derived((*path, name), when, Formula(parameter.expression))
+            else:
+                yield Axis((*path, name), when, make_dimension(parameter))
 
-    return {".".join(axis.path): axis for axis in walk(spec.parameters, (), [])}
+    return {".".join(leaf.path): leaf for leaf in walk(spec.parameters, (), [])}
+
+
+def make_axes(spec: Spec) -> dict[str, Axis]:
+    return {name: leaf for name, leaf in make_leaves(spec).items() if isinstance(leaf, Axis)}
 
 
 @dataclass(frozen=True)
@@ -64,20 +82,28 @@ class Point:
 
 
 class Space:
-    """Raises `graphlib.CycleError` when conditions depend on each other."""
+    """Raises `graphlib.CycleError` when conditions or expressions depend on each other."""
 
     def __init__(self, spec: Spec, trainer: Trainer, data: DataInfo | None) -> None:
         self.spec, self.trainer, self.data = spec, trainer, data
-        self.axes = make_axes(spec)
+        self.leaves = leaves = make_leaves(spec)
+        self.axes = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Axis)}
+        derived = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Derived)}
+        inputs = TopologicalSorter({name: leaf.formula.names for name, leaf in derived.items()})
+        self.derived = {name: derived[name] for name in inputs.static_order() if name in derived}
+        self._required = list(map(Formula, spec.require))
+        self._declared = {one.name: one for one in trainer.parameters or ()}
+        self.undefined: dict[Path, str] = {}
+        """The formulas that have had no value at some point, which then makes no trial."""
         self.varied = {n: a.dimension for n, a in self.axes.items() if a.dimension.size != 1}
         self._fixed = {n: a.dimension.at(0) for n, a in self.axes.items() if n not in self.varied}
         parents = {name: [n for n, _ in axis.when] for name, axis in self.axes.items()}
         order = [n for n in TopologicalSorter(parents).static_order() if n in self.axes]
         self._conditional = [name for name in order if parents[name]]
-        defaults = trainer.resolve({}, data) if self._conditional else {}
+        defaults = trainer.resolve({}, data) if self._conditional or derived else {}
         self._defaults = {n: value for n, value in defaults.items() if n not in self.axes}
         self._exclusions = Exclusions(spec.exclude)
-        self._nested = any(len(axis.path) > 1 for axis in self.axes.values())
+        self._nested = any(len(axis.path) > 1 for axis in leaves.values())
 
     def active(self, values: Values) -> Values:
         """The spec's parameters, constants included, less those whose `when` does not hold."""
@@ -90,30 +116,77 @@ class Space:
     def _holds(self, name: str, active: Values) -> bool:
         return all(
             match.accepts(active.get(parent, self._defaults.get(parent, ABSENT)))
-            for parent, match in self.axes[name].when
+            for parent, match in self.leaves[name].when
         )
 
     def resolve(self, values: Values) -> Params:
-        given = self.active(values)
-        if self._nested:
-            flat, given = given, {}
-            for name, value in flat.items():
-                *groups, last = self.axes[name].path
-                inner = given
-                for group in groups:
-                    inner = inner.setdefault(group, {})
-                inner[last] = value
-        return self.trainer.resolve(given, self.data)
+        return self._resolve(self.active(values), {})
+
+    def _resolve(self, given: Values, undefined: dict[Path, str]) -> Params:
+        """An expression is absent where one of its parameters is, or where it has no value."""
+        params = self.trainer.resolve(self.nested(given), self.data)
+        if not self.derived:
+            return params
+        given = dict(given)
+        for name, leaf in self.derived.items():
+            inputs = self._inputs(leaf.formula, params, given)
+            if name not in given and inputs is not None and self._holds(name, given):
+                try:
+                    value, declared = leaf.formula.value(inputs), self._declared.get(name)
+                    given[name] = coerce_value(value, declared) if declared else value
+                except ValueError as error:
+                    undefined[self.field(name)] = str(error)
+        return self.trainer.resolve(self.nested(given), self.data)
+
+    def _inputs(self, formula: Formula, params: Params, given: Values) -> Values | None:
+        inputs = {name: self.read(params, name) for name in formula.names}
+        inputs |= {name: given[name] for name in formula.names & self.derived.keys() & given.keys()}
+        return None if any(value is ABSENT for value in inputs.values()) else inputs
+
+    def nested(self, flat: Values) -> Params:
+        if not self._nested:
+            return flat
+        given: Params = {}
+        for name, value in flat.items():
+            *groups, last = self.leaves[name].path if name in self.leaves else (name,)
+            inner = given
+            for group in groups:
+                inner = inner.setdefault(group, {})
+            inner[last] = value
+        return given
 
     def read(self, params: Params, name: str) -> Any:
-        return self.axes[name].read(params) if name in self.axes else params.get(name, ABSENT)
+        return self.leaves[name].read(params) if name in self.leaves else params.get(name, ABSENT)
+
+    def field(self, name: str) -> tuple[str, ...]:
+        """Where the spec has this parameter."""
+        path = self.leaves[name].path if name in self.leaves else (name,)
+        return tuple(step for key in path for step in ("parameters", key))
+
+    def values_of(self, params: Params, names: Iterable[str]) -> Values:
+        return {name: value for name in names if (value := self.read(params, name)) is not ABSENT}
+
+    def with_values(self, params: Params, changes: Values) -> Params:
+        """A trial's parameters with these changed, and its expressions worked out again."""
+        return self._resolve(self.values_of(params, self.axes) | changes, self.undefined)
 
     def point(self, values: Values) -> Point | None:
         """The trial that the values make; None if the spec excludes it."""
-        params = self.resolve(values)
+        undefined: dict[Path, str] = {}
+        params = self._resolve(self.active(values), undefined)
         if self._exclusions.excludes({n: self.read(params, n) for n in self._exclusions.names}):
             return None
-        return Point(values, params, self.key(params))
+        for index, formula in enumerate(self._required):
+            inputs = self._inputs(formula, params, {})
+            try:
+                if inputs is not None and (met := formula.value(inputs)) is not True:
+                    if met is False:
+                        return None
+                    raise ValueError("should be a comparison, such as warmup < epochs")
+            except ValueError as error:
+                undefined["require", index] = str(error)
+        self.undefined = undefined | self.undefined
+        return None if undefined else Point(values, params, self.key(params))
 
     def current(self, stored: Params) -> Params:
         """A stored trial's parameters, with those that its trainer has gained or lost since."""
@@ -138,7 +211,9 @@ class Space:
 
         A range that has no effect in any trial does not make the space endless.
         """
-        tested = self._exclusions.names | {n for axis in self.axes.values() for n, _ in axis.when}
+        tested = self._exclusions.names | {n for one in self.leaves.values() for n, _ in one.when}
+        for formula in [*self._required, *(leaf.formula for leaf in self.derived.values())]:
+            tested |= formula.names
         always = [a.dimension for n, a in self.axes.items() if not a.when and n not in self._huge]
         if self._huge & tested or math.prod(d.size or 1 for d in always) > MAX_COMBINATIONS:
             return None

@@ -1,4 +1,4 @@
-"""Reads `parameters`, `exclude` and `try_first` against a trainer, keeping whatever is right."""
+"""Reads `parameters`, and the keys that name them, against a trainer. It keeps what is right."""
 
 import re
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 from depthsweep.sweeps.spec.declared import BOOLEAN_WORDS, check_range, coerce_value
 from depthsweep.sweeps.spec.dimensions import Choice, Continuum, Dimension, make_dimension
 from depthsweep.sweeps.spec.document import Path, walk
-from depthsweep.sweeps.spec.findings import Findings, spelling
-from depthsweep.sweeps.spec.limits import MAX_PARAMETERS, MAX_RULES
+from depthsweep.sweeps.spec.findings import Findings, spelling, suggest
+from depthsweep.sweeps.spec.formula import Formula
+from depthsweep.sweeps.spec.limits import MAX_FORMULA_TERMS, MAX_PARAMETERS, MAX_RULES
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.parameter import EXPONENTS, Match, ParameterSpec
 from depthsweep.sweeps.spec.scalars import show
@@ -27,7 +28,8 @@ class SpaceReader:
         """Whether the trainer declares no parameters, so that any name is accepted."""
         self.declared = {parameter.name: parameter for parameter in declared or ()}
         self.dimensions: dict[str, Dimension | None] = {}
-        """By dotted name; None for a parameter with a mistake."""
+        """By dotted name; None for an expression, or a parameter with a mistake."""
+        self.expressions: dict[str, tuple[Formula, Path]] = {}
         self.conditions: list[tuple[ParameterSpec, Any, Path]] = []
 
     def read(self, spec: Spec, given: dict[str, Any]) -> None:
@@ -36,9 +38,44 @@ class SpaceReader:
         spec.parameters = self._group(given.get("parameters", {}), ("parameters",), "")
         for parameter, when, path in self.conditions:
             parameter.when = self._condition(when, path)
+            for name in self.expressions.keys() & (parameter.when or ()):
+                self.findings.refuse(path, f"cannot test the expression {name}; test its inputs")
         rules = (self._condition(*entry) for entry in self._entries(given, "exclude"))
         spec.exclude = [rule for rule in rules if rule]
         spec.try_first = [self._point(*entry) for entry in self._entries(given, "try_first")]
+        spec.require = self._formulas(self._entries(given, "require"))
+        if spec.confirm and spec.confirm.set:
+            spec.confirm.set = self._changes(spec.confirm.set, ("confirm", "set"))
+
+    def _formulas(self, entries: list[tuple[Any, Path]]) -> list[str]:
+        """Reads `require`, and checks what all formulas name."""
+        required = []
+        for text, path in entries:
+            with self.findings.at(path):
+                if not isinstance(text, str):
+                    raise ValueError("should be a comparison, such as warmup < epochs")
+                required.append((Formula(text), path))
+        known, terms = self.declared | self.dimensions, 0
+        for formula, path in [*self.expressions.values(), *required]:
+            for name in sorted(formula.names - known.keys()):
+                self.findings.refuse(path, f"there is no parameter {name}; {suggest(name, known)}")
+            if (terms := terms + formula.size) > MAX_FORMULA_TERMS:
+                self.findings.refuse(path, f"the formulas have more than {MAX_FORMULA_TERMS} terms")
+                self.findings.raise_if_any()
+        return [formula.text for formula, _ in required]
+
+    def _changes(self, given: dict[str, Any], path: Path) -> dict[str, Any]:
+        changes = {}
+        for name, value in self._by_parameter(given, path).items():
+            with self.findings.at((*path, name)):
+                changes[name] = self._whole_if_meant(self._value(value, name, path), (*path, name))
+        return changes
+
+    def _whole_if_meant(self, value: Any, path: Path) -> Any:
+        constant = ParameterSpec.model_validate({"value": value})
+        if self.for_script:
+            self._keep_whole_numbers_whole(constant, path)
+        return constant.value
 
     def _group(self, given: Any, path: Path, prefix: str) -> dict[str, ParameterSpec]:
         if not isinstance(given, dict):
@@ -87,6 +124,9 @@ class SpaceReader:
     def _leaf(self, given: Any, path: Path, name: str) -> ParameterSpec | None:
         declared = self.declared.get(name)
         spec = ParameterSpec.model_validate(given, context={"kind": declared and declared.kind})
+        if spec.expression is not None:
+            self.expressions[name] = Formula(spec.expression), path
+            return spec
         if spec.family == "constant":
             spec.value = self._value(spec.value, name, path)
         elif spec.values is not None:
@@ -227,18 +267,21 @@ class SpaceReader:
         point = {}
         for name, value in self._by_parameter(given, path).items():
             with self.findings.at((*path, name)):
-                if name not in self.dimensions:
-                    raise ValueError("is not under parameters, so try_first cannot set it")
-                if (dimension := self.dimensions[name]) is None:
-                    continue
+                if name in self.expressions:
+                    raise ValueError("is an expression, so try_first cannot set it")
+                dimension = self.dimensions.get(name)
                 if name in self.declared:
                     value = coerce_value(value, self.declared[name])
                 elif isinstance(value, str) and isinstance(dimension, Choice):
                     names = [level for level in dimension.levels() if isinstance(level, str)]
                     value = spelling(value, names) or value
-                if (position := dimension.position(value)) is None:
-                    raise ValueError(f"{show(value)} is not among the values of {name}")
-                if isinstance(dimension, Continuum):
+                if dimension is None:
+                    pass
+                elif (position := dimension.position(value)) is None:
+                    outside = f"{show(value)} is not among the values of {name}"
+                    self.findings.warn((*path, name), f"{outside}, so this trial is a baseline")
+                    value = self._whole_if_meant(value, (*path, name))
+                elif isinstance(dimension, Continuum):
                     value = float(value)
                 elif is_number(value) and dimension.at(position) == value:
                     value = dimension.at(position)  # 1.0 for 1, if that is how it is listed

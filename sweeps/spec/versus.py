@@ -29,6 +29,7 @@ def check_size(space: Space, findings: Findings) -> int | None:
     unfair = {
         "time_budget": spec.time_budget,
         "metric.target": spec.metric.target is not None,
+        "patience": spec.patience,
         "try_first": spec.try_first,
         "warm_start": spec.warm_start,
         "seeds: auto": isinstance(spec.seeds, AutoSeeds),

@@ -84,6 +84,10 @@ class Storage:
             return bytes(stream.read())
         return None
 
+    def copy(self, name: str, to: str) -> None:
+        with self._errors("read"), self._open(name) as source, self._writing(to, True) as file:
+            shutil.copyfileobj(source, file)
+
     def names(self, folder: str) -> list[str]:
         selector = fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True)
         with self._errors("read"):

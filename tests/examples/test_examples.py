@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 from depthsweep.service.submission import submission
+from depthsweep.sweeps.domain.errors import BadInput
+from depthsweep.sweeps.domain.objective import Objective
+from depthsweep.sweeps.driver import conductor
 from depthsweep.sweeps.driver.runner import JobRunner
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers import registry
@@ -30,10 +33,9 @@ def test_the_scikit_learn_script(rig):
     assert errors[8] < 10 < errors[2]
 
 
-@pytest.fixture
-def installed(tmp_path, monkeypatch, toy):
+def install(name, tmp_path, monkeypatch):
     """What pip would record of the plug-in's pyproject.toml."""
-    project = tomllib.loads((EXAMPLES / "custom_network" / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((EXAMPLES / name / "pyproject.toml").read_text())["project"]
     record = tmp_path / "site" / "plug_in-1.0.dist-info"
     record.mkdir(parents=True)
     ((group, points),) = project["entry-points"].items()
@@ -41,15 +43,31 @@ def installed(tmp_path, monkeypatch, toy):
     (record / "entry_points.txt").write_text("\n".join(lines))
     (record / "METADATA").write_text(f"Name: {project['name']}\nVersion: 1.0\n")
     monkeypatch.syspath_prepend(record.parent)
-    monkeypatch.syspath_prepend(EXAMPLES / "custom_network")
+    monkeypatch.syspath_prepend(EXAMPLES / name)
     registry._entry_points.cache_clear()
 
 
-def test_the_custom_network(rig, installed, monkeypatch, tmp_path):
-    made = submission.with_data(rig.settings, planned(rig, "custom_network", "seeds=1"))
+def run_on_its_data(rig, monkeypatch, plan):
+    made = submission.with_data(rig.settings, plan)
     data = DataStore(rig.settings.home, None).load(made.data.fingerprint)
     monkeypatch.setattr(rigs, "JobRunner", lambda job, _, signal: JobRunner(job, data, signal))
-    sweep = rig.run(submission.submit(rig.db, made).id)
+    return rig.run(submission.submit(rig.db, made).id, slots=1)
+
+
+def test_the_own_sampler(rig, monkeypatch, tmp_path):
+    install("own_sampler", tmp_path, monkeypatch)
+    trials = rig.trials(run_on_its_data(rig, monkeypatch, planned(rig, "own_sampler")).id)
+    for number in range(4, 7):
+        best = Objective().best_first(trials[:number])[0]
+        assert 0.7 < trials[number].params["lr"] / best.params["lr"] < 1.42
+    assert planned(rig, "own_sampler", "sampler=plain_tpe").spec.method == "bayes"
+    with pytest.raises(BadInput, match="did you mean 'nearby'"):
+        planned(rig, "own_sampler", "sampler=nearbye")
+
+
+def test_the_custom_network(rig, monkeypatch, tmp_path):
+    install("custom_network", tmp_path, monkeypatch)
+    sweep = run_on_its_data(rig, monkeypatch, planned(rig, "custom_network", "seeds=1"))
     assert sweep.counts["complete"] == 3
     assert sweep.best.metrics["test_error"][0] < 15
     storage = Storage(rig.settings.storage_url, sweep.id)
@@ -71,3 +89,24 @@ def test_the_trainer_in_the_manual(rig, monkeypatch):
 
     monkeypatch.setattr(names["Descending"], "train_epoch", lambda _: {"val_loss": 0.5})
     assert "lists of numbers, one for each of" in rig.run(rig.submit(spec)).reason
+
+
+def test_the_built_in_trainer_validates_each_fold_on_other_images(rig, monkeypatch):
+    spec = {"dataset": "digits", "parameters": {"depth": 8, "epochs": 1}, "folds": 3}
+    monkeypatch.setattr(conductor, "replicate_seeds", lambda seed, count: [0] * count)
+    best = run_on_its_data(rig, monkeypatch, plan(rig, spec | {"validation": 0})).best
+    assert len(set(best.metrics["val_loss"])) == 3
+    sizes = zip(best.metrics["val_error"], (480, 479, 479), strict=True)
+    wrong = [error * size / 100 for error, size in sizes]
+    assert wrong == pytest.approx(list(map(round, wrong)))
+
+
+def test_the_built_in_trainer_under_pbt_and_a_size_limit(rig, monkeypatch):
+    given = {"depth": 8, "epochs": 2, "lr": {"min": 1e-5, "max": 1e-2}, "width": [4, 16]}
+    spec = {"dataset": "digits", "method": "pbt", "pbt": {"population": 2, "every": 1}}
+    spec |= {"parameters": given, "try_first": [{"width": 16}, {"width": 4}]}
+    spec["constraints"] = {"model_size": {"max": 10_000}}
+    sweep = run_on_its_data(rig, monkeypatch, plan(rig, spec))
+    large, small, fork = rig.trials(sweep.id)
+    assert (large.state, small.state, fork.state) == ("pruned", "complete", "complete")
+    assert (fork.details["parent"], fork.params["width"]) == (1, 4)

@@ -28,6 +28,7 @@ CHANGES = {
     "PATCH /sweeps/{id}": OWNER,
     "DELETE /sweeps/{id}": OWNER,
     **{f"POST /sweeps/{{id}}/{verb}": OWNER for verb in ("pause", "resume", "cancel", "retry")},
+    "POST /sweeps/{id}/trials/{number}/stop": OWNER,
     "POST /users": ADMINS,
     "PATCH /users/{name}": ADMINS,
     "POST /users/{name}/token": ADMINS,

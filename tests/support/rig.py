@@ -8,7 +8,7 @@ from functools import partial
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.home.ledger import open_ledger
 from depthsweep.service.presentation import schemas
-from depthsweep.service.submission import submission
+from depthsweep.service.submission import amending, submission
 from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.driver.runner import JobRunner
@@ -35,7 +35,7 @@ class Rig:
         ).id
 
     def change(self, sweep_id, **changes):
-        submission.change(self.db, sweep_id, schemas.Change(**changes))
+        amending.change(self.db, sweep_id, schemas.Change(**changes))
 
     def sweep(self, sweep_id):
         return reading.sweep(self.db, sweep_id)

@@ -19,6 +19,13 @@ def hold_out(data: Dataset, share: float) -> tuple[Split, Split | None]:
     return train, val
 
 
+def fold_of(split: Split, number: int, folds: int) -> tuple[Split, Split]:
+    """The rest, and one fold. Each class is dealt out to the folds in turn."""
+    held = np.zeros(len(split.labels), dtype=bool)
+    held[np.lexsort((_splitmix64(len(held)), split.labels))[number::folds]] = True
+    return _parted(split, held)
+
+
 def stratified_split(split: Split, share: float) -> tuple[Split, Split]:
     """The rest, and `share` of each class: at least one image of it, and never its last."""
     held = np.zeros(len(split.labels), dtype=bool)
@@ -26,6 +33,10 @@ def stratified_split(split: Split, share: float) -> tuple[Split, Split]:
     for members in np.split(order, np.flatnonzero(np.diff(split.labels[order])) + 1):
         count = min(max(int(share * len(members) + 0.5), 1), len(members) - 1)
         held[members[:count]] = True
+    return _parted(split, held)
+
+
+def _parted(split: Split, held: NDArray[np.bool_]) -> tuple[Split, Split]:
     return (
         Split(images=split.images[~held], labels=split.labels[~held]),
         Split(images=split.images[held], labels=split.labels[held]),

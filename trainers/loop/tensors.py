@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from depthsweep.trainers.data.dataset import Dataset, Split
-from depthsweep.trainers.data.splits import hold_out
+from depthsweep.trainers.data.splits import fold_of, hold_out
+from depthsweep.trainers.interface import Fold
 from depthsweep.trainers.loop.randomness import EXCLUSIVE
 
 TRAIN_SAMPLE = 1000
@@ -53,10 +54,10 @@ class Tensors:
             return copy
 
 
-_last: dict[tuple[str | None, float], Tensors] = {}
+_last: dict[tuple[str | None, float | Fold], Tensors] = {}
 
 
-def prepare(data: Dataset, validation: float) -> Tensors:
+def prepare(data: Dataset, validation: float | Fold) -> Tensors:
     """The tensors are cached in host memory, so that an idle worker holds none of a GPU's."""
     key = (data.info.fingerprint, validation)
     with EXCLUSIVE:
@@ -66,8 +67,12 @@ def prepare(data: Dataset, validation: float) -> Tensors:
         return _last[key]
 
 
-def _convert(data: Dataset, validation: float) -> Tensors:
-    train, val = hold_out(data, validation)
+def _convert(data: Dataset, validation: float | Fold) -> Tensors:
+    train, val = (
+        fold_of(data.train, *validation)
+        if isinstance(validation, Fold)
+        else hold_out(data, validation)
+    )
     chosen = np.random.RandomState(0).permutation(len(train.labels))[:TRAIN_SAMPLE]
     sample = Split(images=train.images[chosen], labels=train.labels[chosen])
     splits = {"train": train, "sample": sample, "val": val, "test": data.test}

@@ -60,7 +60,7 @@ class ClassifierTraining(Training):
         self._flaw: str | None = None
         with ExitStack() as settings:
             settings.enter_context(devices.configured(self._devices, context.threads))
-            self._data = prepare(context.data, context.validation)
+            self._data = prepare(context.data, context.fold or context.validation)
             self._each_epoch = {"train": "sample"} | (
                 {"val": "val"} if "val" in self._data.splits else {}
             )

@@ -25,9 +25,9 @@ if (here := "%d.%d" % sys.version_info[:2]) != "{PYTHON}":
 """
 
 
-def bind(signature: inspect.Signature, params: Any, seed: int) -> inspect.BoundArguments:
-    """It may also take a `seed`; or no parameters, if it reads them from `wandb.config`."""
-    seeded = {"seed": seed} if "seed" in signature.parameters else {}
+def bind(signature: inspect.Signature, params: Any, **offered: int) -> inspect.BoundArguments:
+    """It may take any of those `offered`; or no parameters, if it reads `wandb.config`."""
+    seeded = {name: value for name, value in offered.items() if name in signature.parameters}
     with suppress(TypeError):
         return signature.bind(params, **seeded)
     return signature.bind(**seeded)
@@ -45,8 +45,9 @@ def main(program: str) -> None:
     for name, value in getattr(function, "__globals__", {}).items():
         if getattr(value, "__module__", None) == "__main__":
             setattr(sys.modules["__main__"], name, value)
-    params, seed = json.loads(os.environ["DEPTHSWEEP_PARAMS"]), int(os.environ["DEPTHSWEEP_SEED"])
-    call = bind(inspect.signature(function), params, seed)
+    params = json.loads(os.environ["DEPTHSWEEP_PARAMS"])
+    texts = {name: os.getenv(f"DEPTHSWEEP_{name.upper()}") for name in ("seed", "fold", "folds")}
+    call = bind(inspect.signature(function), params, **{k: int(v) for k, v in texts.items() if v})
     if any(given is params for given in call.args):
         channel.send(read_arguments=True)
     returned = function(*call.args, **call.kwargs)

@@ -126,6 +126,9 @@ def _granted(script: Script) -> dict[str, str]:
     return dict.fromkeys(threads, str(script.threads)) | {
         "DEPTHSWEEP_PARAMS": json.dumps(script.params),
         "DEPTHSWEEP_GPUS": f"{script.gpus:g}",
+        **dict(
+            zip(("DEPTHSWEEP_FOLD", "DEPTHSWEEP_FOLDS"), map(str, script.fold or ()), strict=False)
+        ),
         "PYTHONUNBUFFERED": "1",
         **({} if script.gpus else {"CUDA_VISIBLE_DEVICES": ""}),
     }

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from depthsweep.trainers.interface import Params
+from depthsweep.trainers.interface import Fold, Params
 from depthsweep.trainers.script.containment.cached_folder import CachedFolder
 from depthsweep.trainers.script.containment.confinement import Confinement
 from depthsweep.trainers.script.containment.os_user import OsUser
@@ -31,6 +31,7 @@ class Script:
     gpus: float
     sweep_id: str
     recipe: Recipe
+    fold: Fold | None = None
 
     def with_packages(self, packages: Packages) -> "Script":
         return replace(self, recipe=replace(self.recipe, packages=packages))

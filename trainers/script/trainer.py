@@ -50,5 +50,6 @@ class ScriptTrainer(Trainer):
             gpus=context.gpus,
             sweep_id=self.sweep_id,
             recipe=self.recipe,
+            fold=context.fold,
         )
         return ScriptTraining(Launcher(script, self.processes, context), params, context)

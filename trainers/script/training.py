@@ -56,7 +56,7 @@ class ScriptTraining(Training):
         """How many of the first run's epochs may be taken."""
         self._waiting_since: float | None = None
         self._waiting_count = 0
-        self._kept_checkpoints = False
+        self._kept_checkpoints = self._generation_ended = False
         self._copied: dict[str, int] = {}
         self._held_open: set[Path] = set()
         self._polled_at = time.monotonic()
@@ -76,7 +76,7 @@ class ScriptTraining(Training):
     def train_epoch(self) -> Metrics | None:
         first = self._runs[0]
         while not self._released and not self._release():
-            if first.done:
+            if first.done or self._generation_ended:
                 return None
             self._advance()
         self._released -= 1
@@ -84,7 +84,7 @@ class ScriptTraining(Training):
 
     def _release(self) -> int:
         first, now = self._runs[0], time.monotonic()
-        if first.done or self._failure:
+        if first.done or self._generation_ended or self._failure:
             self._released = len(first.epochs)
         elif self._waiting_since is None:
             if len(first.epochs) > first.held:
@@ -145,8 +145,11 @@ class ScriptTraining(Training):
         assert self._listener
         self._listener.conclude(status)
         self._kept_checkpoints = self.resumable
-        shutil.rmtree(self._root / str(self._current) / CHECKPOINT, ignore_errors=True)
-        self._runs[self._current].done = True
+        if self._context.goes_on:
+            self._generation_ended = True
+        else:
+            shutil.rmtree(self._root / str(self._current) / CHECKPOINT, ignore_errors=True)
+            self._runs[self._current].done = True
 
     def heard(self) -> tuple[dict[str, float], dict[str, str]]:
         """Each metric's value so far, and its source."""

@@ -21,7 +21,7 @@ TRIALS = [trial(0, 3.0), trial(1, 1.0), trial(2, 2.0)]
 
 def granted(trials, requests):
     trials = list(trials)
-    for number, seeds, rerun in requests:
+    for number, seeds, rerun, _ in requests:
         value = trials[number].metrics["val_error"][0]
         if rerun:
             trials.append(trial(len(trials), value - 5, seeds=seeds, confirms=number))

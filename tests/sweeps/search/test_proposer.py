@@ -16,7 +16,7 @@ from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.spec.model import ADAPTIVE, Method
 from tests.sweeps.spec.planning import Anything, anything, built_in, install, plan
 
-every_method = pytest.mark.parametrize("method", Method.__args__)
+every_method = pytest.mark.parametrize("method", [m for m in Method.__args__ if m != "pbt"])
 adaptive = pytest.mark.parametrize("method", ADAPTIVE)
 PLANE = "x: {min: 0.0, max: 1.0}, y: {min: 0.0, max: 1.0}"
 LATTICE = "x: {min: 0, max: 1, step: 0.05}, y: {min: 0, max: 1, step: 0.05}"

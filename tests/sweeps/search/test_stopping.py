@@ -2,12 +2,14 @@ import random
 
 import pytest
 
-from depthsweep.sweeps.domain.records import Epoch
+from depthsweep.sweeps.domain.records import Epoch, Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.search.stopping import make_stopper
 from depthsweep.sweeps.spec.model import EarlyTerminate, Spec
 
 HALVING = {"type": "hyperband", "min_iter": 2, "eta": 3}
 MEDIAN = {"type": "median"}
+AUTO = {"type": "auto", "min_iter": 2}
 
 
 def stopper(rule, others=(), epoch=2, goal="minimize"):
@@ -47,7 +49,7 @@ def test_halving_acts_only_at_rungs():
     assert stopped == [2, 6, 18]
 
 
-@pytest.mark.parametrize("rule", [HALVING, MEDIAN])
+@pytest.mark.parametrize("rule", [HALVING, MEDIAN, AUTO])
 class TestStopperContract:
     def test_the_final_epoch_is_never_pruned(self, rule):
         assert stopper(rule, [1, 2, 3]).judge(9, 2, error(9), 2) is None
@@ -97,6 +99,35 @@ def test_median_forgives_one_bad_epoch():
     judge = stopper(MEDIAN, [1, 2, 3]).judge
     assert judge(9, 1, error(1.5), 10) is None
     assert judge(9, 2, error(9), 10) is None
+
+
+@pytest.mark.parametrize(("foretells", "least", "most"), [(True, 0.6, 1), (False, 0, 0.3)])
+def test_auto_stops_less_where_early_epochs_mislead(foretells, least, most):
+    judge, rng, stopped = stopper(AUTO).judge, random.Random(0), []
+    for trial in range(200):
+        early, late = rng.random(), rng.random()
+        curve = enumerate([late if foretells else early] * 3 + [late], 1)
+        stopped.append(any(judge(trial, epoch, error(value), 4) for epoch, value in curve))
+    assert least <= sum(stopped[100:]) / 100 <= most
+
+
+def test_auto_waits_to_learn_a_scripts_length():
+    rule = stopper(AUTO, [1, 2, 3])
+    assert rule.judge(9, 2, error(9), None) is None
+    rule.observe(Trial(number=0, state=TrialState.COMPLETE, params={}, epochs_done=8))
+    assert "not in the best third" in rule.judge(9, 2, error(9), None)
+
+
+@pytest.mark.parametrize("rule", [HALVING, MEDIAN, AUTO])
+def test_infeasible_trials_push_out_no_other(rule):
+    spec = Spec.from_json({"early_terminate": rule, "constraints": {"size": {"max": 1}}})
+    for size, stops in (2, False), (1, True):
+        made = make_stopper(spec, [Epoch(trial=n, epoch=2, metrics=error(n)) for n in range(4)])
+        for n in range(4):
+            made.observe(
+                Trial(number=n, state=TrialState.PRUNED, params={}, metrics={"size": [size]})
+            )
+        assert bool(made.judge(9, 2, error(9), 10)) == stops
 
 
 def test_nothing_is_stopped_unless_asked():

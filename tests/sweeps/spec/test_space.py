@@ -200,8 +200,8 @@ def test_conditions_tell_false_from_zero():
         ("exclude=[{opt: [a, b]}]", "exclude", "no trial"),
         ("exclude=[{otp: a}]", "exclude.0.otp", "did you mean 'opt'?"),
         ("exclude=[{x: 0.5}]", "exclude.0.x", "min and max"),
-        ("try_first=[{x: 2}]", "try_first.0.x", "not among"),
-        ("try_first=[{opt: b, x: 0.9}]", "try_first.0", "is excluded"),
+        ("try_first=[{y: 2}]", "try_first.0.y", "unknown parameter"),
+        ("try_first=[{opt: b, x: 0.9}]", "try_first.0", "is ruled out"),
         ("parameters.x.when={x: {min: 0}}", "parameters.x.when", "circle"),
     ],
 )

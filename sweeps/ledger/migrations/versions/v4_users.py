@@ -1,4 +1,4 @@
-"""Users, their usage, and each sweep's owner, uploaded code, packages and secrets."""
+"""Users, their usage, and each sweep's owner, uploaded code, packages, secrets and amendments."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -21,5 +21,5 @@ def upgrade() -> None:
     op.bulk_insert(users, [{"name": "admin", "admin": True, "cpu_hours": 0, "gpu_hours": 0}])
     op.add_column("sweeps", sa.Column("owner", sa.Text(), nullable=False, server_default="admin"))
     op.add_column("sweeps", sa.Column("workers", sa.Integer(), nullable=False, server_default="0"))
-    for name in ("code", "packages", "secrets"):
+    for name in ("code", "packages", "secrets", "amendments"):
         op.add_column("sweeps", sa.Column(name, sa.JSON()))

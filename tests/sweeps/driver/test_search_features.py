@@ -1,0 +1,306 @@
+"""Goals, constraints, folds, patience, steering and pbt, through the real ledger and conductor."""
+
+import json
+import math
+import random
+from statistics import fmean, median, stdev
+
+import pytest
+from scipy import stats
+
+from depthsweep.sweeps.analysis.compare import compare
+from depthsweep.sweeps.analysis.curves import curve
+from depthsweep.sweeps.analysis.effects import effects
+from depthsweep.sweeps.analysis.finding import finding
+from depthsweep.sweeps.analysis.history import winners_schedule
+from depthsweep.sweeps.analysis.ranking import ranking
+from depthsweep.sweeps.domain.errors import BadInput, Conflict
+from depthsweep.sweeps.domain.objective import Objective
+from depthsweep.sweeps.ledger import control, pages, reading
+from depthsweep.sweeps.storage.files import Storage
+from depthsweep.trainers.interface import Diverged, Trainer, Training
+from tests.support.rig import files, outcome, undisturbed
+from tests.support.stack import toy_spec
+from tests.sweeps.spec.planning import install
+
+RANGE = {"min": 0.0, "max": 1.0}
+
+
+class Calling(Trainer, Training):
+    """Each epoch's metrics are a function of the parameters, the seed and a state of its own."""
+
+    def __init__(self, function, params=None, seeds=()):
+        self.function, self.params, self.seeds, self.state = function, params, seeds, {}
+
+    def start(self, params, context):
+        return Calling(self.function, params, context.seeds)
+
+    def train_epoch(self):
+        rows = [self.function(self.params, seed, self.state) for seed in self.seeds]
+        return {name: [row[name] for row in rows] for name in rows[0]}
+
+    def save(self, folder):
+        (folder / "state").write_text(json.dumps(self.state))
+
+    def restore(self, folder):
+        self.state = json.loads((folder / "state").read_text())
+
+    def export(self, folder, replicate):
+        self.save(folder)
+
+
+@pytest.fixture
+def sweep_of(rig, monkeypatch):
+    def run(function, parameters, slots=1, **keys):
+        install(monkeypatch, calling=Calling(function))
+        spec = {"trainer": "calling", "parameters": {"epochs": 1} | parameters}
+        spec |= keys if "metrics" in keys else {"metric": "loss"} | keys
+        sweep = rig.run(rig.submit(spec), slots)
+        return sweep, rig.trials(sweep.id), finding(sweep, rig.trials(sweep.id))
+
+    return run
+
+
+def tradeoff(params, seed, state):
+    return {"loss": 1 - params["x"] + params.get("waste", 0), "cost": params["x"] ** 2}
+
+
+def test_the_best_the_reruns_and_the_kept_models_are_feasible(rig, sweep_of):
+    limits = {"constraints": {"cost": {"max": 0.25}}, "confirm": {"top": 3, "seeds": 2}}
+    sweep, trials, said = sweep_of(tradeoff, {"x": [0.9, 0.2, 0.5, 0.7]}, **limits)
+    assert sweep.best.params["x"] == 0.5 and "2 more broke a constraint" in said
+    assert [t.params["x"] for t in trials if t.confirms is not None] == [0.5, 0.2]
+    assert {t.params["x"] for t in trials if t.model} == {0.2, 0.5}
+    assert len(files(rig, sweep.id, "models")) == 4
+
+
+@pytest.mark.parametrize("xs", [[0.9, 0.6], [0.6]])
+def test_with_nothing_feasible_the_nearest_is_named(sweep_of, xs):
+    sweep, trials, said = sweep_of(tradeoff, {"x": xs}, constraints={"cost": {"max": 0.25}})
+    assert sweep.best is None and not any(trial.model for trial in trials)
+    assert said.startswith("No complete trial meets the constraints, so there is no winner.")
+    assert f"nearest is trial {len(xs) - 1}" in said and "0.36, and should be at most 0.25" in said
+
+
+def test_a_rerun_that_breaks_a_constraint_does_not_win(sweep_of):
+    def run(params, seed, state):
+        return tradeoff(params, seed, state) | {"cost": params["x"] * params["epochs"]}
+
+    keys = {"constraints": {"cost": {"max": 1}}, "confirm": {"seeds": 2, "set": {"epochs": 2}}}
+    sweep, _, said = sweep_of(run, {"x": [0.8, 0.4]}, **keys)
+    assert (sweep.best.confirms, sweep.best.params["epochs"]) == (1, 2)
+    assert "Trial 0 is not confirmed: in its rerun, cost is 1.6" in said
+
+
+def test_a_constraint_that_is_never_reported_fails_the_trial(sweep_of):
+    sweep, *_ = sweep_of(tradeoff, {"x": 0.5}, constraints={"latency": {"max": 1}})
+    assert "never reported the metric 'latency'; it reported loss, cost" in sweep.reason
+
+
+@pytest.mark.parametrize("method", ["auto", "bayes"])
+def test_a_search_learns_where_the_limit_is(sweep_of, method):
+    keys = {"method": method, "run_cap": 30, "constraints": {"cost": {"max": 0.04}}}
+    sweep, trials, _ = sweep_of(tradeoff, {"x": RANGE}, **keys)
+    assert 0.18 < sweep.best.params["x"] <= 0.2
+    assert median(trial.params["x"] for trial in trials[15:]) < 0.3
+
+
+@pytest.mark.parametrize("method", ["auto", "bayes"])
+def test_a_search_spreads_over_the_front_and_keeps_its_models(sweep_of, method):
+    keys = {"method": method, "run_cap": 40, "metrics": ["loss", "cost"]}
+    sweep, trials, _ = sweep_of(tradeoff, {"x": RANGE, "waste": RANGE}, **keys)
+    front = Objective.of(sweep.spec).front(trials)
+    points = [(t.metrics["loss"][0], t.metrics["cost"][0]) for t in trials]
+    beaten = [any(a <= p[0] and b <= p[1] and (a, b) != p for a, b in points) for p in points]
+    assert {t.number for t in front} == {t.number for t in trials if not beaten[t.number]}
+    assert median(trial.params["waste"] for trial in trials[20:]) < 0.25
+    assert front[0].params["x"] - front[-1].params["x"] > 0.6
+    assert sweep.best.number == front[0].number and sweep.best.has_model
+
+
+def test_intervals_and_tests_over_folds_are_corrected_everywhere(rig):
+    spec = toy_spec(x=[0.3, 0.35], epochs=1, top={"folds": 5, "early_terminate": "none"})
+    sweep = rig.run(rig.submit(spec))
+    a, b = trials = rig.trials(sweep.id)
+
+    def half(values):
+        return stats.t.ppf(0.975, 4) * stdev(values) * math.sqrt(1 / 5 + 1 / 4)
+
+    listed = json.loads(pages.orjson.dumps(pages.trial(rig.db, sweep.id, 0)))
+    for low, high in (
+        listed["metrics"]["val_error"]["ci95"],
+        next(one for one in ranking(sweep, trials) if one.trial == 0).score.ci95,
+        curve(sweep, trials, "x", "val_error").series[0].points[0].ci95,
+    ):
+        assert (high - low) / 2 == pytest.approx(half(a.metrics["val_error"]))
+    gaps = [x - y for x, y in zip(a.metrics["val_error"], b.metrics["val_error"], strict=True)]
+    (effect,) = effects(sweep, trials, "val_error").effects
+    for found in compare(a, b, "val_error", "minimize"), effect:
+        assert found.ci95[1] == pytest.approx(fmean(gaps) + half(gaps))
+        assert found.p_value == pytest.approx(ranking(sweep, trials)[1].p_value)
+    with pytest.raises(BadInput, match="cannot go with folds"):
+        rig.change(sweep.id, seeds=6)
+
+
+def test_only_a_hopeless_trial_loses_its_other_folds(rig):
+    sweep = rig.run(rig.submit(toy_spec(x=[0.3, 2.0, 0.33], top={"folds": 4})), slots=1)
+    states = [[one.state for one in rig.replicates(sweep.id, number)] for number in range(3)]
+    assert states == [["complete"] * 4, ["complete"] * 2 + ["pruned"] * 2, ["complete"] * 4]
+
+
+def test_patience_ends_a_search_until_it_gets_more(rig):
+    spec = toy_spec(x=RANGE, epochs=1, top={"method": "random", "run_cap": 90, "patience": 4})
+    sweep = rig.run(rig.submit(spec), slots=1)
+    assert sweep.searched == sweep.best.number + 5 and "patience is 4" in sweep.reason
+    rig.change(sweep.id, seeds=3)
+    assert rig.run(sweep.id, slots=1).searched == sweep.searched
+    rig.change(sweep.id, run_cap=91)
+    assert sweep.searched + 4 <= rig.run(sweep.id, slots=1).searched < 91
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"method": "auto", "run_cap": 10},
+        {"method": "random", "run_cap": 50, "patience": 3},
+        {"method": "random", "run_cap": 4, "folds": 3, "confirm": {"set": {"epochs": 5}}},
+        {"method": "pbt", "pbt": {"population": 4, "every": 1}},
+        {"method": "auto", "run_cap": 10, "constraints": {"val_error": {"min": 0.4}}},
+    ],
+)
+def test_kills_change_nothing(rig, keys):
+    spec = toy_spec(x=RANGE, top=keys)
+    sweep_id = rig.submit(spec)
+    while not rig.sweep(sweep_id).state.ended:
+        rig.driver(sweep_id, slots=1).rounds(2).die()
+    assert outcome(rig, sweep_id) == undisturbed(rig, spec, slots=1)
+
+
+def test_an_expression_is_no_parameter_of_its_own(sweep_of):
+    def run(params, seed, state):
+        return {"loss": params["area"] + random.Random(f"{seed}{params}").random()}
+
+    given = {"a": [1, 2], "b": [3, 5], "area": {"expression": "a * b"}}
+    sweep, trials, _ = sweep_of(run, given, seeds=3, confirm={"top": 1, "set": {"a": 10}})
+    assert [one.parameter for one in effects(sweep, trials).effects] == ["a", "b"]
+    assert [len(series.points) for series in curve(sweep, trials, "a").series] == [2, 2]
+    assert trials[-1].params["area"] == 30
+    given |= {"a": RANGE, "b": RANGE}
+    *_, said = sweep_of(run, given, method="random", run_cap=20, require="area < 0.2")
+    assert "a, b are not drawn apart" in said
+
+
+def xs(rig, sweep_id):
+    return [trial.params["x"] for trial in rig.trials(sweep_id)]
+
+
+@pytest.mark.parametrize("method", ["random", "qmc", "bayes", "cmaes", "auto"])
+def test_a_running_search_takes_a_new_range_and_points(rig, method):
+    keys = {"method": method, "run_cap": 20, "try_first": {"epochs": 1}}
+    sweep_id = rig.submit(toy_spec(x=RANGE, epochs=1, top=keys))
+    driver = rig.driver(sweep_id, slots=1).rounds(8)
+    rig.change(sweep_id, parameters={"x": {"min": 2.0, "max": 3.0}}, try_first=[{"x": -5}])
+    driver.finish()
+    found = xs(rig, sweep_id)
+    assert len(found) == 21 and max(found[:8]) <= 1 and found[8] == -5 and min(found[9:]) >= 2
+    changes = [(one.key, one.next_trial) for one in rig.sweep(sweep_id).amendments]
+    assert changes == [("run_cap", 8), ("parameters.x", 8), ("try_first", 8)]
+
+
+def test_a_widened_search_still_knows_its_results(rig):
+    sweep_id = rig.submit(toy_spec(x=RANGE, epochs=1, top={"method": "auto", "run_cap": 12}))
+    rig.run(sweep_id, slots=1)
+    with pytest.raises(Conflict, match="give a higher run_cap as well"):
+        rig.change(sweep_id, parameters={"x": {"min": -1}})
+    rig.change(sweep_id, parameters={"x": {"min": -1}}, run_cap=20)
+    rig.run(sweep_id, slots=1)
+    assert abs(median(xs(rig, sweep_id)[12:]) - 0.3) < 0.2
+
+
+def test_a_grid_runs_just_its_new_points(rig):
+    sweep_id = rig.run(rig.submit(toy_spec(x=[1, 2, 3]))).id
+    rig.change(sweep_id, parameters={"x": [3, 4, 0.5]})
+    assert rig.run(sweep_id).planned == 5 and xs(rig, sweep_id) == [1, 2, 3, 4, 0.5]
+    rig.change(sweep_id, seeds=2)
+    assert rig.run(sweep_id).planned == 5
+    for wrong, why in [({"x": ["a"]}, "not a number"), ({"xx": 1}, "did you mean 'x'")]:
+        with pytest.raises(BadInput, match=why):
+            rig.change(sweep_id, parameters=wrong)
+
+
+def test_a_steered_random_search_claims_no_effects(rig):
+    sweep_id = rig.submit(toy_spec(x=RANGE, epochs=1, top={"method": "random", "run_cap": 15}))
+    rig.driver(sweep_id).rounds(3).die()
+    rig.change(sweep_id, parameters={"x": {"max": 9}})
+    found = effects(rig.run(sweep_id), rig.trials(sweep_id))
+    assert found.effects == [] and "x were changed on the way" in found.note
+
+
+def test_one_trial_is_stopped_and_the_rest_go_on(rig):
+    sweep_id = rig.submit(toy_spec(x=[1, 2, 3], epochs=6))
+    driver = rig.driver(sweep_id).rounds(2)
+    control.stop_trial(rig.db, sweep_id, 1)
+    driver.finish()
+    ends = [(t.state, t.epochs_done) for t in rig.trials(sweep_id)]
+    assert ends == [("complete", 6), ("pruned", 2), ("complete", 6)]
+    with pytest.raises(Conflict, match="trial 0 is complete"):
+        control.stop_trial(rig.db, sweep_id, 0)
+
+
+def test_several_sweeps_guide_a_search(rig):
+    def search(x, **keys):
+        return rig.run(rig.submit(toy_spec(x=x, epochs=1, top=keys)), slots=1).id
+
+    earlier = [search(x) for x in ([-9, -5, -2, 0], [1, 3, 9])]
+    guided = search({"min": -10, "max": 10}, method="auto", run_cap=2, warm_start=earlier)
+    assert all(abs(x) < 2 for x in xs(rig, guided))
+
+
+def noisy_descent(params, seed, state):
+    """SGD's expected loss on a noisy quadratic. It takes a high rate first, and then a low one."""
+    lr, curvatures = params["lr"], (1.0, 0.3, 0.1)
+    for _ in range(10):
+        squares = zip(curvatures, state.get("squares", [100.0] * 3), strict=True)
+        state["squares"] = [(1 - lr * h) ** 2 * square + lr * lr * h for h, square in squares]
+    state["rates"] = [*state.get("rates", []), lr]
+    loss = sum(h * square for h, square in zip(curvatures, state["squares"], strict=True))
+    return {"loss": loss, "mean_rate": fmean(state["rates"])}
+
+
+SCHEDULED = {"lr": {"distribution": "log_uniform_values", "min": 0.001, "max": 1}, "epochs": 10}
+
+
+def test_pbt_beats_as_many_epochs_of_random_search(rig, sweep_of):
+    ratios = []
+    for seed in range(5):
+        pbt, trials, said = sweep_of(noisy_descent, SCHEDULED, 2, method="pbt", seed=seed)
+        plain, *_ = sweep_of(noisy_descent, SCHEDULED, 2, method="random", run_cap=8, seed=seed)
+        assert sum(t.epochs_done - t.details.get("forked_at", 0) for t in trials) == 8 * 10
+        ratios.append(pbt.best.metrics["loss"][0] / plain.best.metrics["loss"][0])
+    assert max(ratios) <= 1 and median(ratios) < 0.7
+    # The schedule that is shown is the one that the winner's weights went through.
+    stages = winners_schedule(pbt, trials)
+    rates = [own["lr"] for one, own in stages for _ in range(one.first_epoch, one.last_epoch + 1)]
+    assert len(rates) == 10 and fmean(rates) == pytest.approx(pbt.best.metrics["mean_rate"][0])
+    assert "Its schedule was lr=" in said and "extend" not in said
+    assert len(reading.epochs(rig.db, pbt.id, number=pbt.best.number)) == 10
+
+
+def test_forks_take_the_places_of_diverged_trials(sweep_of):
+    def run(params, seed, state):
+        if params["lr"] > 0.1 and not state:
+            raise Diverged
+        return noisy_descent(params, seed, state)
+
+    sweep, *_ = sweep_of(run, SCHEDULED, method="pbt")
+    assert sweep.counts["diverged"] > 0 and sweep.counts["complete"] == 8
+
+
+def test_a_fork_never_starts_from_nothing(rig):
+    spec = toy_spec(x=RANGE, top={"method": "pbt", "pbt": {"population": 2, "every": 2}})
+    driver = rig.driver(sweep_id := rig.submit(spec), slots=1)
+    while len(rig.trials(sweep_id)) < 3:
+        driver.round()
+    Storage(rig.settings.storage_url, sweep_id).remove("checkpoints/2")
+    driver.finish()
+    assert rig.trials(sweep_id)[2].reason == "the checkpoint that it was forked from is lost"
