@@ -77,7 +77,7 @@ def test_the_custom_network(rig, monkeypatch, tmp_path):
 
 
 def test_the_trainer_in_the_manual(rig, monkeypatch):
-    page = (EXAMPLES.parent / "docs" / "trainers.md").read_text()
+    page = (EXAMPLES.parent / "docs" / "plugins.md").read_text()
     names = {}
     exec(page.partition("## A trainer")[2].partition("```python")[2].partition("```")[0], names)
     monkeypatch.setattr(registry, "find_trainer", lambda _: names["Descent"]())
