@@ -55,6 +55,8 @@ def effects(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) ->
     """Raises `BadInput` for a metric that the sweep does not have."""
     trials, grid = scope.searched(trials), scope.is_grid(sweep)
     metric = scope.choose_metric(sweep, trials, metric)
+    if grid:
+        trials = [trial for trial in trials if not _sets_more_than_the_grid(sweep, trial)]
     # A default that follows from another parameter is part of that one's effect.
     names = [n for n in scope.chosen(sweep, scope.differing(trials)) if scope.in_spec(sweep, n)]
     if names and (why := _why_none(sweep, trials)):
@@ -100,6 +102,11 @@ def effects(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) ->
     whole = [name for name in pairs if pairs[name] == math.comb(design.values_taken[name], 2)]
     note = _limits(design, trials, found, entangled)
     return Effects(metric=metric, effects=found, compared_in_full=whole, note=note)
+
+
+def _sets_more_than_the_grid(sweep: Sweep, trial: Trial) -> bool:
+    point = sweep.spec["try_first"][trial.draw["first"]] if "first" in trial.draw else ()
+    return not all(scope.in_spec(sweep, name) for name in point)
 
 
 def _is_entangled(sweep: Sweep, name: str, rules: Sequence[set[str]]) -> bool:

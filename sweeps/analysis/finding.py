@@ -7,7 +7,7 @@ from depthsweep.sweeps.analysis import feasibility, history, lead, scope, senten
 from depthsweep.sweeps.analysis.compare import constant
 from depthsweep.sweeps.analysis.effects import effects
 from depthsweep.sweeps.analysis.parameters import describe, flatten, pick
-from depthsweep.sweeps.analysis.ranking import confirmation, ranking
+from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
 from depthsweep.sweeps.analysis.validity import (
     flaws,
     on_test_data,
@@ -32,6 +32,14 @@ def finding(sweep: Sweep, trials: Sequence[Trial]) -> str:
         metric = next(filter(names_test_data, needs), needs[0])
         parts.append(f"{metric} is on test data, so a result picked by it looks too good.")
     return " ".join(parts)
+
+
+def seeds_to_add(sweep: Sweep, trials: Sequence[Trial], ranked: Sequence[Ranked]) -> int | None:
+    """The total that the finding advises, if it does. `ranked` is the search's ranking."""
+    by_reruns = sweep.best and sweep.best.confirms is not None and not has_auto_seeds(sweep.spec)
+    if by_reruns or len(ranked) < 2 or sweep.spec.get("versus") or why_no_winner(sweep, trials):
+        return None
+    return lead.verdict(sweep, trials, ranked).seeds
 
 
 def _conclusions(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
@@ -81,7 +89,7 @@ def _winner(sweep: Sweep, trials: Sequence[Trial]) -> str:
         role = "the only one rerun" if rerun and not raced else f"the only {complete} trial{so_far}"
         return f"{name}, {role}, has {result}."
     kind = "rerun leaders" if rerun and not raced else f"{complete} trials"
-    verdict = lead.verdict(sweep, trials, ranked)
+    verdict = lead.verdict(sweep, trials, ranked).text
     return (
         f"{name} is the best by {metric} of {len(ranked)} {kind}{so_far}, with {result}. {verdict}"
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from depthsweep.sweeps.analysis import inference, scope
 from depthsweep.sweeps.analysis.compare import SEED_UNUSED, constant, differences, rounding
@@ -16,19 +17,32 @@ from depthsweep.sweeps.spec.limits import MAX_SEEDS
 _SEEDS_TO_START = 5
 
 
-def verdict(sweep: Sweep, trials: Sequence[Trial], ranked: Sequence[Ranked]) -> str:
+class Verdict(NamedTuple):
+    text: str = ""
+    seeds: int | None = None
+    """The total to extend the sweep to, if that would settle it."""
+
+
+def _joined(parts: Sequence[Verdict]) -> Verdict:
+    seeds = next(filter(None, (part.seeds for part in parts)), None)
+    return Verdict(" ".join(part.text for part in parts if part.text), seeds)
+
+
+def verdict(sweep: Sweep, trials: Sequence[Trial], ranked: Sequence[Ranked]) -> Verdict:
     # One trial that varies shows that the seed is used: the rest may sit at a floor, such as 0.
     repeated = [one.score.values for one in ranked if one.score.n > 1]
     if repeated[1:] and all(map(constant, repeated)):
-        return f"Its lead cannot be judged, because {SEED_UNUSED}."
+        return Verdict(f"Its lead cannot be judged, because {SEED_UNUSED}.")
     if has_auto_seeds(sweep.spec):
-        return " ".join(filter(None, _of_race(sweep, trials)))
+        return _joined(
+            [Verdict(one) if isinstance(one, str) else one for one in _of_race(sweep, trials)]
+        )
     pair = ranked[0].trial, ranked[1].trial
     gap = _gap(sweep, trials, *pair, math.comb(len(ranked), 2), ranked[1].tied is not False)
-    return " ".join(filter(None, [_rivals(ranked[1:]), gap]))
+    return _joined([Verdict(_rivals(ranked[1:])), gap])
 
 
-def _of_race(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str | None]:
+def _of_race(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str | Verdict]:
     if sweep.state is not SweepState.FINISHED:
         yield "Its lead has not been settled."
         return
@@ -78,20 +92,20 @@ def _gap(
     second: int,
     comparisons: float,
     is_open: bool,
-) -> str | None:
+) -> Verdict:
     by_number, metric = {trial.number: trial for trial in trials}, scope.objective(sweep)[0]
     best = by_number[first]
     raced = has_auto_seeds(sweep.spec)
     picking = race.exploring_seeds(sweep.spec) if raced else 0
     if not (gaps := differences(best, by_number[second], metric)[picking:]):
-        return None
+        return Verdict()
     gap = summarize(gaps)
     if abs(gap.mean) <= rounding(best.metrics[metric]):
-        return f"Trial {second} has the same {metric}."
+        return Verdict(f"Trial {second} has the same {metric}.")
     text = f"Trial {second} is next, {amount(sweep, metric, abs(gap.mean))} behind in {metric}"
     takes_no_seeds = sweep.spec.get("folds") or sweep.spec.get("pbt")
     if not is_open or sweep.state is not SweepState.FINISHED or takes_no_seeds:
-        return f"{text}."
+        return Verdict(f"{text}.")
     least = max(gap.n, sweep.spec["seeds"]["max"] if raced else 0) + 1
     if gap.n == 1 and not raced:
         seeds, outcome = _SEEDS_TO_START, f"{_SEEDS_TO_START} seeds would show the noise"
@@ -102,8 +116,8 @@ def _gap(
             effect = abs(gap.mean) / gap.sd
             seeds = inference.seeds_to_settle(effect, comparisons, least, MAX_SEEDS) or 0
         if not 0 < seeds <= MAX_SEEDS:
-            return f"{text}, which even {MAX_SEEDS} seeds would hardly settle."
+            return Verdict(f"{text}, which even {MAX_SEEDS} seeds would hardly settle.")
         outcome = f"about {seeds} seeds would settle that"
     if best.confirms is not None:
-        return f"{text}; {outcome}, as confirm.seeds."
-    return f"{text}; {outcome}: `depthsweep extend {sweep.id} --seeds {seeds}`."
+        return Verdict(f"{text}; {outcome}, as confirm.seeds.")
+    return Verdict(f"{text}; {outcome}: `depthsweep extend {sweep.id} --seeds {seeds}`.", seeds)

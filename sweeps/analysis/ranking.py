@@ -88,7 +88,8 @@ def other_columns(ranked: Sequence[Ranked], most: int | None = None) -> list[str
 
 def confirmation(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
     """The same among the complete reruns of the leaders on fresh seeds."""
-    sound = {trial.number for trial in trials if trial.state is not TrialState.DIVERGED}
+    broken_by = scope.objective(sweep).broken_by
+    sound = {t.number for t in trials if t.state is not TrialState.DIVERGED and not broken_by(t)}
     return _rank(sweep, trials, [trial for trial in trials if trial.confirms in sound])
 
 

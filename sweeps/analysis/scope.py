@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
 from depthsweep.sweeps.domain import records
+from depthsweep.sweeps.domain.amendments import changed_parameters
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
@@ -48,8 +49,8 @@ def differing(trials: Iterable[Trial]) -> list[str]:
 
 
 def chosen(sweep: Sweep, names: Iterable[str]) -> list[str]:
-    """Without the expressions, which only follow from other parameters."""
-    derived = relations.expressions(sweep.spec)
+    """Without the expressions, which only follow from other parameters unless they were changed."""
+    derived = relations.expressions(sweep.spec).keys() - changed_parameters(sweep.amendments)
     return [name for name in names if name not in derived]
 
 

@@ -13,10 +13,13 @@ from depthsweep.sweeps.domain.records import Sweep, is_script
 _MOST_PARAMETERS = 6
 
 
-def amount(sweep: Sweep, metric: str, size: float) -> str:
+def in_percent(sweep: Sweep, metric: str) -> bool:
     """Only of an image classifier's errors do we know the unit."""
-    in_percent = sweep.data and not is_script(sweep.spec) and metric.endswith("_error")
-    return rounded(size) + (" points" if in_percent else "")
+    return bool(sweep.data) and not is_script(sweep.spec) and metric.endswith("_error")
+
+
+def amount(sweep: Sweep, metric: str, size: float) -> str:
+    return rounded(size) + " points" * in_percent(sweep, metric)
 
 
 def rounded(size: float, like: float | None = None) -> str:

@@ -69,7 +69,8 @@ def versus(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) -> 
     results: list[dict[int, Trial]] = [{} for _ in values]
     for search, own in by_search(trials).items():
         for winner in scope.best_first(sweep, own)[:1]:
-            if (rerun := reruns.get(winner.number)) and rerun.metrics.get(metric):
+            rerun = reruns.get(winner.number)
+            if rerun and rerun.metrics.get(metric) and not scope.objective(sweep).broken_by(rerun):
                 results[search.group][search.repeat] = rerun
     means = [{k: mean(rerun.metrics[metric]) for k, rerun in own.items()} for own in results]
     goal, pairs = scope.direction(sweep, metric), list(combinations(range(len(values)), 2))

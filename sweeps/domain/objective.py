@@ -104,10 +104,14 @@ class Objective(NamedTuple):
         return [trial for _, trial in sorted(keyed, key=lambda pair: pair[0])]
 
     def best_replicate(self, results: Mapping[int, Mapping[str, float]]) -> int:
-        """The index of the best of these replicates' results; the first if none has the metric."""
+        """The index of the best of these results, feasible if any is. The first of equals."""
 
-        def order(index: int) -> tuple[tuple[float, ...], int]:
-            return self.key({k: [v] for k, v in results[index].items()}) or (math.inf,), index
+        def order(index: int) -> tuple[int, tuple[float, ...], int]:
+            own = results[index]
+            broken = sum(
+                not one.allows(own[one.metric]) for one in self.constraints if one.metric in own
+            )
+            return broken, self.key({k: [v] for k, v in own.items()}) or (math.inf,), index
 
         return min(results, key=order)
 

@@ -43,6 +43,7 @@ from depthsweep.sweeps.search.patience import Gains
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.search.stopping import Stoppers
 from depthsweep.sweeps.search.versus import EqualSearches
+from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.space import Space
 from depthsweep.sweeps.storage.files import Storage
@@ -98,6 +99,8 @@ class Conductor:
             else Search(spec, data, searched, *priors, steered=steered)
         )
         self._space = Space(spec, self._trainer, data)
+        has_added_points = any(one.key == "try_first" for one in log)
+        self._points_owed = Draws(self._space, searched).count()[0] if has_added_points else 0
         self._gains = Gains(spec.objective, searched, amendments.patient_since(log))
 
     def _searched(self, sweep_id: str) -> list[Trial]:
@@ -178,6 +181,8 @@ class Conductor:
             self._writer.charge(self.sweep.owner, Held().plus(self.resources, seconds))
 
     def _why_closed(self) -> str | None:
+        if self._points_owed and not self.sweep.search_cancelled:  # Someone has asked for these.
+            return None
         has_target = self._spec.metric.target is not None
         leaders = reading.leaders(self._db, self._id, 1) if has_target else []
         seconds = time.monotonic() - self._clock_zero
@@ -195,7 +200,8 @@ class Conductor:
         if not self._has_room(worker):
             return None
         busy, found = bool(self._jobs_on(worker)), []
-        if policy.only_failures(self.sweep) < policy.FAILURES_TO_GIVE_UP:
+        hopeless = policy.only_failures(self.sweep) >= policy.FAILURES_TO_GIVE_UP
+        if not hopeless or (self._generations and self._generations.has_survivors()):
             found = self._waiting(busy) or self._proposed(busy) or self._waiting(busy, held=True)
             found = found or self._allocated()
         elif self._packing.enabled:  # The guilty end first, and those packed with them may be good.
@@ -248,6 +254,7 @@ class Conductor:
             or not (proposal := self._proposals.take(block=not self._live))
         ):
             return []
+        self._points_owed = max(0, self._points_owed - 1)
         spec, free_slots = self._spec, self.slots - len(self._live)
         one_job = policy.one_job(spec, self.resources.gpus > 0, free_slots)
         seeds = replicate_seeds(seed_of(spec.seed, search_of(proposal.draw)), spec.first_seeds)
@@ -261,10 +268,8 @@ class Conductor:
             return []
         trials = reading.trials(self._db, self._id)
         one_job = policy.one_job(self._spec, self.resources.gpus > 0)
-        for allocator in make_allocators(self._spec):
-            asked = (
-                with_changes(self._space, trials[r.trial], r) for r in allocator.allocate(trials)
-            )
+        for allocator in make_allocators(self._spec, self._space):
+            asked = list(with_changes(self._space, trials, allocator.allocate(trials)))
             self._writer.add_seeds(asked, one_job)
             if replicates := self._waiting(on_busy_worker=False):
                 return replicates

@@ -33,6 +33,11 @@ class Generations:
         epoch = self._space.spec.is_script and self.pause_at(trial)
         return trial.params | ({self._rule.epochs_parameter: epoch} if epoch else {})
 
+    def has_survivors(self) -> bool:
+        """They show that the code works, though no trial is complete until the last generation."""
+        members = reading.trials(self._writer.db, self._writer.sweep_id, states=UNFINISHED)
+        return any(map(paused_at, members))
+
     def waiting(self, live: Container[JobId], *, may_fork: bool, drawn: bool) -> list[Replicate]:
         """The next job of the present generation. `drawn` is whether the first has all its own."""
         db, sweep_id = self._writer.db, self._writer.sweep_id

@@ -1,6 +1,6 @@
 """Where further seeds go once the search is over."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,13 @@ from depthsweep.sweeps.domain.versus import by_search, seed_of
 from depthsweep.sweeps.search.protocols import Allocator
 from depthsweep.sweeps.spec.model import AutoSeeds, Spec
 from depthsweep.sweeps.spec.space import Space
+from depthsweep.sweeps.spec.values import identity
 
 FRESH_SEEDS = 5
 """For the winner of a race, or of a search under `versus`, unless `confirm.seeds` is given."""
 
 
-def make_allocators(spec: Spec) -> list[Allocator]:
+def make_allocators(spec: Spec, space: Space | None = None) -> list[Allocator]:
     """Each is asked only when those before it have no more work to give."""
     reruns = spec.folds or (spec.confirm.seeds if spec.confirm else FRESH_SEEDS)
     if spec.versus:
@@ -29,7 +30,7 @@ def make_allocators(spec: Spec) -> list[Allocator]:
     allocators: list[Allocator] = [EqualSeeds(replicate_seeds(spec.seed, spec.seeds))]
     if spec.confirm:
         fresh = replicate_seeds(spec.seed, spec.confirm.seeds, fresh=True)
-        allocators.append(ConfirmLeaders(spec.objective, spec.confirm.top, fresh))
+        allocators.append(ConfirmLeaders(spec.objective, spec.confirm.top, fresh, space))
     return allocators
 
 
@@ -53,10 +54,17 @@ class ConfirmLeaders:
     objective: Objective
     top: int
     seeds: list[int]
+    space: Space | None = None
 
     def allocate(self, trials: Sequence[Trial]) -> list[SeedRequest]:
-        leaders = self.objective.leaders(t for t in trials if t.confirms is None)[: self.top]
-        return _reruns(trials, {leader.number: self.seeds for leader in leaders})
+        numbers: dict[str, int] = {}  # `confirm.set` may make several leaders the same.
+        for leader in self.objective.leaders(t for t in trials if t.confirms is None):
+            rerun = self.space.rerun_of(leader.params) if self.space else leader.number
+            if rerun is not None:
+                numbers.setdefault(identity(rerun), leader.number)
+            if len(numbers) == self.top:
+                break
+        return _reruns(trials, dict.fromkeys(numbers.values(), self.seeds))
 
 
 @dataclass(frozen=True)
@@ -101,11 +109,15 @@ class RerunWinners:
         return _reruns(trials, wanted)
 
 
-def with_changes(space: Space, trial: Trial, request: SeedRequest) -> SeedRequest:
-    """A rerun takes the values of `confirm.set`."""
-    if request.rerun and (rule := space.spec.confirm) and rule.set:
-        return request._replace(params=space.with_values(trial.params, rule.set))
-    return request
+def with_changes(
+    space: Space, trials: Sequence[Trial], requests: Iterable[SeedRequest]
+) -> Iterator[SeedRequest]:
+    """A rerun takes the values of `confirm.set`, and is left out if the spec rules those out."""
+    for request in requests:
+        if not request.rerun:
+            yield request
+        elif (params := space.rerun_of(trials[request.trial].params)) is not None:
+            yield request._replace(params=params)
 
 
 def _reruns(trials: Sequence[Trial], wanted: Mapping[int, list[int]]) -> list[SeedRequest]:

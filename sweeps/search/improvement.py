@@ -14,7 +14,8 @@ _RANDOM, _NEIGHBOURS, _PARENTS = 400, 250, 5
 _STEPS = (0.25, 0.12, 0.06)
 """How far the neighbours lie in each round of the climb, as a share of a range."""
 _MOST_LEVELS = 1000
-_EXPLORATION, _RANDOM_SHARE = 1.0, 0.0
+_RANDOM_SHARE, _DOUBT_LEFT = 1 / 3, 0.3
+"""Under early stopping a bad draw is cheap, so random ones explore and the model exploits."""
 
 
 class _Encoding:
@@ -55,8 +56,8 @@ class _Encoding:
 
 
 class _Acquisition:
-    def __init__(self, encoding: _Encoding, evidence: Sequence[Evidence]) -> None:
-        self._encoding = encoding
+    def __init__(self, encoding: _Encoding, evidence: Sequence[Evidence], doubt: float) -> None:
+        self._encoding, self._doubt = encoding, doubt
         scored = [item for item in evidence if item.score is not None]
         pending = encoding.features(encoding.places([e for e in evidence if e.score is None]))
         places = encoding.places(scored)
@@ -78,7 +79,7 @@ class _Acquisition:
         x, worth = self._encoding.features(places), np.zeros(len(places))
         if self._best is not None:
             mean, sd = self._goal.predict(x)
-            sd *= _EXPLORATION
+            sd *= self._doubt
             z = ((self._best - mean) / sd).clip(-30)
             worth += np.log(sd * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)))
         for limit in self._limits:
@@ -88,13 +89,15 @@ class _Acquisition:
 
 
 def suggestions(
-    dimensions: Mapping[str, Dimension], evidence: Sequence[Evidence], seed: int
+    dimensions: Mapping[str, Dimension], evidence: Sequence[Evidence], seed: int, pruning: bool
 ) -> Iterator[Unit]:
     """The most promising first, found by a climb from random places and from the best trials."""
     encoding, random = _Encoding(dimensions), np.random.default_rng(seed)
-    if _RANDOM_SHARE and random.random() < _RANDOM_SHARE:
+    if pruning and random.random() < _RANDOM_SHARE:
         return iter(())
-    acquisition = _Acquisition(encoding, most_telling(evidence, _HISTORY))
+    acquisition = _Acquisition(
+        encoding, most_telling(evidence, _HISTORY), _DOUBT_LEFT if pruning else 1.0
+    )
     places = encoding.centred(random.random((_RANDOM, len(dimensions))))
     worth, parents = acquisition(places), acquisition.leaders
     for step in _STEPS:

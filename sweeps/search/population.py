@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from depthsweep.sweeps.domain.lineage import Fork, Selection
 from depthsweep.sweeps.domain.records import Trial
-from depthsweep.sweeps.search.evidence import locate
 from depthsweep.sweeps.spec import pbt
 from depthsweep.sweeps.spec.dimensions import Dimension
 from depthsweep.sweeps.spec.draws import Draws
@@ -47,8 +46,7 @@ def select(space: Space, members: Sequence[Trial], epoch: int, room: int) -> Sel
 def _changed(draws: Draws, params: Params, rng: random.Random) -> Params | None:
     """A valid point that no member has; None if none is found."""
     space = draws.space
-    unit = locate(space.axes, params) or dict.fromkeys(space.varied, 0.5)
-    inherited = space.values_at(unit) | space.values_of(params, space.axes)
+    inherited = space.values_behind(params)
     for _ in range(_TRIES):
         moved = {n: _moved(space.varied[n], inherited[n], rng) for n in pbt.mutable(space)}
         if point := draws.take(space.point(inherited | moved)):

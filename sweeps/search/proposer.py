@@ -122,7 +122,8 @@ class Search:
         if spec.method == "auto":
             from depthsweep.sweeps.search import improvement
 
-            yield from improvement.suggestions(varied, evidence, seed)
+            pruning = any(trial.state is TrialState.PRUNED for trial, _ in own)
+            yield from improvement.suggestions(varied, evidence, seed, pruning)
         else:
             from depthsweep.sweeps.search import studies
 

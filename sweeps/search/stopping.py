@@ -171,4 +171,4 @@ class AsFarAsItPredicts(_AgainstOthers):
         r, widening = np.corrcoef(x[ended], y)[0, 1], x.std() / x[ended].std()
         r *= widening / math.sqrt(max(1e-9, 1 - r * r + (r * widening) ** 2))
         weight = (len(y) - 2) / widening**2
-        return float(weight * r + _GUESS_WEIGHT * _GUESS) / (weight + _GUESS_WEIGHT)
+        return float((weight * r + _GUESS_WEIGHT * _GUESS) / (weight + _GUESS_WEIGHT))

@@ -12,6 +12,7 @@ from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
 from depthsweep.sweeps.spec.scalars import show
 from depthsweep.sweeps.spec.space import ABSENT, Point, Space, Values
 from depthsweep.trainers.data.dataset import DataInfo
+from depthsweep.trainers.interface import Params
 
 _CORNERS = 1_024
 
@@ -120,7 +121,7 @@ def check_trials(space: Space, findings: Findings) -> None:
         return
     trials = [point.params for point in [*points, *_first_points(space, findings)]]
     if spec.confirm and spec.confirm.set:
-        trials += [space.with_values(params, spec.confirm.set) for params in trials]
+        trials += _reruns(space, trials, findings)
     for path, why in space.undefined.items():
         findings.refuse(path, why)
     raised: set[tuple[str, bool]] = set()
@@ -141,6 +142,20 @@ def check_trials(space: Space, findings: Findings) -> None:
         if longest and not spec.early_terminate.checks_before(longest):
             message = f"no trial can be stopped, as its first check is not before epoch {longest}"
             findings.warn(("early_terminate",), message)
+
+
+def _reruns(space: Space, trials: list[Params], findings: Findings) -> list[Params]:
+    assert space.spec.confirm
+    deciding = {name for leaf in space.leaves.values() for name, _ in leaf.when}
+    for name in sorted(deciding & space.spec.confirm.set.keys()):
+        message = "decides which other parameters a trial has, so a rerun cannot change it"
+        findings.refuse(("confirm", "set", name), message)
+    reruns = list(map(space.rerun_of, trials))
+    if None in reruns and not space.undefined:
+        ruled_out = show(space.values_of(trials[reruns.index(None)], space.varied))
+        message = f"exclude or require would rule out the rerun of {ruled_out}"
+        findings.refuse(("confirm", "set"), message)
+    return [params for params in reruns if params is not None]
 
 
 def _first_points(space: Space, findings: Findings) -> Iterator[Point]:

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from functools import cached_property, lru_cache
+from operator import ne
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,7 +13,6 @@ from pydantic import ValidationError
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.document import Document, Path, dotted
 from depthsweep.sweeps.spec.limits import MAX_MISTAKES
-from depthsweep.trainers.error_text import did_you_mean
 
 # What other tools call our keys and names, where spelling alone would not lead there.
 _SYNONYMS = {
@@ -46,11 +47,17 @@ def spelling(name: str, known: Collection[str]) -> str | None:
 
 def _near_miss(name: str, known: Collection[str]) -> str | None:
     """Suggests the known name that this is a synonym, a misspelling or the start of."""
+    return (meant := _meant(name, known)) and f"did you mean {meant!r}?"
+
+
+def _meant(name: str, known: Collection[str]) -> str | None:
     name = name[:80].lower()
     if _SYNONYMS.get(name) in known:
-        name = _SYNONYMS[name]
+        return _SYNONYMS[name]
+    close = get_close_matches(name, known)
+    slips = [one for one in close if len(one) == len(name) and sum(map(ne, one, name)) == 1]
     longer = [candidate for candidate in known if name and candidate.startswith(name)]
-    return did_you_mean(name, known) or did_you_mean(name, longer[:1], cutoff=0)
+    return next(iter(slips + close + longer), None)
 
 
 def suggest(name: str, known: Collection[str]) -> str:
@@ -141,6 +148,8 @@ class Findings:
             name = spelling(key, known)
             if name is None:
                 self.refuse((*path, key), f"unknown {noun}; {_unknown_key_advice(key, known)}")
+                if not path and (meant := _meant(key, known)) and not spelling(meant, given):
+                    self._failed.add((meant,))  # Its default is not what the user asked for.
             elif name in written:
                 first, second = self.line((*path, written[name])), self.line((*path, key))
                 self.refuse((*path, name), f"given twice, on lines {first} and {second}", second)

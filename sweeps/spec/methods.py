@@ -25,7 +25,7 @@ def prefer_a_grid(space: Space, findings: Findings) -> None:
         return
     is_listed = all(dimension.size for dimension in space.varied.values())
     if is_listed and (size := sum(Draws(space).count())) <= (spec.run_cap or MAX_TRIALS):
-        spec.method, spec.run_cap = "grid", None
+        spec.method = "grid"
         findings.warn(("method",), f"auto picked grid, since there is room for all {size} trials")
 
 
@@ -38,7 +38,10 @@ def picked(spec: Spec) -> str | None:
     if spec.early_terminate and spec.early_terminate.type != "auto":
         stopping = "Early stopping is as the spec says."
     elif spec.stopping:
-        stopping = "It stops a trial at epoch 1, 2, 4, … as far as that epoch predicts the last."
+        stopping = (
+            "It keeps the best third of the trials at epochs 1, 3, 9, …, or more where an epoch "
+            "predicts the last one badly. Once it has stopped one, a third of its draws are random."
+        )
     else:
         stopping = "With several goals it stops no trial early."
     return (

@@ -6,18 +6,18 @@ from typing import Any
 from depthsweep.sweeps.spec.formula import Formula
 
 
-def _leaves(group: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(group: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, entry in (group.get("parameters") or {}).items():
         if isinstance(entry, dict) and "parameters" in entry:
-            yield from _leaves(entry, f"{prefix}{name}.")
+            yield from leaves(entry, f"{prefix}{name}.")
         else:
             yield prefix + name, entry
 
 
 def expressions(spec: Mapping[str, Any]) -> dict[str, str]:
     """By dotted name."""
-    leaves = _leaves(spec)
-    return {n: e["expression"] for n, e in leaves if isinstance(e, dict) and "expression" in e}
+    found = leaves(spec)
+    return {n: e["expression"] for n, e in found if isinstance(e, dict) and "expression" in e}
 
 
 def ruled_together(spec: Mapping[str, Any]) -> list[set[str]]:

@@ -1,7 +1,8 @@
 """Reads everything in a spec but its search space, keeping whatever is right."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -125,6 +126,23 @@ def _with_first_goal(spec: Spec, findings: Findings) -> Spec:
 def read_leniently(raw: bytes, overrides: Sequence[str]) -> Spec | None:
     """For a client, which leaves the mistakes for the service to name. None if unreadable."""
     return parts[0] if (parts := read_parts(raw, overrides)) else None
+
+
+@contextmanager
+def with_lines(raw: bytes, overrides: Sequence[str]) -> Iterator[None]:
+    """Gives lines to the mistakes that are found after the spec has been read."""
+    try:
+        yield
+    except BadInput as error:
+        try:
+            document = parse(decode(raw))
+        except BadInput:
+            raise error from None
+        for override in overrides if isinstance(document.value, dict) else ():
+            apply_override(document, override)
+        line = Findings(document).line
+        placed = (replace(m, line=m.line or line((*m.field.split("."),))) for m in error.mistakes)
+        raise BadInput(*placed) from None
 
 
 def read_parts(raw: bytes, overrides: Sequence[str]) -> tuple[Spec, dict[str, Any]] | None:

@@ -166,9 +166,17 @@ class Space:
     def values_of(self, params: Params, names: Iterable[str]) -> Values:
         return {name: value for name in names if (value := self.read(params, name)) is not ABSENT}
 
-    def with_values(self, params: Params, changes: Values) -> Params:
-        """A trial's parameters with these changed, and its expressions worked out again."""
-        return self._resolve(self.values_of(params, self.axes) | changes, self.undefined)
+    def values_behind(self, params: Params) -> Values:
+        """Those that make this trial again, with what a point of `try_first` may have added."""
+        names = [*self.axes, *(name for point in self.spec.try_first for name in point)]
+        return self.values_at(dict.fromkeys(self.varied, 0.5)) | self.values_of(params, names)
+
+    def rerun_of(self, params: Params) -> Params | None:
+        """With the values of `confirm.set`; None if the spec rules that out."""
+        if not (changes := self.spec.confirm and self.spec.confirm.set):
+            return params
+        point = self.point(self.values_behind(params) | changes)
+        return point.params if point else None
 
     def point(self, values: Values) -> Point | None:
         """The trial that the values make; None if the spec excludes it."""

@@ -77,13 +77,15 @@ WarmStart = Annotated[Source | list[Source], WrapValidator(_sources)]
 
 def finished_rows(text: str, names: Collection[str], goals: Sequence[str]) -> list[Row]:
     """The columns of these parameters and metrics. Raises `ValueError` if a goal has none."""
-    header = text.lstrip().partition("\n")[0]
-    delimiter = max(",;\t", key=header.count)
+    if not (text := text.removeprefix("\ufeff").strip()):
+        raise ValueError("is empty")
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
     try:
-        titles, *lines = csv.reader(io.StringIO(text.strip(), newline=""), delimiter=delimiter)
-    except (csv.Error, ValueError):
-        raise ValueError("is empty, or is not a CSV file") from None
-    columns = _columns([title.strip() for title in titles], {*names, *goals, "state"}, goals)
+        titles, *lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+    except csv.Error as error:
+        raise ValueError(f"cannot be read as CSV: {error}") from None
+    states = {"state", "status"} - {*names}
+    columns = _columns([title.strip() for title in titles], {*names, *goals, *states}, goals)
     if missing := [goal for goal in goals if goal not in columns]:
         raise ValueError(f"has no column {missing[0]}; it has {', '.join(titles)[:300]}")
     rows = []
@@ -91,8 +93,8 @@ def finished_rows(text: str, names: Collection[str], goals: Sequence[str]) -> li
         row = {name: line[k].strip() for name, k in columns.items() if k < len(line)}
         if delimiter != ",":  # As a spreadsheet saves it where decimals have a comma.
             row = {k: re.sub(r"^(-?\d+),(\d+([eE].+)?)$", r"\1.\2", v) for k, v in row.items()}
-        state = "complete" if "state" in names else row.pop("state", "complete")
-        if state.lower() in ("complete", "finished") and numbers(row).keys() >= {*goals}:
+        ends = {row.pop(name, "complete").lower() for name in states}
+        if ends <= {"complete", "completed", "finished"} and numbers(row).keys() >= {*goals}:
             rows.append(row)
     return rows
 

@@ -16,6 +16,7 @@ from depthsweep.sweeps.analysis.history import winners_schedule
 from depthsweep.sweeps.analysis.ranking import ranking
 from depthsweep.sweeps.domain.errors import BadInput, Conflict
 from depthsweep.sweeps.domain.objective import Objective
+from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.ledger import control, pages, reading
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.interface import Diverged, Trainer, Training
@@ -304,3 +305,70 @@ def test_a_fork_never_starts_from_nothing(rig):
     Storage(rig.settings.storage_url, sweep_id).remove("checkpoints/2")
     driver.finish()
     assert rig.trials(sweep_id)[2].reason == "the checkpoint that it was forked from is lost"
+
+
+def test_a_baseline_has_no_part_in_a_grids_effects_and_is_rerun_as_it_was(rig):
+    keys = {"seeds": 4, "try_first": {"x": 0.2, "epochs": 30}}
+    spec = toy_spec(x=[0.2, 0.4], top=keys | {"confirm": {"top": 1, "set": {"ballast": 1}}})
+    sweep = rig.run(rig.submit(spec))
+    (effect,) = effects(sweep, rig.trials(sweep.id), "val_error").effects
+    assert abs(effect.difference) < 0.03
+    assert (sweep.best.confirms, sweep.best.params["epochs"]) == (0, 30)
+
+
+def test_a_changed_expression_makes_no_effect_of_its_input(rig):
+    spec = toy_spec(ballast=[1, 2], x={"expression": "0 * ballast"}, top={"seeds": 3})
+    rig.driver(sweep_id := rig.submit(spec), slots=1).rounds(1).die()
+    rig.change(sweep_id, parameters={"x": {"expression": "0 * ballast + 5"}})
+    found = effects(rig.run(sweep_id), rig.trials(sweep_id), "val_error").effects
+    assert [abs(one.difference) for one in found if one.parameter == "ballast"] == [0]
+
+
+def test_leaders_that_confirm_set_makes_alike_are_rerun_once(rig):
+    keys = {"confirm": {"top": 2, "seeds": 2, "set": {"epochs": 4}}}
+    sweep = rig.run(rig.submit(toy_spec(x=[0.3, 2], epochs=[1, 2], top=keys)))
+    assert xs(rig, sweep.id)[4:] == [0.3, 2]
+
+
+def test_the_kept_model_and_the_best_stay_feasible_seed_by_seed(rig, sweep_of):
+    costs = dict(zip(replicate_seeds(0, 4), [0.2, 1.4, 9, 9], strict=True))
+
+    def run(params, seed, state):
+        cost = costs.get(seed, 0.5) * params["x"]
+        return {"loss": 10 - cost, "cost": cost}
+
+    keys = {"seeds": 2, "constraints": {"cost": {"max": 1}}, "confirm": {"top": 1, "seeds": 2}}
+    sweep, trials, _ = sweep_of(run, {"x": [1, 0.1]}, **keys)
+    assert (sweep.best.confirms, trials[0].details["model_replicate"]) == (0, 0)
+    rig.change(sweep.id, seeds=4)
+    assert rig.run(sweep.id).best.params["x"] == 0.1
+
+
+def test_versus_leaves_out_infeasible_reruns(sweep_of):
+    def run(params, seed, state):
+        return {"loss": params["m"] + seed % 7, "cost": params["epochs"] / params["m"]}
+
+    keys = {"constraints": {"cost": {"max": 1}}, "confirm": {"seeds": 1, "set": {"epochs": 2}}}
+    *_, said = sweep_of(run, {"m": [1, 2]}, versus={"parameter": "m", "repeats": 2}, **keys)
+    assert said.startswith("2 of the searches with m=1 gave no rerun winner.")
+
+
+def test_added_points_run_whatever_has_ended_the_search(rig):
+    keys = {"method": "random", "run_cap": 9, "patience": 1, "metric": {"target": 99}}
+    sweep = rig.run(rig.submit(toy_spec(x=RANGE, top=keys)), slots=1)
+    rig.change(sweep.id, try_first=[{"x": 5}, {"x": 6}, {"x": 7}])
+    assert xs(rig, rig.run(sweep.id).id)[1:] == [5, 6, 7]
+
+
+def test_pbt_outlives_many_failures_but_not_a_cancel(rig, sweep_of):
+    def run(params, seed, state):
+        assert state or params["lr"] < 0.05
+        return noisy_descent(params, seed, state)
+
+    keys = {"method": "pbt", "pbt": {"population": 16, "every": 5}}
+    sweep, *_ = sweep_of(run, SCHEDULED, **keys)
+    assert (sweep.state, sweep.counts["complete"]) == ("finished", 16)
+    assert sweep.counts["failed"] >= 5
+    control.cancel(rig.db, again := rig.submit(sweep.spec))
+    with pytest.raises(Conflict, match="without its checkpoints"):
+        rig.change(again, time_budget="1h")

@@ -90,6 +90,7 @@ def test_require_leaves_out_points_and_guards_an_expression():
         ("require: [a > 5]", "leaves no trial"),
         ("require: [a > 1]\ntry_first: {a: 1}", "ruled out"),
         ("try_first: {b: 1}", "is an expression"),
+        ("require: [a < 3]\nconfirm: {set: {a: 3}}", "would rule out the rerun"),
         ("confirm: {set: {aa: 1}}", "unknown parameter"),
     ],
 )

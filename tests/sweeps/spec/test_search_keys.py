@@ -96,6 +96,7 @@ def imported(folder, source):
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace(",", ";").replace(".", ",").replace("true", "TRUE").encode("cp1252"),
         CLEAN.replace("lr,", "params.lr,").replace("loss", "metrics.loss").encode(),
+        CLEAN.replace("State", "Status").replace("crashed", "FAILED").encode(),
         CLEAN.replace("32", "32.0").replace("\n", "\n\n").encode(),
     ],
 )
