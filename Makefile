@@ -6,7 +6,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint drill bench test-cluster test-lab test-compose test-frameworks
+.PHONY: install demo test lint drill bench test-cluster test-dashboard test-lab test-compose test-frameworks
 
 install: $(INSTALLED)
 
@@ -27,6 +27,11 @@ test: install
 test-cluster: install
 	tests/install-programs
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup tests/cluster
+
+# Every view and action, in Chromium.
+test-dashboard: install
+	tests/install-programs
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup tests/dashboard
 
 # Users, uploads and environments. The tests of separate OS users need root.
 test-lab: install

@@ -83,3 +83,17 @@ def rig(tmp_path, toy):
     made = Rig(tmp_path / "home")
     yield made
     made.db.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.support.browser import launched
+
+    yield from launched()
+
+
+@pytest.fixture
+def page(browser):
+    from tests.support.browser import opened
+
+    yield from opened(browser)

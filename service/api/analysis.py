@@ -1,5 +1,6 @@
 """What a sweep's results say: curves, comparisons, rankings, figures and the report."""
 
+import re
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -135,11 +136,14 @@ def export(
     """A figure or its table.
 
     The views are curves, gradients, heatmap, front, ranking, confirmation, replicates, learning,
-    parallel, importance, effects, versus, budget, pareto and schedule.
+    parallel, importance, effects, versus, budget, pareto, schedule and trials.
     """
     found = _results(service, id, view)
     content, media_type = exports.export(view, format, found, x=x, y=y, metric=metric)
-    headers = {"Content-Disposition": f'inline; filename="{found.sweep.id}-{view}.{format}"'}
+    stem = re.sub(
+        r"[^\w.-]+", "_", "-".join(filter(None, [id, view, metric, x, y])), flags=re.ASCII
+    )
+    headers = {"Content-Disposition": f'inline; filename="{stem[:150]}.{format}"'}
     return Response(content, headers=headers, media_type=media_type)
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
 from fastapi.responses import FileResponse
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, create_model, model_validator
 from starlette.types import Message
 
 from depthsweep.service.api.deps import Cursor, Limit, Owner, TheService, TheUser
@@ -20,6 +20,7 @@ from depthsweep.service.presentation.problems import TooLarge
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.users import User
 from depthsweep.trainers.data.dataset import DataInfo
+from depthsweep.trainers.data.option_help import HELP
 from depthsweep.trainers.data.options import ReadOptions
 from depthsweep.trainers.data.store import DataStore
 
@@ -32,12 +33,33 @@ _READERS = ThreadPoolExecutor(2, "upload")
 class _Files(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    name: str
+    name: str = Field(description="What specs will call it.", examples=["my-images"])
     file: list[UploadFile] = Field(min_length=1, description="Send a folder as a zip.")
-    replace: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_fields(cls, given: Any) -> Any:
+        return {key: value for key, value in given.items() if value != ""}
 
 
-_OPTIONS: dict[str, Any] = {one.name: (one.type, one.default) for one in fields(ReadOptions)}
+_KINDS: dict[str, Any] = {one.name: (one.type, one.default) for one in fields(ReadOptions)}
+_KINDS["replace"] = bool, False
+OPTIONS = {name: (kind in (bool, bool | None), HELP[name]) for name, (kind, _) in _KINDS.items()}
+"""Whether each is a switch, and what it means."""
+
+
+def _field(name: str) -> Any:
+    """Shown as text that starts empty, since a form would send whatever example it was given."""
+    (kind, default), (is_switch, meaning) = _KINDS[name], OPTIONS[name]
+    shown = {"type": "string", "examples": [""]} | (
+        {"enum": ["", "true", "false"]} if is_switch else {}
+    )
+    return Annotated[kind, WithJsonSchema(shown)], Field(
+        default_factory=lambda: default, description=meaning
+    )
+
+
+_OPTIONS: dict[str, Any] = {name: _field(name) for name in _KINDS}
 
 
 class Upload(create_model("WithOptions", __base__=_Files, **_OPTIONS)):  # type: ignore[misc]
@@ -126,7 +148,7 @@ def contact_sheet(store: TheStore, name: str) -> Response:
 
 
 def _register(store: DataStore, form: Upload, user: User) -> DataInfo:
-    options = ReadOptions(**form.model_dump(include=set(_OPTIONS)))
+    options = ReadOptions(**form.model_dump(include=_OPTIONS.keys() - {"replace"}))
     with store.scratch() as folder:
         paths = [_save(file, folder / str(i)) for i, file in enumerate(form.file)]
         names = [file.filename or "file" for file in form.file]

@@ -19,17 +19,21 @@ def respond(found: Problem, headers: Mapping[str, str] | None = None) -> Respons
     return Response(found.model_dump_json(), found.status, {**retry, **(headers or {})}, MEDIA_TYPE)
 
 
+def as_bad_input(error: RequestValidationError) -> BadInput:
+    places = (
+        (".".join(map(str, e["loc"][1:])), e["msg"].removeprefix("Value error, "))
+        for e in error.errors()
+    )
+    return BadInput(*(Mistake(field, message) for field, message in places))
+
+
 async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return respond(problem(error.status_code, str(error.detail)), error.headers)
     if isinstance(error, ClientDisconnect):
         return respond(problem(400, "the request was cut short"))
     if isinstance(error, RequestValidationError):
-        places = (
-            (".".join(map(str, e["loc"][1:])), e["msg"].removeprefix("Value error, "))
-            for e in error.errors()
-        )
-        error = BadInput(*(Mistake(field, message) for field, message in places))
+        error = as_bad_input(error)
     if isinstance(error, EXPECTED):
         return respond(problem_of(error))
     return respond(problem(500, "an unexpected error; the service's log has the cause"))

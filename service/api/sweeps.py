@@ -17,6 +17,7 @@ from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.ledger import control
 from depthsweep.sweeps.spec.schema import json_schema
+from depthsweep.sweeps.spec.settings import with_lines
 from depthsweep.sweeps.storage.files import Storage
 
 router = APIRouter(tags=["sweeps"])
@@ -68,16 +69,17 @@ def submit(
     if content_type == schemas.Envelope.media_type:
         envelope = _parsed(schemas.Envelope, body)
         body, overrides = envelope.spec.encode(), [*overrides, *envelope.overrides]
-    plan = submission.plan(service.settings, body, overrides, sent=sent)
-    submission.check_limits(plan.spec, user)
-    if (nodes := service.supervisor.fixed_nodes()) is not None:
-        submission.check_resources(plan.spec, nodes)
-    if dry_run:
-        submission.check_warm_start(service.db, plan)
-        response.status_code = 200
-        return submission.plan_view(plan)
-    plan = submission.with_data(service.settings, plan)
-    sweep = submission.submit(service.db, plan, idempotency_key, user)
+    with with_lines(body, overrides):
+        plan = submission.plan(service.settings, body, overrides, sent=sent)
+        submission.check_limits(plan.spec, user)
+        if (nodes := service.supervisor.fixed_nodes()) is not None:
+            submission.check_resources(plan.spec, nodes)
+        if dry_run:
+            submission.check_warm_start(service.db, plan)
+            response.status_code = 200
+            return submission.plan_view(plan)
+        plan = submission.with_data(service.settings, plan)
+        sweep = submission.submit(service.db, plan, idempotency_key, user)
     service.supervisor.news.set()
     response.headers["Location"] = f"/sweeps/{sweep.id}"
     return schemas.Sweep.of(sweep, service.supervisor.mlflow_url)
@@ -93,7 +95,9 @@ def spec_schema() -> dict[str, Any]:
 async def list_sweeps(
     service: TheService,
     state: Annotated[list[SweepState], Query()] = [],  # noqa: B006
-    name: Annotated[str | None, Query(max_length=200, description="A part of it.")] = None,
+    name: Annotated[
+        str | None, Query(max_length=200, description="A part of it, or an id.")
+    ] = None,
     owner: Owner = None,
     limit: Limit = 20,
     cursor: Cursor = None,

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from depthsweep.service.cli.common import AsJson, Home, out, print_json, reporting, transfer_bar
+from depthsweep.trainers.data.option_help import HELP
 
 if TYPE_CHECKING:
     from depthsweep.service.presentation.schemas import Dataset
@@ -26,23 +27,20 @@ def add(
     context: typer.Context,
     name: str,
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, folders or archives.")],
-    labels: Annotated[
-        str | None,
-        Option(help="The label column (name, number, first, last; 17-19 if one-hot) or arrays."),
-    ] = None,
-    images: Annotated[str | None, Option(help="The image arrays' names: a,b")] = None,
-    ignore: Annotated[str | None, Option(help="Columns or arrays to leave out: a,b")] = None,
-    separator: Annotated[str | None, Option(help="One character, tab or space.")] = None,
-    header: Annotated[bool | None, Option(help="Whether the first row names columns.")] = None,
-    encoding: Annotated[str | None, Option(help="Of text that is not UTF-8: cp1252")] = None,
-    shape: Annotated[str | None, Option(help="Of one image: 28x20, 32x32x3, 3x32x32")] = None,
-    sample_axis: Annotated[int | None, Option(help="The axis that counts images, from 0.")] = None,
-    first_index: Annotated[int | None, Option(help="Of a LIBSVM file's pixels: 0 or 1.")] = None,
-    transpose: Annotated[bool, Option("--transpose", help="Swap rows and columns.")] = False,
-    range: Annotated[str | None, Option(help="Black and white: 0,255")] = None,
-    resize: Annotated[str | None, Option(help="Bring image files to one size: 32x32")] = None,
-    splits: Annotated[str | None, Option(help="Each path's split: train,test")] = None,
-    replace: Annotated[bool, Option("--replace", help="Even if the name is in use.")] = False,
+    labels: Annotated[str | None, Option(help=HELP["labels"])] = None,
+    images: Annotated[str | None, Option(help=HELP["images"])] = None,
+    ignore: Annotated[str | None, Option(help=HELP["ignore"])] = None,
+    separator: Annotated[str | None, Option(help=HELP["separator"])] = None,
+    header: Annotated[bool | None, Option(help=HELP["header"])] = None,
+    encoding: Annotated[str | None, Option(help=HELP["encoding"])] = None,
+    shape: Annotated[str | None, Option(help=HELP["shape"])] = None,
+    sample_axis: Annotated[int | None, Option(help=HELP["sample_axis"])] = None,
+    first_index: Annotated[int | None, Option(help=HELP["first_index"])] = None,
+    transpose: Annotated[bool, Option("--transpose", help=HELP["transpose"])] = False,
+    range: Annotated[str | None, Option(help=HELP["range"])] = None,
+    resize: Annotated[str | None, Option(help=HELP["resize"])] = None,
+    splits: Annotated[str | None, Option(help=HELP["splits"])] = None,
+    replace: Annotated[bool, Option("--replace", help=HELP["replace"])] = False,
     home: Home = None,
     as_json: AsJson = False,
 ) -> None:

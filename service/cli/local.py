@@ -84,7 +84,8 @@ def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
         folder = home / "results" / sweep_id
         out.print()
         files = {
-            "Plot": "**/*.png",
+            "Plot": "curves/*.png",
+            "Figure": "budget.png",
             "Table": "*.tex",
             "Seeds": "replicates.csv",
             "Report": "*.html",
@@ -95,7 +96,7 @@ def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
         if sweep.mlflow_url:
             start = f"run `depthsweep serve --home {shlex.quote(str(home))}`, then open "
             own = embedded.settings.mlflow_tracking_uri is None
-            out.print(f"MLflow: {start if own else ''}{sweep.mlflow_url}")
+            out.print(f"MLflow: {start if own else ''}{sweep.mlflow_curves_url}")
     no_result = sweep.state.ended and not sweep.counts["complete"]
     if no_result:
         err.print("The sweep ended with no result. `depthsweep try` shows what one trial does.")

@@ -85,7 +85,7 @@ def show(sweep_id: SweepId, url: Url = None, as_json: AsJson = False) -> None:
             if sweep.code:
                 out.print(f"Code of {sweep.owner}: {sweep.code}")
             if sweep.mlflow_url:
-                out.print(f"MLflow: {sweep.mlflow_url}")
+                out.print(f"MLflow: {sweep.mlflow_curves_url or sweep.mlflow_url}")
 
 
 @app.command()

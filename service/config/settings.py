@@ -45,6 +45,7 @@ class Settings(BaseSettings):
     mlflow_tracking_uri: SecretStr | None = None
     mlflow_token: SecretStr | None = None
     mlflow_url: str | None = None
+    public_url: str | None = None
 
     @field_validator("home", "data_dir", "programs_dir", "cache_dir")
     @classmethod

@@ -1,7 +1,8 @@
 """Turns a template into a response that can load nothing from elsewhere."""
 
+import json
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from fastapi.responses import HTMLResponse
@@ -9,21 +10,20 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from depthsweep import __version__
 from depthsweep.sweeps.analysis.parameters import flatten, show
+from depthsweep.sweeps.analysis.sentences import in_percent
 from depthsweep.sweeps.domain.pace import trials_done
 from depthsweep.sweeps.report.wording import rounded
 
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src {style}; img-src 'self' data:; "
+    "default-src 'none'; script-src {source}; style-src {source}; img-src 'self' data: blob:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
 
-def render(
-    template: str, status: int = 200, style_source: str = "'self'", **values: Any
-) -> HTMLResponse:
+def render(template: str, status: int = 200, source: str = "'self'", **values: Any) -> HTMLResponse:
     text = _environment().get_template(template).render(values)
     headers = {
-        "Content-Security-Policy": _POLICY.format(style=style_source),
+        "Content-Security-Policy": _POLICY.format(source=source),
         "Cache-Control": "no-store",
         "Referrer-Policy": "same-origin",
     }
@@ -52,7 +52,12 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["version"] = __version__
+    environment.globals |= {"version": __version__, "in_percent": in_percent}
     environment.filters |= {"show": show, "rounded": rounded, "flatten": flatten}
-    environment.filters |= {"duration": duration, "ago": _ago, "done": trials_done}
+    environment.filters |= {
+        "duration": duration,
+        "ago": _ago,
+        "as_json": partial(json.dumps, ensure_ascii=False),
+        "done": trials_done,
+    }
     return environment

@@ -12,13 +12,13 @@ from depthsweep.service.api.bodies import RawBody
 from depthsweep.service.api.deps import TheService
 from depthsweep.service.dashboard.rendering import render
 
-PATH = "/ui/sign-in"
+PATH, OUT = "/ui/sign-in", "/ui/sign-out"
 router = APIRouter()
 
 
 def form_for(request: Request) -> Response:
     """In place of the page that was asked for, to which it leads back."""
-    # Without the query, where someone may have tried the token.
+    # The page adds the query, where someone may have tried the token, and the fragment.
     return _form(quote(request.scope["path"], errors="replace"), wrong=False)
 
 
@@ -35,7 +35,7 @@ def _form(target: str, *, wrong: bool) -> Response:
 def sign_in(service: TheService, request: Request, body: RawBody) -> Response:
     fields = dict(parse_qsl(body.decode(errors="replace")))
     # Only a path of ours: browsers read //host and /\host as other sites.
-    local = re.fullmatch(r"(/[\w.~%-]+)+", fields.get("next", ""), re.ASCII)
+    local = re.fullmatch(r"(/|(/[\w.~%-]+)+)([?#][!-~]*)?", fields.get("next", ""), re.ASCII)
     target = local[0] if local else "/"
     response = RedirectResponse(target, 303)
     if service.settings.token:
@@ -51,7 +51,7 @@ def signed_in_already() -> Response:
     return RedirectResponse("/", 303)
 
 
-@router.post("/ui/sign-out")
+@router.post(OUT)
 def sign_out(request: Request) -> Response:
     response = RedirectResponse("/", 303)
     sessions.end(request, response)

@@ -13,6 +13,8 @@ from depthsweep.sweeps.analysis.ranking import Ranked
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.report.exports import Results, View, telling_curves
 from depthsweep.sweeps.report.results import preferred_axes
 
@@ -21,16 +23,16 @@ _REST_SECONDS = 5.0
 """Trials may end many times a second, and drawing must not take the time that they need."""
 
 
-def _stamp(sweep: Sweep, trials: Sequence[Trial]) -> str:
+def stamp_of(sweep: Sweep, trials: Sequence[Trial]) -> str:
     """Changes when a trial or the sweep ends or is taken up again, and not with each epoch."""
     ended = [trial.revision for trial in trials if trial.state.ended]
-    return f"{len(ended)}-{max(ended, default=0)}-{sweep.state.ended:d}"
+    return f"{len(ended)}-{max(ended, default=0)}-{sweep.endings}{sweep.state.ended:d}"
 
 
 class Snapshot:
     def __init__(self, sweep: Sweep, trials: list[Trial]) -> None:
-        self.stamp = _stamp(sweep, trials)
-        self.taken_at = time.monotonic()
+        self.stamp = stamp_of(sweep, trials)
+        self.taken_at, self.revision = time.monotonic(), sweep.revision
         self._sweep, self._trials = sweep, trials
         self._drawn: dict[int, bytes] = {}
         self._drawing = threading.Lock()
@@ -72,12 +74,15 @@ _latest: OrderedDict[str, Snapshot] = OrderedDict()
 _lock = threading.Lock()
 
 
-def snapshot(sweep: Sweep, trials: list[Trial]) -> Snapshot:
+def snapshot(db: Database, sweep: Sweep) -> Snapshot:
     with _lock:
         known = _latest.pop(sweep.id, None)
         resting = known and sweep.state.active and time.monotonic() - known.taken_at < _REST_SECONDS
-        if known is None or (known.stamp != _stamp(sweep, trials) and not resting):
-            known = Snapshot(sweep, trials)
+        if known is None or not (resting or known.revision == sweep.revision):
+            trials = reading.trials(db, sweep.id)
+            if known is None or known.stamp != stamp_of(sweep, trials):
+                known = Snapshot(sweep, trials)
+            known.revision = sweep.revision
         _latest[sweep.id] = known
         if len(_latest) > _MOST_SWEEPS:
             _latest.popitem(last=False)

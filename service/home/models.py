@@ -56,10 +56,10 @@ def _stored_name(sweep: Sweep, trial: Trial) -> str:
     name = f"trial {trial.number}"
     if not trial.state.ended:
         raise Conflict(f"{name} is {trial.state}; it has no model until it is complete")
-    raise NotFound(f"{name} has no model: {_why_none(sweep, trial)}")
+    raise NotFound(f"{name} has no model: {why_none(sweep, trial)}")
 
 
-def _why_none(sweep: Sweep, trial: Trial) -> str:
+def why_none(sweep: Sweep, trial: Trial) -> str:
     keep = sweep.spec["keep_models"]
     if trial.state is not TrialState.COMPLETE:
         return f"it ended as {trial.state} ({trial.reason})"

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from depthsweep.sweeps.analysis import edges, scope
-from depthsweep.sweeps.analysis.finding import finding
+from depthsweep.sweeps.analysis.finding import finding, seeds_to_add
 from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking, without_confirmed
 from depthsweep.sweeps.domain import records
 from depthsweep.sweeps.domain.amendments import Amendment
@@ -20,6 +20,7 @@ from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.trainers.data.dataset import DataInfo
 
 Item = TypeVar("Item")
+_TRAINING_MODE = "workflowType=machine_learning"
 _USER_NAME = "[a-z][a-z0-9._-]{0,63}"
 
 
@@ -70,6 +71,8 @@ class Sweep(BaseModel):
     ended_at: datetime | None
     mirrored: bool = Field(description="Whether MLflow has all that is known of the sweep.")
     mlflow_url: str | None
+    mlflow_curves_url: str | None = Field(None, description="Its curves in MLflow.")
+    mlflow_trials_url: str | None = Field(None, description="The table of its trials there.")
     mlflow_run_id: str | None
 
     @classmethod
@@ -80,13 +83,16 @@ class Sweep(BaseModel):
 def sweep_fields(sweep: records.Sweep, mlflow_url: str) -> dict[str, Any]:
     """All of a `Sweep` but its `best`."""
     stored, run = vars(sweep), sweep.mlflow_run_id
+    page = run and f"{mlflow_url}/#/experiments/{sweep.mlflow_experiment_id}/runs/{run}"
     return {name: stored[name] for name in _AS_STORED} | {
         "total": total_trials(sweep),
         "seconds_left": seconds_left(sweep),
         "created_at": datetime.fromtimestamp(sweep.created_at, UTC),
         "ended_at": sweep.ended_at and datetime.fromtimestamp(sweep.ended_at, UTC),
         "mirrored": sweep.mirrored_revision == sweep.revision,
-        "mlflow_url": run and f"{mlflow_url}/#/experiments/{sweep.mlflow_experiment_id}/runs/{run}",
+        "mlflow_url": page,
+        "mlflow_curves_url": page and f"{page}/artifacts/overview.png?{_TRAINING_MODE}",
+        "mlflow_trials_url": page and f"{page}/artifacts/trials.csv?{_TRAINING_MODE}",
     }
 
 
@@ -128,6 +134,7 @@ class Standings(BaseModel):
     finding: str
     ranking: list[Ranked]
     confirmation: list[Ranked] = Field(description="The leaders' reruns on fresh seeds.")
+    add_seeds: int | None = Field(None, description="The total of seeds that the finding advises.")
     front: list[int] = Field([], description="With several goals, the trials on the Pareto front.")
     warnings: list[str] = Field([], description="Of ranges whose edge the best trials lie at.")
 
@@ -142,7 +149,8 @@ class Standings(BaseModel):
         return cls(
             front=[trial.number for trial in front],
             finding=finding(sweep, trials),
-            ranking=ranking(sweep, trials),
+            ranking=(ranked := ranking(sweep, trials)),
+            add_seeds=seeds_to_add(sweep, trials, ranked),
             confirmation=confirmation(sweep, trials),
             warnings=list(edges.warnings(sweep, trials)),
         )
@@ -175,6 +183,7 @@ class Change(BaseModel):
     priority: float | None = None
     seeds: int | None = None
     patience: int | None = None
+    confirm: dict[str, Any] | None = Field(None, description="For a sweep that has none yet.")
     parameters: dict[str, Any] | None = Field(
         None, description="New entries, as in a spec. A range keeps the keys that are left out."
     )

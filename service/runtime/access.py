@@ -30,11 +30,11 @@ def is_loopback(host: str) -> bool:
 
 
 async def identify(service: Service, request: Request) -> User | Problem | None:
-    """The user, or why the request is refused. None for one that signs in."""
+    """The user, or why the request is refused. None for one that signs in or out."""
     headers = request.headers
     if not service.settings.token:
         return _foreign_host(service.settings, headers) or _foreign_origin(headers) or ADMIN
-    if (request.method, request.scope["path"]) == ("POST", sign_in.PATH):
+    if request.method == "POST" and request.scope["path"] in (sign_in.PATH, sign_in.OUT):
         return _foreign_origin(headers)
     scheme, _, given = headers.get("authorization", "").partition(" ")
     token = given.strip().encode("latin-1")

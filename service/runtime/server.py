@@ -77,6 +77,9 @@ def serve(
     listener = listen(host, port, "--port")
     if not settings.mlflow_tracking_uri:
         listen("127.0.0.1", mlflow_port, "--mlflow-port").close()
+    address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    reachable = re.sub(r"//(0\.0\.0\.0|\[::\]):", f"//{socket.gethostname()}:", address)
+    settings = settings.model_copy(update={"public_url": settings.public_url or reachable})
     db = open_ledger(settings)
     send_logs_to(logging.StreamHandler())
     supervisor = Supervisor(settings, db, mlflow_port=mlflow_port)
@@ -97,7 +100,6 @@ def serve(
         supervisor.start_cluster()
         supervisor.start_sweeps()
         serving.start()
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         announced, warned = False, set[str]()
         while serving.is_alive() and not service.closing.wait(0.2):
             if settings.allow_code:

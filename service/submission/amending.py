@@ -59,6 +59,10 @@ def _check_allowed(sweep: Sweep, changes: dict[str, Any]) -> None:
             raise Conflict(
                 "under versus, run_cap can be raised once the sweep has ended or is paused"
             )
+    if "confirm" in changes and (
+        sweep.spec.get("confirm") or sweep.spec.get("versus") or has_auto_seeds(sweep.spec)
+    ):
+        raise BadInput(Mistake("confirm", "the sweep reruns its leaders already"))
     for key in sorted(_STEERING & changes.keys()):
         if sweep.spec.get("versus"):
             raise BadInput(Mistake(key, "would tune the values of versus unequally"))

@@ -245,6 +245,7 @@ class Supervisor:
             tracking_uri=outside.get_secret_value() if outside else own,
             own_store=outside is None,
             only=None if self._reused else self._only,
+            dashboard_url=settings.public_url or MirrorOrders.dashboard_url,
         )
         child.order(orders)
         return child

@@ -173,13 +173,16 @@ def amend(
         if old.get("pbt"):  # Its forks add to its plan.
             planned = row.planned
         changed = amendments.differences(old, new)
+        confirms = new.get("confirm") != old.get("confirm")
         resumed = new_budget and row.search_cancelled
         still_cancelled = row.search_cancelled and not resumed
         room = planned is None or planned > row.searched
         opening = ("time_budget", "patience", "parameters", "try_first")
         opened = any(key.startswith(opening) for key, _, _ in changed)
         more_trials = room and (planned != row.planned or opened)
-        revived = sweep.state is SweepState.CANCELLED and (more_seeds or new_budget)
+        revived = sweep.state is SweepState.CANCELLED and (more_seeds or new_budget or confirms)
+        if sweep.state is SweepState.CANCELLED and old.get("pbt"):
+            raise Conflict("the sweep is cancelled, and pbt cannot go on without its checkpoints")
         if sweep.state is SweepState.CANCELLED and not revived:
             raise Conflict("the sweep is cancelled; give it seeds, a run_cap or a time_budget")
 
@@ -194,7 +197,7 @@ def amend(
         sweep.set(closed=still_cancelled, search_cancelled=still_cancelled)
         if more_seeds or resumed or revived:
             _take_up(sweep, most_seeds(new), wanted)
-        if sweep.state.ended and (more_seeds or more_trials or resumed or revived):
+        if sweep.state.ended and (more_seeds or more_trials or resumed or revived or confirms):
             sweep.move(SweepState.QUEUED)
 
 

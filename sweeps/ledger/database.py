@@ -120,6 +120,8 @@ def _parse_json(text: str | bytes) -> Any:
 
 
 def _configure_sqlite(connection: Any, _record: object) -> None:
+    # SQLite's own knows only ASCII.
+    connection.create_function("lower", 1, lambda text: text and text.lower(), deterministic=True)
     connection.execute("PRAGMA foreign_keys=ON")
     connection.execute("PRAGMA synchronous=FULL")
     # Or the log would stay as large as the largest transaction, such as a migration.

@@ -214,8 +214,8 @@ class SweepTransaction:
         elif self.row.spec.get("confirm") or self.row.spec.get("versus"):
             waiting = mine.where(T.confirms.is_not(None), T.state.in_(UNFINISHED))
             if self.connection.scalar(waiting) is None:
-                # An added seed may have made the original diverge.
-                sound = mine.where(T.state == TrialState.COMPLETE).limit(None).correlate(None)
+                # An added seed may have made the original diverge, or break a constraint.
+                sound = mine.where(T.score.is_not(None)).limit(None).correlate(None)
                 best = self.connection.scalar(ranked.where(T.confirms.in_(sound)))
         if best is None:
             best = self.connection.scalar(ranked.where(T.confirms.is_(None)))

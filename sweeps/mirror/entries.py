@@ -22,7 +22,7 @@ STATUS = {
     "pausing": "RUNNING",
     "complete": "FINISHED",
     "finished": "FINISHED",
-    "pruned": "KILLED",
+    "pruned": "FINISHED",  # MLflow shows any other end as an error. Its name says the rest.
     "cancelled": "KILLED",
     "diverged": "FAILED",
     "failed": "FAILED",
@@ -79,6 +79,12 @@ def trial_tags(sweep: Sweep, trial: Trial) -> dict[str, str]:
     if trial.confirms is not None:
         tags["confirms"] = trial.confirms
     return as_text(tags | _common_tags(sweep, trial.state, trial.reason))
+
+
+def link_back(dashboard: str, sweep_id: str, trial: int | None = None) -> str:
+    """A run's description, which is Markdown."""
+    path = f"/ui/sweeps/{sweep_id}" + ("" if trial is None else f"/trials/{trial}")
+    return f"[Open in depthsweep]({dashboard.rstrip('/')}{path})"
 
 
 def summary_tags(sweep: Sweep) -> dict[str, str]:

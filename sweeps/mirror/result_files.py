@@ -22,7 +22,7 @@ from depthsweep.sweeps.mirror.jobs import under_lease
 from depthsweep.sweeps.processes.messages import MirrorOrders
 from depthsweep.sweeps.report import page, results
 from depthsweep.sweeps.report.exports import conclusions_table, make_view
-from depthsweep.sweeps.report.files import curve_files, curve_metrics
+from depthsweep.sweeps.report.files import curve_files, curve_metrics, overview
 from depthsweep.sweeps.report.tables import replicate_table
 from depthsweep.sweeps.storage.files import Storage, replacing
 
@@ -122,8 +122,13 @@ def _draw(db: Database, sweep: Sweep, folder: Path, manifest: Manifest) -> None:
     found = results.gather(db, sweep, with_epochs=final, with_importance=final)
     with _parallel_map() as each:
         exhibits = page.exhibits(found, each) if final else None
-        for name, content in curve_files(sweep, found.trials, found.axes).items():
+        for name, content in (curves := curve_files(sweep, found.trials, found.axes)).items():
             save(name, content)
+        save(
+            "overview.png",
+            overview(curves) or make_view("curves", found).figures(["png"], dpi=100)["png"],
+        )
+        save("trials.csv", make_view("trials", found).table.csv())
         if final:
             save("replicates.csv", replicate_table(found.trials).csv())
             name, table = conclusions_table(found)

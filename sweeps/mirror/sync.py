@@ -17,7 +17,7 @@ from depthsweep.sweeps.mirror import entries, result_files
 from depthsweep.sweeps.mirror.jobs import under_lease
 from depthsweep.sweeps.mirror.model import log_model
 from depthsweep.sweeps.mirror.tracking import Tracking
-from depthsweep.sweeps.mirror.trial_runs import sync_trial
+from depthsweep.sweeps.mirror.trial_runs import Place, sync_trial
 from depthsweep.sweeps.processes.messages import MirrorOrders
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.errors import DataError
@@ -65,6 +65,7 @@ class Mirror:
                 "summary",
                 entries.milliseconds(sweep.created_at),
                 owner=sweep.owner,
+                description=entries.link_back(self._orders.dashboard_url, sweep.id),
             )
             outbox.start_mirror(self._db, sweep.id, experiment, summary)
         # The oldest change first, or trials that keep changing could use up every turn.
@@ -73,7 +74,9 @@ class Mirror:
         storage = Storage(self._orders.storage_url, sweep.id)
         deadline = time.monotonic() + TURN_SECONDS
         while trials:
-            sync_trial(self._db, self._tracking, sweep, experiment, summary, trials.pop(0), storage)
+            link = entries.link_back(self._orders.dashboard_url, sweep.id, trials[0].trial.number)
+            place = Place(experiment, summary, link)
+            sync_trial(self._db, self._tracking, sweep, place, trials.pop(0), storage)
             if time.monotonic() >= deadline:
                 break
         # What was true of an earlier best trial, or of an earlier ending, must not linger.

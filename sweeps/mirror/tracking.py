@@ -83,8 +83,9 @@ class Tracking:
         started_at: int,
         parent: str | None = None,
         owner: str = ADMIN.name,
+        description: str = "",
     ) -> str:
-        tags = {RUN_TAG: key, "mlflow.user": owner} | (
+        tags = {RUN_TAG: key, "mlflow.user": owner, "mlflow.note.content": description} | (
             {"mlflow.parentRunId": parent} if parent else {}
         )
         return str(self._client.create_run(experiment_id, started_at, tags, name).info.run_id)
@@ -136,6 +137,9 @@ class Tracking:
     def upload(self, run_id: str, folder: Path, names: Sequence[str]) -> None:
         for name in names:
             self._client.log_artifact(run_id, str(folder / name), name.rpartition("/")[0] or None)
+
+    def log_text(self, run_id: str, name: str, text: str) -> None:
+        self._client.log_text(run_id, text, name)
 
     def newest_model(self, experiment_id: str, run_id: str, key: str) -> LoggedModel | None:
         """The run's newest model, which `runs:/<run>/model` names, if it is the one with `key`."""

@@ -76,6 +76,7 @@ class MirrorOrders:
     own_store: bool
     only: str | None
     """The one sweep to mirror, or None for all."""
+    dashboard_url: str = "http://127.0.0.1:8000"
 
 
 @dataclass(frozen=True, kw_only=True)

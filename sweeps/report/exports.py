@@ -25,6 +25,7 @@ from depthsweep.sweeps.report.tables import Table
 VIEWS = (
     "curves", "gradients", "heatmap", "front", "ranking", "confirmation", "replicates",
     "learning", "parallel", "importance", "effects", "versus", "budget", "pareto", "schedule",
+    "trials",
 )  # fmt: skip
 MEDIA_TYPES = {
     "png": "image/png",
@@ -139,6 +140,8 @@ def make_view(
             return View(tables.effects_table(effects(sweep, trials, metric)))
         case "versus":
             return View(tables.versus_table(versus(sweep, trials, metric)))
+        case "trials":
+            return View(tables.trial_table(scope.objective(sweep), trials))
         case "pareto":
             return View(tables.pareto_table(scope.objective(sweep), trials))
         case "schedule":

@@ -1,7 +1,8 @@
 """A sweep's curves as files and as stepped metrics, the two forms that MLflow can show."""
 
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -24,6 +25,23 @@ def curve_files(
         files[f"curves/{stem}.png"] = view.figures(["png"], sweep.name, dpi=200)["png"]
         files[f"curves/{stem}.csv"] = view.table.csv()
     return files
+
+
+def overview(files: Mapping[str, bytes]) -> bytes | None:
+    """The first curves of `curve_files` in one picture, since MLflow shows a file at a time."""
+    from PIL import Image
+
+    drawn = [io.BytesIO(one) for name, one in files.items() if name.endswith(".png")]
+    if not (pictures := [Image.open(one).convert("RGB").reduce(2) for one in drawn[:4]]):
+        return None
+    width, height = (max(picture.size[side] for picture in pictures) for side in (0, 1))
+    sheet = Image.new(
+        "RGB", (width * min(2, len(pictures)), height * -(-len(pictures) // 2)), "white"
+    )
+    for place, picture in enumerate(pictures):
+        sheet.paste(picture, (width * (place % 2), height * (place // 2)))
+    sheet.save(content := io.BytesIO(), "png")
+    return content.getvalue()
 
 
 def curve_metrics(

@@ -88,7 +88,7 @@ def curve_table(curve: Curve) -> Table:
     ]
     rows = [[label, x, *_estimate(one), one.trial, "complete", None] for label, x, one in measured]
     rows += [[m.label, m.x, None, None, None, 0, m.trial, m.state, m.reason] for m in curve.missing]
-    return Table(["series", curve.x, *_OUTCOME], rows)
+    return Table(["series", curve.x, *_OUTCOME, "metric"], [[*row, curve.metric] for row in rows])
 
 
 def effects_table(found: Effects) -> Table:
@@ -170,6 +170,27 @@ def ranking_table(metric: str, ranked: Sequence[Ranked]) -> Table:
         means = [one.metrics[name].mean if name in one.metrics else None for name in others]
         rows.append([*row, one.score.n, one.tied, one.p_value, *means, *[one.flaw] * flawed])
     return Table([*header, "n", "tied_with_best", "p_value", *others, *["flaw"] * flawed], rows)
+
+
+def trial_table(objective: Objective, trials: Sequence[Trial]) -> Table:
+    """Every trial, the best first. One that is not complete has its last epoch's means."""
+    names = differing(trials)
+    others = [name for name in names_in(flatten(t.params) for t in trials) if name not in names]
+    reported = dict.fromkeys(name for trial in trials for name in trial.metrics)
+    goals = list(dict.fromkeys([*objective.needs, *[TEST_ERROR] * (TEST_ERROR in reported)]))
+    rest = [name for name in reported if name not in goals]
+    rows = [
+        [
+            *(t.number, t.state, *map((setting := flatten(t.params)).get, names)),
+            *(measure(t, name) for name in goals),
+            *(len(t.seeds), t.epochs_done, t.seconds, t.confirms, t.reason),
+            *(measure(t, name) for name in rest),
+            *map(setting.get, others),
+        ]
+        for t in {t.number: t for t in [*objective.best_first(trials), *trials]}.values()
+    ]
+    facts = ["seeds", "epochs_done", "seconds", "confirms", "reason"]
+    return Table(["trial", "state", *names, *goals, *facts, *rest, *others], rows)
 
 
 def replicate_table(trials: Sequence[Trial]) -> Table:

@@ -11,7 +11,7 @@ from tests.support.stack import TOY
 
 sys.path.append(str(TOY))
 
-STATUS = {"complete": "FINISHED", "pruned": "KILLED", "cancelled": "KILLED"}
+STATUS = {"complete": "FINISHED", "pruned": "FINISHED", "cancelled": "KILLED"}
 
 
 def undisturbed(trainer, params, seeds, data=None):

@@ -15,26 +15,18 @@ class ReadOptions:
     """Values are as typed on a command line or in a form. None means: find it in the files."""
 
     labels: str | None = None
-    """The label column (a name, a number from 1, `first` or `last`), or the label arrays."""
     images: str | None = None
-    """The image arrays' names, with commas between."""
     ignore: str | None = None
-    """Columns or arrays to leave out, with commas between."""
     separator: str | None = None
     header: bool | None = None
     encoding: str | None = None
     shape: str | None = None
-    """`28x20`, `32x32x3` or `3x32x32`: one image's axes, in the file's order."""
     sample_axis: int | None = None
     first_index: int | None = None
-    """The number of a LIBSVM file's first pixel."""
     transpose: bool = False
     range: str | None = None
-    """`LOW,HIGH`: the values of black and white."""
     resize: str | None = None
-    """`HEIGHTxWIDTH`, for image files."""
     splits: str | None = None
-    """`train`, `val` or `test` for each path, with commas between."""
 
     def __post_init__(self) -> None:
         _ = self.dims, self.size, self.pixel_range, self.delimiter

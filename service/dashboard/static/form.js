@@ -1,16 +1,17 @@
 // The new-sweep form. The API checks the spec, and its errors are marked at their lines.
 
-const [form, preset, spec, lines, plan, verdict, start] = "new preset spec lines plan verdict start"
-  .split(" ")
-  .map((id) => document.getElementById(id));
+import { ask, byId, element as made } from "./dom.js";
+
+const [form, preset, spec, lines, plan, verdict] = "new preset spec lines plan verdict".split(" ").map(byId);
+const DRAFT = `draft${location.search}`;
+const element = (tag, className, text = "") => made(tag, { className }, text);
 let pristine = spec.value;
 let chosen = preset.value;
 let timer, key;
 let latest = 0;
-
-function element(tag, className, textContent = "") {
-  return Object.assign(document.createElement(tag), { className, textContent });
-}
+let keyed;
+[spec.value, key] = JSON.parse(sessionStorage.getItem(DRAFT)) ?? [spec.value];
+if (key) keyed = spec.value;
 
 function number(wrong = []) {
   spec.rows = Math.max(18, spec.value.split("\n").length + 1);
@@ -25,8 +26,8 @@ function goTo(line) {
   spec.setSelectionRange(from, from + (all[line - 1] ?? "").length);
 }
 
-function showProblem({ detail, errors = [] }) {
-  plan.textContent = errors.length ? "The spec needs mending" : "The spec was not accepted";
+function showProblem({ detail, errors = [] }, title = "The spec was not accepted") {
+  plan.textContent = errors.length ? "The spec needs mending" : title;
   const notes = (errors.length ? errors : [{ message: detail }]).map(({ field, message, line }) => {
     const note = element("p", "note error", message);
     const place = [line && `line ${line}`, field].filter(Boolean).join(" · ");
@@ -39,36 +40,37 @@ function showProblem({ detail, errors = [] }) {
   number(errors.map((error) => error.line));
 }
 
-function showPlan({ spec: { seeds, method }, trials, warnings }) {
+function showPlan({ spec: { seeds, folds, method }, trials, warnings, picked }) {
   const count = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
+  const each = folds ? count(folds, "fold") : seeds.max ? `up to ${seeds.max} seeds` : count(seeds, "seed");
   plan.textContent = trials === null ? "As many trials as time allows" : count(trials, "trial");
   verdict.replaceChildren(
-    element("p", "quiet", `A ${method} search, with ${count(seeds, "seed")} for each trial.`),
+    element("p", "quiet", `Method: ${method}, with ${each} for each trial. ${picked ?? ""}`),
     ...warnings.map((warning) => element("p", "note warning", warning)),
   );
   spec.ariaInvalid = false;
   number();
 }
 
-async function post(query, headers = {}) {
-  try {
-    const answer = await fetch(`/sweeps${query}`, { method: "POST", body: spec.value, headers });
-    if (answer.status === 401) return [false, { detail: "Sign in again, in another tab." }];
-    return [answer.ok, await answer.json()];
-  } catch {
-    return [false, { detail: "The service did not answer." }];
-  }
+function post(query, headers = {}) {
+  const parts = new URLSearchParams({ ...JSON.parse(form.dataset.code), ...query });
+  return ask(`/sweeps?${parts}`, { method: "POST", body: spec.value, headers });
 }
 
 async function check() {
   const mine = ++latest;
-  const [ok, body] = await post("?dry_run=true");
-  if (mine === latest) (ok ? showPlan : showProblem)(body);
+  const { ok, status, body } = await post({ dry_run: true });
+  if (mine !== latest) return;
+  if (ok) showPlan(body);
+  else showProblem(body, status ? undefined : "Not checked yet");
+  if (!status) timer = setTimeout(check, 2000);
 }
 
 function changed() {
   // One key for each text, so that sending it twice starts one sweep.
-  key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  if (keyed !== spec.value) key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  keyed = spec.value;
+  sessionStorage.setItem(DRAFT, JSON.stringify([spec.value, key]));
   latest++;
   number();
   clearTimeout(timer);
@@ -88,12 +90,17 @@ form.onsubmit = async (event) => {
   event.preventDefault();
   clearTimeout(timer);
   latest++;
-  start.disabled = true;
   plan.textContent = "Starting…";
-  const [ok, body] = await post("", { "Idempotency-Key": key });
-  start.disabled = false;
-  if (ok) location.assign(`/ui/sweeps/${body.id}`);
-  else showProblem(body);
+  const { ok, status, body } = await post({}, { "Idempotency-Key": key });
+  if (ok) {
+    sessionStorage.removeItem(DRAFT);
+    keyed = null;
+    location.assign(`/ui/sweeps/${body.id}`);
+  } else if (status && status < 500) {
+    showProblem(body);
+  } else {
+    showProblem({ detail: `${body.detail}. Press Start again: the same text never starts twice.` }, "It may have started");
+  }
 };
 
 spec.oninput = changed;

@@ -1,38 +1,12 @@
-// Keeps a page current: fetches it again, and replaces each [data-live] part that has changed.
+// Keeps a page current: fetches it again, and mends each [data-live] part. Also carries out actions.
 
-const served = new Map([...document.querySelectorAll("[data-live]")].map((p) => [p.id, p.outerHTML]));
+import { ask, byId, morph, say } from "./dom.js";
+
 let timer;
 let latest = 0;
+let busy = false;
 
-function say(id, text) {
-  Object.assign(document.getElementById(id), { textContent: text, hidden: !text });
-}
-
-async function prepare(fresh) {
-  const part = document.importNode(fresh, true);
-  // The old figure stays until the new one can be shown.
-  await Promise.allSettled([...part.querySelectorAll("img")].map((image) => image.decode()));
-  return part;
-}
-
-function replace(part) {
-  const old = document.getElementById(part.id);
-  const selection = getSelection();
-  if (!selection.isCollapsed && old.contains(selection.anchorNode)) return;
-  const controls = (root) => [...root.querySelectorAll("a, button")];
-  const focused = controls(old).find((control) => control === document.activeElement);
-  const scrolled = [...old.querySelectorAll(".scroll")].map((box) => {
-    const atEnd = box.scrollTop + box.clientHeight >= box.scrollHeight - 4;
-    return [box.scrollLeft, atEnd ? 1e9 : box.scrollTop];
-  });
-  served.set(part.id, part.outerHTML);
-  old.replaceWith(part);
-  part.querySelectorAll(".scroll").forEach((box, i) => scrolled[i] && box.scrollTo(...scrolled[i]));
-  const twin = (control) => control.cloneNode().isEqualNode(focused.cloneNode());
-  if (focused) controls(part).find(twin)?.focus({ preventScroll: true });
-}
-
-async function refresh() {
+export async function refresh() {
   clearTimeout(timer);
   if (document.hidden || !document.body.dataset.refresh) return;
   const mine = ++latest;
@@ -41,15 +15,19 @@ async function refresh() {
     if (answer.status === 401 || answer.status === 404) return location.reload();
     if (!answer.ok) throw new Error(answer.statusText);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    if (mine !== latest) return;
     document.body.dataset.refresh = page.body.dataset.refresh;
-    const parts = [...page.querySelectorAll("[data-live]")];
-    const changed = parts.filter((part) => part.outerHTML !== served.get(part.id));
-    const show = async (fresh) => {
-      const part = await prepare(fresh);
-      if (mine === latest) replace(part);
-    };
-    await Promise.all(changed.map(show));
+    const focused = document.activeElement;
+    const holder = focused?.closest("[data-live]");
+    const log = document.querySelector(".log");
+    const follows = log && log.scrollTop + log.clientHeight >= log.scrollHeight - 4;
+    for (const part of page.querySelectorAll("[data-live]")) {
+      if (byId(part.id)) morph(byId(part.id), part);
+    }
+    if (follows) log.scrollTo(0, 1e9);
+    if (holder && !focused.isConnected) holder.querySelector("button, a")?.focus({ preventScroll: true });
     say("offline", "");
+    document.dispatchEvent(new Event("refreshed"));
   } catch {
     say("offline", "The service does not answer, so this page may be out of date. Trying again…");
   }
@@ -60,18 +38,23 @@ function later() {
   timer = setTimeout(refresh, 1000 * document.body.dataset.refresh);
 }
 
-document.addEventListener("click", async ({ target }) => {
-  const button = target.closest("[data-post]");
-  if (!button || (button.dataset.confirm && !confirm(button.dataset.confirm))) return;
-  button.disabled = true;
-  try {
-    const answer = await fetch(button.dataset.post, { method: "POST" });
-    say("refused", answer.ok ? "" : `Refused: ${(await answer.json()).detail}.`);
-  } catch {
-    say("refused", "The service did not answer.");
-  }
-  await refresh();
-  button.disabled = false;
+// Returns whether it was done. `then` is a page to go to.
+export async function act(url, options, then) {
+  if (busy) return false;
+  busy = true;
+  const { ok, status, body } = await ask(url, options);
+  say("refused", ok || !status ? "" : `Refused: ${body.detail}.`);
+  if (ok && then) location.assign(then);
+  else await refresh();
+  if (!status) say("offline", "The service did not answer, so that may not have been done.");
+  busy = false;
+  return ok;
+}
+
+document.addEventListener("click", ({ target, detail }) => {
+  const { url, method = "POST", body, then, confirm: question } = target.closest("[data-url]")?.dataset ?? {};
+  // The second click of a double click would meet the button that has taken this one's place.
+  if (url && detail < 2 && (!question || confirm(question))) act(url, { method, body }, then);
 });
 
 document.addEventListener("visibilitychange", refresh);

@@ -80,7 +80,13 @@ def draw(
         except NothingToDraw as why:
             draw_message(axes, str(why))
         if title:
-            axes.set_title(one_line(title, 70), loc="left", fontsize=10, fontweight="bold")
+            axes.set_title(
+                one_line(title, 70),
+                loc="left",
+                fontsize=10,
+                fontweight="bold",
+                pad=_room_above(axes),
+            )
         # Laid out once, not again for each format.
         if engine := figure.get_layout_engine():
             engine.execute(figure)
@@ -91,6 +97,11 @@ def draw(
             figure.savefig(buffer, format=kind, dpi=dpi, metadata=_UNDATED.get(kind))
             files[kind] = buffer.getvalue()
         return files
+
+
+def _room_above(axes: Axes) -> float:
+    """In points, for the title to clear the marks of trials that have no value."""
+    return 6.0 + 10 * sum(line.get_gid() == "missing" for line in axes.lines)
 
 
 def draw_message(axes: Axes, message: str) -> None:

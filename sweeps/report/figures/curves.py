@@ -175,7 +175,7 @@ def _shared(one: Setting, other: Setting) -> int:
 
 
 def _missing_markers(axes: Axes, curve: Curve, scale: Scale) -> None:
-    """Marks along the foot of the axes, a row for each way of ending without a value."""
+    """Marks above the axes, where they look like no value; a row for each way of ending."""
     ended = {gap.state for gap in curve.missing}
     for row, state in enumerate(state for state in canvas.STATE_MARKERS if state in ended):
         missing = [gap for gap in curve.missing if gap.state == state]
@@ -185,13 +185,14 @@ def _missing_markers(axes: Axes, curve: Curve, scale: Scale) -> None:
         x = [axes.get_xlim()[1] if gap.baseline else scale(gap.x) for gap in missing]
         axes.plot(
             x,
-            [0.025 + 0.03 * row] * len(x),
+            [1.03 + 0.04 * row] * len(x),
             canvas.STATE_MARKERS[state],
             color=INK,
             markersize=6,
             markeredgewidth=1 if len(x) < 30 else 0.5,
             transform=axes.get_xaxis_transform(),
             clip_on=False,
+            gid="missing",
             label=f"{name}: {missing[0].label}" if named else f"{name} ({len(missing)})",
         )
 
@@ -213,8 +214,7 @@ def _set_y_limits(axes: Axes, values: Sequence[Measurement], curve: Curve) -> bo
     if not log and curve.metric.endswith("error") and means.min() >= 0:
         low = max(low, 0)
     span = (high - low) or abs(high) * 0.2 or 1
-    rows = len({gap.state for gap in curve.missing} & set(canvas.STATE_MARKERS))
-    low, high = low - span * (0.05 + 0.04 * rows), high + span * 0.05
+    low, high = low - span * 0.05, high + span * 0.05
     bottom, top = np.exp([low, high]) if log else (low, high)
     axes.set_ylim(bottom, top)
     for bar in (line for line in axes.lines if line.get_gid() == "margin"):

@@ -1,0 +1,94 @@
+// A sweep's page: loads its trials whenever they have changed, and shows the chosen view.
+
+import * as address from "./address.js";
+import "./changes.js";
+import { base } from "./charts.js";
+import { ask, byId } from "./dom.js";
+import { Trials } from "./table.js";
+import { compare, views } from "./views.js";
+
+const tabs = [...document.querySelectorAll("[data-view]")];
+let data, trials, chart;
+let filters = JSON.stringify(address.withPrefix("f."));
+let latest = 0;
+let loading = false;
+let restsUntil = 0;
+
+function context() {
+  const goal = data.columns.find(({ key }) => key === data.goal);
+  const parameters = data.columns.filter(({ kind, shown }) => kind === "parameter" && shown);
+  return { data, trials, goal, parameters, rows: trials.rows(), redraw: draw };
+}
+
+async function draw() {
+  const name = Object.hasOwn(views, address.get("view")) ? address.get("view") : "curves";
+  for (const tab of tabs) tab.ariaPressed = tab.dataset.view === name;
+  byId("curves-view").hidden = name !== "curves";
+  byId("view").hidden = name === "curves";
+  const mine = ++latest;
+  if (name === "curves" || !trials) return;
+  const { above = [], below = [], option, label, drawn, width, height } = await views[name](context());
+  // The library is large, so only a view with a chart loads it.
+  const echarts = option && (await import("./vendor/echarts-6.1.0.js"));
+  if (mine !== latest) return;
+  const focused = [...byId("above").querySelectorAll("select")].indexOf(document.activeElement);
+  byId("above").replaceChildren(...above);
+  byId("above").querySelectorAll("select")[focused]?.focus();
+  byId("below").replaceChildren(...below);
+  const box = byId("chart");
+  box.parentElement.hidden = !option;
+  if (!option) return;
+  Object.assign(box.style, { minWidth: `${width ?? 0}px`, height: height ? `${height}px` : "" });
+  chart ??= echarts.init(box);
+  chart.off("axisareaselected");
+  chart.off("click");
+  chart.resize();
+  chart.setOption({ ...base, ...option }, true);
+  chart.on("click", ({ data: point }) => point?.number >= 0 && location.assign(`${location.pathname}/trials/${point.number}`));
+  drawn?.(chart);
+  box.ariaLabel = label;
+}
+
+function changed(what) {
+  const filtering = JSON.stringify(address.withPrefix("f."));
+  if (!trials || (what === "filter" && filtering === filters)) return;
+  filters = filtering;
+  if (what === "selection") compare(context());
+  if (what === "selection" && address.all("trial").length) address.set("view", "learning");
+  draw();
+}
+
+async function load() {
+  if (loading || performance.now() < restsUntil || data?.revision === Number(byId("heading").dataset.revision)) return;
+  loading = true;
+  const began = performance.now();
+  const { ok, body } = await ask(`${location.pathname}/table`);
+  if (ok) {
+    const stamp = data?.stamp;
+    data = body;
+    if (trials) await trials.update(data);
+    else {
+      const made = new Trials(data, changed);
+      await made.ready;
+      trials = made;
+    }
+    // A menu that is open would close, and most views change only when a trial ends.
+    const isLive = ["learning", "scatter"].includes(address.get("view")) && !byId("above").contains(document.activeElement);
+    if (stamp !== data.stamp) compare(context());
+    if (stamp !== data.stamp || isLive) await draw();
+  }
+  // A large sweep rests for longer, so that watching it takes little from its training.
+  restsUntil = performance.now() + 3 * (performance.now() - began);
+  loading = false;
+}
+
+for (const tab of tabs) {
+  tab.onclick = () => {
+    address.set("view", tab.dataset.view === "curves" ? "" : tab.dataset.view);
+    draw();
+  };
+}
+addEventListener("resize", () => chart?.resize());
+document.addEventListener("refreshed", load);
+draw();
+load();

@@ -1,0 +1,147 @@
+// The views of a sweep. Each fills the panel, from the trials that pass the table's filters.
+
+import * as address from "./address.js";
+import * as charts from "./charts.js";
+import { ask, byId, element, shown } from "./dom.js";
+import { passes, rangeOf } from "./filters.js";
+import { selected } from "./table.js";
+
+const MOST_CURVES = 8;
+const api = () => location.pathname.replace(/^\/ui/, "");
+const note = (text) => element("p", { className: "empty" }, text);
+
+function choice(key, label, options, redraw) {
+  const value = options.some(([one]) => one === address.get(key)) ? address.get(key) : options[0]?.[0];
+  const items = options.map(([one, title]) => element("option", { value: one, selected: one === value }, title));
+  const onchange = ({ target }) => (address.set(key, target.value), redraw());
+  return [value, element("label", {}, `${label} `, element("select", { onchange }, ...items))];
+}
+
+function tableOf(header, rows) {
+  const line = (tag, cells) => element("tr", {}, ...cells.map((one) => element(tag, {}, one)));
+  const table = element("table", {}, element("thead", {}, line("th", header)), element("tbody", {}, ...rows.map((row) => line("td", row))));
+  return element("div", { className: "scroll", tabIndex: 0 }, table);
+}
+
+function picture(alt, view, query = {}) {
+  const url = (format) => `${api()}/export/${view}?${new URLSearchParams({ ...query, format })}`;
+  const links = ["png", "svg", "pdf", "csv"].map((format) => element("a", { href: url(format), download: "" }, format.toUpperCase()));
+  return [element("img", { alt, src: url("svg"), className: "alone" }), element("p", { className: "files" }, ...links)];
+}
+
+// Each gives {option, label} for a chart, and `above` and `below` for what goes around it.
+export const views = {
+  async learning({ rows, goal, data, redraw }) {
+    const best = rows.filter((row) => row.rank).sort((a, b) => a.rank - b.rank);
+    const numbers = (selected().length ? selected() : [...new Set([...best, ...rows])].slice(0, 3).map((row) => row.number)).slice(-MOST_CURVES);
+    const answers = await Promise.all(numbers.map((number) => ask(`${location.pathname}/trials/${number}/epochs`)));
+    const histories = answers.filter(({ ok }) => ok).map(({ body }) => body);
+    const names = [...new Set(histories.flatMap(({ metrics }) => Object.keys(metrics)))].sort((a, b) => (b === goal.name) - (a === goal.name));
+    if (!names.length) return { above: [note("No epoch has been reported yet.")] };
+    const title = (name) => data.columns.find((column) => column.key === `m.${name}`)?.title ?? name;
+    const [metric, menu] = choice("metric", "Metric", names.map((name) => [name, title(name)]), redraw);
+    const which = selected().length ? `The selected trials, up to ${MOST_CURVES}` : "The leaders, until you select trials in the table";
+    const hint = element("span", { className: "quiet" }, `${which}. Lines are means, and bands the range of the seeds.`);
+    return { above: [menu, hint], label: `Learning curves of ${metric} for trials ${numbers.join(", ")}`, option: charts.learning(histories, metric, title(metric)) };
+  },
+
+  parallel({ data, goal, parameters, trials }) {
+    const rows = data.rows.filter((row) => row.state === "complete" && typeof row[goal.key] === "number");
+    if (!rows.length || !parameters.length) return { above: [note("This needs complete trials that differ in a parameter.")] };
+    const axes = charts.parallelAxes(rows, [...parameters.slice(0, 15), goal]);
+    const drawn = (chart) => {
+      const known = axes.map((axis, parallelAxisIndex) => {
+        const intervals = brushOf(axis, rows);
+        chart.dispatchAction({ type: "axisAreaSelect", parallelAxisIndex, intervals }, { silent: true });
+        return JSON.stringify(intervals);
+      });
+      chart.on("axisareaselected", ({ parallelAxisId, intervals }) => {
+        const k = chart.getOption().parallelAxis.findIndex(({ id }) => id === parallelAxisId);
+        if (JSON.stringify(intervals) !== known[k]) trials.filter(axes[k].column.key, filterOf(axes[k], intervals.at(-1)));
+      });
+    };
+    const option = charts.parallel(rows, axes, data.direction);
+    option.parallelAxis.forEach((axis) => (axis.id = `axis ${axis.dim}`));
+    const hint = "Complete trials; blue is better. Drag along an axis to filter the table, and click it to undo that.";
+    return { above: [element("span", { className: "quiet" }, hint)], label: "Parallel coordinates", option, drawn, width: 110 * axes.length };
+  },
+
+  scatter({ rows, data, parameters, redraw }) {
+    const metrics = data.columns.filter(({ kind }) => kind === "metric");
+    if (!parameters.length || !metrics.length) return { above: [note("This needs results of trials that differ in a parameter.")] };
+    const pick = (key, label, columns) => {
+      const [value, menu] = choice(key, label, columns.map((column) => [column.key, column.title]), redraw);
+      return [columns.find((column) => column.key === value), menu];
+    };
+    const [[y, first], [x, second]] = [pick("y", "Plot", metrics), pick("x", "against", parameters)];
+    return { above: [first, second], label: `${y.title} against ${x.title}`, option: charts.scatter(rows, x, y) };
+  },
+
+  progress({ rows, goal, data }) {
+    if (!rows.some((row) => row.counts)) return { above: [note("No trial has a result that counts yet.")] };
+    return { label: `${goal.title} over time`, option: charts.progress(rows, goal, data.direction) };
+  },
+
+  importance: ({ data }) => ({ below: picture("Parameter importance", "importance", { at: data.stamp }) }),
+
+  front({ data, redraw }) {
+    const [x, menu] = choice("cost", "Against", data.costs.map((name) => [name, name]), redraw);
+    return { above: [menu], below: picture(`The Pareto front against ${x}`, "front", { x, at: data.stamp }) };
+  },
+
+  async effects({ data, redraw }) {
+    const metrics = data.columns.filter(({ kind }) => kind === "metric").map(({ name, title }) => [name, title]);
+    metrics.sort(([a], [b]) => (b === "test_error") - (a === "test_error")); // As in the finding.
+    const [metric, menu] = choice("metric", "Metric", metrics, redraw);
+    const { ok, body } = await ask(`${api()}/${data.versus ? "versus" : "effects"}?${new URLSearchParams(metric ? { metric } : {})}`);
+    if (!ok) return { above: [menu, note(`${body.detail}.`)] };
+    const items = (body.effects ?? body.differences).map((one) => ({ ...one, label: `${one.parameter ?? body.parameter}: ${shown(one.a)} minus ${shown(one.b)}` }));
+    if (!items.length) return { above: [note(body.note ?? "There are no differences to show yet.")] };
+    const interval = (one) => one.ci95?.map((end) => shown(end, 3)).join(" to ") ?? "";
+    const groups = (body.groups ?? []).map((one) => [shown(one.value), shown(one.mean), interval(one), "", `${one.n} searches`]);
+    const verdict = (one) => one.verdict.replace(/^[ab] /, (side) => `${shown(one[side[0]])} `) + (one.depends_on?.length ? `; depends on ${one.depends_on.join(", ")}` : "");
+    const lines = items.map((one) => [one.label, shown(one.difference, 3), interval(one), shown(one.p_value, 2), verdict(one)]);
+    const remark = [body.note, !data.ended && "The sweep has not ended, so these may yet change."].filter(Boolean).join(" ");
+    return {
+      above: [menu, element("span", { className: "quiet" }, remark)],
+      label: `Differences in ${body.metric}`,
+      option: charts.differences(items.slice(0, 30), `Difference in ${body.metric}, with its 95% interval`),
+      height: 90 + 28 * Math.min(items.length, 30),
+      below: [tableOf(["Of", body.metric, "95% interval", "p", "Verdict"], [...groups, ...lines])],
+    };
+  },
+};
+
+function filterOf({ data, value }, interval) {
+  if (!interval) return "";
+  if (data) return `=${data.filter((_, k) => interval[0] <= k && k <= interval[1]).join("|")}`;
+  return interval.map((place) => Number(value(place).toPrecision(4))).join("..");
+}
+
+function brushOf({ column, data, place }, rows) {
+  const text = address.get(`f.${column.key}`);
+  if (!text) return [];
+  const ends = data ? [] : (rangeOf(text) ?? []).map(place);
+  if (ends.length && ends.every(Number.isFinite)) return [ends];
+  const places = rows.filter((row) => passes(text, row[column.key])).map((row) => place(row[column.key]));
+  if (data) return [...new Set(places)].map((k) => [k - 0.3, k + 0.3]);
+  return places.length ? [[Math.min(...places), Math.max(...places)]] : [];
+}
+
+export async function compare({ data, goal }) {
+  const pair = selected().map((number) => data.rows.find((row) => row.number === number));
+  const panel = byId("comparison");
+  panel.hidden = pair.length !== 2 || !pair.every(Boolean);
+  if (panel.hidden) return;
+  const [a, b] = pair;
+  const { ok, body } = await ask(`${api()}/compare?${new URLSearchParams({ a: a.number, b: b.number, metric: goal.name })}`);
+  if (String(selected()) !== String([a.number, b.number])) return;
+  const differing = data.columns.filter(({ kind, key, shown: usual }) => kind !== "fact" && usual && a[key] !== b[key]);
+  const reruns = ok && body.trials[0] !== a.number ? `By their reruns, trials ${body.trials.join(" and ")}: ` : "";
+  panel.replaceChildren(
+    element("h2", {}, `Trial ${a.number} (a) against trial ${b.number} (b)`),
+    element("p", {}, `${reruns}${ok ? body.verdict : body.detail}.`),
+    tableOf(["Where they differ", "a", "b"], differing.map(({ key, title }) => [title, shown(a[key] ?? "–"), shown(b[key] ?? "–")])),
+    element("small", {}, body.caveat ?? ""),
+  );
+}

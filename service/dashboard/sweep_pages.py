@@ -1,0 +1,149 @@
+"""The pages of one sweep and of its trials, with the figures and the data that they load."""
+
+import json
+import re
+import zipfile
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from depthsweep.service.api import trials
+from depthsweep.service.api.deps import TheService, TrialNumber
+from depthsweep.service.dashboard import trial_table
+from depthsweep.service.dashboard.routing import PageRoute, page
+from depthsweep.service.dashboard.snapshots import snapshot
+from depthsweep.service.dashboard.spec_text import as_yaml
+from depthsweep.service.home import models
+from depthsweep.service.presentation import schemas
+from depthsweep.sweeps.analysis import history, scope
+from depthsweep.sweeps.analysis.compare import caveat
+from depthsweep.sweeps.analysis.sentences import in_percent
+from depthsweep.sweeps.domain.errors import NotFound
+from depthsweep.sweeps.domain.records import Sweep, has_auto_seeds
+from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.summary import mean
+from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
+from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.report.results import SHOWN_EPOCHS
+from depthsweep.sweeps.spec import relations
+from depthsweep.sweeps.storage.files import Storage
+from depthsweep.trainers.script.workplace import CODE, MANIFEST
+
+_LOG_TAIL_BYTES, _MOST_PROGRAM_BYTES = 100_000, 2**20
+_COLOUR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+router = APIRouter(prefix="/ui/sweeps/{id}", route_class=PageRoute)
+
+
+def _figure(svg: bytes, *, final: bool) -> Response:
+    caching = "private, max-age=3600" if final else "no-store"
+    headers = {
+        "Cache-Control": caching,
+        "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
+    }
+    return Response(svg, 200, headers, "image/svg+xml")
+
+
+@router.get("")
+def sweep_page(request: Request, service: TheService, id: str) -> Response:
+    sweep = reading.sweep(service.db, id)
+    spec, is_fixed = sweep.spec, any(map(sweep.spec.get, ("versus", "pbt")))
+    return page(
+        request,
+        "sweep.html",
+        sweep=schemas.Sweep.of(sweep, service.supervisor.mlflow_url),
+        revision=sweep.revision,
+        objective=scope.objective(sweep),
+        known=snapshot(service.db, sweep),
+        caveat=caveat(sweep),
+        spec_text=as_yaml(spec),
+        program=_program(sweep),
+        steerable={}
+        if is_fixed
+        else {n: e for n, e in relations.leaves(spec) if "expression" not in e},
+        may_confirm=not (is_fixed or spec.get("confirm") or has_auto_seeds(spec)),
+        changes=[
+            f"{datetime.fromtimestamp(one.at, UTC):%Y-%m-%d %H:%M} UTC: {history.in_words(one)}"
+            for one in sweep.amendments
+        ],
+    )
+
+
+def _program(sweep: Sweep) -> str | None:
+    """A function's is only what unpickles it."""
+    name: str | None = sweep.spec.get("program")
+    return None if name == "depthsweep_function.py" else name
+
+
+@router.get("/program")
+def program(service: TheService, id: str) -> Response:
+    name = _program(reading.sweep(service.db, id))
+    file = name and Storage(service.settings.storage_url, id).open_archive(CODE_ARCHIVE)
+    if file:
+        with file, zipfile.ZipFile(file) as archive, suppress(KeyError):
+            stored = json.loads(archive.read(MANIFEST))["files"][name]
+            return PlainTextResponse(archive.open(f"{CODE}/{stored}").read(_MOST_PROGRAM_BYTES))
+    raise NotFound("the sweep has no copy of a script")
+
+
+@router.get("/table")
+def table(service: TheService, id: str) -> Response:
+    sweep = reading.sweep(service.db, id)
+    found = trial_table.table(sweep, reading.trials(service.db, id), snapshot(service.db, sweep))
+    return Response(json.dumps(found, separators=(",", ":")), media_type="application/json")
+
+
+@router.get("/curves/{index}")
+def curve_figure(service: TheService, id: str, index: int, stamp: str = "") -> Response:
+    known = snapshot(service.db, reading.sweep(service.db, id))
+    return _figure(known.svg(index), final=stamp == known.stamp)
+
+
+@router.get("/trials/{number}")
+def trial_page(request: Request, service: TheService, id: str, number: TrialNumber) -> Response:
+    log = bytes(trials.logs(service, id, number).body)
+    sweep, trial = reading.sweep(service.db, id), reading.trial(service.db, id, number)
+    lacks_model = trial.state is TrialState.COMPLETE and not trial.has_model
+    return page(
+        request,
+        "trial.html",
+        sweep=service.show(id),
+        trial=schemas.Trial.of(trial),
+        units={name: " (%)" * in_percent(sweep, name) for name in trial.metrics},
+        rerun=reading.rerun_of(service.db, id, number),
+        why_no_model=models.why_none(sweep, trial) if lacks_model else None,
+        log=_COLOUR_CODE.sub("", log[-_LOG_TAIL_BYTES:].decode(errors="replace")),
+        log_is_cut=len(log) > _LOG_TAIL_BYTES,
+    )
+
+
+@router.get("/trials/{number}/epochs")
+def epochs(service: TheService, id: str, number: TrialNumber) -> dict[str, Any]:
+    """For each metric, rows of the epoch and of the seeds' mean, least and greatest value."""
+    trial, metrics = reading.trial(service.db, id, number), dict[str, list[list[float]]]()
+    for epoch, own in reading.all_seeds_epochs(service.db, id, trial, SHOWN_EPOCHS).items():
+        for name, values in own.items():
+            metrics.setdefault(name, []).append([epoch, mean(values), min(values), max(values)])
+    return {"number": number, "metrics": metrics}
+
+
+@router.get("/trials/{number}/learning")
+def learning_figure(service: TheService, id: str, number: TrialNumber, stamp: str = "") -> Response:
+    trial = reading.trial(service.db, id, number)
+    now = f"{trial.epochs_done}-{trial.seconds}-{trial.state}"
+    return _figure(_learning(service.db, id, number, now), final=stamp == now)
+
+
+@lru_cache(maxsize=32)
+def _learning(db: Database, sweep_id: str, number: int, stamp: str) -> bytes:
+    # Matplotlib is slow to import.
+    from depthsweep.sweeps.report.figures.canvas import draw
+    from depthsweep.sweeps.report.figures.trials import draw_epochs
+
+    goal = scope.objective(reading.sweep(db, sweep_id))[0]
+    found = reading.epochs(db, sweep_id, number=number, most=SHOWN_EPOCHS)
+    return draw(draw_epochs, (goal, found), ["svg"])["svg"]

@@ -1,0 +1,103 @@
+"""A sweep's trials as the rows and columns of the page's table and charts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from depthsweep.service.dashboard.snapshots import Snapshot, stamp_of
+from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.analysis.parameters import flatten, is_number, names_in, show
+from depthsweep.sweeps.analysis.sentences import in_percent
+from depthsweep.sweeps.domain import lineage
+from depthsweep.sweeps.domain.constraints import MODEL_SIZE, measure
+from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.trainers.interface import GRADIENT_NORM
+
+_LONGEST_REMARK = 300
+
+
+def table(sweep: Sweep, trials: Sequence[Trial], known: Snapshot) -> dict[str, Any]:
+    objective, settings = scope.objective(sweep), [flatten(trial.params) for trial in trials]
+    reported = (name for trial in trials for name in trial.metrics if GRADIENT_NORM not in name)
+    sized = [MODEL_SIZE] * any(MODEL_SIZE in trial.details for trial in trials)
+    metrics = list(dict.fromkeys([*objective.needs, *reported, *sized]))
+    ranks = {number: place for place, number in enumerate(known.places, 1)}
+    rows = []
+    for trial, setting in zip(trials, settings, strict=True):
+        row = _facts(sweep, trial, known) | {"rank": None}
+        if trial.state is TrialState.COMPLETE:
+            row["rank"] = ranks.get(trial.number)
+        row |= {f"p.{name}": _plain(value) for name, value in setting.items()}
+        for name, summary in trial.summaries().items():
+            row[f"±m.{name}"] = summary.ci95 and summary.ci95[1] - summary.mean
+        row |= {f"m.{name}": measure(trial, name) for name in metrics}
+        rows.append(
+            row | {"counts": objective.rank_key(trial) is not None and trial.confirms is None}
+        )
+
+    def column(key: str, title: str, kind: str = "fact", shown: bool = True) -> dict[str, Any]:
+        numeric = key not in ("state", "verdict") and all(
+            is_number(row[key]) for row in rows if row.get(key) is not None
+        )
+        return dict(key=key, name=key[2:], title=title, kind=kind, shown=shown, numeric=numeric)  # noqa: C408
+
+    varied, usual = scope.differing(trials), [*objective.needs, scope.TEST_ERROR]
+    columns = [column("rank", "Rank"), column("number", "Trial")]
+    columns += [
+        column(f"m.{name}", name + " (%)" * in_percent(sweep, name), "metric", name in usual)
+        for name in sorted(metrics, key=lambda name: name not in usual)
+    ]
+    columns += [column("state", "State"), column("verdict", "Verdict")]
+    columns += [column(f"p.{n}", n, "parameter", n in varied) for n in names_in(settings)]
+    columns.append(column("epochs", "Epochs", shown=len(varied) < 5))
+    columns.append(column("seconds", "Seconds", shown=False))
+    return {
+        "revision": sweep.revision if known.stamp == stamp_of(sweep, trials) else None,
+        "stamp": known.stamp,
+        "ended": sweep.state.ended,
+        "goal": f"m.{objective.metric}",
+        "direction": objective.goal,
+        "versus": bool(sweep.spec.get("versus")),
+        "costs": list(dict.fromkeys([*objective.needs[1:], "seconds", *sized])),
+        "columns": columns,
+        "rows": rows,
+    }
+
+
+def _plain(value: Any) -> Any:
+    """JavaScript would round a whole number beyond 2**53."""
+    return (
+        value
+        if isinstance(value, float) or (is_number(value) and abs(value) < 2**53)
+        else show(value)
+    )
+
+
+def _facts(sweep: Sweep, trial: Trial, known: Snapshot) -> dict[str, Any]:
+    place = known.places.get(trial.number) if trial.state is TrialState.COMPLETE else None
+    rerun, parent = known.reruns.get(trial.number), trial.details.get(lineage.PARENT)
+    remarks = [
+        trial.reason or known.breaches.get(trial.number) or (place and place.flaw),
+        rerun and f"trial {rerun.number} has its confirmed result",
+        trial.confirms is not None and f"rerun of trial {trial.confirms}",
+        sweep.spec.get("pbt") and parent is not None and f"fork of trial {parent}",
+    ]
+    if sweep.best and sweep.best.number == trial.number:
+        verdict = "best"
+    elif trial.number in known.standings.front:
+        verdict = "on the front"
+    elif trial.number in known.breaches:
+        verdict = "infeasible"
+    elif place and place.rank > 1 and not sweep.spec.get("versus"):
+        verdict = {True: "tied", False: "worse", None: "cannot judge"}[place.tied]
+    else:
+        verdict = None
+    return {
+        "number": trial.number,
+        "state": trial.state,
+        "verdict": verdict,
+        "remark": "; ".join(str(one) for one in remarks if one)[:_LONGEST_REMARK],
+        "epochs": trial.epochs_done,
+        "seconds": trial.seconds,
+        "ended": trial.ended_at and trial.ended_at - sweep.created_at,
+    }
