@@ -31,6 +31,7 @@ BENCHMARKS = {
     "test-error": ("accuracy:against_textbook", 5, "what that training reaches, seed by seed"),
     "gpu": ("gpu:throughput", 3, "on a GPU: a search of one-seed trials, and 8 seeds of one"),
     "search": ("search:efficiency", 1, "epochs that bayes with early stopping spends"),
+    "peers": ("tables.summary:against_peers", 1, "method: auto against other libraries"),
     "seeds": ("seeds:savings", 1, "runs that seeds: auto takes to reach a conclusion"),
     "data": ("__main__:data", 2, "registering a large CSV"),
     "ledger": ("__main__:ledger", 1, "reading a large ledger"),

@@ -62,7 +62,13 @@ def names_in(settings: Iterable[Setting]) -> list[str]:
 def varied(settings: Sequence[Setting]) -> list[str]:
     """The parameters that tell these settings apart."""
     everything = names_in(settings)
-    names = [name for name in everything if len(values_of(settings, name)) > 1]
+
+    def differs(name: str) -> bool:
+        values = (identity(setting[name]) for setting in settings if name in setting)
+        first = next(values)
+        return any(value != first for value in values)
+
+    names = list(filter(differs, everything))
 
     def count(by: list[str]) -> int:
         return len({signature(setting, by) for setting in settings})

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Mapping, Sequence
-from itertools import count
+from itertools import accumulate, count
 from typing import Any
 
 from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Curve, curve_axes, default_curves
@@ -34,12 +34,10 @@ def overview(files: Mapping[str, bytes]) -> bytes | None:
     drawn = [io.BytesIO(one) for name, one in files.items() if name.endswith(".png")]
     if not (pictures := [Image.open(one).convert("RGB").reduce(2) for one in drawn[:4]]):
         return None
-    width, height = (max(picture.size[side] for picture in pictures) for side in (0, 1))
-    sheet = Image.new(
-        "RGB", (width * min(2, len(pictures)), height * -(-len(pictures) // 2)), "white"
-    )
-    for place, picture in enumerate(pictures):
-        sheet.paste(picture, (width * (place % 2), height * (place // 2)))
+    tops = [0, *accumulate(picture.height for picture in pictures)]
+    sheet = Image.new("RGB", (pictures[0].width, tops[-1]), "white")
+    for picture, top in zip(pictures, tops, strict=False):
+        sheet.paste(picture, (0, top))
     sheet.save(content := io.BytesIO(), "png")
     return content.getvalue()
 

@@ -57,8 +57,9 @@ def test_a_sweep_from_the_form_to_its_report_and_to_mlflow(service, page):
     page.go_back()
     page.get_by_role("link", name="Open in MLflow").click()
     page.wait_for_url(f"{sweep.mlflow_url}/**")
-    expect(page.get_by_alt_text("overview.png")).to_have_js_property("naturalWidth", 1360)
-    page.goto(sweep.mlflow_trials_url)
+    expect(page.get_by_alt_text("overview.png")).to_have_js_property("naturalWidth", 680)
+    page.goto(f"{service.url}/ui/sweeps/{sweep_id}")
+    page.get_by_role("link", name="Trials in MLflow").click()
     for column in ("depth", "p_s", "val_error"):
         expect(page.get_by_role("columnheader", name=column, exact=True)).to_be_visible()
     page.goto(sweep.mlflow_url)

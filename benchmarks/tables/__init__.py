@@ -1,0 +1,1 @@
+"""Searches replayed on public tables of recorded training runs, ours beside other libraries'."""
