@@ -43,8 +43,11 @@ class Snapshot:
 
     @cached_property
     def places(self) -> dict[int, Ranked]:
-        """By trial number, best first. Reruns lead, as they pick the winner."""
-        return {one.trial: one for one in self.standings.confirmation + self.standings.unconfirmed}
+        """By trial number, best first. Reruns lead once they have picked the winner."""
+        standings, best = self.standings, self._sweep.best
+        picked = best is not None and best.confirms is not None
+        ranked = standings.confirmation + standings.unconfirmed if picked else standings.ranking
+        return {one.trial: one for one in ranked}
 
     @cached_property
     def reruns(self) -> dict[int, Trial]:

@@ -23,7 +23,7 @@ from depthsweep.sweeps.analysis import history, scope
 from depthsweep.sweeps.analysis.compare import caveat
 from depthsweep.sweeps.analysis.sentences import in_percent
 from depthsweep.sweeps.domain.errors import NotFound
-from depthsweep.sweeps.domain.records import Sweep, has_auto_seeds
+from depthsweep.sweeps.domain.records import Epoch, Sweep, has_auto_seeds
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import mean
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
@@ -145,5 +145,8 @@ def _learning(db: Database, sweep_id: str, number: int, stamp: str) -> bytes:
     from depthsweep.sweeps.report.figures.trials import draw_epochs
 
     goal = scope.objective(reading.sweep(db, sweep_id))[0]
-    found = reading.epochs(db, sweep_id, number=number, most=SHOWN_EPOCHS)
+    by_epoch = reading.all_seeds_epochs(
+        db, sweep_id, reading.trial(db, sweep_id, number), SHOWN_EPOCHS
+    )
+    found = [Epoch(trial=number, epoch=epoch, metrics=dict(own)) for epoch, own in by_epoch.items()]
     return draw(draw_epochs, (goal, found), ["svg"])["svg"]

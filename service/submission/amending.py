@@ -16,6 +16,7 @@ from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.findings import spelling, suggest
 from depthsweep.sweeps.spec.limits import MAX_TRIALS
 from depthsweep.sweeps.spec.plan import Plan, make_plan
+from depthsweep.sweeps.spec.relations import leaves
 from depthsweep.sweeps.spec.space import Space
 
 _STEERING = {"parameters", "try_first"}
@@ -47,7 +48,13 @@ def _new_warnings(sweep: Sweep, changes: dict[str, Any], planned: Plan) -> list[
     named = [f"parameters.{name}:" for name in changes.get("parameters", ())]
     first = len(sweep.spec.get("try_first") or ())
     named += [f"try_first.{first + k}." for k in range(len(changes.get("try_first", ())))]
-    return [w for w in planned.warnings if w.startswith(tuple(named)) and w not in sweep.warnings]
+    found = [w for w in planned.warnings if w.startswith(tuple(named))]
+    before, after = (dict(leaves(spec)) for spec in (sweep.spec, planned.spec.to_json()))
+    for name in (
+        n for n in before if "probabilities" in before[n].keys() - after.get(n, {}).keys()
+    ):
+        found.append(f"parameters.{name}: its probabilities are gone, so all values are as likely")
+    return [warning for warning in found if warning not in sweep.warnings]
 
 
 def _check_allowed(sweep: Sweep, changes: dict[str, Any]) -> None:
@@ -96,12 +103,23 @@ def _with_entries(sweep: Sweep, entries: dict[str, Any]) -> dict[str, Any]:
         old = group[known]
         if not isinstance(entry, dict):
             entry = {"values" if isinstance(entry, list) else "value": entry}
+        entry = _whole_like(old, entry)
         is_range = not entry.keys() & {"value", "values", "expression", "parameters"}
         kept = old.keys() if is_range and "distribution" in old else old.keys() & {"when"}
         if old.get("distribution") == "int_uniform":  # New bounds may be real ones.
             kept -= {"distribution"}
         group[known] = {key: old[key] for key in kept} | entry
     return parameters
+
+
+def _whole_like(old: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
+    """JSON makes a real number of `2e5`, which a script that takes whole ones would refuse."""
+    values, before = entry.get("values"), old.get("values") or [old.get("value")]
+    if not isinstance(values, list) or any(type(value) is not int for value in before):
+        return entry
+    return entry | {
+        "values": [int(v) if type(v) is float and v.is_integer() else v for v in values]
+    }
 
 
 def _plan(sweep: Sweep, spec: dict[str, Any]) -> Plan:

@@ -160,7 +160,10 @@ class SpaceReader:
             value.is_integer() and abs(value) < 1e15 for value in reals.values()
         ):
             whole = [int(reals[i]) if i in reals else value for i, value in enumerate(values)]
-            spec.values, spec.value = (whole, None) if spec.values else (None, whole[0])
+            if spec.values:  # Setting both would make a group refuse it.
+                spec.values = whole
+            else:
+                spec.value = whole[0]
 
     def _step_from_min(self, spec: ParameterSpec, path: Path) -> None:
         """On a grid, W&B takes min, min + q and so on, rather than the multiples of q."""

@@ -40,7 +40,7 @@ def test_extend_steer_try_and_confirm(idle, page):
     expect(page.get_by_role("alert")).to_contain_text("the sweep has 6 trials already")
     for form, values in {
         "Extend": {"Trials": "9"},
-        "Steer": {"lr up to": ".5", "depth": "8, 110", "arch": "resnet, plain"},
+        "Steer": {"lr up to": ".5", "depth": "[8, 110]", "arch": "resnet, plain"},
         "Try a point": {"depth": "20", "lr": "1e-3"},
         "Confirm": {"Leaders": "2"},
     }.items():
@@ -104,6 +104,33 @@ def test_copy_starts_the_same_spec_and_delete_asks_first(idle, searched, page):
     page.get_by_role("button", name="Delete").click()
     page.wait_for_url(f"{url}/")
     assert httpx.get(f"{url}/sweeps/{copy}").status_code == 404
+
+
+def test_a_scripts_values_mean_the_same_in_a_copy_and_in_the_forms(idle, page, tmp_path):
+    (tmp_path / "train.py").write_text("")
+    texts = ["NaN", "tRue", "+.5e1", "a\xa0b", "yes", "é: #", ""]
+    group = {"on": {"values": [True, False], "probabilities": [0.9, 0.1]}, "n": [8, 16], "fixed": 1}
+    spec = {"program": "train.py", "metric": "loss", "parameters": {"text": texts}}
+    spec["parameters"]["net"] = {"parameters": group}
+    plan = submission.plan(idle[1].settings, json.dumps(spec).encode(), own_folders=[tmp_path])
+    sweep = show(idle, page, submission.submit(idle[1].db, plan).id)
+    copied = page.locator(".spec").text_content().encode()
+    assert submission.plan(idle[1].settings, copied, own_folders=[tmp_path]).spec == plan.spec
+    with page.expect_navigation():
+        send(page, "Steer", **{"net.on": "False", "net.n": "8, 2e5"})
+    steered = sweep().spec["parameters"]["net"]["parameters"]
+    assert json.dumps([steered[name]["values"] for name in ("on", "n")]) == "[[false], [8, 200000]]"
+    expect(page.locator("#summary")).to_contain_text("its probabilities are gone")
+
+
+def test_a_cancelled_search_is_extended_as_it_stands(idle, page):
+    sweep = show(idle, page, begin(idle[1]).sweep_id)
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("h1 .badge")).to_have_text("cancelled")
+    page.reload()
+    with page.expect_navigation():
+        send(page, "Extend")
+    assert sweep().state == "queued"
 
 
 def test_the_script_is_shown_as_it_was_submitted(idle, page, tmp_path):
@@ -214,9 +241,14 @@ def test_an_admin_adds_limits_and_removes_a_user(tmp_path, page):
         expect(page.locator("#token")).to_contain_text("member-a")
         first = page.locator("#token").inner_text().split()[-1]
         assert status(first) == 200
-        page.get_by_label("Most CPUs").fill("7")
-        page.get_by_role("button", name="Set limits").click()
-        expect(page.locator("[data-key=member-a] [data-label='CPU limit']")).to_have_text("7")
+        limits = page.locator("[data-key=member-a] [data-label$=limit]")
+        for cpus, gpus, shown in ("", "1", ["–", "1"]), ("7", "", ["7", "1"]):
+            page.get_by_label("Most CPUs").fill(cpus)
+            page.get_by_label("Most GPUs").fill(gpus)
+            page.get_by_role("button", name="Set limits").click()
+            expect(limits).to_have_text(shown)
+        page.get_by_role("button", name="Lift both limits").click()
+        expect(limits).to_have_text(["–", "–"])
         page.get_by_role("button", name="New token").click()
         expect(page.locator("#token")).not_to_contain_text(first)
         second = page.locator("#token").inner_text().split()[-1]

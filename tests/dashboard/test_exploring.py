@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.records import SeedRequest
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.transaction import editing
 from tests.support.browser import begin, finish, record, start
 from tests.sweeps.analysis import made_up
@@ -177,6 +177,37 @@ def test_a_running_sweep_gains_rows_and_columns_and_keeps_its_filter(idle, page)
     expect(page.locator("#table a")).to_have_text(["trial 1"])
     expect(title(page, "depth")).to_be_visible()
     assert "f.state=run" in page.url and page.trouble == []
+
+
+def test_the_table_stays_true_while_a_row_has_the_focus(idle, page):
+    url, service = idle
+    job = start(writer := begin(service), {"depth": 10}, [0])
+    page.goto(f"{url}/ui/sweeps/{writer.sweep_id}?f.state=running")
+    page.get_by_label("Select trial 0").check()
+    with page.expect_response("**/table"):
+        control.grant(service.db, writer.sweep_id, 3)
+    start(writer, {"depth": 20}, [0])
+    expect(title(page, "depth")).to_be_visible()
+    expect(page.locator("#table a")).to_have_count(2)
+    page.get_by_label("Select trial 0").focus()
+    writer.record(job, Report(state=TrialState.COMPLETE, metrics={"val_error": [1.0]}))
+    expect(page.locator("#table a")).to_have_text(["trial 1"])
+    assert page.trouble == []
+
+
+def test_reruns_lead_only_once_all_have_ended_and_are_what_is_compared(idle, page):
+    url, service = idle
+    writer = begin(service, confirm={"top": 2})
+    record(writer, [made_up.trial(k, {"depth": 10 + k}, [k, k + 0.1]) for k in (0, 1)])
+    writer.add_seeds([SeedRequest(k, [7, 8], rerun=True) for k in (0, 1)], True)
+    for number, order in (3, [0, 1]), (2, [3, 2]):
+        writer.running(JobId(number, 0))
+        metrics = {"val_error": [9.0 - number, 9.5 - number]}
+        writer.record(JobId(number, 0), Report(state=TrialState.COMPLETE, metrics=metrics))
+        page.goto(f"{url}/ui/sweeps/{writer.sweep_id}?trial=2&trial=1")
+        for place, first in enumerate(order):
+            expect(page.locator("#table a").nth(place)).to_have_text(f"trial {first}")
+    expect(page.locator("#comparison h2")).to_have_text("Trial 2 (a) against trial 3 (b)")
 
 
 def test_of_many_trials_only_those_in_view_are_drawn(idle, page):

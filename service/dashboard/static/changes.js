@@ -5,6 +5,7 @@ import { act } from "./live.js";
 
 // JSON is put together as text, since JavaScript would turn 1.0 into 1, which is another value.
 function scalar(text) {
+  if (/^(true|false|null)$/i.test(text)) return text.toLowerCase();
   try {
     JSON.parse(text);
     return text;
@@ -13,7 +14,9 @@ function scalar(text) {
   }
 }
 
-function list(text) {
+// Brackets around it all are a spec's way to write the list, unless its values are lists themselves.
+function list(text, before) {
+  if (!before.startsWith("[")) text = text.replace(/^\[([^[\]]*)\]$/, "$1");
   try {
     JSON.parse(`[${text}]`);
     return `[${text}]`;
@@ -32,12 +35,12 @@ for (const form of document.querySelectorAll("form[data-changes]")) {
   form.onsubmit = async (event) => {
     event.preventDefault();
     const tree = new Map();
-    const edited = [...form.querySelectorAll("input")].filter((one) => one.required || one.value !== one.defaultValue);
+    const edited = [...form.querySelectorAll("input")].filter((one) => one.required || "always" in one.dataset || one.value !== one.defaultValue);
     for (const input of edited) {
       const path = JSON.parse(input.dataset.path);
       const text = input.value.trim();
       const holder = path.slice(0, -1).reduce((map, key) => map.get(key) ?? map.set(key, new Map()).get(key), tree);
-      holder.set(path.at(-1), path.at(-1) === "values" ? list(text) : text ? scalar(text) : "null");
+      holder.set(path.at(-1), path.at(-1) === "values" ? list(text, input.defaultValue) : text ? scalar(text) : "null");
     }
     if (!edited.length) return say("refused", "Nothing was edited.");
     if (await act(form.dataset.changes, { method: "PATCH", body: written(tree) })) location.reload();

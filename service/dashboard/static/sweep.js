@@ -58,28 +58,33 @@ function changed(what) {
   draw();
 }
 
+async function show(fresh) {
+  const stamp = data?.stamp;
+  data = fresh;
+  if (trials) await trials.update(data);
+  else {
+    const made = new Trials(data, changed);
+    await made.ready;
+    trials = made;
+  }
+  // A menu that is open would close, and most views change only when a trial ends.
+  const isLive = ["learning", "scatter"].includes(address.get("view")) && !byId("above").contains(document.activeElement);
+  if (stamp !== data.stamp) compare(context());
+  if (stamp !== data.stamp || isLive) await draw();
+}
+
 async function load() {
   if (loading || performance.now() < restsUntil || data?.revision === Number(byId("heading").dataset.revision)) return;
   loading = true;
   const began = performance.now();
-  const { ok, body } = await ask(`${location.pathname}/table`);
-  if (ok) {
-    const stamp = data?.stamp;
-    data = body;
-    if (trials) await trials.update(data);
-    else {
-      const made = new Trials(data, changed);
-      await made.ready;
-      trials = made;
-    }
-    // A menu that is open would close, and most views change only when a trial ends.
-    const isLive = ["learning", "scatter"].includes(address.get("view")) && !byId("above").contains(document.activeElement);
-    if (stamp !== data.stamp) compare(context());
-    if (stamp !== data.stamp || isLive) await draw();
+  try {
+    const { ok, body } = await ask(`${location.pathname}/table`);
+    if (ok) await show(body);
+  } finally {
+    // A large sweep rests for longer, so that watching it takes little from its training.
+    restsUntil = performance.now() + 3 * (performance.now() - began);
+    loading = false;
   }
-  // A large sweep rests for longer, so that watching it takes little from its training.
-  restsUntil = performance.now() + 3 * (performance.now() - began);
-  loading = false;
 }
 
 for (const tab of tabs) {

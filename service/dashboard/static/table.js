@@ -8,6 +8,10 @@ import { TabulatorFull } from "./vendor/tabulator-6.7.1.js";
 const isShown = (column) => address.all("show").includes(column.key) || (column.shown && !address.all("hide").includes(column.key));
 export const selected = () => address.all("trial").map(Number);
 
+const body = () => document.querySelector(".tabulator-table");
+const nameOf = (control) => control.ariaLabel ?? control.textContent;
+const hasSelectedText = () => !getSelection().isCollapsed && body().contains(getSelection().anchorNode);
+
 function cell(column, row) {
   const value = row[column.key];
   if (column.key === "number") return element("a", { href: `${location.pathname}/trials/${value}` }, `trial ${value}`);
@@ -116,7 +120,8 @@ export class Trials {
     // The box that scrolls takes the focus, so it must be the group of rows, and not lie around it.
     byId("table").removeAttribute("aria-owns");
     document.querySelector(".tabulator-tableholder").role = "rowgroup";
-    document.querySelector(".tabulator-table").role = "presentation";
+    body().role = "presentation";
+    document.addEventListener("selectionchange", () => this.waiting && !hasSelectedText() && this.catchUp());
     byId("table").addEventListener("keydown", ({ key, target }) => key === "Enter" && target.matches(".tabulator-col-title") && target.click());
     byId("clear").onclick = () => {
       this.table.clearHeaderFilter();
@@ -148,20 +153,27 @@ export class Trials {
 
   async update(data) {
     const rows = data.rows.filter((row) => this.known.get(row.number) !== JSON.stringify(row));
-    const shape = (columns) => JSON.stringify(columns.map(({ key, numeric }) => [key, numeric]));
+    const shape = (columns) => JSON.stringify(columns.map(({ key, numeric, shown: usual }) => [key, numeric, usual]));
     const [reshaped, filters] = [shape(data.columns) !== shape(this.columns), address.withPrefix("f.")];
     this.remember(data);
-    // Sorting again would take away the text that someone has selected, or the row they are in.
-    const inUse = [getSelection().isCollapsed ? null : getSelection().anchorNode, document.activeElement]
-      .some((node) => node && document.querySelector(".tabulator-table").contains(node));
     if (reshaped) {
       const sorting = this.sorting();
       this.table.setColumns(this.definitions());
       for (const [key, text] of filters) if (this.has(key)) this.table.setHeaderFilterValue(key, text);
       this.table.setSort(sorting);
     }
-    if (inUse && rows.length < 500) await this.table.updateOrAddData(rows);
-    else await this.table.replaceData(data.rows);
+    if (!rows.length) return;
+    this.waiting = data.rows;
+    // Sorting and filtering again would take away the text that someone has selected, so that waits.
+    if (hasSelectedText() && rows.length < 500) await this.table.updateOrAddData(rows);
+    else await this.catchUp();
+  }
+
+  async catchUp() {
+    const [rows, label] = [this.waiting, body().contains(document.activeElement) && nameOf(document.activeElement)];
+    this.waiting = null;
+    await this.table.replaceData(rows);
+    if (label) [...body().querySelectorAll("a, input")].find((one) => nameOf(one) === label)?.focus({ preventScroll: true });
     this.count(this.table.getDataCount("active"));
   }
 }

@@ -14,8 +14,9 @@ async function send(url, method, values) {
 byId("user").onsubmit = (event) => {
   event.preventDefault();
   const { name, admin, max_cpus: cpus, max_gpus: gpus } = event.target.elements;
-  const limits = { max_cpus: cpus.value ? Number(cpus.value) : null, max_gpus: gpus.value ? Number(gpus.value) : null };
-  if (event.submitter.value === "limit") send(`/users/${encodeURIComponent(name.value)}`, "PATCH", limits);
+  const limits = Object.fromEntries([cpus, gpus].filter(({ value }) => value).map((one) => [one.name, Number(one.value)]));
+  const changes = { limit: limits, lift: { max_cpus: null, max_gpus: null } }[event.submitter.value];
+  if (changes) send(`/users/${encodeURIComponent(name.value)}`, "PATCH", changes);
   else send("/users", "POST", { name: name.value, admin: admin.checked, ...limits });
 };
 

@@ -133,11 +133,14 @@ export async function compare({ data, goal }) {
   const panel = byId("comparison");
   panel.hidden = pair.length !== 2 || !pair.every(Boolean);
   if (panel.hidden) return;
-  const [a, b] = pair;
-  const { ok, body } = await ask(`${api()}/compare?${new URLSearchParams({ a: a.number, b: b.number, metric: goal.name })}`);
-  if (String(selected()) !== String([a.number, b.number])) return;
+  const asked = String(selected());
+  const { ok, body } = await ask(`${api()}/compare?${new URLSearchParams({ a: pair[0].number, b: pair[1].number, metric: goal.name })}`);
+  if (String(selected()) !== asked) return;
+  // Confirmed trials are compared by their reruns, so those are what is shown.
+  const [a, b] = ok ? body.trials.map((number) => data.rows.find((row) => row.number === number)) : pair;
+  if (!a || !b) return;
   const differing = data.columns.filter(({ kind, key, shown: usual }) => kind !== "fact" && usual && a[key] !== b[key]);
-  const reruns = ok && body.trials[0] !== a.number ? `By their reruns, trials ${body.trials.join(" and ")}: ` : "";
+  const reruns = String([a.number, b.number]) === asked ? "" : `These are the confirmed results of trials ${selected().join(" and ")}. `;
   panel.replaceChildren(
     element("h2", {}, `Trial ${a.number} (a) against trial ${b.number} (b)`),
     element("p", {}, `${reruns}${ok ? body.verdict : body.detail}.`),

@@ -221,3 +221,10 @@ def test_a_whole_number_and_the_equal_real_make_two_trials():
     result = plan(anything("max_features: [1, 1.0]"))
     assert [repr(params["max_features"]) for params in result.samples] == ["1", "1.0"]
     assert result.warnings == []
+
+
+def test_a_scripts_group_holds_lists_and_constants():
+    given = "program: train.py\nparameters: {net: {parameters: {n: [1, 2e5], fixed: 3}}}"
+    assert [one["net"] for one in plan(given).samples] == [
+        {"n": n, "fixed": 3} for n in (1, 200000)
+    ]
