@@ -30,11 +30,11 @@ def is_loopback(host: str) -> bool:
 
 
 async def identify(service: Service, request: Request) -> User | Problem | None:
-    """The user, or why the request is refused. None for one that signs in or out."""
+    """The user, or why the request is refused. None for one that signs in."""
     headers = request.headers
     if not service.settings.token:
         return _foreign_host(service.settings, headers) or _foreign_origin(headers) or ADMIN
-    if request.method == "POST" and request.scope["path"] in (sign_in.PATH, sign_in.OUT):
+    if (request.method, request.scope["path"]) == ("POST", sign_in.PATH):
         return _foreign_origin(headers)
     scheme, _, given = headers.get("authorization", "").partition(" ")
     token = given.strip().encode("latin-1")
@@ -108,6 +108,7 @@ class Gate:
             return None
         if found.status != 401:
             return respond(found)
-        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+        from_a_page = request.method == "GET" or request.scope["path"] == sign_in.OUT
+        if from_a_page and "text/html" in request.headers.get("accept", ""):
             return sign_in.form_for(request)
         return respond(found, {"WWW-Authenticate": "Bearer"})

@@ -36,7 +36,8 @@ def test_versus_and_a_race_run_on_the_cluster_and_show_in_the_dashboard(service)
     assert [(group.value, group.n) for group in found.groups] == [(1, 3), (2, 3)]
     assert found.differences[0].verdict == "b is better"
     assert raced.best.confirms == 0
-    for sweep, words in (tuned, "Tuned equally"), (raced, "has its confirmed result"):
-        assert words in service.http.get(f"/ui/sweeps/{sweep.id}").raise_for_status().text
+    shown = (tuned, "", "Tuned equally"), (raced, "/table", "has its confirmed result")
+    for sweep, part, words in shown:
+        assert words in service.http.get(f"/ui/sweeps/{sweep.id}{part}").raise_for_status().text
         assert_mirrored(service, sweep.id)
     assert service.http.get(f"/sweeps/{tuned.id}/export/budget").content[1:4] == b"PNG"

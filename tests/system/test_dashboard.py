@@ -60,8 +60,8 @@ def test_a_sweep_from_the_form_to_its_report_and_to_mlflow(service, page):
     expect(page.get_by_alt_text("overview.png")).to_have_js_property("naturalWidth", 680)
     page.goto(f"{service.url}/ui/sweeps/{sweep_id}")
     page.get_by_role("link", name="Trials in MLflow").click()
-    for column in ("depth", "p_s", "val_error"):
-        expect(page.get_by_role("columnheader", name=column, exact=True)).to_be_visible()
+    first_columns = ["trial", "state", "depth", "p_s", "val_error"]
+    expect(page.get_by_role("columnheader")).to_contain_text(first_columns)
     page.goto(sweep.mlflow_url)
     back = page.get_by_role("link", name="Open in depthsweep")
     expect(back).to_have_attribute("href", f"{service.url}/ui/sweeps/{sweep_id}")
