@@ -1,9 +1,11 @@
 """The specs in examples/search, each run to its end with the real script."""
 
+import json
 from contextlib import contextmanager
 from pathlib import Path
 
 from depthsweep.service.presentation.schemas import Standings
+from depthsweep.service.submission import functions, submission
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.report import page, results
 from tests.support.script_rig import plan, submitted
@@ -104,3 +106,35 @@ def test_steer(rig):
     assert len(trials) == 20 and standings.warnings == []
     assert sweep.best.metrics["val_loss"] < before.best.metrics["val_loss"]
     assert "parameters.lr went from" in report(rig, sweep)
+
+
+def of_a_function(rig, function, **keys):
+    raw = json.dumps(functions.spec_for(function, {"metric": "loss"} | keys)).encode()
+    planned = submission.plan(rig.settings, raw, own_folders=[Path.cwd()], function=function)
+    assert planned.warnings == []
+    with submitted(rig, planned) as sweep_id:
+        return outcome(rig, sweep_id)[1]
+
+
+def test_a_function_takes_its_fold_and_goes_on_from_its_parent(rig, tmp_path, monkeypatch):
+    def by_fold(params, fold, folds):
+        return 10 * folds + fold
+
+    def descend(params):
+        import os
+        import pathlib
+
+        state = pathlib.Path(os.environ["DEPTHSWEEP_CHECKPOINT_DIR"], "steps")
+        steps = state.read_text().split() if state.exists() else []
+        for epoch in range(len(steps) + 1, params["epochs"] + 1):
+            steps.append(str(params["step"]))
+            print(f"epoch={epoch} loss={-sum(map(float, steps))}")
+            state.write_text(" ".join(steps))
+
+    monkeypatch.chdir(tmp_path)
+    assert of_a_function(rig, by_fold, folds=2)[0].metrics["loss"] == [20, 21]
+    given = {"step": {"min": 0.0, "max": 1.0}, "epochs": 2}
+    keys = {"method": "pbt", "pbt": {"population": 2, "every": 1}}
+    *first, fork = of_a_function(rig, descend, parameters=given, **keys)
+    inherited = max(trial.params["step"] for trial in first)
+    assert fork.metrics["loss"] == [-(inherited + fork.params["step"])]
