@@ -23,9 +23,8 @@ from depthsweep.service.cli import (
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (local, trying, submitting, remote, steering, accounts):
-    app.add_typer(commands.app)
-for commands in (predict, worker, doctor, backup):
+_GROUPS = (local, trying, submitting, remote, steering, accounts, predict, worker, doctor, backup)
+for commands in _GROUPS:
     app.add_typer(commands.app)
 app.add_typer(data.app, name="data")
 app.add_typer(accounts.users, name="users")

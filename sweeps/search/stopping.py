@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from statistics import median
 
-import numpy as np
-
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Epoch, Trial
 from depthsweep.sweeps.domain.states import TrialState
@@ -159,6 +157,7 @@ class AsFarAsItPredicts(_AgainstOthers):
 
     def _correlation(self, epoch: int, last: int) -> float:
         """Of the ranks at the two epochs, drawn towards a guess while few trials have ended."""
+        import numpy as np
         from scipy.stats import rankdata
 
         now, final = self._scores[epoch], self._scores[last]
