@@ -7,7 +7,7 @@ from itertools import groupby
 from depthsweep.sweeps.analysis.effects import Effect, Effects
 from depthsweep.sweeps.analysis.inference import ALPHA
 from depthsweep.sweeps.analysis.parameters import show
-from depthsweep.sweeps.analysis.versus import Difference, Versus
+from depthsweep.sweeps.analysis.versus import EQUAL, Difference, Versus
 from depthsweep.sweeps.domain.records import Sweep, is_script
 
 _MOST_PARAMETERS = 6
@@ -19,7 +19,11 @@ def in_percent(sweep: Sweep, metric: str) -> bool:
 
 
 def amount(sweep: Sweep, metric: str, size: float) -> str:
-    return rounded(size) + " points" * in_percent(sweep, metric)
+    return rounded(size) + _unit(sweep, metric)
+
+
+def _unit(sweep: Sweep, metric: str) -> str:
+    return " points" * in_percent(sweep, metric)
 
 
 def rounded(size: float, like: float | None = None) -> str:
@@ -44,7 +48,7 @@ def _gap(sweep: Sweep, metric: str, name: str, one: Effect | Difference) -> str:
     )
 
 
-def _bound(pairs: Sequence[Effect | Difference]) -> float | None:
+def _bound(pairs: Sequence[Effect]) -> float | None:
     """The largest difference that the intervals allow. None if one of them is missing."""
     ends = [max(map(abs, one.ci95)) for one in pairs if one.ci95]
     return max(ends) if len(ends) == len(pairs) else None
@@ -73,20 +77,29 @@ def of_effects(sweep: Sweep, found: Effects) -> Iterator[str]:
         yield f"The table of effects has {len(more)} more parameter{'s' * (len(more) > 1)}."
 
 
+def _of_pair(sweep: Sweep, found: Versus, one: Difference) -> str:
+    metric, name = found.metric, found.parameter
+    pair = f"{name}={show(one.a)} and {name}={show(one.b)}"
+    if one.ci95 is None:
+        gap = amount(sweep, metric, abs(one.difference))
+        return f"{pair} differ in {metric} by {gap}, with no spread to judge by."
+    margin = found.margin and f"{found.margin:g}{_unit(sweep, metric)}"
+    if _is_real(one) and one.verdict != EQUAL:
+        may_be_small = found.margin and min(map(abs, one.ci95)) < found.margin
+        doubt = f", which may be less than the margin of {margin}" * bool(may_be_small)
+        return f"Tuned equally, {_gap(sweep, metric, name, one)}{doubt}."
+    half = one.ci95[1] - one.difference
+    gap, low, high = (rounded(value, like=half) for value in (one.difference, *one.ci95))
+    estimate = f"the first minus the second is {gap}{_unit(sweep, metric)} ({low} to {high})"
+    if one.verdict == EQUAL:
+        return f"Tuned equally, {pair} are equal within {margin} in {metric}: {estimate}."
+    nor = f", nor called equal within {margin}" * bool(margin)
+    return f"Tuned equally, {pair} cannot be told apart{nor}: in {metric}, {estimate}."
+
+
 def of_versus(sweep: Sweep, found: Versus) -> Iterator[str]:
-    metric, name, repeats = found.metric, found.parameter, sweep.spec["versus"]["repeats"]
-    for one in found.differences:
-        pair = f"{name}={show(one.a)} and {name}={show(one.b)}"
-        if _is_real(one):
-            yield f"Tuned equally, {_gap(sweep, metric, name, one)}."
-        elif (bound := _bound([one])) is not None:
-            yield (
-                f"Tuned equally, {pair} cannot be told apart: they differ in {metric} by no more "
-                f"than {amount(sweep, metric, bound)}."
-            )
-        else:
-            gap = amount(sweep, metric, abs(one.difference))
-            yield f"{pair} differ in {metric} by {gap}, with no spread to judge by."
+    name, repeats = found.parameter, sweep.spec["versus"]["repeats"]
+    yield from (_of_pair(sweep, found, one) for one in found.differences)
     if found.differences:
         counts = " or ".join(map(str, sorted({one.n for one in found.differences})))
         yield f"That is over {counts} searches of each, with their winners rerun on fresh seeds."

@@ -17,6 +17,8 @@ from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.summary import Interval, mean, summarize
 from depthsweep.sweeps.domain.versus import by_search
 
+EQUAL = "equal within the margin"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
@@ -50,6 +52,8 @@ class Versus:
     metric: str
     groups: list[Group]
     differences: list[Difference]
+    margin: float | None = None
+    """The spec's. Null for any metric but the default, in whose units it is."""
 
 
 class BudgetCurve(Curve):
@@ -77,15 +81,18 @@ def versus(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) -> 
     gaps = {
         (a, b): [means[a][k] - means[b][k] for k in means[a] if k in means[b]] for a, b in pairs
     }
+    is_default = metric == scope.choose_metric(sweep, trials, None)
+    margin = sweep.spec["versus"].get("margin") if is_default else None
     return Versus(
         parameter=name,
         metric=metric,
         groups=list(map(_group, values, means, results)),
         differences=[
-            _difference(values[a], values[b], own_gaps, len(pairs), goal)
+            _difference(values[a], values[b], own_gaps, len(pairs), goal, margin)
             for (a, b), own_gaps in gaps.items()
             if own_gaps
         ],
+        margin=margin,
     )
 
 
@@ -96,12 +103,15 @@ def _group(value: Any, means: dict[int, float], reruns: dict[int, Trial]) -> Gro
     return Group(value=value, mean=centre, ci95=ci95, n=len(means), trials=numbers)
 
 
-def _difference(a: Any, b: Any, gaps: list[float], pairs: int, goal: str | None) -> Difference:
+def _difference(
+    a: Any, b: Any, gaps: list[float], pairs: int, goal: str | None, margin: float | None
+) -> Difference:
     gap, p, ci95 = summarize(gaps), None, None
     if gap.sd and gap.sd > 1e-12 * abs(gap.mean):
         error = gap.sd / math.sqrt(gap.n)
         p, ci95 = inference.t_test(gap.mean, error, gap.n - 1, comparisons=pairs)
-    verdict = inference.verdict(gap.mean, p, goal)
+    is_equal = ci95 and margin and max(map(abs, ci95)) <= margin
+    verdict = EQUAL if is_equal else inference.verdict(gap.mean, p, goal)
     return Difference(a=a, b=b, difference=gap.mean, n=gap.n, ci95=ci95, p_value=p, verdict=verdict)
 
 

@@ -4,7 +4,8 @@ import platform
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions
+from itertools import islice
 
 from depthsweep import __version__
 from depthsweep.sweeps.domain.hardware import Resources
@@ -77,5 +78,6 @@ MARKER = "marker"
 
 @cache
 def versions() -> dict[str, str]:
-    found = {name: version(name) for name in ("torch", "ray", "optuna", "numpy")}
+    names = ("torch", "ray", "optuna", "numpy")
+    found = {name: one.version for name in names for one in islice(distributions(name=name), 1)}
     return {"depthsweep": __version__, "python": platform.python_version()} | found

@@ -8,8 +8,9 @@ parameters:
   pools: early
   block: pre_activation
   lr: 2e-3
-  epochs: 2
+  batch_size: 256
+  epochs: 8
   label_smoothing: 0
-seeds: 3
+seeds: 5
 validation: 0
 keep_models: 0

@@ -148,6 +148,13 @@ class Versus(Section):
     parameter: Line
     repeats: Annotated[int, Field(ge=2, le=100), AS_WHOLE] = 5
     """How many searches each value has. `run_cap` is for each search."""
+    margin: Annotated[float, Field(gt=0), AS_REAL] | None = None
+    """The least difference that matters: in test_error if the trials have one, else in the goal."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, handler: SerializerFunctionWrapHandler) -> Any:
+        """As for `Metric`."""
+        return {key: value for key, value in handler(self).items() if value is not None}
 
 
 class Pbt(Section):

@@ -6,9 +6,11 @@ validation: 0.2
 keep_models: 0
 parameters:
   arch: [sresnet, resnet]
-  depth: 15
+  depth: 36
   pools: early
   block: [post_activation, pre_activation]
   lr: [2e-3, 5e-3]
+  batch_size: 256
   label_smoothing: 0
-  epochs: 2
+  epochs: 4
+seeds: 2

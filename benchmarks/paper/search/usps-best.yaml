@@ -1,19 +1,22 @@
 name: search-usps-best
 description: The recipe of paper-usps-best.
 dataset: usps
-method: qmc
-run_cap: 12
+method: auto
+run_cap: 40
+metric: val_loss  # Good networks miss about six validation images, which is too few to rank them.
+seeds: {min: 2, max: 4}
+confirm: {seeds: 2}
 validation: 0.2
 keep_models: 0
 parameters:
   depth: 54
-  pools: [early, even]
-  block: [post_activation, pre_activation]
-  width: [16, 24]
+  width: [24, 32, 48]
   kernel: [2, 3]
-  conv_bn: [false, true]
-  eval_shortcuts: [all, expected]
-  weight_decay: [0, 0.1]
-  lr: 5e-3
-  label_smoothing: 0.1
-  epochs: 8
+  block: [post_activation, pre_activation]
+  eval_shortcuts: expected
+  p_s: {min: 0.2, max: 1.0}
+  p_h: {min: 0.1, max: 0.7}
+  lr: {distribution: log_uniform_values, min: 1e-3, max: 1e-2}
+  weight_decay: {distribution: log_uniform_values, min: 1e-2, max: 1.0}
+  batch_size: 128
+  epochs: 30
