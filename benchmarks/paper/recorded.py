@@ -2,15 +2,19 @@
 
 import csv
 import json
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from depthsweep.sweeps.domain.records import Trial
+from depthsweep.service.submission.spec_files import read_spec
+from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.report.tables import Table, replicate_table
+from depthsweep.sweeps.spec.plan import make_plan
+from depthsweep.trainers.data.named import NAMED
 
 FOLDER = Path(__file__).parent / "results"
 
@@ -23,9 +27,21 @@ def record(home: Path) -> list[str]:
     finished, _ = reading.sweeps(db, states=[SweepState.FINISHED], limit=1000)
     newest = {s.name: s for s in reversed(finished) if s.name.startswith(("paper-", "search-"))}
     for name, sweep in newest.items():
-        table = replicate_table(reading.trials(db, sweep.id))
-        (FOLDER / f"{name}.csv").write_bytes(_trimmed(table, name).csv().replace(b"\r", b""))
+        write(name, reading.trials(db, sweep.id))
     return list(newest)
+
+
+def write(name: str, trials: Sequence[Trial]) -> None:
+    table = _trimmed(_with_roles(replicate_table(trials), trials), name)
+    (FOLDER / f"{name}.csv").write_bytes(table.csv().replace(b"\r", b""))
+
+
+def _with_roles(table: Table, trials: Sequence[Trial]) -> Table:
+    """What a finding must know of a trial besides its results."""
+    roles = {t.number: [t.first_seeds, t.confirms, t.draw.get("search")] for t in trials}
+    at = table.header.index("seconds")
+    header = [*table.header[:at], "first_seeds", "confirms", "search", *table.header[at:]]
+    return Table(header, [[*row[:at], *roles[row[0]], *row[at:]] for row in table.rows])
 
 
 def _trimmed(table: Table, name: str) -> Table:
@@ -58,12 +74,22 @@ def load(name: str) -> list[Trial]:
                 state=TrialState(first["state"]),
                 params={key: _value(first[key]) for key in params if first[key]},
                 seeds=[int(row["seed"]) for row in seeds],
-                first_seeds=len(seeds),
+                first_seeds=int(first.get("first_seeds") or len(seeds)),
+                confirms=int(first["confirms"]) if first.get("confirms") else None,
+                draw={"search": _value(first["search"])} if first.get("search") else {},
                 seconds=sum(float(row["seconds"]) for row in seeds),
                 metrics={key: [float(row[key]) for row in seeds] for key in metrics if first[key]},
             )
         )
     return trials
+
+
+def sweep_of(name: str) -> Sweep:
+    """A preset's, as the ledger would have it once it has finished."""
+    plan = make_plan(read_spec(name), datasets=lambda data: NAMED[data].info, samples=0)
+    return Sweep(
+        id=name, name=name, state=SweepState.FINISHED, spec=plan.spec.to_json(), data=plan.data
+    )
 
 
 def _value(text: str) -> Any:

@@ -104,10 +104,9 @@ def curve(sweep: Sweep, trials: Sequence[Trial], x: str, metric: str | None = No
 
 
 def default_curves(sweep: Sweep, trials: Sequence[Trial], axes: Sequence[str]) -> list[Curve]:
-    """A sweep that is judged on training data is about optimisation, so its goal is shown too."""
     curves = [curve(sweep, trials, x) for x in axes]
     goal = scope.objective(sweep)[0]
-    if goal.startswith("train"):
+    if scope.is_of_training(goal):
         curves += [curve(sweep, trials, one.x, goal) for one in curves if one.metric != goal]
     return curves
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from depthsweep.sweeps.analysis import inference, scope
+from depthsweep.sweeps.analysis.moderation import TypicalNoise
 from depthsweep.sweeps.analysis.parameters import flatten, is_number, show, values_of
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.summary import standard_error, summarize
@@ -38,9 +39,13 @@ class Contrast:
     def difference(self) -> float:
         return float(self.by_seed.mean())
 
-    @property
-    def noise(self) -> tuple[float, float]:
-        return inference.welch([_standard_error(self.by_seed, self.folds), *self.between_trials])
+    def noise(self, typical: TypicalNoise | None = None) -> tuple[float, float]:
+        """Its standard error and degrees of freedom."""
+        own = _standard_error(self.by_seed, self.folds)
+        if typical and typical.df and own[0]:
+            sd, df = typical.blended_with(self.by_seed.tolist())
+            own = standard_error(sd, len(self.by_seed), self.folds), df
+        return inference.welch([own, *self.between_trials])
 
 
 def _standard_error(values: NDArray[np.float64], folds: int | None = None) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """How much each varied parameter moves a metric, pooled over the others and paired by seed."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -12,6 +12,7 @@ import numpy as np
 from depthsweep.sweeps.analysis import inference, scope
 from depthsweep.sweeps.analysis.design import ABSENT, Contrast, Design
 from depthsweep.sweeps.analysis.inference import ALPHA, Tested
+from depthsweep.sweeps.analysis.moderation import TypicalNoise, typical_noise
 from depthsweep.sweeps.analysis.parameters import show
 from depthsweep.sweeps.domain.amendments import STOPPED, changed_parameters
 from depthsweep.sweeps.domain.records import Sweep, Trial
@@ -83,9 +84,9 @@ def effects(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) ->
     added = design.seeds > min(trial.first_seeds for trial in complete)
     judge = _Judge(design, looks_at=design.seeds * (added and grid))
     modifiers, goal = judge.interactions(contrasts), scope.direction(sweep, metric)
-    found = []
+    typical, found = _typical_noise(contrasts) if grid else {}, []
     for (name, a, b), contrast in contrasts.items():
-        p, ci95 = judge.test(contrast, len(contrasts)) or (None, None)
+        p, ci95 = judge.test(contrast, len(contrasts), typical.get(name)) or (None, None)
         found.append(
             Effect(
                 parameter=name,
@@ -102,6 +103,16 @@ def effects(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) ->
     whole = [name for name in pairs if pairs[name] == math.comb(design.values_taken[name], 2)]
     note = _limits(design, trials, found, entangled)
     return Effects(metric=metric, effects=found, compared_in_full=whole, note=note)
+
+
+def _typical_noise(contrasts: dict[tuple[str, int, int], Contrast]) -> dict[str, TypicalNoise]:
+    """Of each parameter apart, since one that changes a seed's weights is noisier than others."""
+    neighbours = defaultdict(list)
+    for (name, a, b), contrast in contrasts.items():
+        if b == a + 1:
+            neighbours[name].append(contrast.by_seed.tolist())
+    # With more, intervals miss too often where one value is much noisier than the rest.
+    return {name: typical_noise(gaps, len(gaps[0]) - 2) for name, gaps in neighbours.items()}
 
 
 def _sets_more_than_the_grid(sweep: Sweep, trial: Trial) -> bool:
@@ -176,11 +187,13 @@ class _Judge:
         self._design, self._looks_at = design, looks_at
         self._rounding = 1e-12 * float(np.abs(design.values[design.has_result]).mean())
 
-    def test(self, contrast: Contrast, comparisons: int) -> Tested | None:
+    def test(
+        self, contrast: Contrast, comparisons: int, typical: TypicalNoise | None = None
+    ) -> Tested | None:
         """None with no spread to test against: one seed, or seeds that all give one difference."""
-        error, df = contrast.noise
-        if error <= self._rounding:
+        if contrast.noise()[0] <= self._rounding:
             return None
+        error, df = contrast.noise(typical)
         return inference.t_test(
             contrast.difference, error, df, comparisons=comparisons, looks_at=self._looks_at
         )

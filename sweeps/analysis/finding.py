@@ -49,8 +49,9 @@ def _conclusions(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
         yield from (
             sentences.of_versus(sweep, versus(sweep, trials)) if sweep.state.ended else waiting
         )
-    elif sweep.state.ended and scope.best_first(sweep, trials):
-        found = effects(sweep, trials)
+    elif sweep.state.ended and (scope.best_first(sweep, trials) or _is_unjudged(sweep, trials)):
+        goal = scope.objective(sweep).metric
+        found = effects(sweep, trials, goal if scope.is_of_training(goal) else None)
         yield from feasibility.of_front(sweep, trials)
         yield from sentences.of_effects(sweep, found)
         yield from filter(None, [_winner(sweep, trials), history.of_schedule(sweep, trials)])
@@ -69,6 +70,13 @@ def _conclusions(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
         yield f"Trial{'s' * (len(flawed) > 1)} {numbers}{more} learnt nothing or exploded."
     if unread := unread_parameters(trials):
         yield f"The script never read {', '.join(unread)}, so any effect of that is noise."
+
+
+def _is_unjudged(sweep: Sweep, trials: Sequence[Trial]) -> bool:
+    """With no validation data no trial is best, but the test error still shows the effects."""
+    goal = scope.objective(sweep).metric
+    tested = [trial for trial in trials if scope.final_values(trial, scope.TEST_ERROR)]
+    return bool(tested) and not any(goal in trial.metrics for trial in tested)
 
 
 def _winner(sweep: Sweep, trials: Sequence[Trial]) -> str:

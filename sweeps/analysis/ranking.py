@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-import numpy as np
-
 from depthsweep.sweeps.analysis import inference, scope
 from depthsweep.sweeps.analysis.compare import constant, differences, rounding, sign_test
 from depthsweep.sweeps.analysis.inference import ALPHA
+from depthsweep.sweeps.analysis.moderation import TypicalNoise, is_testable, typical_noise
 from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
 from depthsweep.sweeps.analysis.validity import flaws
 from depthsweep.sweeps.domain import race
@@ -17,9 +16,6 @@ from depthsweep.sweeps.domain.constraints import measure
 from depthsweep.sweeps.domain.records import Sweep, Trial, has_auto_seeds
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.summary import Summary, standard_error, summarize
-
-_MOST_BORROWED_DF = 8
-"""A few seeds can make uneven noise look even. With more, simulated false claims pass 5%."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +96,7 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
         names = scope.differing(everyone)
     order = scope.best_first(sweep, entrants)
     pairs = math.comb(len(order), 2)
-    typical = _typical_noise([differences(a, b, metric) for a, b in pairwise(order)])
+    typical = typical_noise([differences(a, b, metric) for a, b in pairwise(order)])
     others = scope.other_metrics(sweep, order)
     ranked, flawed = [], flaws(sweep, everyone)
     for rank, trial in enumerate(order, 1):
@@ -115,7 +111,7 @@ def _rank(sweep: Sweep, everyone: Sequence[Trial], entrants: list[Trial]) -> lis
             else:
                 gaps = differences(trial, order[0], metric)
                 added = inference.seeds_were_added([trial, order[0]])
-                p = _p_value(gaps, floor, *typical, looks_at=len(gaps) * added, folds=trial.folds)
+                p = _p_value(gaps, floor, typical, looks_at=len(gaps) * added, folds=trial.folds)
                 # The same gap on each of a few seeds is no sign that the two are alike.
                 if p and p * pairs >= ALPHA and constant(gaps) and abs(gaps[0]) > floor:
                     p = None
@@ -148,58 +144,15 @@ def _values(trial: Trial, metric: str) -> list[float]:
 
 
 def _p_value(
-    gaps: list[float],
-    floor: float,
-    typical_sd: float,
-    typical_df: float,
-    looks_at: int,
-    folds: int | None,
+    gaps: list[float], floor: float, typical: TypicalNoise, looks_at: int, folds: int | None
 ) -> float | None:
     """A paired t test whose variance is the pair's own, blended with the sweep's typical one."""
-    if not _testable(gaps):
+    if not is_testable(gaps):
         return None
     own = summarize(gaps)
-    df = own.n - 1 + typical_df
-    sd = math.hypot(
-        (own.sd or 0.0) * math.sqrt((own.n - 1) / df), typical_sd * math.sqrt(typical_df / df)
-    )
-    sd = max(sd, own.sd or 0.0)  # A pair that looks noisy is never taken for a quiet one.
+    sd, df = typical.blended_with(gaps)
     if sd <= floor:
         return 1.0 if abs(own.mean) <= floor else sign_test(own.n)
     return inference.t_test(
         own.mean, standard_error(sd, own.n, folds), df, looks_at=looks_at
     ).p_value
-
-
-def _testable(gaps: list[float]) -> bool:
-    return len(gaps) > 1 and math.isfinite(1e3 * max(map(abs, gaps)))
-
-
-def _typical_noise(gaps: list[list[float]]) -> tuple[float, float]:
-    """The typical spread of a pair's differences, and how many degrees of freedom it is worth.
-
-    Three seeds say so little about a pair's noise that, once corrected, a plain t test tells
-    nothing apart. Pooling all trials would be wrong when some are far noisier than others. So the
-    pairs' variances are taken as draws from a scaled inverse chi-squared distribution, fitted by
-    maximum likelihood: the more alike they are, the more they lend each other (a moderated t test).
-    """
-    from scipy.special import gammaln
-
-    summaries = [summarize(one) for one in gaps if _testable(one)]
-    sd = np.array([summary.sd or 0.0 for summary in summaries])
-    if len(sd) < 2 or np.median(sd) <= 1e-9 * sd.max():
-        return 0.0, 0.0
-    unit = float(np.median(sd))
-    df = np.array([summary.n - 1 for summary in summaries])
-    # Never worth more than the other pairs that it was estimated from.
-    worth = np.geomspace(0.5, min(df.sum() - df.max(), _MOST_BORROWED_DF), 16)[:, None, None]
-    # Not far below the median, where pairs that tie exactly would drag it.
-    variance = np.geomspace(1 / 2, 16, 41)[None, :, None]
-    likelihood = (
-        gammaln((worth + df) / 2)
-        - gammaln(worth / 2)
-        + worth / 2 * np.log(worth * variance)
-        - (worth + df) / 2 * np.log(worth * variance + df * (sd / unit) ** 2)
-    ).sum(axis=2)
-    i, j = np.unravel_index(likelihood.argmax(), likelihood.shape)
-    return unit * math.sqrt(variance[0, j, 0]), float(worth[i, 0, 0])

@@ -28,6 +28,11 @@ def direction(sweep: Sweep, metric: str) -> str | None:
     return implied_goal(metric) if metric.endswith(("error", "loss")) or "neg_" in metric else None
 
 
+def is_of_training(goal: str) -> bool:
+    """A sweep that is judged on training data is about optimisation, and not about test error."""
+    return goal.startswith("train")
+
+
 def is_grid(sweep: Sweep) -> bool:
     return records.is_grid(sweep.spec)
 

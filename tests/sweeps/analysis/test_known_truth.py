@@ -131,6 +131,16 @@ def test_all_of_a_grids_effects_are_covered_together(kind, seeds):
         assert rate("found", (one[0].verdict == "a is better" for one in found if one)) > 0.4
 
 
+@pytest.mark.parametrize(("kind", "seeds"), [("normal", 2), *((k, 3) for k in KINDS[:3])])
+def test_a_parameters_values_share_their_noise_and_are_still_covered_together(kind, seeds):
+    made, truth = sweep(parameters={"x": None}), [3, 3, 3, 3, 4]
+    found = [effects(made, trials).effects for trials in simulate(truth, seeds, 500, kind)]
+    missed = (any(misses(e.ci95, truth[e.a] - truth[e.b]) for e in one) for one in found)
+    assert_rare("missed", missed)
+    if seeds > 2:
+        assert rate("found", (one[-1].verdict == "a is better" for one in found)) > 0.7
+
+
 @pytest.mark.parametrize(("kind", "seeds"), [("normal", 1), ("skewed", 3)])
 def test_a_random_search_rarely_finds_an_effect_that_is_not_there(kind, seeds):
     made, rng = sweep(method="random", parameters=dict.fromkeys("xyk")), np.random.default_rng(1)
