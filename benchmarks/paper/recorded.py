@@ -1,4 +1,4 @@
-"""Sweeps' results as CSV files, with a row for each seed."""
+"""Sweeps' results as CSV files with a row for each seed, and beside each the spec that ran."""
 
 import csv
 import json
@@ -7,14 +7,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from depthsweep.service.submission.spec_files import read_spec
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.report.tables import Table, replicate_table
-from depthsweep.sweeps.spec.plan import make_plan
 from depthsweep.trainers.data.named import NAMED
+from depthsweep.trainers.interface import FLAW
 
 FOLDER = Path(__file__).parent / "results"
 
@@ -26,21 +25,25 @@ def record(home: Path) -> list[str]:
     db = Database(f"sqlite:///{ledger}")
     finished, _ = reading.sweeps(db, states=[SweepState.FINISHED], limit=1000)
     newest = {s.name: s for s in reversed(finished) if s.name.startswith(("paper-", "search-"))}
-    for name, sweep in newest.items():
-        write(name, reading.trials(db, sweep.id))
+    for sweep in newest.values():
+        _write(sweep, reading.trials(db, sweep.id))
     return list(newest)
 
 
-def write(name: str, trials: Sequence[Trial]) -> None:
-    table = _trimmed(_with_roles(replicate_table(trials), trials), name)
-    (FOLDER / f"{name}.csv").write_bytes(table.csv().replace(b"\r", b""))
+def _write(sweep: Sweep, trials: Sequence[Trial]) -> None:
+    table = _trimmed(_with_roles(replicate_table(trials), trials), sweep.name)
+    (FOLDER / f"{sweep.name}.csv").write_bytes(table.csv().replace(b"\r", b""))
+    (FOLDER / f"{sweep.name}.json").write_text(json.dumps(sweep.spec) + "\n")
 
 
 def _with_roles(table: Table, trials: Sequence[Trial]) -> Table:
     """What a finding must know of a trial besides its results."""
-    roles = {t.number: [t.first_seeds, t.confirms, t.draw.get("search")] for t in trials}
+    roles = {
+        t.number: [t.first_seeds, t.confirms, t.draw.get("search"), t.details.get(FLAW)]
+        for t in trials
+    }
     at = table.header.index("seconds")
-    header = [*table.header[:at], "first_seeds", "confirms", "search", *table.header[at:]]
+    header = [*table.header[:at], "first_seeds", "confirms", "search", FLAW, *table.header[at:]]
     return Table(header, [[*row[:at], *roles[row[0]], *row[at:]] for row in table.rows])
 
 
@@ -77,6 +80,7 @@ def load(name: str) -> list[Trial]:
                 first_seeds=int(first.get("first_seeds") or len(seeds)),
                 confirms=int(first["confirms"]) if first.get("confirms") else None,
                 draw={"search": _value(first["search"])} if first.get("search") else {},
+                details={FLAW: first[FLAW]} if first.get(FLAW) else {},
                 seconds=sum(float(row["seconds"]) for row in seeds),
                 metrics={key: [float(row[key]) for row in seeds] for key in metrics if first[key]},
             )
@@ -85,11 +89,9 @@ def load(name: str) -> list[Trial]:
 
 
 def sweep_of(name: str) -> Sweep:
-    """A preset's, as the ledger would have it once it has finished."""
-    plan = make_plan(read_spec(name), datasets=lambda data: NAMED[data].info, samples=0)
-    return Sweep(
-        id=name, name=name, state=SweepState.FINISHED, spec=plan.spec.to_json(), data=plan.data
-    )
+    spec = json.loads((FOLDER / f"{name}.json").read_text())
+    data = NAMED[spec["dataset"]].info
+    return Sweep(id=name, name=name, state=SweepState.FINISHED, spec=spec, data=data)
 
 
 def _value(text: str) -> Any:

@@ -160,3 +160,20 @@ def test_parameters_that_a_search_cannot_draw_apart_get_no_effect():
 def test_a_tie_is_not_given_as_a_rounding_error():
     trials = [trial(0, {"x": 0}, [0.1, 0.2, 0.3]), trial(1, {"x": 1}, [0.3, 0.1, 0.2])]
     assert finding(sweep(trials), trials).endswith("has the same val_error.")
+
+
+def test_with_no_validation_data_there_are_effects_but_no_winner():
+    trials = [replace(t, metrics={"test_error": t.metrics["test_error"]}) for t in grid(by_arch)]
+    said = finding(sweep(trials, parameters=PARAMETERS), trials)
+    assert re.match(r"test_error is 0\.\d+ points lower with arch=resnet than", said)
+    assert said.endswith("none is ranked; test data never picks a winner.")
+
+
+def test_a_goal_on_training_data_is_what_the_findings_effects_are_of():
+    trials = [
+        replace(one, metrics=one.metrics | {"train_error": deep.metrics["val_error"]})
+        for one, deep in zip(grid(by_arch), grid(lambda point: point["depth"]), strict=True)
+    ]
+    goal = {"name": "train_error", "goal": "minimize"}
+    said = finding(sweep(trials, parameters=PARAMETERS, metric=goal), trials)
+    assert re.match(r"train_error is [56]\.\d points lower with depth=8 than with depth=14", said)

@@ -30,6 +30,8 @@ def draws(truth, seeds, rounds, kind="normal"):
         noise = rng.exponential(size=shape) - 1 if kind == "skewed" else rng.normal(size=shape)
         if kind == "uneven":
             noise *= np.exp(0.5 * rng.normal(size=(len(truth), 1)))
+        if kind == "one noisy":
+            noise[0] *= 5
         values = (np.array(truth)[:, None] + NOISE * (rng.normal(size=seeds) + noise)).tolist()
         lost = rng.random(shape) < 0.05 * (kind == "failing")
         yield np.where(lost, None, values).tolist()
@@ -111,6 +113,11 @@ def test_a_lucky_winner_among_equals_is_rarely_said_to_beat_any(trials, seeds, k
     assert_rare("any marked worse", (any(r.tied is False for r in one) for one in rankings))
 
 
+def test_one_trial_that_is_far_noisier_than_the_rest_misleads_the_ranking_up_to_twice_as_often():
+    rankings = (ranking(sweep(), one) for one in simulate([3] * 5, 3, 500, "one noisy"))
+    assert rate("any marked worse", (any(r.tied is False for r in one) for one in rankings)) < 0.1
+
+
 def test_clearly_worse_trials_are_marked_with_three_seeds():
     rankings = (ranking(sweep(), one) for one in simulate([3] * 9 + [4] * 9, 3, 200))
     marks = (r.tied is False for one in rankings for r in one if r.trial >= 9)
@@ -131,14 +138,23 @@ def test_all_of_a_grids_effects_are_covered_together(kind, seeds):
         assert rate("found", (one[0].verdict == "a is better" for one in found if one)) > 0.4
 
 
-@pytest.mark.parametrize(("kind", "seeds"), [("normal", 2), *((k, 3) for k in KINDS[:3])])
+@pytest.mark.parametrize(
+    ("kind", "seeds"), [("normal", 3), ("uneven", 3), ("one noisy", 3), ("one noisy", 5)]
+)
 def test_a_parameters_values_share_their_noise_and_are_still_covered_together(kind, seeds):
     made, truth = sweep(parameters={"x": None}), [3, 3, 3, 3, 4]
     found = [effects(made, trials).effects for trials in simulate(truth, seeds, 500, kind)]
     missed = (any(misses(e.ci95, truth[e.a] - truth[e.b]) for e in one) for one in found)
     assert_rare("missed", missed)
-    if seeds > 2:
-        assert rate("found", (one[-1].verdict == "a is better" for one in found)) > 0.7
+
+
+def test_shared_noise_finds_an_effect_with_three_seeds_more_often_than_a_plain_t_test():
+    made, rounds = sweep(parameters={"x": None}), list(simulate([3, 3, 3, 3, 4], 3, 500))
+    found = (effects(made, trials).effects[-1].verdict == "a is better" for trials in rounds)
+    plain = (
+        10 * compare(*trials[-2:], "val_error", "minimize").p_value < 0.05 for trials in rounds
+    )
+    assert rate("found", found) > 2 * rate("found by a plain t test", plain)
 
 
 @pytest.mark.parametrize(("kind", "seeds"), [("normal", 1), ("skewed", 3)])

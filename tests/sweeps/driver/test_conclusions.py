@@ -165,6 +165,7 @@ def test_each_value_has_its_own_equal_searches_and_fresh_reruns(rig):
         (VERSUS | {"versus": "epoch"}, "did you mean 'epochs'"),
         (VERSUS | {"versus": "x"}, "must be a list of 2 to 10 values"),
         (VERSUS | {"run_cap": None}, "budget of each search"),
+        (VERSUS | {"versus": {"parameter": "epochs", "margin": 0}}, "versus.margin"),
         (VERSUS | {"time_budget": "1h"}, "cannot go with time_budget"),
         (VERSUS | {"seeds": "auto"}, "cannot go with seeds: auto"),
     ],
