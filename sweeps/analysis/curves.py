@@ -105,8 +105,7 @@ def curve(sweep: Sweep, trials: Sequence[Trial], x: str, metric: str | None = No
 
 def default_curves(sweep: Sweep, trials: Sequence[Trial], axes: Sequence[str]) -> list[Curve]:
     curves = [curve(sweep, trials, x) for x in axes]
-    goal = scope.objective(sweep)[0]
-    if scope.is_of_training(goal):
+    if goal := scope.training_goal(sweep):
         curves += [curve(sweep, trials, one.x, goal) for one in curves if one.metric != goal]
     return curves
 

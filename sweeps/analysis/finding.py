@@ -50,8 +50,7 @@ def _conclusions(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
             sentences.of_versus(sweep, versus(sweep, trials)) if sweep.state.ended else waiting
         )
     elif sweep.state.ended and (scope.best_first(sweep, trials) or _is_unjudged(sweep, trials)):
-        goal = scope.objective(sweep).metric
-        found = effects(sweep, trials, goal if scope.is_of_training(goal) else None)
+        found = effects(sweep, trials, scope.training_goal(sweep))
         yield from feasibility.of_front(sweep, trials)
         yield from sentences.of_effects(sweep, found)
         yield from filter(None, [_winner(sweep, trials), history.of_schedule(sweep, trials)])

@@ -28,9 +28,10 @@ def direction(sweep: Sweep, metric: str) -> str | None:
     return implied_goal(metric) if metric.endswith(("error", "loss")) or "neg_" in metric else None
 
 
-def is_of_training(goal: str) -> bool:
+def training_goal(sweep: Sweep) -> str | None:
     """A sweep that is judged on training data is about optimisation, and not about test error."""
-    return goal.startswith("train")
+    goal = objective(sweep).metric
+    return goal if goal.startswith("train") else None
 
 
 def is_grid(sweep: Sweep) -> bool:
