@@ -5,6 +5,9 @@ import pytest
 
 # Some tests import MLflow in this process, and it reports home unless told not to.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# Idle threads would spin on cores that other tests need, which makes some five times as slow.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 @pytest.hookimpl(tryfirst=True)
