@@ -38,7 +38,8 @@ def params_text(params: Mapping[str, Any]) -> str:
 def estimate(summary: Summary | None) -> str:
     if summary is None:
         return ""
-    margin = f" ± {summary.ci95[1] - summary.mean:.2g}" if summary.ci95 else ""
+    # Error counts often coincide, and "± 0" would claim certainty.
+    margin = f" ± {summary.ci95[1] - summary.mean:.2g}" if summary.ci95 and summary.sd else ""
     return f"{summary.mean:.4g}{margin}"
 
 

@@ -11,6 +11,7 @@ from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
 from depthsweep.sweeps.analysis.validity import (
     flaws,
     on_test_data,
+    unchecked_stopping,
     unread_parameters,
     why_no_winner,
 )
@@ -59,6 +60,7 @@ def _conclusions(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
         yield from feasibility.of_front(sweep, trials)
         yield feasibility.none_feasible(sweep, trials) or _winner(sweep, trials)
     yield from feasibility.of_constraints(sweep, trials)
+    yield from filter(None, [unchecked_stopping(sweep, trials)])
     lost = (TrialState.DIVERGED, TrialState.FAILED, TrialState.PRUNED)
     for rerun in [t for t in trials if t.confirms is not None and t.state in lost][:_MOST_NAMED]:
         ending = "was stopped" if rerun.state is TrialState.PRUNED else rerun.state

@@ -7,7 +7,7 @@ from itertools import groupby
 from depthsweep.sweeps.analysis.effects import Effect, Effects
 from depthsweep.sweeps.analysis.inference import ALPHA
 from depthsweep.sweeps.analysis.parameters import show
-from depthsweep.sweeps.analysis.versus import EQUAL, Difference, Versus
+from depthsweep.sweeps.analysis.versus import EQUAL, Difference, Group, Versus
 from depthsweep.sweeps.domain.records import Sweep, is_script
 
 _MOST_PARAMETERS = 6
@@ -97,12 +97,21 @@ def _of_pair(sweep: Sweep, found: Versus, one: Difference) -> str:
     return f"Tuned equally, {pair} cannot be told apart{nor}: in {metric}, {estimate}."
 
 
+def _of_group(name: str, group: Group) -> str:
+    assert group.mean is not None
+    half = group.ci95[1] - group.mean if group.ci95 else 0
+    mean = f"{rounded(group.mean, like=half)} ± {rounded(half)}" if half else f"{group.mean:.4g}"
+    return f"{mean} with {name}={show(group.value)}"
+
+
 def of_versus(sweep: Sweep, found: Versus) -> Iterator[str]:
     name, repeats = found.parameter, sweep.spec["versus"]["repeats"]
     yield from (_of_pair(sweep, found, one) for one in found.differences)
     if found.differences:
         counts = " or ".join(map(str, sorted({one.n for one in found.differences})))
         yield f"That is over {counts} searches of each, with their winners rerun on fresh seeds."
+        means = (_of_group(name, group) for group in found.groups if group.n)
+        yield f"The mean {found.metric} is {', and '.join(means)}."
     for group in found.groups:
         if lost := repeats - group.n:
             yield f"{lost} of the searches with {name}={show(group.value)} gave no rerun winner."

@@ -1,15 +1,20 @@
 """Signs that a sweep's ranking does not mean what it seems to."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.domain.amendments import STOPPED
 from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import mean
+from depthsweep.sweeps.domain.versus import by_search
 from depthsweep.trainers.interface import FLAW, UNREAD_PARAMETERS
 
 _EXPLODED = 1e4
 """A script's loss that is so many times the best trial's, and above that many, has exploded."""
+_FINISHED_TO_CHECK_STOPPING = 3
+_STOPPED_TO_MATTER = 5
 
 
 def on_test_data(sweep: Sweep) -> bool:
@@ -27,6 +32,33 @@ def flaws(sweep: Sweep, trials: Sequence[Trial]) -> dict[int, str]:
             if (worst := max(map(abs, trial.metrics[metric]))) > limit:
                 found.setdefault(trial.number, f"it exploded: {metric} is {worst:.3g}")
     return dict(sorted(found.items()))
+
+
+def unchecked_stopping(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
+    """A trial that starts fast can have all others stopped, and then nothing shows the mistake."""
+    if not sweep.state.ended or sweep.spec.get("pbt") or sweep.spec.get("folds"):
+        return None
+    by_request = {one.new for one in sweep.amendments if one.key == STOPPED}
+    judged = [trial for trial in scope.searched(trials) if trial.number not in by_request]
+    searches = list(by_search(judged).values()) if sweep.spec.get("versus") else [judged]
+    thin = [
+        states
+        for states in (Counter(trial.state for trial in search) for search in searches)
+        if 0 < states[TrialState.COMPLETE] < _FINISHED_TO_CHECK_STOPPING
+        and states[TrialState.PRUNED] >= _STOPPED_TO_MATTER
+    ]
+    if not thin:
+        return None
+    how_few = (
+        f"fewer than {_FINISHED_TO_CHECK_STOPPING} trials finish in {len(thin)} of the "
+        f"{len(searches)} searches"
+        if len(searches) > 1
+        else f"only {thin[0][TrialState.COMPLETE]} of {len(judged)} trials finish"
+    )
+    return (
+        f"Early stopping let {how_few}, too few to show that early epochs predict the last. "
+        "It may have stopped a better trial; a larger early_terminate.min_iter stops later."
+    )
 
 
 def unread_parameters(trials: Sequence[Trial]) -> list[str]:

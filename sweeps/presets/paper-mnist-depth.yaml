@@ -5,11 +5,11 @@ method: grid
 parameters:
   arch: [sresnet, resnet]
   depth: [10, 15, 36, 54]
+  p_s: [0.2, 0.8]  # Both readings of the paper's 0.8.
   pools: early
   block: pre_activation
   lr: 2e-3
-  batch_size: 256
-  epochs: 8
+  epochs: 2
   label_smoothing: 0
 seeds: 5
 validation: 0

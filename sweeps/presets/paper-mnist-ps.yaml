@@ -8,9 +8,8 @@ parameters:
   pools: early
   block: pre_activation
   lr: 2e-3
-  batch_size: 256
-  epochs: 8
+  epochs: 2
   label_smoothing: 0
-seeds: 5
+seeds: 3
 validation: 0
 keep_models: 0

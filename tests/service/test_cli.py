@@ -8,8 +8,10 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+from depthsweep.service.cli.display import estimate
 from depthsweep.service.cli.main import app
 from depthsweep.service.submission.spec_files import presets
+from depthsweep.sweeps.domain.summary import summarize
 from tests.support.stack import free_port
 
 
@@ -96,3 +98,8 @@ def test_start_up_imports_nothing_heavy(module, heavy):
     code = f"import sys, depthsweep.service.{module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert set(loaded) & set(heavy.split()) == set()
+
+
+def test_seeds_that_happen_to_agree_show_no_interval_of_zero():
+    assert estimate(summarize([2.5, 2.5])) == "2.5"
+    assert estimate(summarize([3.0, 3.5])) == "3.25 ± 3.2"

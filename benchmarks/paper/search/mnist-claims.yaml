@@ -6,11 +6,9 @@ validation: 0.2
 keep_models: 0
 parameters:
   arch: [sresnet, resnet]
-  depth: 36
+  depth: 15
   pools: early
   block: [post_activation, pre_activation]
   lr: [2e-3, 5e-3]
-  batch_size: 256
   label_smoothing: 0
-  epochs: 4
-seeds: 2
+  epochs: 2

@@ -40,3 +40,8 @@ def test_without_a_margin_nothing_is_called_equal():
 def test_the_margin_is_not_applied_to_another_metric():
     found = versus(*tuned(0.01, 0.05, margin=0.2), "val_error")
     assert (found.margin, found.differences[0].verdict) == (None, "cannot tell apart")
+
+
+def test_the_finding_gives_each_values_mean():
+    said = finding(*tuned(0.5, 0.05))
+    assert "The mean test_error is 3.50 ± 0.12 with opt=a, and 3 with opt=b." in said

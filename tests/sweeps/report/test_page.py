@@ -101,3 +101,11 @@ def test_importance_is_called_noise_when_no_trials_differ(gap, warned):
     trials = [trial(number, {"depth": 8 + number}, one) for number, one in enumerate(values)]
     page = render(Results(sweep(trials), trials, importance={"depth": 0.7, "lr": 0.3}))
     assert ("these shares may be noise" in page) == warned
+
+
+def test_seeds_that_happen_to_agree_show_no_interval_of_zero():
+    trials = [trial(0, {"x": 1}, [2.5, 2.5]), trial(1, {"x": 2}, [3.0, 3.5])]
+    shown = render(Results(sweep(trials), trials, [], [], {}), drawn=[])
+    assert [float(half) for half in re.findall(r">± ([\d.]+)<", shown)] == [
+        pytest.approx(3.2, 0.01)
+    ]

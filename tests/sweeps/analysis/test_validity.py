@@ -1,0 +1,42 @@
+from dataclasses import replace
+
+import pytest
+
+from depthsweep.sweeps.analysis.finding import finding
+from depthsweep.sweeps.domain.amendments import STOPPED, Amendment
+from tests.sweeps.analysis.made_up import sweep, trial
+
+WARNING = "too few to show that early epochs predict the last"
+
+
+def stopped_early(complete, pruned, first=0, **fields):
+    states = ["complete"] * complete + ["pruned"] * pruned
+    return [trial(n, {"x": n}, [n], state=s, **fields) for n, s in enumerate(states, first)]
+
+
+def test_a_winner_whose_rivals_were_nearly_all_stopped_early_comes_with_a_warning():
+    trials = stopped_early(1, 11)
+    said = finding(sweep(trials, method="auto"), trials)
+    assert f"Early stopping let only 1 of 12 trials finish, {WARNING}." in said
+
+
+@pytest.mark.parametrize(
+    ("complete", "pruned", "spec"),
+    [(3, 30, {}), (1, 4, {}), (1, 11, {"state": "running"}), (1, 11, {"folds": 5})],
+)
+def test_other_searches_have_no_such_warning(complete, pruned, spec):
+    trials = stopped_early(complete, pruned)
+    assert WARNING not in finding(sweep(trials, method="auto", **spec), trials)
+
+
+def test_trials_that_were_stopped_by_request_are_not_held_against_early_stopping():
+    trials = stopped_early(1, 5)
+    requests = [Amendment(at=0, key=STOPPED, new=n, next_trial=6) for n in (1, 2)]
+    assert WARNING not in finding(replace(sweep(trials), amendments=requests), trials)
+
+
+def test_each_search_of_versus_counts_by_itself():
+    trials = stopped_early(2, 8, draw={"search": [0, 0]})
+    trials += stopped_early(4, 6, first=10, draw={"search": [1, 0]})
+    made = sweep(versus={"parameter": "opt", "repeats": 2}, parameters={"opt": {"values": "ab"}})
+    assert "fewer than 3 trials finish in 1 of the 2 searches" in finding(made, trials)
