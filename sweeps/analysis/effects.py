@@ -12,7 +12,7 @@ import numpy as np
 from depthsweep.sweeps.analysis import inference, scope
 from depthsweep.sweeps.analysis.design import ABSENT, Contrast, Design
 from depthsweep.sweeps.analysis.inference import ALPHA, Tested
-from depthsweep.sweeps.analysis.moderation import TypicalNoise, typical_noise
+from depthsweep.sweeps.analysis.moderation import TypicalNoise, look_equally_noisy, typical_noise
 from depthsweep.sweeps.analysis.parameters import show
 from depthsweep.sweeps.domain.amendments import STOPPED, changed_parameters
 from depthsweep.sweeps.domain.records import Sweep, Trial
@@ -111,8 +111,12 @@ def _typical_noise(contrasts: dict[tuple[str, int, int], Contrast]) -> dict[str,
     for (name, a, b), contrast in contrasts.items():
         if b == a + 1:
             neighbours[name].append(contrast.by_seed.tolist())
-    # With more, intervals miss too often where one value is much noisier than the rest.
-    return {name: typical_noise(gaps, len(gaps[0]) - 2) for name, gaps in neighbours.items()}
+    return {
+        # With more, intervals miss too often where one value is somewhat noisier than the rest.
+        name: typical_noise(gaps, most_df=len(gaps[0]) - 2)
+        for name, gaps in neighbours.items()
+        if look_equally_noisy(gaps)  # One unstable value must not blur the others.
+    }
 
 
 def _sets_more_than_the_grid(sweep: Sweep, trial: Trial) -> bool:
@@ -153,7 +157,7 @@ def _why_none(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
         advice += " (early_terminate: none)" * bool(sweep.spec.get("folds"))
         return (
             f"{cause} ended {pruned} of the trials. The rest are no fair sample, so they "
-            f"show which is best, but not the parameters' effects; {advice}."
+            f"do not show the parameters' effects; {advice}."
         )
     return None
 

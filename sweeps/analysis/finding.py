@@ -51,8 +51,10 @@ def _conclusions(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
             sentences.of_versus(sweep, versus(sweep, trials)) if sweep.state.ended else waiting
         )
     elif sweep.state.ended and (scope.best_first(sweep, trials) or _is_unjudged(sweep, trials)):
-        found = effects(sweep, trials, scope.training_goal(sweep))
+        found = effects(sweep, trials)
         yield from feasibility.of_front(sweep, trials)
+        if (goal := scope.training_goal(sweep)) and goal != found.metric:
+            yield from sentences.of_effects(sweep, effects(sweep, trials, goal))
         yield from sentences.of_effects(sweep, found)
         yield from filter(None, [_winner(sweep, trials), history.of_schedule(sweep, trials)])
         yield from filter(None, [found.note])
@@ -124,10 +126,7 @@ def _estimate(values: list[float], folds: int | None) -> str:
     summary = summarize(values, folds)
     if summary.ci95 is None or constant(values):
         return f"{summary.mean:.4g}"
-    half = summary.ci95[1] - summary.mean
-    if not 1e-4 <= half < 1e6:
-        return f"{summary.mean:.4g} ± {half:.2g}"
-    return f"{sentences.rounded(summary.mean, like=half)} ± {sentences.rounded(half)}"
+    return sentences.plus_minus(summary.mean, summary.ci95)
 
 
 def _unranked(sweep: Sweep, trials: list[Trial], metric: str) -> str:

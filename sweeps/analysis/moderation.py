@@ -34,6 +34,13 @@ def is_testable(gaps: Sequence[float]) -> bool:
     return len(gaps) > 1 and math.isfinite(1e3 * max(map(abs, gaps)))
 
 
+def look_equally_noisy(gaps: Sequence[Sequence[float]]) -> bool:
+    from scipy.stats import bartlett
+
+    can_be_tested = len(gaps) > 1 and all(summarize(one).sd for one in gaps)
+    return can_be_tested and bool(bartlett(*gaps).pvalue > 0.01)
+
+
 def typical_noise(gaps: Sequence[Sequence[float]], most_df: float = math.inf) -> TypicalNoise:
     """Fits a scaled inverse chi-squared distribution to the variances, by maximum likelihood."""
     from scipy.special import gammaln

@@ -29,7 +29,7 @@ def direction(sweep: Sweep, metric: str) -> str | None:
 
 
 def training_goal(sweep: Sweep) -> str | None:
-    """A sweep that is judged on training data is about optimisation, and not about test error."""
+    """A sweep that is judged on training data is about optimisation, so that goal is shown too."""
     goal = objective(sweep).metric
     return goal if goal.startswith("train") else None
 

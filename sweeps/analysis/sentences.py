@@ -9,6 +9,7 @@ from depthsweep.sweeps.analysis.inference import ALPHA
 from depthsweep.sweeps.analysis.parameters import show
 from depthsweep.sweeps.analysis.versus import EQUAL, Difference, Group, Versus
 from depthsweep.sweeps.domain.records import Sweep, is_script
+from depthsweep.sweeps.domain.summary import Interval
 
 _MOST_PARAMETERS = 6
 
@@ -32,6 +33,15 @@ def rounded(size: float, like: float | None = None) -> str:
     if not 1e-4 <= like < 1e6:
         return f"{size:.2g}"
     return f"{size:.{max(0, 1 - math.floor(math.log10(like)))}f}"
+
+
+def plus_minus(mean: float, ci95: Interval) -> str:
+    half = ci95[1] - mean
+    if half <= 1e-12 * abs(mean):
+        return f"{mean:.4g}"
+    if not 1e-4 <= half < 1e6:
+        return f"{mean:.4g} ± {half:.2g}"
+    return f"{rounded(mean, like=half)} ± {rounded(half)}"
 
 
 def _is_real(one: Effect | Difference) -> bool:
@@ -98,10 +108,8 @@ def _of_pair(sweep: Sweep, found: Versus, one: Difference) -> str:
 
 
 def _of_group(name: str, group: Group) -> str:
-    assert group.mean is not None
-    half = group.ci95[1] - group.mean if group.ci95 else 0
-    mean = f"{rounded(group.mean, like=half)} ± {rounded(half)}" if half else f"{group.mean:.4g}"
-    return f"{mean} with {name}={show(group.value)}"
+    assert group.mean is not None and group.ci95
+    return f"{plus_minus(group.mean, group.ci95)} with {name}={show(group.value)}"
 
 
 def of_versus(sweep: Sweep, found: Versus) -> Iterator[str]:
@@ -110,7 +118,9 @@ def of_versus(sweep: Sweep, found: Versus) -> Iterator[str]:
     if found.differences:
         counts = " or ".join(map(str, sorted({one.n for one in found.differences})))
         yield f"That is over {counts} searches of each, with their winners rerun on fresh seeds."
-        means = (_of_group(name, group) for group in found.groups if group.n)
+    # With a search lost, the means are of other repeats than the differences, and may disagree.
+    if all(group.n == repeats and group.ci95 for group in found.groups):
+        means = (_of_group(name, group) for group in found.groups)
         yield f"The mean {found.metric} is {', and '.join(means)}."
     for group in found.groups:
         if lost := repeats - group.n:

@@ -49,11 +49,12 @@ def unchecked_stopping(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
     ]
     if not thin:
         return None
+    complete, pruned = thin[0][TrialState.COMPLETE], thin[0][TrialState.PRUNED]
     how_few = (
         f"fewer than {_FINISHED_TO_CHECK_STOPPING} trials finish in {len(thin)} of the "
         f"{len(searches)} searches"
         if len(searches) > 1
-        else f"only {thin[0][TrialState.COMPLETE]} of {len(judged)} trials finish"
+        else f"only {complete} of {complete + pruned} trials finish"
     )
     return (
         f"Early stopping let {how_few}, too few to show that early epochs predict the last. "

@@ -83,12 +83,13 @@ def versus(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) -> 
     }
     is_default = metric == scope.choose_metric(sweep, trials, None)
     margin = sweep.spec["versus"].get("margin") if is_default else None
+    rounding = 1e-12 * max((abs(one) for own in means for one in own.values()), default=0)
     return Versus(
         parameter=name,
         metric=metric,
         groups=list(map(_group, values, means, results)),
         differences=[
-            _difference(values[a], values[b], own_gaps, len(pairs), goal, margin)
+            _difference(values[a], values[b], own_gaps, len(pairs), goal, margin, rounding)
             for (a, b), own_gaps in gaps.items()
             if own_gaps
         ],
@@ -104,10 +105,16 @@ def _group(value: Any, means: dict[int, float], reruns: dict[int, Trial]) -> Gro
 
 
 def _difference(
-    a: Any, b: Any, gaps: list[float], pairs: int, goal: str | None, margin: float | None
+    a: Any,
+    b: Any,
+    gaps: list[float],
+    pairs: int,
+    goal: str | None,
+    margin: float | None,
+    rounding: float,
 ) -> Difference:
     gap, p, ci95 = summarize(gaps), None, None
-    if gap.sd and gap.sd > 1e-12 * abs(gap.mean):
+    if gap.sd and gap.sd > rounding:
         error = gap.sd / math.sqrt(gap.n)
         p, ci95 = inference.t_test(gap.mean, error, gap.n - 1, comparisons=pairs)
     is_equal = ci95 and margin and max(map(abs, ci95)) <= margin

@@ -169,7 +169,7 @@ def test_with_no_validation_data_there_are_effects_but_no_winner():
     assert said.endswith("none is ranked; test data never picks a winner.")
 
 
-def test_a_goal_on_training_data_is_what_the_findings_effects_are_of():
+def test_a_goal_on_training_data_has_its_effects_before_the_test_errors():
     trials = [
         replace(one, metrics=one.metrics | {"train_error": deep.metrics["val_error"]})
         for one, deep in zip(grid(by_arch), grid(lambda point: point["depth"]), strict=True)
@@ -177,3 +177,10 @@ def test_a_goal_on_training_data_is_what_the_findings_effects_are_of():
     goal = {"name": "train_error", "goal": "minimize"}
     said = finding(sweep(trials, parameters=PARAMETERS, metric=goal), trials)
     assert re.match(r"train_error is [56]\.\d points lower with depth=8 than with depth=14", said)
+    assert re.search(r"test_error is 0\.\d+ points lower with arch=resnet", said)
+
+
+def test_one_unstable_value_does_not_hide_the_gap_between_two_steady_ones():
+    errors = {6: [5, 5.1, 4.9, 5.05, 4.95], 10: [3, 3.05, 2.95, 2.9, 3.1], 54: [4, 83, 5, 60, 4]}
+    trials = [trial(n, {"depth": depth}, e, e) for n, (depth, e) in enumerate(errors.items())]
+    assert found(trials).effects[0].ci95 == pytest.approx((1.8, 2.2), abs=0.02)

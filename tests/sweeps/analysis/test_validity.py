@@ -15,7 +15,7 @@ def stopped_early(complete, pruned, first=0, **fields):
 
 
 def test_a_winner_whose_rivals_were_nearly_all_stopped_early_comes_with_a_warning():
-    trials = stopped_early(1, 11)
+    trials = [*stopped_early(1, 11), trial(12, state="cancelled"), trial(13, state="failed")]
     said = finding(sweep(trials, method="auto"), trials)
     assert f"Early stopping let only 1 of 12 trials finish, {WARNING}." in said
 

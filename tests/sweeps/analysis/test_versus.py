@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from depthsweep.sweeps.analysis.finding import finding
@@ -45,3 +47,16 @@ def test_the_margin_is_not_applied_to_another_metric():
 def test_the_finding_gives_each_values_mean():
     said = finding(*tuned(0.5, 0.05))
     assert "The mean test_error is 3.50 ± 0.12 with opt=a, and 3 with opt=b." in said
+
+
+def test_means_of_other_repeats_than_the_difference_are_left_out():
+    made, trials = tuned(0.5, 0.05)
+    said = finding(made, trials[:-1])
+    assert "over 2 searches of each" in said and "The mean" not in said
+
+
+def test_rounding_is_no_spread():
+    made, trials = tuned(0, 0, margin=0.2)
+    trials[-1] = replace(trials[-1], metrics={"val_error": [3], "test_error": [3 + 4e-16]})
+    assert versus(made, trials).differences[0].ci95 is None
+    assert "The mean test_error is 3 with opt=a, and 3 with opt=b." in finding(made, trials)
