@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from benchmarks.paper.recorded import load, sweep_of
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.effects import effects
-from depthsweep.sweeps.analysis.sentences import rounded
+from depthsweep.sweeps.analysis.parameters import values_of
+from depthsweep.sweeps.analysis.sentences import plus_minus
 from depthsweep.sweeps.analysis.versus import EQUAL, versus
 from depthsweep.sweeps.domain.summary import Interval
 
@@ -36,6 +38,7 @@ class Claim:
         if not (pairs := sorted(self._pairs(), key=lambda pair: pair.p_value)):
             return "Not measured"
         held = [pair.ci95[1] < 0 for pair in pairs]
+        held += [False] * (self._pairs_claimed() - len(pairs))  # those that could not be judged
         shown = pairs[0]
         if all(pair.equal for pair in pairs):
             word = "Equal within the margin"
@@ -45,9 +48,12 @@ class Claim:
             word = "Reproduced" if self.enough(held) else "In part"
         else:
             word, shown = "Cannot tell", max(pairs, key=lambda pair: abs(pair.difference))
-        half = shown.ci95[1] - shown.difference
-        gap = f"{rounded(shown.difference, like=half)} ± {rounded(half)}"
+        gap = plus_minus(shown.difference, shown.ci95)
         return f"**{word}**: {shown.first} minus {shown.second} is {gap}"
+
+    def _pairs_claimed(self) -> int:
+        values = values_of([trial.params for trial in load(self.sweep)], self.parameter)
+        return sum(self.says_lower(a, b) for a, b in permutations(values, 2))
 
     def _pairs(self) -> Iterable[_Pair]:
         if not (trials := load(self.sweep)):

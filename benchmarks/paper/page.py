@@ -18,6 +18,8 @@ PLOTS = {
     "paper-plain-coil20": ("depth", "train_error", "Plain networks on COIL-20"),
     "paper-usps-depth": ("depth", "test_error", "S-ResNet and ResNet on USPS"),
     "paper-usps-ps": ("p_s", "test_error", "S-ResNet-54 on USPS"),
+    "paper-mnist-depth": ("depth", "test_error", "S-ResNet and ResNet on MNIST, 8 filters wide"),
+    "paper-mnist-ps": ("p_s", "test_error", "S-ResNet-54 on MNIST, 8 filters wide"),
 }
 _TABLE = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 

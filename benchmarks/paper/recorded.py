@@ -1,4 +1,4 @@
-"""Sweeps' results as CSV files with a row for each seed, and beside each the spec that ran."""
+"""Sweeps' results as CSV files with a row for each seed, and beside a preset's the spec that ran."""
 
 import csv
 import json
@@ -33,7 +33,8 @@ def record(home: Path) -> list[str]:
 def _write(sweep: Sweep, trials: Sequence[Trial]) -> None:
     table = _trimmed(_with_roles(replicate_table(trials), trials), sweep.name)
     (FOLDER / f"{sweep.name}.csv").write_bytes(table.csv().replace(b"\r", b""))
-    (FOLDER / f"{sweep.name}.json").write_text(json.dumps(sweep.spec) + "\n")
+    if sweep.name.startswith("paper-"):
+        (FOLDER / f"{sweep.name}.json").write_text(json.dumps(sweep.spec) + "\n")
 
 
 def _with_roles(table: Table, trials: Sequence[Trial]) -> Table:

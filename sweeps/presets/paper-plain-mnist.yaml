@@ -6,16 +6,13 @@ metric: train_error
 parameters:
   arch: plain
   depth: [6, 10, 20, 30, 54]
-  init: [uniform, glorot, he]
-  conv_bn: [false, true]
+  init: [uniform, he]
+  width: 8
   pools: early
   lr: 1e-3
-  batch_size: 256
   epochs: 1
   p_h: 0
   label_smoothing: 0
-exclude:
-  - {conv_bn: true, init: [uniform, glorot]}
 seeds: 3
 validation: 0
 keep_models: 0

@@ -7,8 +7,12 @@ parameters:
   width: 24
   kernel: 3
   eval_shortcuts: expected
-  lr: 5e-3
+  p_s: 0.64
+  p_h: 0.7
+  lr: 1.42e-3
+  weight_decay: 0.01
   label_smoothing: 0.1
-  epochs: 18
-seeds: 5
+  epochs: 24
+seeds: 4
+seed: 1  # The search had others.
 validation: 0

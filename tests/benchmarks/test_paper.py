@@ -2,13 +2,13 @@
 
 import pytest
 
-from benchmarks.paper import page, recorded, tables
+from benchmarks.paper import claims, page, recorded, tables
 from depthsweep.service.submission.spec_files import presets
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.report.tables import replicate_table
 from depthsweep.sweeps.spec.plan import make_plan
 from depthsweep.trainers.data.named import NAMED
-from tests.sweeps.analysis.made_up import grid
+from tests.sweeps.analysis import made_up
 
 PAPER = [name for name in presets() if name.startswith("paper-")]
 RECORDED = [file.stem for file in recorded.FOLDER.glob("*.csv")]
@@ -16,9 +16,19 @@ ARCHS = ["sresnet", "resnet"]
 CURVES = {data: [f"{data}-depth", f"{data}-ps"] for data in ("usps", "mnist")}
 
 
-def trials_of(preset):
+SHORTENED = {
+    "paper-mnist-depth": ["parameters.width=8", "parameters.p_s=0.8", "seeds=3"],
+    "paper-mnist-ps": ["parameters.width=8", "parameters.p_s=[0.2,0.5,0.8,1.0]"],
+}
+
+
+def plan_of(preset, overrides=()):
     text = presets()[preset].encode()
-    return make_plan(text, datasets=lambda name: NAMED[name].info, samples=100).samples
+    return make_plan(text, overrides=overrides, datasets=lambda name: NAMED[name].info, samples=100)
+
+
+def trials_of(preset):
+    return plan_of(preset).samples
 
 
 def test_the_pages_tables_are_those_of_the_recorded_results():
@@ -29,9 +39,13 @@ def test_the_pages_tables_are_those_of_the_recorded_results():
 
 @pytest.mark.parametrize("name", [name for name in RECORDED if name in PAPER])
 def test_what_was_recorded_is_what_the_preset_runs(name):
-    planned = trials_of(name)
-    for trial in recorded.load(name):
-        assert trial.params in planned
+    plan, trials = plan_of(name, SHORTENED.get(name, ())), recorded.load(name)
+    assert all(override in page.FILE.read_text() for override in SHORTENED.get(name, ()))
+    if plan.spec.method == "grid":
+        assert len(trials) == len(plan.samples)
+        assert all(t.params in plan.samples and len(t.seeds) == plan.spec.seeds for t in trials)
+    else:
+        assert recorded.sweep_of(name).spec == plan.spec.to_json()
 
 
 @pytest.mark.parametrize("name", PAPER)
@@ -39,7 +53,8 @@ def test_the_claims_are_tested_with_no_regulariser_but_the_papers(name):
     for params in trials_of(name):
         assert params["augment"] is False
         if not name.endswith("-best"):
-            assert params["label_smoothing"] == params["weight_decay"] == 0
+            assert params["label_smoothing"] == 0
+            assert params["weight_decay"] == 0 or name.endswith("-versus")  # where both tune it
 
 
 @pytest.mark.parametrize(
@@ -54,19 +69,42 @@ def test_the_claims_are_tested_with_no_regulariser_but_the_papers(name):
 def test_each_recipe_won_its_search_on_validation_data(search, arch, preset):
     trials = [t for t in recorded.load(f"search-{search}") if t.params["arch"] == arch]
     assert not any(name.startswith("test") for trial in trials for name in trial.metrics)
-    best = Objective().best_first(trials)[0].params
+    objective = Objective("val_loss") if search == "usps-best" else Objective()
+    best = objective.best_first(trials)[0].params
     for params in trials_of(f"paper-{preset}"):
-        # The searches drew learning rates that the presets round.
-        assert params["lr"] == pytest.approx(best["lr"], rel=0.01)
-        differing = {name for name in params.keys() & best.keys() if params[name] != best[name]}
-        assert differing <= {"lr", "arch", "depth", "p_s", "epochs"}
+        free = {"epochs"} if preset.endswith("-best") else {"epochs", "arch", "depth", "p_s"}
+        for name in (params.keys() & best.keys()) - free:
+            # The searches drew numbers that the presets round.
+            assert params[name] == pytest.approx(best[name], rel=0.01), name
 
 
 def test_a_table_shows_what_a_file_holds_and_marks_what_it_lacks(tmp_path, monkeypatch):
     monkeypatch.setattr(recorded, "FOLDER", tmp_path)
-    trials = grid(depth=[54], p_s=[0.8], seeds=2)
+    trials = made_up.grid(depth=[54], p_s=[0.8], seeds=2)
     trials[0].metrics["test_error"] = [2.0, 2.2]
     (tmp_path / "paper-usps-depth.csv").write_bytes(replicate_table(trials).csv())
     rows = tables.beside_the_paper("usps").splitlines()
     assert "| S-ResNet-54, p_s 0.8 | 2.69 | 2.10 ± 1.27 | 2 |" in rows
     assert "| S-ResNet-54, p_s 0.2 | 2.69 | not measured |  |" in rows
+
+
+@pytest.mark.parametrize(
+    ("errors", "verdict"),
+    [
+        ({0.2: 5, 0.8: 3, 1.0: 4}, "**Reproduced**: 0.8 minus 0.2 is -2.0"),
+        ({0.2: 5, 0.8: 3, 1.0: 3}, "**In part**: 0.8 minus 0.2 is -2.0"),
+        ({0.2: 9, 0.8: 3, 1.0: 2}, "**Contradicted**: 0.8 minus 1.0 is 1.0"),
+        ({0.2: 3, 0.8: 3, 1.0: 3}, "**Cannot tell**: 0.8 minus"),
+        ({0.2: 5, 0.4: 5, 0.8: 3, 1.0: 2}, "**In part**"),  # 1.0 has no spread to judge by.
+        ({}, "Not measured"),
+    ],
+)
+def test_a_claims_verdict_follows_the_sweeps_effects(errors, verdict, monkeypatch):
+    noise = [[0.01, -0.01, 0, 0.02, -0.02], [0, 0.02, -0.02, 0.01, -0.01], [0] * 5, [0] * 5]
+    trials = [
+        made_up.trial(i, {"p_s": p_s}, test=[error + luck for luck in noise[i]])
+        for i, (p_s, error) in enumerate(errors.items())
+    ]
+    monkeypatch.setattr(claims, "load", lambda _: trials)
+    monkeypatch.setattr(claims, "sweep_of", lambda _: made_up.sweep(parameters={"p_s": None}))
+    assert claims.of("usps", "", 20)["`p_s` = 0.8 is best"].verdict().startswith(verdict)
