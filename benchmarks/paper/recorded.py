@@ -1,4 +1,4 @@
-"""Sweeps' results as CSV files with a row for each seed, and beside a preset's the spec that ran."""
+"""Sweeps' results as CSV files with a row for each seed. A preset's has its spec beside it."""
 
 import csv
 import json

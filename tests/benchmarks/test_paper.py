@@ -75,7 +75,8 @@ def test_each_recipe_won_its_search_on_validation_data(search, arch, preset):
         free = {"epochs"} if preset.endswith("-best") else {"epochs", "arch", "depth", "p_s"}
         for name in (params.keys() & best.keys()) - free:
             # The searches drew numbers that the presets round.
-            assert params[name] == pytest.approx(best[name], rel=0.01), name
+            drawn = isinstance(best[name], float)
+            assert params[name] == (pytest.approx(best[name], rel=0.01) if drawn else best[name])
 
 
 def test_a_table_shows_what_a_file_holds_and_marks_what_it_lacks(tmp_path, monkeypatch):
