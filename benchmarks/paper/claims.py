@@ -11,6 +11,7 @@ from depthsweep.sweeps.analysis.effects import effects
 from depthsweep.sweeps.analysis.parameters import values_of
 from depthsweep.sweeps.analysis.sentences import plus_minus
 from depthsweep.sweeps.analysis.versus import EQUAL, versus
+from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.summary import Interval
 
 
@@ -35,10 +36,11 @@ class Claim:
 
     def verdict(self) -> str:
         """With the pair that speaks most clearly."""
-        if not (pairs := sorted(self._pairs(), key=lambda pair: pair.p_value)):
+        trials = load(self.sweep)
+        if not (pairs := sorted(self._pairs(trials), key=lambda pair: pair.p_value)):
             return "Not measured"
         held = [pair.ci95[1] < 0 for pair in pairs]
-        held += [False] * (self._pairs_claimed() - len(pairs))  # those that could not be judged
+        held += [False] * (self._pairs_claimed(trials) - len(pairs))  # not judged
         shown = pairs[0]
         if all(pair.equal for pair in pairs):
             word = "Equal within the margin"
@@ -51,12 +53,12 @@ class Claim:
         gap = plus_minus(shown.difference, shown.ci95)
         return f"**{word}**: {shown.first} minus {shown.second} is {gap}"
 
-    def _pairs_claimed(self) -> int:
-        values = values_of([trial.params for trial in load(self.sweep)], self.parameter)
+    def _pairs_claimed(self, trials: list[Trial]) -> int:
+        values = values_of([trial.params for trial in trials], self.parameter)
         return sum(self.says_lower(a, b) for a, b in permutations(values, 2))
 
-    def _pairs(self) -> Iterable[_Pair]:
-        if not (trials := load(self.sweep)):
+    def _pairs(self, trials: list[Trial]) -> Iterable[_Pair]:
+        if not trials:
             return
         sweep = sweep_of(self.sweep)
         if sweep.spec.get("versus"):

@@ -195,9 +195,11 @@ class _Judge:
         self, contrast: Contrast, comparisons: int, typical: TypicalNoise | None = None
     ) -> Tested | None:
         """None with no spread to test against: one seed, or seeds that all give one difference."""
-        if contrast.noise()[0] <= self._rounding:
+        error, df = contrast.noise()
+        if error <= self._rounding:
             return None
-        error, df = contrast.noise(typical)
+        if typical:
+            error, df = contrast.noise(typical)
         return inference.t_test(
             contrast.difference, error, df, comparisons=comparisons, looks_at=self._looks_at
         )

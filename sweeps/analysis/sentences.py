@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from depthsweep.sweeps.analysis.compare import rounding
 from depthsweep.sweeps.analysis.effects import Effect, Effects
 from depthsweep.sweeps.analysis.inference import ALPHA
 from depthsweep.sweeps.analysis.parameters import show
@@ -37,7 +38,7 @@ def rounded(size: float, like: float | None = None) -> str:
 
 def plus_minus(mean: float, ci95: Interval) -> str:
     half = ci95[1] - mean
-    if half <= 1e-12 * abs(mean):
+    if half <= rounding([mean]):
         return f"{mean:.4g}"
     if not 1e-4 <= half < 1e6:
         return f"{mean:.4g} ± {half:.2g}"

@@ -10,6 +10,7 @@ from itertools import accumulate, combinations
 from typing import Any
 
 from depthsweep.sweeps.analysis import inference, scope
+from depthsweep.sweeps.analysis.compare import rounding
 from depthsweep.sweeps.analysis.curves import Curve, Point, Series
 from depthsweep.sweeps.analysis.parameters import describe
 from depthsweep.sweeps.domain.errors import Conflict
@@ -83,13 +84,13 @@ def versus(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) -> 
     }
     is_default = metric == scope.choose_metric(sweep, trials, None)
     margin = sweep.spec["versus"].get("margin") if is_default else None
-    rounding = 1e-12 * max((abs(one) for own in means for one in own.values()), default=0)
+    floor = rounding([max((abs(one) for own in means for one in own.values()), default=0)])
     return Versus(
         parameter=name,
         metric=metric,
         groups=list(map(_group, values, means, results)),
         differences=[
-            _difference(values[a], values[b], own_gaps, len(pairs), goal, margin, rounding)
+            _difference(values[a], values[b], own_gaps, len(pairs), goal, margin, floor)
             for (a, b), own_gaps in gaps.items()
             if own_gaps
         ],
@@ -111,10 +112,10 @@ def _difference(
     pairs: int,
     goal: str | None,
     margin: float | None,
-    rounding: float,
+    floor: float,
 ) -> Difference:
     gap, p, ci95 = summarize(gaps), None, None
-    if gap.sd and gap.sd > rounding:
+    if gap.sd and gap.sd > floor:
         error = gap.sd / math.sqrt(gap.n)
         p, ci95 = inference.t_test(gap.mean, error, gap.n - 1, comparisons=pairs)
     is_equal = ci95 and margin and max(map(abs, ci95)) <= margin

@@ -75,7 +75,9 @@ def test_each_recipe_won_its_search_on_validation_data(search, arch, preset):
         free = {"epochs"} if preset.endswith("-best") else {"epochs", "arch", "depth", "p_s"}
         for name in (params.keys() & best.keys()) - free:
             # The searches drew numbers that the presets round.
-            drawn = isinstance(best[name], float)
+            drawn = name in (
+                ("lr", "p_s", "p_h", "weight_decay") if search == "usps-best" else ("lr",)
+            )
             assert params[name] == (pytest.approx(best[name], rel=0.01) if drawn else best[name])
 
 
