@@ -39,7 +39,7 @@ class Ours:
         spec = _checked(json.dumps(given | {"parameters": parameters_of(table)} | keys))
         spec = spec.model_copy(update={"seed": seed})
         self._search, self._stopper = Search(spec, None, []), make_stopper(spec, [])
-        self._epochs, self.proposals, self.ended = table.epochs, [], []
+        self._epochs, self.proposals = table.epochs, []
 
     def ask(self) -> tuple[int, Config]:
         self.proposals.append(proposal := self._search.propose())
@@ -51,10 +51,10 @@ class Ours:
     def tell(self, trial: int, epoch: int, value: float) -> bool:
         metrics, proposal = self.measure(trial, value), self.proposals[trial]
         stopped = self._stopper and self._stopper.judge(trial, epoch, metrics, self._epochs)
-        if stopped or epoch == self._epochs:
-            state = TrialState.PRUNED if stopped else TrialState.COMPLETE
-            outcome = {"state": state, "epochs_done": epoch, "metrics": metrics}
-            self.ended.append(Trial(number=trial, **vars(proposal), **outcome))
-            for learner in filter(None, (self._search, self._stopper)):
-                learner.observe(self.ended[-1])
+        state = TrialState.COMPLETE if epoch == self._epochs else TrialState.RUNNING
+        outcome = {"state": TrialState.PRUNED if stopped else state, "metrics": metrics}
+        so_far = Trial(number=trial, epochs_done=epoch, **vars(proposal), **outcome)
+        self._search.observe(so_far)
+        if self._stopper and so_far.state.ended:
+            self._stopper.observe(so_far)
         return not stopped

@@ -146,6 +146,7 @@ def validate(
     import json
 
     from depthsweep.service.cli import display
+    from depthsweep.sweeps.domain.race import LEADERS_OF_A_SEARCH
 
     out.print("The spec as understood", style="bold")
     for key, value in view.spec.items():
@@ -160,11 +161,12 @@ def validate(
             out.print(f"{key}: {json.dumps(value, ensure_ascii=False)}")
     count = "as many as the time budget allows" if plan.trials is None else plan.trials
     seeds = plan.spec.folds or plan.spec.seeds
-    each = (
-        seeds
-        if isinstance(seeds, int)
-        else f"{plan.spec.first_seeds}, and up to {seeds.max} for the leaders"
-    )
+    if isinstance(seeds, int):
+        each = str(seeds)
+    elif plan.spec.method == "grid":
+        each = f"{seeds.min}, and up to {seeds.max} for the leaders"
+    else:
+        each = f"1, and up to {seeds.max} more for the best {seeds.top or LEADERS_OF_A_SEARCH}"
     kind, forks = "Folds" if plan.spec.folds else "Seeds", ", and their forks" * bool(plan.spec.pbt)
     out.print(f"\nTrials: {count}{forks}. {kind} in each: {each}.", style="bold")
     for params in plan.samples:

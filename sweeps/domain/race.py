@@ -116,9 +116,10 @@ def of_sweep(spec: Mapping[str, Any], trials: Iterable[Trial], until: float = ma
     seeds = replicate_seeds(spec["seed"], skipped + rule["max"])[skipped:]
     entrants = objective.best_first(trial for trial in trials if trial.confirms is None)
     if skipped:
+        top = rule.get("top", LEADERS_OF_A_SEARCH)
         entrants.sort(key=lambda t: (objective.oriented(t.metrics[objective.metric][0]), t.number))
         # One that has raced stays in when the search is extended, however its first seed went.
-        entrants[LEADERS_OF_A_SEARCH:] = [t for t in entrants[LEADERS_OF_A_SEARCH:] if t.seeds[1:]]
+        entrants[top:] = [trial for trial in entrants[top:] if trial.seeds[1:]]
     scores = {}
     for trial in sorted(entrants, key=lambda trial: trial.number):
         values = map(objective.oriented, trial.metrics[objective.metric])

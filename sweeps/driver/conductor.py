@@ -16,12 +16,13 @@ from depthsweep.sweeps.domain.errors import NotFound, StorageError
 from depthsweep.sweeps.domain.hardware import Held, Resources
 from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.lineage import FORKED_AT
-from depthsweep.sweeps.domain.records import Epoch, Replicate, Trial
+from depthsweep.sweeps.domain.records import Replicate
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.versus import search_of, seed_of
 from depthsweep.sweeps.driver import checkpoints, policy
 from depthsweep.sweeps.driver.generations import Generations
+from depthsweep.sweeps.driver.learners import Learners
 from depthsweep.sweeps.driver.live_jobs import (
     LiveJob,
     Orders,
@@ -31,7 +32,6 @@ from depthsweep.sweeps.driver.live_jobs import (
 )
 from depthsweep.sweeps.driver.messages import MARKER, Job, versions
 from depthsweep.sweeps.driver.packing import Packing, may_pack
-from depthsweep.sweeps.driver.proposals import Proposals
 from depthsweep.sweeps.driver.script_jobs import ScriptJobs
 from depthsweep.sweeps.driver.usage import Meter
 from depthsweep.sweeps.driver.watchdog import Clock, Watch
@@ -39,13 +39,7 @@ from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter, Recorded
 from depthsweep.sweeps.search.allocation import make_allocators, with_changes
 from depthsweep.sweeps.search.folds import why_hopeless
-from depthsweep.sweeps.search.patience import Gains
-from depthsweep.sweeps.search.proposer import Search
-from depthsweep.sweeps.search.stopping import Stoppers
-from depthsweep.sweeps.search.versus import EqualSearches
-from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.model import Spec
-from depthsweep.sweeps.spec.space import Space
 from depthsweep.sweeps.storage.files import Storage
 
 CRASHES_TO_FAIL = 5
@@ -80,40 +74,12 @@ class Conductor:
         self._trainer, self.is_script = spec.make_trainer(), spec.is_script
         self._scripts = ScriptJobs(writer)
         self._packing = Packing(resources.gpus > 0 and may_pack(spec))
-        searched = self._searched(self._id)
-        self._begin_search(searched)
-        self._stoppers = Stoppers(spec, searched, self._judged_epochs(searched))
+        self._learners = Learners(self._db, self.sweep, spec)
         self._storage = Storage(storage_url, self._id)
         self._storage.write(MARKER, b"", durable=False)
-        self._generations = spec.pbt and Generations(writer, self._storage, self._space)
+        self._generations = spec.pbt and Generations(writer, self._storage, self._learners.space)
         self._clock_zero = time.monotonic() - self.sweep.seconds
         self._noted_at = 0.0
-
-    def _begin_search(self, searched: list[Trial]) -> None:
-        spec, data, log = self._spec, self.sweep.data, self.sweep.amendments
-        priors = [self._searched(one) for one in spec.warm_starts if isinstance(one, str)]
-        steered = bool(amendments.changed_parameters(log))
-        self._proposals = Proposals(
-            EqualSearches(spec, data, searched)
-            if spec.versus
-            else Search(spec, data, searched, *priors, steered=steered)
-        )
-        self._space = Space(spec, self._trainer, data)
-        has_added_points = any(one.key == "try_first" for one in log)
-        self._points_owed = Draws(self._space, searched).count()[0] if has_added_points else 0
-        self._gains = Gains(spec.objective, searched, amendments.patient_since(log))
-
-    def _searched(self, sweep_id: str) -> list[Trial]:
-        return [trial for trial in reading.trials(self._db, sweep_id) if trial.confirms is None]
-
-    def _judged_epochs(self, searched: list[Trial]) -> list[Epoch]:
-        """As the stopper saw them, which is without any seeds that were added later."""
-        trials = {trial.number: trial for trial in searched}
-        return [
-            replace(epoch, metrics={k: v[: trial.first_seeds] for k, v in epoch.metrics.items()})
-            for epoch in (reading.epochs(self._db, self._id) if self._spec.stopping else ())
-            if (trial := trials.get(epoch.trial)) and epoch.epoch <= trial.settled_epochs
-        ]
 
     @property
     def slots(self) -> int:
@@ -157,7 +123,7 @@ class Conductor:
             self._spec = Spec.from_json(sweep.spec)
         amended, self.sweep = len(sweep.amendments) > len(self.sweep.amendments), sweep
         if amended:
-            self._begin_search(self._searched(self._id))
+            self._learners.amend(sweep, self._spec)
             stopped = [one.new for one in sweep.amendments if one.key == amendments.STOPPED]
             for job, live in self._live.items():
                 live.unwanted |= job.trial in stopped
@@ -171,7 +137,7 @@ class Conductor:
         troubles = what_holds_up(self._live.values())
         if workers_overdue:
             troubles.append(f"{workers_overdue} of its jobs wait for {self.resources} to come free")
-        closed = self._proposals.used_up or self._why_closed() is not None
+        closed = self._learners.proposals.used_up or self._why_closed() is not None
         seconds = self._noted_at - self._clock_zero
         waiting_for, workers = next(iter(troubles), None), self._meter.workers
         self._writer.note(seconds=seconds, closed=closed, waiting_for=waiting_for, workers=workers)
@@ -181,12 +147,12 @@ class Conductor:
             self._writer.charge(self.sweep.owner, Held().plus(self.resources, seconds))
 
     def _why_closed(self) -> str | None:
-        if self._points_owed and not self.sweep.search_cancelled:  # Someone has asked for these.
-            return None
+        if self._learners.points_owed and not self.sweep.search_cancelled:
+            return None  # Someone has asked for these.
         has_target = self._spec.metric.target is not None
         leaders = reading.leaders(self._db, self._id, 1) if has_target else []
         seconds = time.monotonic() - self._clock_zero
-        stale = self._gains.trials_without() if self._spec.patience else 0
+        stale = self._learners.gains.trials_without() if self._spec.patience else 0
         return policy.why_closed(self._spec, self.sweep, next(iter(leaders), None), seconds, stale)
 
     def next_job(self, worker: Hashable | None = None) -> Job | None:
@@ -228,9 +194,9 @@ class Conductor:
         """With `held`, also a job that waits for its trial's first seed to be judged."""
         if self._generations:
             closed = self._why_closed() is not None
-            drawn = closed or self._is_full or self._proposals.used_up
+            drawn = closed or self._is_full or self._learners.proposals.used_up
             return self._generations.waiting(self._live, may_fork=not closed, drawn=drawn)
-        if held and self._proposals.on_its_way and not self._why_closed():
+        if held and self._learners.proposals.on_its_way and not self._why_closed():
             return []
         suspects = self._packing.suspects.keys()
         # A suspect needs a worker to itself, and may not find another once this one is packed.
@@ -251,10 +217,9 @@ class Conductor:
         if (
             self._is_full
             or self._why_closed()
-            or not (proposal := self._proposals.take(block=not self._live))
+            or not (proposal := self._learners.propose(block=not self._live))
         ):
             return []
-        self._points_owed = max(0, self._points_owed - 1)
         spec, free_slots = self._spec, self.slots - len(self._live)
         one_job = policy.one_job(spec, self.resources.gpus > 0, free_slots)
         seeds = replicate_seeds(seed_of(spec.seed, search_of(proposal.draw)), spec.first_seeds)
@@ -268,8 +233,8 @@ class Conductor:
             return []
         trials = reading.trials(self._db, self._id)
         one_job = policy.one_job(self._spec, self.resources.gpus > 0)
-        for allocator in make_allocators(self._spec, self._space):
-            asked = list(with_changes(self._space, trials, allocator.allocate(trials)))
+        for allocator in make_allocators(self._spec, space := self._learners.space):
+            asked = list(with_changes(space, trials, allocator.allocate(trials)))
             self._writer.add_seeds(asked, one_job)
             if replicates := self._waiting(on_busy_worker=False):
                 return replicates
@@ -308,7 +273,7 @@ class Conductor:
         )
         seconds = sum(one.seconds for one in replicates)
         watch = Watch(self._clock, job.seconds_allowed, first.epochs_done, seconds)
-        stopper = self._stoppers.of(trial)
+        stopper = self._learners.stoppers.of(trial)
         self._live[job_id] = LiveJob(job, worker or job_id, watch, stopper, first.epochs_done)
         self._meter.count(len(by_worker(self._live.values())))
         self._packing.note_company(self._jobs_on(worker or job_id))
@@ -384,8 +349,7 @@ class Conductor:
         if not trial.open_jobs:
             for other in self._live.values():
                 other.unwanted |= other.job.id.trial == job.trial
-            for learner in (self._proposals, self._stoppers, self._gains):
-                learner.observe(trial)
+            self._learners.observe(trial)
             if trial.has_model:
                 keep, confirmations = self._spec.keep_models, trial.confirms is not None
                 unused += self._writer.drop_models(keep, confirmations=confirmations)

@@ -13,12 +13,12 @@ class Proposals:
     def __init__(self, searcher: Searcher) -> None:
         self._searcher = searcher
         self._thread = ThreadPoolExecutor(1, "searcher")
-        self._ended: SimpleQueue[Trial] = SimpleQueue()
+        self._news: SimpleQueue[Trial] = SimpleQueue()
         self._next: Future[Proposal | None] | None = None
         self.used_up = False
 
     def observe(self, trial: Trial) -> None:
-        self._ended.put(trial)
+        self._news.put(trial)
 
     @property
     def on_its_way(self) -> bool:
@@ -38,6 +38,6 @@ class Proposals:
         return proposal
 
     def _propose(self) -> Proposal | None:
-        while not self._ended.empty():
-            self._searcher.observe(self._ended.get())
+        while not self._news.empty():
+            self._searcher.observe(self._news.get())
         return self._searcher.propose()

@@ -4,8 +4,8 @@ import math
 import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from statistics import NormalDist
+from dataclasses import dataclass, replace
+from statistics import NormalDist, median
 from typing import Any
 
 from depthsweep.sweeps.domain.objective import Objective
@@ -45,6 +45,21 @@ def locate(axes: Mapping[str, Axis], params: Params) -> Unit | None:
             return None
         unit[name] = place
     return unit
+
+
+def with_survivors(placed: Sequence[tuple[Trial, Unit]]) -> list[tuple[Trial, Unit]]:
+    """A trial that has outlasted most stopped ones counts as if it had been stopped just now.
+
+    The good trials end last, so with many workers a sampler would long know only the bad ones.
+    """
+    stopped = [trial.epochs_done for trial, _ in placed if trial.state is TrialState.PRUNED]
+    usual = median(stopped or [math.inf])
+    return [
+        (replace(trial, state=TrialState.PRUNED), unit)
+        if trial.epochs_done > usual and not trial.state.ended
+        else (trial, unit)
+        for trial, unit in placed
+    ]
 
 
 def weigh(

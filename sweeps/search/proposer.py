@@ -9,7 +9,7 @@ from typing import Any
 from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.search.evidence import Evidence, Unit, locate, weigh
+from depthsweep.sweeps.search.evidence import Evidence, Unit, locate, weigh, with_survivors
 from depthsweep.sweeps.search.protocols import Proposal
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.earlier_trials import trials_in
@@ -115,7 +115,7 @@ class Search:
             offspring = weigh([(t, unit) for t, unit in own if "unit" in t.draw], self._objective)
             yield from evolution.suggestions(self._names, offspring, self._evidence([], seed), seed)
             return
-        evidence = self._evidence(own, seed)
+        evidence = self._evidence(with_survivors(own) if spec.method == "auto" else own, seed)
         results, varied = sum(item.score is not None for item in evidence), self._space.varied
         if results < startup_results(spec):
             return

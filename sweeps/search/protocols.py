@@ -26,7 +26,7 @@ class Searcher(Protocol):
         """A valid point that has not been tried; None when there is no other. May be slow."""
 
     def observe(self, trial: Trial) -> None:
-        """Learn how a trial ended. A later word on the same trial replaces this one."""
+        """Learn how a trial ended, or how far it is. A later word on it replaces this one."""
 
 
 class Stopper(Protocol):

@@ -1,25 +1,29 @@
 """Early stopping on the replicates' mean: successive halving, the median rule, or our own."""
 
 import math
+import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from statistics import median
 
-from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Epoch, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.versus import search_of
 from depthsweep.sweeps.search.protocols import Stopper
-from depthsweep.sweeps.spec.model import EarlyTerminate, Spec
+from depthsweep.sweeps.spec.methods import least_kept
+from depthsweep.sweeps.spec.model import Spec
 from depthsweep.trainers.interface import Metrics
 
 _PEERS_FOR_MEDIAN = 3
 _FULL_TRUST = 0.4
-"""From this correlation on, `auto` stops as many as hyperband does."""
-_GUESS, _GUESS_WEIGHT = 0.5, 4
-_SHARES = {2.0: "half", 3.0: "third", 4.0: "quarter"}
+"""From this correlation on, `auto` stops as many as it ever does."""
+_GUESS, _GUESS_WEIGHT = 0.5, 2
+_LEAST_TO_CORRELATE = 3
+_CONTROL_EPOCHS = 0.5
+"""What `auto` spends on controls, for each trial."""
+_SHARES = {2.0: "half", 3.0: "third", 4.0: "quarter", 5.0: "fifth"}
 
 
 def make_stopper(spec: Spec, epochs: Iterable[Epoch]) -> Stopper | None:
@@ -28,7 +32,7 @@ def make_stopper(spec: Spec, epochs: Iterable[Epoch]) -> Stopper | None:
         return None
     kinds: dict[str, Callable[..., Stopper]]
     kinds = {"hyperband": SuccessiveHalving, "median": MedianRule, "auto": AsFarAsItPredicts}
-    return kinds[rule.type](rule, spec.objective, epochs, best_so_far=spec.metric.summary == "best")
+    return kinds[rule.type](spec, epochs)
 
 
 class Stoppers:
@@ -54,15 +58,10 @@ class Stoppers:
 class _AgainstOthers(ABC):
     """Judges each epoch against the other trials that have reached it."""
 
-    def __init__(
-        self,
-        rule: EarlyTerminate,
-        objective: Objective,
-        epochs: Iterable[Epoch],
-        best_so_far: bool = False,
-    ) -> None:
-        self._rule, self._objective, self._best_so_far = rule, objective, best_so_far
-        self._rungs = set(rule.rungs())
+    def __init__(self, spec: Spec, epochs: Iterable[Epoch]) -> None:
+        assert spec.stopping
+        self._spec, self._rule, self._objective = spec, spec.stopping, spec.objective
+        self._rungs, self._best_so_far = set(self._rule.rungs()), spec.metric.summary == "best"
         self._best: dict[int, dict[int, float]] = defaultdict(dict)
         """The best score so far, by trial, then epoch."""
         self._scores: dict[int, dict[int, float]] = defaultdict(dict)
@@ -108,12 +107,14 @@ class _AgainstOthers(ABC):
     def _show(self, score: float) -> str:
         return f"{self._objective.oriented(score):.5g}"
 
-    def _why_outside(self, trial: int, epoch: int, share: float) -> str | None:
+    def _why_outside(self, trial: int, epoch: int, share: float, least: int = 1) -> str | None:
         metric, goal, *_ = self._objective
         score, scores = self._scores[epoch][trial], sorted(self._field(trial, epoch).values())
-        if score <= (last_kept := scores[math.ceil(len(scores) * share - 1e-9) - 1]):
+        kept = math.ceil(len(scores) * share - 1e-9)
+        if score <= (last_kept := scores[: max(kept, least)][-1]):
             return None
         words = _SHARES.get(round(1 / share, 6), f"{share:.0%}")
+        words = words if kept >= least else str(least)
         return (
             f"{metric} {self._show(score)} was not in the best {words}"
             f" ({self._show(last_kept)} or {'higher' if goal == 'maximize' else 'lower'})"
@@ -127,7 +128,7 @@ class SuccessiveHalving(_AgainstOthers):
     def _why_behind(self, trial: int, epoch: int, total: int | None) -> str | None:
         if epoch not in self._rungs:
             return None
-        return self._why_outside(trial, epoch, share=1 / self._rule.eta)
+        return self._why_outside(trial, epoch, share=self._rule.share)
 
 
 class MedianRule(_AgainstOthers):
@@ -150,10 +151,22 @@ class AsFarAsItPredicts(_AgainstOthers):
 
     def _why_behind(self, trial: int, epoch: int, total: int | None) -> str | None:
         last = total or self._longest
-        if epoch not in self._rungs or epoch >= last:
+        # With several workers, the first to reach a rung has no rivals yet. So it is asked again.
+        rung = max((rung for rung in self._rungs if rung <= epoch < 2 * rung), default=None)
+        end = min(last, self._rule.max_iter or last)
+        if rung is None or epoch >= end or trial not in self._scores[rung]:
             return None
-        trust = min(max(self._correlation(epoch, last) / _FULL_TRUST, 0.0), 1.0)
-        return self._why_outside(trial, epoch, share=1 - trust * (1 - 1 / self._rule.eta))
+        if self._is_control(trial, last):
+            return None
+        trust = min(max(self._correlation(rung, last) / _FULL_TRUST, 0.0), 1.0)
+        share = 1 - trust * (1 - self._rule.share)
+        why = self._why_outside(trial, rung, share, least_kept(self._spec))
+        return f"at epoch {rung}, {why}" if why and rung < epoch else why
+
+    def _is_control(self, trial: int, last: int) -> bool:
+        """A few run to the end by lot. The survivors alone cannot show what stopping loses."""
+        lot = random.Random(f"{self._spec.seed} {trial}").random()
+        return len(self._scores[last]) >= _LEAST_TO_CORRELATE and lot < _CONTROL_EPOCHS / last
 
     def _correlation(self, epoch: int, last: int) -> float:
         """Of the ranks at the two epochs, drawn towards a guess while few trials have ended."""
@@ -164,7 +177,7 @@ class AsFarAsItPredicts(_AgainstOthers):
         ended = np.array([number in final for number in now])
         x = rankdata(list(now.values()))
         y = rankdata([final[number] for number in now if number in final])
-        if len(y) < 3 or not (x[ended].std() and y.std()):
+        if len(y) < _LEAST_TO_CORRELATE or not (x[ended].std() and y.std()):
             return _GUESS
         # The survivors are alike, which hides part of it (Thorndike's correction).
         r, widening = np.corrcoef(x[ended], y)[0, 1], x.std() / x[ended].std()

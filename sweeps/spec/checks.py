@@ -8,7 +8,7 @@ from itertools import product
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.findings import Findings
 from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS, MAX_TRIALS
-from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
+from depthsweep.sweeps.spec.model import ADAPTIVE, AutoSeeds, Spec
 from depthsweep.sweeps.spec.scalars import show
 from depthsweep.sweeps.spec.space import ABSENT, Point, Space, Values
 from depthsweep.trainers.data.dataset import DataInfo
@@ -34,6 +34,14 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
         findings.warn(("patience",), "a grid that ends early has gaps; use method: auto")
     if spec.folds:
         _check_folds(spec, data, findings)
+    race = spec.seeds if isinstance(spec.seeds, AutoSeeds) else None
+    if race and race.top and spec.method == "grid":
+        findings.warn(("seeds", "top"), "is ignored; every trial of a grid races")
+    if spec.confirm and "top" in spec.confirm.model_fields_set and (race or spec.versus):
+        whose = (
+            "a race's winner, and seeds.top is how many race" if race else "each search's winner"
+        )
+        findings.warn(("confirm", "top"), f"is ignored; the rerun is of {whose}")
     processes, gpus = spec.resources.processes, spec.resources.gpus
     if processes and not spec.is_script and not findings.failed("command"):
         findings.refuse(

@@ -54,3 +54,8 @@ Gpus = Annotated[
     PlainValidator(_gpus),
     WithJsonSchema({"anyOf": [{"const": "auto"}, {"type": "number", "minimum": 0}]}),
 ]
+
+
+def stored_if_used(default: Any, **limits: Any) -> Any:
+    """So that a spec from before this key keeps the digest by which `run` continues it."""
+    return Field(default, exclude_if=lambda value: value == default, **limits)

@@ -1,17 +1,15 @@
 """What a spec asks for: its `metric` or `metrics`, and its `constraints`."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
     Field,
-    SerializerFunctionWrapHandler,
-    model_serializer,
     model_validator,
 )
 
-from depthsweep.sweeps.spec.fields import Line
+from depthsweep.sweeps.spec.fields import Line, stored_if_used
 from depthsweep.sweeps.spec.parameter import Section
 from depthsweep.sweeps.spec.scalars import AS_REAL, one_of
 
@@ -36,18 +34,14 @@ class Metric(Section):
     goal: Annotated[Goal, one_of(Goal, minimise="minimize", maximise="maximize")] = "minimize"
     target: Annotated[float, AS_REAL] | None = None
     """No new trial starts once a complete one has reached this."""
-    summary: Annotated[MetricSummary, one_of(MetricSummary)] = "last"
+    summary: Annotated[MetricSummary, one_of(MetricSummary)] = stored_if_used("last")
     """Which of a replicate's epochs is its result."""
-    pattern: Annotated[str, Field(max_length=1000), AfterValidator(_one_group)] | None = None
+    pattern: Annotated[str, Field(max_length=1000), AfterValidator(_one_group)] | None = (
+        stored_if_used(None)
+    )
     """A regular expression whose one group is the metric, in a line that a script prints."""
-    on_test_data: bool = False
+    on_test_data: bool = stored_if_used(False)
     """Allows a goal with `test` in its name. Every finding then says so."""
-
-    @model_serializer(mode="wrap")
-    def _without_unused_keys(self, handler: SerializerFunctionWrapHandler) -> Any:
-        """So that a spec from before these keys keeps the digest by which `run` continues it."""
-        unused = {"summary": "last", "pattern": None, "on_test_data": False}.items()
-        return {key: value for key, value in handler(self).items() if (key, value) not in unused}
 
     @property
     def best(self) -> str | None:

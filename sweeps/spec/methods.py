@@ -9,12 +9,22 @@ from depthsweep.sweeps.spec.space import Space
 from depthsweep.trainers.error_text import first_line
 
 AUTO_STARTUP = 6
+_SHORT_SEARCH, _FINISHERS = 100, 3
 
 
 def startup_results(spec: Spec) -> int:
     """Until it has so many, a search draws at random. A short one cannot spare ten."""
     usual = min(10, max(4, (spec.run_cap or 30) // 3))
     return min(usual, AUTO_STARTUP) if spec.method == "auto" else usual
+
+
+def least_kept(spec: Spec) -> int:
+    """At each rung of `auto`. Without a time budget, stopping a trial pays for no other one.
+
+    A long search finishes that many anyway.
+    """
+    is_short = not spec.time_budget and (spec.run_cap or MAX_TRIALS) <= _SHORT_SEARCH
+    return _FINISHERS if is_short else 1
 
 
 def prefer_a_grid(space: Space, findings: Findings) -> None:
@@ -38,9 +48,13 @@ def picked(spec: Spec) -> str | None:
     if spec.early_terminate and spec.early_terminate.type != "auto":
         stopping = "Early stopping is as the spec says."
     elif spec.stopping:
+        rungs = spec.stopping.rungs()
+        epochs = ", ".join(map(str, rungs[:3])) + ", …" * bool(rungs[3:])
+        least = f" and at least {kept}" if (kept := least_kept(spec)) > 1 else ""
         stopping = (
-            "It keeps the best third of the trials at epochs 1, 3, 9, …, or more where an epoch "
-            "predicts the last one badly. Once it has stopped one, a third of its draws are random."
+            f"At epochs {epochs} it keeps the best {spec.stopping.share:.0%} of the trials{least}, "
+            "or more where an epoch predicts the last one badly. "
+            "Once it has stopped one, a third of its draws are random."
         )
     else:
         stopping = "With several goals it stops no trial early."

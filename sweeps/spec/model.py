@@ -6,13 +6,11 @@ from pydantic import (
     AfterValidator,
     Field,
     JsonValue,
-    SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
@@ -21,7 +19,16 @@ from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.spec.document import dotted
 from depthsweep.sweeps.spec.environment import Environment
-from depthsweep.sweeps.spec.fields import Count, Duration, Gpus, Line, Seeds, Trials, web_address
+from depthsweep.sweeps.spec.fields import (
+    Count,
+    Duration,
+    Gpus,
+    Line,
+    Seeds,
+    Trials,
+    stored_if_used,
+    web_address,
+)
 from depthsweep.sweeps.spec.findings import explain, fold
 from depthsweep.sweeps.spec.goals import Bounds, Metric
 from depthsweep.sweeps.spec.limits import MAX_PROCESSES, MAX_RULES, MAX_SEEDS, MAX_TRIALS
@@ -47,16 +54,10 @@ class Resources(Section):
 
     cpus: Annotated[float, Field(ge=0.01, le=1024), AS_REAL] = 1.0
     gpus: Gpus = "auto"
-    processes: Annotated[int, Field(ge=1, le=MAX_PROCESSES), AS_WHOLE] | None = None
+    processes: Annotated[int, Field(ge=1, le=MAX_PROCESSES), AS_WHOLE] | None = stored_if_used(None)
     """Starts a script as this many ranks, as torchrun would. `cpus` and `gpus` are each rank's."""
-    one_node: bool = False
+    one_node: bool = stored_if_used(False)
     """Keeps a trial's ranks on one node."""
-
-    @model_serializer(mode="wrap")
-    def _without_unused_keys(self, handler: SerializerFunctionWrapHandler) -> Any:
-        """As for `Metric`."""
-        unused = {"processes": None, "one_node": False}.items()
-        return {key: value for key, value in handler(self).items() if (key, value) not in unused}
 
     @field_validator("cpus")
     @classmethod
@@ -92,12 +93,18 @@ class EarlyTerminate(Section):
         first = self.rungs()[:1] if self.type != "median" else [self.min_iter or 1]
         return any(epoch < end for epoch in first)
 
+    @property
+    def share(self) -> float:
+        """Of the trials, that goes on at a rung. `auto` looks later, and so can keep fewer."""
+        return 1 / (2 * self.eta - 1 if self.type == "auto" else self.eta)
+
     def rungs(self) -> list[int]:
-        """The epochs at which hyperband compares trials."""
+        """The epochs at which trials are compared. Epoch 1 is often a warm-up, so `auto` waits."""
         if self.max_iter and (self.s or not self.min_iter):
             epochs = [self.max_iter / self.eta**k for k in range(1, (self.s or 100) + 1)]
         else:
-            epochs = [(self.min_iter or 1) * self.eta**k for k in range(100)]
+            first = self.min_iter or (2 if self.type == "auto" else 1)
+            epochs = [first * self.eta**k for k in range(100)]
         return sorted({int(e + 1e-9) for e in epochs if 1 <= e + 1e-9 < (self.max_iter or 10**9)})
 
 
@@ -106,13 +113,8 @@ class Confirm(Section):
 
     top: Annotated[int, Field(ge=1, le=100), AS_WHOLE] = 3
     seeds: Seeds = 10
-    set: dict[Line, JsonValue] = Field(default_factory=dict, max_length=MAX_RULES)
+    set: dict[Line, JsonValue] = stored_if_used({}, max_length=MAX_RULES)
     """Other values for the reruns, such as more epochs."""
-
-    @model_serializer(mode="wrap")
-    def _without_unused_keys(self, handler: SerializerFunctionWrapHandler) -> Any:
-        """As for `Metric`."""
-        return {key: value for key, value in handler(self).items() if value != {}}
 
 
 class AutoSeeds(Section):
@@ -122,6 +124,8 @@ class AutoSeeds(Section):
     max: Annotated[int, Field(ge=2, le=MAX_SEEDS), AS_WHOLE] = 40
     margin: Annotated[float, Field(ge=0), AS_REAL] | None = None
     """The least difference that matters, in the goal's units. By default, the noise of one run."""
+    top: Annotated[int, Field(ge=2, le=100), AS_WHOLE] | None = stored_if_used(None)
+    """How many of a search's best trials race; 8 by default."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -148,13 +152,8 @@ class Versus(Section):
     parameter: Line
     repeats: Annotated[int, Field(ge=2, le=100), AS_WHOLE] = 5
     """How many searches each value has. `run_cap` is for each search."""
-    margin: Annotated[float, Field(gt=0), AS_REAL] | None = None
+    margin: Annotated[float, Field(gt=0), AS_REAL] | None = stored_if_used(None)
     """The least difference that matters: in test_error if the trials have one, else in the goal."""
-
-    @model_serializer(mode="wrap")
-    def _without_unused_keys(self, handler: SerializerFunctionWrapHandler) -> Any:
-        """As for `Metric`."""
-        return {key: value for key, value in handler(self).items() if value is not None}
 
 
 class Pbt(Section):

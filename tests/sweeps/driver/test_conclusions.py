@@ -60,11 +60,12 @@ def test_a_race_that_reaches_its_limit_says_so_and_can_be_extended(rig):
         rig.change(sweep.id, seeds=5)
 
 
-def test_a_search_explores_on_one_seed_and_races_its_leaders(rig):
-    spec = raced(RANGE, "random", max=4) | {"run_cap": 12}
+@pytest.mark.parametrize(("keys", "top"), [({}, 8), ({"top": 3}, 3)])
+def test_a_search_explores_on_one_seed_and_races_its_leaders(rig, keys, top):
+    spec = raced(RANGE, "random", max=4, **keys) | {"run_cap": 12}
     *searched, _ = ended(rig, spec)[1]
     order = sorted(searched, key=lambda trial: trial.metrics["val_error"][0])
-    assert [len(trial.seeds) > 1 for trial in order] == [True] * 8 + [False] * 4
+    assert [len(trial.seeds) > 1 for trial in order] == [True] * top + [False] * (12 - top)
 
 
 def test_a_leader_stays_in_the_race_when_the_search_is_extended(rig):

@@ -18,6 +18,7 @@ from depthsweep.sweeps.domain.errors import BadInput, Conflict
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.ledger import control, pages, reading
+from depthsweep.sweeps.search import improvement
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.interface import Diverged, Trainer, Training
 from tests.support.rig import files, outcome, undisturbed
@@ -117,6 +118,19 @@ def test_a_search_spreads_over_the_front_and_keeps_its_models(sweep_of, method):
     assert median(trial.params["waste"] for trial in trials[20:]) < 0.25
     assert front[0].params["x"] - front[-1].params["x"] > 0.6
     assert sweep.best.number == front[0].number and sweep.best.has_model
+
+
+def test_auto_hears_how_far_the_running_trials_are(rig, sweep_of, monkeypatch):
+    heard, real = [], improvement.suggestions
+
+    def suggestions(dimensions, evidence, *rest):
+        ended = [t for t in rig.trials(reading.active_sweeps(rig.db)[0].id) if t.state.ended]
+        heard.append(sum(item.score is not None for item in evidence) - len(ended))
+        return real(dimensions, evidence, *rest)
+
+    monkeypatch.setattr(improvement, "suggestions", suggestions)
+    sweep_of(tradeoff, {"x": RANGE, "epochs": 20}, 4, method="auto", run_cap=16)
+    assert max(heard) > 0
 
 
 def test_intervals_and_tests_over_folds_are_corrected_everywhere(rig):

@@ -11,7 +11,7 @@ from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState as State
-from depthsweep.sweeps.search.evidence import weigh
+from depthsweep.sweeps.search.evidence import weigh, with_survivors
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.spec.model import ADAPTIVE, Method
 from tests.sweeps.spec.planning import Anything, anything, built_in, install, plan
@@ -222,6 +222,16 @@ def test_a_warm_start_begins_near_the_earlier_best(method, epochs):
 def test_an_earlier_sweeps_points_may_be_tried_again():
     text = anything("x: [0, 1], y: [0, 1]")
     assert len(run(text, "bayes", 9, in_bowl, prior=run(text, "grid", 9, in_bowl))) == 4
+
+
+def test_a_running_trial_that_has_outlasted_the_stopped_ones_ranks_above_them():
+    ways = [(State.COMPLETE, 9), (State.RUNNING, 4), (State.PRUNED, 2), (State.RUNNING, 2)]
+    placed = [
+        (Trial(number=n, state=state, params={}, epochs_done=epochs, metrics={"loss": [-n]}), {})
+        for n, (state, epochs) in enumerate(ways)
+    ]
+    *scores, young = (item.score for item in weigh(with_survivors(placed), Objective("loss")))
+    assert scores[0] < scores[1] < scores[2] and young is None
 
 
 def test_proposals_in_flight_together_differ():

@@ -1,4 +1,5 @@
 import random
+from statistics import fmean
 
 import pytest
 
@@ -103,19 +104,54 @@ def test_median_forgives_one_bad_epoch():
 
 @pytest.mark.parametrize(("foretells", "least", "most"), [(True, 0.6, 1), (False, 0, 0.3)])
 def test_auto_stops_less_where_early_epochs_mislead(foretells, least, most):
-    judge, rng, stopped = stopper(AUTO).judge, random.Random(0), []
-    for trial in range(200):
-        early, late = rng.random(), rng.random()
-        curve = enumerate([late if foretells else early] * 3 + [late], 1)
-        stopped.append(any(judge(trial, epoch, error(value), 4) for epoch, value in curve))
-    assert least <= sum(stopped[100:]) / 100 <= most
+    shares = []
+    for seed in range(10):
+        spec = Spec.from_json({"early_terminate": AUTO, "seed": seed})
+        judge, rng, stopped = make_stopper(spec, []).judge, random.Random(seed), []
+        for trial in range(200):
+            early, late = rng.random(), rng.random()
+            curve = enumerate([late if foretells else early] * 3 + [late], 1)
+            stopped.append(any(judge(trial, epoch, error(value), 4) for epoch, value in curve))
+        shares.append(fmean(stopped[100:]))
+    assert least <= fmean(shares) <= most
 
 
 def test_auto_waits_to_learn_a_scripts_length():
     rule = stopper(AUTO, [1, 2, 3])
     assert rule.judge(9, 2, error(9), None) is None
     rule.observe(Trial(number=0, state=TrialState.COMPLETE, params={}, epochs_done=8))
-    assert "not in the best third" in rule.judge(9, 2, error(9), None)
+    assert "not in the best fifth" in rule.judge(9, 2, error(9), None)
+
+
+def test_auto_lets_the_first_epoch_pass():
+    rule = {"type": "auto"}
+    stopped = [e for e in range(1, 20) if stopper(rule, [1], e).judge(9, e, error(9), 50)]
+    assert stopped == [2, 6, 18]
+
+
+@pytest.mark.parametrize(("epoch", "stops"), [(7, True), (11, True), (12, False)])
+def test_auto_soon_asks_again_of_a_trial_that_had_no_rivals(epoch, stops):
+    judge = stopper(AUTO).judge
+    assert judge(0, 6, error(9), 50) is None
+    assert judge(1, 6, error(1), 50) is None
+    why = f"Stopped at epoch {epoch}: at epoch 6, val_error 9 was not in the best fifth"
+    assert judge(0, epoch, error(8), 50) == (f"{why} (1 or lower)" if stops else None)
+
+
+def test_auto_asks_no_more_from_max_iter_on():
+    judge = stopper(AUTO | {"max_iter": 7}).judge
+    assert not any([judge(0, 6, error(9), 50), judge(1, 6, error(1), 50)])
+    assert judge(0, 7, error(8), 50) is None
+
+
+@pytest.mark.parametrize(
+    ("budget", "finish"),
+    [({"run_cap": 10}, 3), ({"run_cap": 10, "time_budget": "1h"}, 1), ({"run_cap": 500}, 1)],
+)
+def test_auto_finishes_three_trials_of_a_short_search(budget, finish):
+    judge = make_stopper(Spec.from_json({"method": "auto"} | budget), []).judge
+    stopped = [any(judge(n, e, error(n), 9) for e in range(1, 10)) for n in range(10)]
+    assert stopped.index(True) == finish
 
 
 @pytest.mark.parametrize("rule", [HALVING, MEDIAN, AUTO])

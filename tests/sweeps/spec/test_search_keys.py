@@ -142,3 +142,16 @@ def test_an_optuna_study(tmp_path):
     ]:
         with pytest.raises(BadInput, match=why):
             imported(tmp_path, source)
+
+
+@pytest.mark.parametrize(
+    ("more", "warning"),
+    [
+        ("seeds: {top: 2}", "seeds.top: is ignored; every trial of a grid races"),
+        ("seeds: auto\nconfirm: {top: 2}", "confirm.top: is ignored; the rerun is of a race's"),
+        ("versus: {parameter: depth}\nconfirm: {top: 2}", "confirm.top: is ignored; the rerun"),
+    ],
+)
+def test_a_top_that_has_no_effect_is_named(more, warning):
+    (said,) = plan(built_in("depth: [8, 10]", f"method: grid\n{more}")).warnings
+    assert said.startswith(warning)
