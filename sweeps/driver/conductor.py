@@ -123,10 +123,12 @@ class Conductor:
             self._spec = Spec.from_json(sweep.spec)
         amended, self.sweep = len(sweep.amendments) > len(self.sweep.amendments), sweep
         if amended:
-            self._learners.amend(sweep, self._spec)
+            self._learners = Learners(self._db, sweep, self._spec)
             stopped = [one.new for one in sweep.amendments if one.key == amendments.STOPPED]
             for job, live in self._live.items():
                 live.unwanted |= job.trial in stopped
+                trial = reading.trial(self._db, self._id, job.trial)
+                live.stopper = self._learners.stoppers.of(trial)
 
     def note(self, workers_overdue: int = 0) -> None:
         """Store how long the sweep has run, what it has used, and what holds it up."""

@@ -21,16 +21,22 @@ from depthsweep.sweeps.spec.space import Space
 class Learners:
     def __init__(self, db: Database, sweep: Sweep, spec: Spec) -> None:
         self._db, self._id = db, sweep.id
-        self.points_owed = 0
-        """Added with `try_first` on the way. They run even if the search has closed."""
-        searched = self._searched(sweep.id)
-        self._begin_search(sweep, spec, searched)
+        self._learns_from_running = spec.method == "auto" and bool(spec.stopping)
+        searched, data, log = self._searched(sweep.id), sweep.data, sweep.amendments
+        priors = [self._searched(one) for one in spec.warm_starts if isinstance(one, str)]
+        steered = bool(amendments.changed_parameters(log))
+        self.proposals = Proposals(
+            EqualSearches(spec, data, searched)
+            if spec.versus
+            else Search(spec, data, searched, *priors, steered=steered)
+        )
         epochs = self._judged_epochs(searched) if spec.stopping else []
         self.stoppers = Stoppers(spec, searched, epochs)
-
-    def amend(self, sweep: Sweep, spec: Spec) -> None:
-        """The stoppers stay, since running jobs hold them."""
-        self._begin_search(sweep, spec, self._searched(self._id))
+        self.gains = Gains(spec.objective, searched, amendments.patient_since(log))
+        self.space = Space(spec, spec.make_trainer(), data)
+        has_added_points = any(one.key == "try_first" for one in log)
+        self.points_owed = Draws(self.space, searched).count()[0] if has_added_points else 0
+        """Added with `try_first` on the way. They run even if the search has closed."""
 
     def propose(self, *, block: bool) -> Proposal | None:
         if self._learns_from_running and not (self.proposals.on_its_way or self.proposals.used_up):
@@ -43,21 +49,6 @@ class Learners:
     def observe(self, trial: Trial) -> None:
         for learner in (self.proposals, self.stoppers, self.gains):
             learner.observe(trial)
-
-    def _begin_search(self, sweep: Sweep, spec: Spec, searched: list[Trial]) -> None:
-        data, log = sweep.data, sweep.amendments
-        priors = [self._searched(one) for one in spec.warm_starts if isinstance(one, str)]
-        steered = bool(amendments.changed_parameters(log))
-        self.proposals = Proposals(
-            EqualSearches(spec, data, searched)
-            if spec.versus
-            else Search(spec, data, searched, *priors, steered=steered)
-        )
-        self._learns_from_running = spec.method == "auto"
-        self.space = Space(spec, spec.make_trainer(), data)
-        has_added_points = any(one.key == "try_first" for one in log)
-        self.points_owed = Draws(self.space, searched).count()[0] if has_added_points else 0
-        self.gains = Gains(spec.objective, searched, amendments.patient_since(log))
 
     def _searched(self, sweep_id: str) -> list[Trial]:
         return [trial for trial in reading.trials(self._db, sweep_id) if trial.confirms is None]

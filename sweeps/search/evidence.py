@@ -47,13 +47,15 @@ def locate(axes: Mapping[str, Axis], params: Params) -> Unit | None:
     return unit
 
 
-def with_survivors(placed: Sequence[tuple[Trial, Unit]]) -> list[tuple[Trial, Unit]]:
+def with_survivors(
+    placed: Sequence[tuple[Trial, Unit]], first_rung: int
+) -> list[tuple[Trial, Unit]]:
     """A trial that has outlasted most stopped ones counts as if it had been stopped just now.
 
     The good trials end last, so with many workers a sampler would long know only the bad ones.
     """
     stopped = [trial.epochs_done for trial, _ in placed if trial.state is TrialState.PRUNED]
-    usual = median(stopped or [math.inf])
+    usual = max(first_rung, median(stopped or [math.inf]))  # One may have been stopped by hand.
     return [
         (replace(trial, state=TrialState.PRUNED), unit)
         if trial.epochs_done > usual and not trial.state.ended

@@ -115,7 +115,8 @@ class Search:
             offspring = weigh([(t, unit) for t, unit in own if "unit" in t.draw], self._objective)
             yield from evolution.suggestions(self._names, offspring, self._evidence([], seed), seed)
             return
-        evidence = self._evidence(with_survivors(own) if spec.method == "auto" else own, seed)
+        rungs = spec.stopping.rungs() if spec.method == "auto" and spec.stopping else []
+        evidence = self._evidence(with_survivors(own, rungs[0]) if rungs else own, seed)
         results, varied = sum(item.score is not None for item in evidence), self._space.varied
         if results < startup_results(spec):
             return

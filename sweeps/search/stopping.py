@@ -161,7 +161,14 @@ class AsFarAsItPredicts(_AgainstOthers):
         trust = min(max(self._correlation(rung, last) / _FULL_TRUST, 0.0), 1.0)
         share = 1 - trust * (1 - self._rule.share)
         why = self._why_outside(trial, rung, share, least_kept(self._spec))
-        return f"at epoch {rung}, {why}" if why and rung < epoch else why
+        if why and rung < epoch:
+            return None if self._leads(trial, epoch, rung) else f"at epoch {rung}, {why}"
+        return why
+
+    def _leads(self, trial: int, epoch: int, rung: int) -> bool:
+        """Whether it is now better than its rivals at that rung have ever been."""
+        rivals = self._field(trial, rung).keys() - {trial}
+        return all(self._scores[epoch][trial] < min(self._best[n].values()) for n in rivals)
 
     def _is_control(self, trial: int, last: int) -> bool:
         """A few run to the end by lot. The survivors alone cannot show what stopping loses."""

@@ -34,9 +34,7 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
         findings.warn(("patience",), "a grid that ends early has gaps; use method: auto")
     if spec.folds:
         _check_folds(spec, data, findings)
-    race = spec.seeds if isinstance(spec.seeds, AutoSeeds) else None
-    if race and race.top and spec.method == "grid":
-        findings.warn(("seeds", "top"), "is ignored; every trial of a grid races")
+    race = isinstance(spec.seeds, AutoSeeds)
     if spec.confirm and "top" in spec.confirm.model_fields_set and (race or spec.versus):
         whose = (
             "a race's winner, and seeds.top is how many race" if race else "each search's winner"
@@ -89,6 +87,8 @@ def check_size(space: Space, findings: Findings) -> int | None:
     if findings.failed("method"):
         return None
     if spec.method == "grid":
+        if isinstance(spec.seeds, AutoSeeds) and spec.seeds.top:
+            findings.warn(("seeds", "top"), "is ignored; every trial of a grid races")
         for name, dimension in space.varied.items():
             if dimension.size is None:
                 message = "a grid cannot cover a real range; add a step, or use method: random"

@@ -100,7 +100,7 @@ class EarlyTerminate(Section):
 
     def rungs(self) -> list[int]:
         """The epochs at which trials are compared. Epoch 1 is often a warm-up, so `auto` waits."""
-        if self.max_iter and (self.s or not self.min_iter):
+        if self.max_iter and self.type != "auto" and (self.s or not self.min_iter):
             epochs = [self.max_iter / self.eta**k for k in range(1, (self.s or 100) + 1)]
         else:
             first = self.min_iter or (2 if self.type == "auto" else 1)

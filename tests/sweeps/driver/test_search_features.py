@@ -222,6 +222,14 @@ def test_a_running_search_takes_a_new_range_and_points(rig, method):
     assert changes == [("run_cap", 8), ("parameters.x", 8), ("try_first", 8)]
 
 
+def test_running_trials_are_stopped_by_the_budget_as_it_is_now(rig):
+    sweep_id = rig.submit(toy_spec(x=RANGE, epochs=9, top={"method": "auto", "run_cap": 3}))
+    driver = rig.driver(sweep_id, slots=3).rounds(1)
+    rig.change(sweep_id, run_cap=500)
+    driver.rounds(4).die()
+    assert any(trial.state == "pruned" for trial in rig.trials(sweep_id)[:3])
+
+
 def test_a_widened_search_still_knows_its_results(rig):
     sweep_id = rig.submit(toy_spec(x=RANGE, epochs=1, top={"method": "auto", "run_cap": 12}))
     rig.run(sweep_id, slots=1)

@@ -230,8 +230,10 @@ def test_a_running_trial_that_has_outlasted_the_stopped_ones_ranks_above_them():
         (Trial(number=n, state=state, params={}, epochs_done=epochs, metrics={"loss": [-n]}), {})
         for n, (state, epochs) in enumerate(ways)
     ]
-    *scores, young = (item.score for item in weigh(with_survivors(placed), Objective("loss")))
+    *scores, young = (item.score for item in weigh(with_survivors(placed, 2), Objective("loss")))
     assert scores[0] < scores[1] < scores[2] and young is None
+    by_hand = replace(placed[2][0], epochs_done=0), {}
+    assert with_survivors([by_hand, placed[3]], 2)[1] == placed[3]
 
 
 def test_proposals_in_flight_together_differ():

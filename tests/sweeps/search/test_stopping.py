@@ -123,8 +123,8 @@ def test_auto_waits_to_learn_a_scripts_length():
     assert "not in the best fifth" in rule.judge(9, 2, error(9), None)
 
 
-def test_auto_lets_the_first_epoch_pass():
-    rule = {"type": "auto"}
+@pytest.mark.parametrize("rule", [{"type": "auto"}, {"type": "auto", "max_iter": 30}])
+def test_auto_lets_the_first_epoch_pass(rule):
     stopped = [e for e in range(1, 20) if stopper(rule, [1], e).judge(9, e, error(9), 50)]
     assert stopped == [2, 6, 18]
 
@@ -136,6 +136,12 @@ def test_auto_soon_asks_again_of_a_trial_that_had_no_rivals(epoch, stops):
     assert judge(1, 6, error(1), 50) is None
     why = f"Stopped at epoch {epoch}: at epoch 6, val_error 9 was not in the best fifth"
     assert judge(0, epoch, error(8), 50) == (f"{why} (1 or lower)" if stops else None)
+
+
+def test_auto_spares_a_trial_that_has_taken_the_lead_since():
+    judge = stopper(AUTO).judge
+    assert not any([judge(0, 6, error(9), 50), judge(1, 6, error(1), 50)])
+    assert judge(0, 7, error(0.5), 50) is None
 
 
 def test_auto_asks_no_more_from_max_iter_on():

@@ -69,6 +69,11 @@ def test_auto_takes_a_grid_if_it_has_room_for_one():
     assert (made.spec.method, made.spec.stopping.type) == ("auto", "auto")
 
 
+def test_a_grid_that_auto_picked_says_that_all_its_trials_race():
+    made = plan(built_in("depth: [8, 10, 12]", "method: auto\nrun_cap: 5\nseeds: {top: 2}"))
+    assert "seeds.top: is ignored; every trial of a grid races" in made.warnings
+
+
 def test_a_baseline_from_outside_is_a_further_trial():
     made = plan(built_in("depth: [8, 10], epochs: 2", "try_first: {arch: resnet, depth: 20}"))
     assert made.trials == 3
