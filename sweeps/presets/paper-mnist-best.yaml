@@ -6,9 +6,12 @@ parameters:
   depth: 54
   pools: early
   eval_shortcuts: expected
-  lr: 5e-3
-  weight_decay: 0.1
+  p_s: 0.934
+  p_h: 0.196
+  lr: 1.38e-3
+  weight_decay: 0.277
   label_smoothing: 0.1
-  epochs: 5
+  epochs: 10
 seeds: 4
+seed: 1  # The search had others.
 validation: 0
