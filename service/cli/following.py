@@ -31,7 +31,11 @@ class _Board:
         given = self.sweep.spec["parameters"]
         varied = {k: v for k, v in trial.params.items() if "value" not in given.get(k, ["value"])}
         score = f"  {metric} {estimate(trial.metrics[metric])}" if metric in trial.metrics else ""
-        head = f"trial {trial.number} {trial.state}  {params_text(flatten(varied))}".rstrip()
+        if score and (count := trial.metrics[metric].n) > 1:  # A race tells of a trial each round.
+            score += f" over {count} {'folds' if self.sweep.spec.get('folds') else 'seeds'}"
+        what = params_text(flatten(varied))
+        rerun = "" if trial.confirms is None else f" (a rerun of trial {trial.confirms})"
+        head = f"trial {trial.number}{rerun} {trial.state}  {what}".rstrip()
         return f"{head}  epoch {trial.epochs_done}{score}"
 
     def __rich__(self) -> RenderableType:

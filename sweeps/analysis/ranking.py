@@ -50,12 +50,23 @@ def ranking(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
     corrected (Bonferroni) for all pairs, not just for those that include the best. If all trials
     are in truth equal, the chance that any is marked as worse is then about 5%.
     """
-    ranked = _rank(sweep, trials, scope.searched(trials))
-    return _as_raced(race.of_sweep(sweep.spec, trials), ranked) if _raced(sweep) else ranked
+    entrants = scope.searched(trials)
+    if not _raced(sweep):
+        return _rank(sweep, trials, entrants)
+    entrants = [_in_the_race(trial, race.exploring_seeds(sweep.spec)) for trial in entrants]
+    return _as_raced(race.of_sweep(sweep.spec, trials), _rank(sweep, trials, entrants))
 
 
 def _raced(sweep: Sweep) -> bool:
     return has_auto_seeds(sweep.spec) and sweep.state is SweepState.FINISHED
+
+
+def _in_the_race(trial: Trial, skipped: int) -> Trial:
+    """Without the seed that picked it, which flatters it and had no say in its place."""
+    if not (seeds := trial.seeds[skipped:]):
+        return trial
+    metrics = {name: values[-len(seeds) :] for name, values in trial.metrics.items()}
+    return replace(trial, seeds=seeds, metrics=metrics)
 
 
 def _as_raced(found: race.Race, ranked: list[Ranked]) -> list[Ranked]:

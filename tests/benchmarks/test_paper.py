@@ -70,13 +70,14 @@ def test_each_recipe_won_its_search_on_validation_data(search, arch, preset):
     trials = [t for t in recorded.load(f"search-{search}") if t.params["arch"] == arch]
     assert not any(name.startswith("test") for trial in trials for name in trial.metrics)
     objective = Objective("val_loss") if search == "usps-best" else Objective()
-    best = objective.best_first(trials)[0].params
+    reruns = [trial for trial in trials if trial.confirms is not None]  # Of a race's winner.
+    best = objective.best_first(reruns or trials)[0].params
     for params in trials_of(f"paper-{preset}"):
         free = {"epochs"} if preset.endswith("-best") else {"epochs", "arch", "depth", "p_s"}
         for name in (params.keys() & best.keys()) - free:
             # The searches drew numbers that the presets round.
             drawn = name in (
-                ("lr", "p_s", "p_h", "weight_decay") if search == "usps-best" else ("lr",)
+                ("lr", "p_s", "p_h", "weight_decay") if search.endswith("-best") else ("lr",)
             )
             assert params[name] == (pytest.approx(best[name], rel=0.01) if drawn else best[name])
 

@@ -20,3 +20,11 @@ def test_a_long_trial_is_heard_from_once_a_minute_and_a_short_one_at_its_end(cap
         "trial 0 running  epoch 4  val_error 2.5",
         "trial 1 complete  epoch 2  val_error 2.5",
     ]
+
+
+def test_a_line_says_how_many_seeds_it_is_of_and_which_trial_is_rerun(capsys):
+    sweep = schemas.Sweep.of(made_up.sweep(state="queued", parameters={}), "")
+    rerun = made_up.trial(4, val=[2.5, 2.5], epochs_done=2, confirms=1)
+    follow(sweep, iter([schemas.Trial.of(rerun)]))
+    line = "trial 4 (a rerun of trial 1) complete  epoch 2  val_error 2.5 over 2 seeds\n"
+    assert capsys.readouterr().err == line

@@ -68,6 +68,16 @@ def test_a_search_explores_on_one_seed_and_races_its_leaders(rig, keys, top):
     assert [len(trial.seeds) > 1 for trial in order] == [True] * top + [False] * (12 - top)
 
 
+def test_the_ranking_leaves_out_the_seed_that_picked_a_leader(rig):
+    sweep, trials, _ = ended(rig, raced(RANGE, "random", max=3, top=2) | {"run_cap": 3})
+    shown = [
+        (list(one.score.values), trials[one.trial].metrics["val_error"])
+        for one in ranking(sweep, trials)
+    ]
+    assert [len(own) for _, own in shown] == [4, 4, 1]
+    assert all(values == own[-3:] for values, own in shown)
+
+
 def test_a_leader_stays_in_the_race_when_the_search_is_extended(rig):
     sweep, *_ = ended(rig, raced(RANGE, "random", max=3) | {"run_cap": 8})
     rig.change(sweep.id, run_cap=20)
