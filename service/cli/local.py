@@ -163,10 +163,10 @@ def validate(
     seeds = plan.spec.folds or plan.spec.seeds
     if isinstance(seeds, int):
         each = str(seeds)
-    elif plan.spec.method == "grid":
-        each = f"{seeds.min}, and up to {seeds.max} for the leaders"
     else:
-        each = f"1, and up to {seeds.max} more for the best {seeds.top or LEADERS_OF_A_SEARCH}"
+        best = f"more for the best {seeds.top or LEADERS_OF_A_SEARCH}"
+        whose = "for the leaders" if plan.spec.method == "grid" else best
+        each = f"{plan.spec.first_seeds}, and up to {seeds.max} {whose}"
     kind, forks = "Folds" if plan.spec.folds else "Seeds", ", and their forks" * bool(plan.spec.pbt)
     out.print(f"\nTrials: {count}{forks}. {kind} in each: {each}.", style="bold")
     for params in plan.samples:

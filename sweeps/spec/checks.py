@@ -58,7 +58,7 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
             "patience": spec.patience,
             "confirm": spec.confirm,
             "versus": spec.versus,
-            "seeds: auto": not isinstance(spec.seeds, int),
+            "seeds: auto": race,
             "metric.target": spec.metric.target is not None,
         }
         if needs := [name for name, used in selecting.items() if used]:
