@@ -43,10 +43,6 @@ Method = Literal["grid", "random", "bayes", "gp", "qmc", "cmaes", "auto", "pbt"]
 StoppingRule = Literal["hyperband", "median", "auto", "none"]
 ADAPTIVE = ("bayes", "gp", "cmaes", "auto")
 """The methods that learn from results."""
-_ONLY_IF_USED = (
-    "versus", "sampler", "metrics", "constraints", "require", "patience", "folds", "pbt",
-)  # fmt: skip
-"""So that a spec from before these keys keeps the digest by which `run` continues it."""
 
 
 class Resources(Section):
@@ -185,18 +181,20 @@ class Spec(Section):
     """How to run the script, with W&B's macros."""
     environment: Environment | None = None
     method: Annotated[Method, one_of(Method)] = "grid"
-    sampler: Line | None = None
+    sampler: Line | None = stored_if_used(None)
     """An Optuna sampler that a package registers, for `bayes` to use in place of TPE."""
-    pbt: Pbt | None = None
+    pbt: Pbt | None = stored_if_used(None)
     metric: Metric = Metric()
-    metrics: Annotated[list[Metric], Field(min_length=1, max_length=5)] | None = None
+    metrics: Annotated[list[Metric], Field(min_length=1, max_length=5)] | None = stored_if_used(
+        None
+    )
     """Several goals, in place of `metric`. The search looks for their Pareto front."""
-    constraints: dict[Line, Bounds] = Field(default_factory=dict, max_length=10)
+    constraints: dict[Line, Bounds] = stored_if_used({}, max_length=10)
     """Bounds on reported metrics. A trial that breaks one is never the best."""
     parameters: dict[str, ParameterSpec] = Field(default_factory=dict)
     exclude: list[Condition] = Field(default_factory=list, max_length=MAX_RULES)
     """Combinations that are never tried."""
-    require: list[str] = Field(default_factory=list, max_length=MAX_RULES)
+    require: list[str] = stored_if_used([], max_length=MAX_RULES)
     """Comparisons of parameters that every trial meets, such as `warmup < epochs`."""
     try_first: list[dict[str, JsonValue]] = Field(default_factory=list, max_length=MAX_RULES)
     """Points to start with. They may lie outside the ranges."""
@@ -205,7 +203,7 @@ class Spec(Section):
         WrapValidator(_seeds, json_schema_input_type=Seeds | AutoSeeds | Literal["auto"]),
     ] = 1
     """Replicates of each trial. On CPUs and for scripts each is a job; on a GPU they share one."""
-    folds: Annotated[int, Field(ge=2, le=MAX_SEEDS), AS_WHOLE] | None = None
+    folds: Annotated[int, Field(ge=2, le=MAX_SEEDS), AS_WHOLE] | None = stored_if_used(None)
     """Cross-validation: a trial's replicates are this many folds."""
     seed: Annotated[int, Field(ge=0, lt=2**32), AS_WHOLE] = 0
     """Fixes the sampling and the replicates' seeds."""
@@ -213,7 +211,7 @@ class Spec(Section):
     """The share of the training set that is held out."""
     run_cap: Trials | None = None
     """The most trials to run."""
-    patience: Trials | None = None
+    patience: Trials | None = stored_if_used(None)
     """No new trial starts once this many have ended since the last gain."""
     time_budget: Duration | None = None
     """No new trial starts once the sweep has run this long."""
@@ -226,7 +224,7 @@ class Spec(Section):
     """The sweep's weight when it shares the cluster."""
     early_terminate: EarlyTerminate | None = None
     confirm: Confirm | None = None
-    versus: Versus | None = None
+    versus: Versus | None = stored_if_used(None)
     warm_start: WarmStart | None = None
     """Results that guide the search: sweeps on the same data, CSV files or Optuna studies."""
     keep_models: Annotated[int, Field(ge=0, le=MAX_TRIALS), AS_WHOLE] = 3
@@ -251,7 +249,6 @@ class Spec(Section):
 
     def to_json(self) -> dict[str, Any]:
         unused = {"trainer": self.is_script, "environment": True}
-        unused |= {key: not getattr(self, key) for key in _ONLY_IF_USED}
         stored = self.model_dump(mode="json", exclude={key for key in unused if unused[key]})
         environment = self.environment and self.environment.model_dump(exclude_defaults=True)
         return stored | ({"environment": environment} if environment else {})
