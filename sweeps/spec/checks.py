@@ -8,7 +8,7 @@ from itertools import product
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.findings import Findings
 from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS, MAX_TRIALS
-from depthsweep.sweeps.spec.model import ADAPTIVE, AutoSeeds, Spec
+from depthsweep.sweeps.spec.model import ADAPTIVE, AutoSeeds, Confirm, Spec
 from depthsweep.sweeps.spec.scalars import show
 from depthsweep.sweeps.spec.space import ABSENT, Point, Space, Values
 from depthsweep.trainers.data.dataset import DataInfo
@@ -35,7 +35,8 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
     if spec.folds:
         _check_folds(spec, data, findings)
     race = isinstance(spec.seeds, AutoSeeds)
-    if spec.confirm and "top" in spec.confirm.model_fields_set and (race or spec.versus):
+    # A stored spec spells out the default, so only another number shows that it was meant.
+    if spec.confirm and spec.confirm.top != Confirm().top and (race or spec.versus):
         whose = (
             "a race's winner, and seeds.top is how many race" if race else "each search's winner"
         )

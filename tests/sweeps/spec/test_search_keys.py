@@ -160,3 +160,8 @@ def test_an_optuna_study(tmp_path):
 def test_a_top_that_has_no_effect_is_named(more, warning):
     (said,) = plan(built_in("depth: [8, 10]", f"method: grid\n{more}")).warnings
     assert said.startswith(warning)
+
+
+def test_a_stored_spec_is_not_warned_of_a_top_that_it_only_spells_out():
+    stored = plan(built_in("depth: [8, 10]", "seeds: auto\nconfirm: {seeds: 4}")).spec.to_json()
+    assert not plan(json.dumps(stored)).warnings
