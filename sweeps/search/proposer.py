@@ -9,6 +9,7 @@ from typing import Any
 from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.search import central
 from depthsweep.sweeps.search.evidence import Evidence, Unit, locate, weigh, with_survivors
 from depthsweep.sweeps.search.protocols import Proposal
 from depthsweep.sweeps.spec.draws import Draws
@@ -118,14 +119,15 @@ class Search:
         rungs = spec.stopping.rungs() if spec.method == "auto" and spec.stopping else []
         evidence = self._evidence(with_survivors(own, rungs[0]) if rungs else own, seed)
         results, varied = sum(item.score is not None for item in evidence), self._space.varied
-        if results < startup_results(spec):
-            return
+        has_started = results >= startup_results(spec)
         if spec.method == "auto":
-            from depthsweep.sweeps.search import improvement
+            if has_started:
+                from depthsweep.sweeps.search import improvement
 
-            pruning = any(trial.state is TrialState.PRUNED for trial, _ in own)
-            yield from improvement.suggestions(varied, evidence, seed, pruning)
-        else:
+                pruning = any(trial.state is TrialState.PRUNED for trial, _ in own)
+                yield from improvement.suggestions(varied, evidence, seed, pruning)
+            yield from central.draws(varied, seed)
+        elif has_started:
             from depthsweep.sweeps.search import studies
 
             yield from studies.suggestions(spec.method, varied, evidence, seed, spec.sampler)

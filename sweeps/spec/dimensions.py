@@ -29,6 +29,8 @@ class Dimension(ABC):
     size: int | None
     """The number of values; None for a continuum."""
     ordered: bool = True
+    uniform: bool = True
+    """On its own scale. False where the spec prefers some values, as a normal distribution does."""
 
     @abstractmethod
     def at(self, unit: float) -> Any:
@@ -60,6 +62,7 @@ class Choice(Dimension):
                 weights[key] = weights.get(key, 0) + probability
         self.size = len(self._written)
         self.ordered = all(map(is_number, self._written))
+        self.uniform = len(set(weights.values())) == 1
         self._values = sorted(self._written) if self.ordered else self._written
         self._indices = {identity(value): index for index, value in enumerate(self._values)}
         total = sum(weights.values())
@@ -202,7 +205,9 @@ def make_dimension(spec: ParameterSpec) -> Dimension:
         value = round(_exact(low) / _exact(spec.q)) * _exact(spec.q) if spec.q else low
         return Choice([int(value) if isinstance(spec.q, int) else float(value)])
     continuum = Continuum(float(low), float(high), cdf, quantile)
-    return Rounded(continuum, spec.q) if spec.q else continuum
+    dimension = Rounded(continuum, spec.q) if spec.q else continuum
+    dimension.uniform = "uniform" in spec.family
+    return dimension
 
 
 def _distribution(spec: ParameterSpec) -> tuple[float, float, Function, Function]:

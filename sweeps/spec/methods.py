@@ -59,9 +59,9 @@ def picked(spec: Spec) -> str | None:
     else:
         stopping = "With several goals it stops no trial early."
     return (
-        f"auto draws at random until it has {startup_results(spec)} results, then goes by a "
-        f"Gaussian process's expected improvement in {aim}{limits}, away from running trials. "
-        + stopping
+        "auto draws at random, more often near the middle of a range, until it has "
+        f"{startup_results(spec)} results, then goes by a Gaussian process's expected improvement "
+        f"in {aim}{limits}, away from running trials. {stopping}"
     )
 
 

@@ -156,6 +156,28 @@ def test_qmc_spreads_evenly():
     assert len({(int(4 * t.params["x"]), int(4 * t.params["y"])) for t in trials}) == 16
 
 
+@pytest.mark.parametrize(
+    ("x", "middle", "share"),
+    [
+        ("{min: 0.0, max: 1.0}", lambda x: 0.25 < x < 0.75, 11 / 16),
+        ("{distribution: log_uniform_values, min: 1, max: 1e4}", lambda x: 10 < x < 1e3, 11 / 16),
+        ("[1, 2, 3, 4]", lambda x: x in (2, 3), 11 / 16),
+        ("[a, b, c, d]", lambda x: x in "bc", 0.5),
+        ("{values: [1, 2, 3], probabilities: [0.4, 0.2, 0.4]}", lambda x: x == 2, 0.2),
+        ("{distribution: normal, mu: 0, sigma: 1}", lambda x: abs(x) < 0.6745, 0.5),
+        ("{distribution: q_normal, mu: 0, sigma: 1, q: 1}", lambda x: x == 0, 0.383),
+    ],
+)
+def test_auto_starts_near_the_middle_of_a_range_unless_the_spec_prefers_values(x, middle, share):
+    trials = run(anything(f"x: {x}, y: {{min: 0.0, max: 1.0}}"), "auto", 500)
+    assert fmean(middle(trial.params["x"]) for trial in trials) == pytest.approx(share, abs=0.05)
+
+
+def test_auto_finds_a_best_point_in_a_corner():
+    trials = run(anything(PLANE), "auto", 14, lambda p: complete(p["x"] - p["y"]))
+    assert min(trial.params["x"] - trial.params["y"] for trial in trials) < -0.97
+
+
 @pytest.mark.parametrize(("method", "count"), [("bayes", 40), ("gp", 14), ("cmaes", 48)])
 @pytest.mark.parametrize(("goal", "sign"), [("minimize", 1), ("maximize", -1)])
 def test_adaptive_methods_close_in(method, count, goal, sign):
