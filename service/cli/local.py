@@ -168,7 +168,9 @@ def validate(
         whose = "for the leaders" if plan.spec.method == "grid" else best
         each = f"{plan.spec.first_seeds}, and up to {seeds.max} {whose}"
     kind, forks = "Folds" if plan.spec.folds else "Seeds", ", and their forks" * bool(plan.spec.pbt)
-    out.print(f"\nTrials: {count}{forks}. {kind} in each: {each}.", style="bold")
+    are_the_first = plan.spec.method in ("grid", "random")
+    lead_in = "" if are_the_first else " For example:"
+    out.print(f"\nTrials: {count}{forks}. {kind} in each: {each}.{lead_in}", style="bold")
     for params in plan.samples:
         out.print(f"  {display.params_text(params)}")
     if view.picked:
