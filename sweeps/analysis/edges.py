@@ -27,6 +27,11 @@ def warnings(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
     count = min(_LEADERS, max(1, len(scope.searched(trials)) // _TRIALS_FOR_EACH))
     tied = sum(objective.rank_key(trial) == objective.rank_key(ranked[0]) for trial in ranked)
     leaders = ranked[: max(count, tied)]
+    judged = [
+        trial
+        for trial in scope.searched(trials)
+        if trial.state.ended and objective.standing(trial) and not objective.broken_by(trial)
+    ]
     for name, axis in make_axes(spec).items():
         dimension, values = axis.dimension, [axis.read(trial.params) for trial in leaders]
         if not dimension.ordered or (dimension.size or 3) < 3 or any(v is ABSENT for v in values):
@@ -36,9 +41,12 @@ def warnings(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
             gaps = [_gap(dimension, value, end, side) for value in values]
             if gaps[0] <= _EDGE and max(gaps) <= _NEAR and _has_room(end, side, declared.get(name)):
                 who = f"The {len(leaders)} best trials lie" if gaps[1:] else "The best trial lies"
+                tried = [v for trial in judged if (v := axis.read(trial.params)) is not ABSENT]
+                nearer = sum(_gap(dimension, value, end, side) < min(gaps) for value in tried)
+                against = f"{nearer} trial{'s' * (nearer > 1)} nearer to it did worse"
                 yield (
                     f"{who} at the {('lower', 'upper')[side]} edge of {name} ({show(end)}), "
-                    "so better values may lie beyond it."
+                    f"so better values may lie beyond it{f', though {against}' * bool(nearer)}."
                 )
 
 

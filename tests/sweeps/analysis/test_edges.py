@@ -1,0 +1,28 @@
+"""The warning that the best trials lie at the edge of a range."""
+
+import pytest
+
+from depthsweep.sweeps.analysis import edges
+from tests.sweeps.analysis import made_up
+
+WARNING = "The best trial lies at the upper edge of x (10), so better values may lie beyond it"
+
+
+@pytest.mark.parametrize(
+    "x", [{"min": 1.0, "max": 10}, {"values": [*(k / 5 for k in range(5, 50)), 10]}]
+)
+@pytest.mark.parametrize(
+    ("states", "ending"),
+    [
+        ([], "."),
+        (["failed", "running"], "."),
+        (["pruned"], ", though 1 trial nearer to it did worse."),
+        (["complete", "diverged"], ", though 2 trials nearer to it did worse."),
+    ],
+)
+def test_it_tells_of_worse_trials_nearer_to_the_edge(x, states, ending):
+    trials = [made_up.trial(k, {"x": v}, [10 - v]) for k, v in enumerate([2.0, 5.0, 9.2])]
+    trials += [made_up.trial(3 + k, {"x": 9.8}, [7], state=one) for k, one in enumerate(states)]
+    trials.append(made_up.trial(9, {}, [8]))
+    sweep = made_up.sweep(trials, method="random", program="train.py", parameters={"x": x})
+    assert list(edges.warnings(sweep, trials)) == [WARNING + ending]
