@@ -168,8 +168,8 @@ def validate(
         whose = "for the leaders" if plan.spec.method == "grid" else best
         each = f"{plan.spec.first_seeds}, and up to {seeds.max} {whose}"
     kind, forks = "Folds" if plan.spec.folds else "Seeds", ", and their forks" * bool(plan.spec.pbt)
-    are_the_first = plan.spec.method in ("grid", "random")
-    lead_in = "" if are_the_first else " For example:"
+    are_the_first = plan.spec.method in ("grid", "random") and not plan.spec.versus
+    lead_in = " For example:" if plan.samples and not are_the_first else ""
     out.print(f"\nTrials: {count}{forks}. {kind} in each: {each}.{lead_in}", style="bold")
     for params in plan.samples:
         out.print(f"  {display.params_text(params)}")

@@ -29,7 +29,7 @@ def warnings(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
     leaders = ranked[: max(count, tied)]
     judged = [
         trial
-        for trial in scope.searched(trials)
+        for trial in scope.left_to_the_search(sweep, trials)
         if trial.state.ended and objective.standing(trial) and not objective.broken_by(trial)
     ]
     for name, axis in make_axes(spec).items():

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from depthsweep.sweeps.analysis import scope
-from depthsweep.sweeps.domain.amendments import STOPPED
 from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import mean
@@ -38,8 +37,7 @@ def unchecked_stopping(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
     """A trial that starts fast can have all others stopped, and then nothing shows the mistake."""
     if not sweep.state.ended or sweep.spec.get("pbt") or sweep.spec.get("folds"):
         return None
-    by_request = {one.new for one in sweep.amendments if one.key == STOPPED}
-    judged = [trial for trial in scope.searched(trials) if trial.number not in by_request]
+    judged = scope.left_to_the_search(sweep, trials)
     searches = list(by_search(judged).values()) if sweep.spec.get("versus") else [judged]
     thin = [
         states

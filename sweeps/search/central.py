@@ -14,7 +14,7 @@ _TRIES = 20
 
 
 def draws(dimensions: Mapping[str, Dimension], seed: int) -> Iterator[Unit]:
-    """From Beta(2, 2), except where values have no order or the spec prefers some."""
+    """From Beta(2, 2), except where values have no order or the spec gives them a shape."""
     rng = random.Random(seed)
     for _ in range(_TRIES):
         yield {

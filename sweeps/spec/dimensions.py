@@ -30,7 +30,7 @@ class Dimension(ABC):
     """The number of values; None for a continuum."""
     ordered: bool = True
     uniform: bool = True
-    """On its own scale. False where the spec prefers some values, as a normal distribution does."""
+    """On its own scale. False where the spec gives a shape, such as `probabilities` or `normal`."""
 
     @abstractmethod
     def at(self, unit: float) -> Any:
@@ -62,7 +62,7 @@ class Choice(Dimension):
                 weights[key] = weights.get(key, 0) + probability
         self.size = len(self._written)
         self.ordered = all(map(is_number, self._written))
-        self.uniform = len(set(weights.values())) == 1
+        self.uniform = not probabilities and len(set(weights.values())) == 1
         self._values = sorted(self._written) if self.ordered else self._written
         self._indices = {identity(value): index for index, value in enumerate(self._values)}
         total = sum(weights.values())

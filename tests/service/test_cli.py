@@ -41,6 +41,15 @@ def test_validate_prints_the_plan_and_leaves_no_home(cli, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("method", "count", "said"), [("auto", 2, True), ("auto", 0, False), ("random", 2, False)]
+)
+def test_validate_calls_trials_examples_unless_they_run_first(cli, method, count, said):
+    more = ["--set", f"method={method}", "--set", "run_cap=2", "--sample", count]
+    result = cli("validate", "quickstart", *more)
+    assert result.exit_code == 0 and ("For example:" in result.stdout) == said
+
+
 @pytest.mark.parametrize("command", ["run", "validate"])
 def test_a_bad_spec_gets_one_line_and_as_json_its_problem(cli, tmp_path, command):
     (tmp_path / "bad.yaml").write_text("dataset: digits\nmetric: {goal: maximum}\n")

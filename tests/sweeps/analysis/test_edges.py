@@ -1,8 +1,11 @@
 """The warning that the best trials lie at the edge of a range."""
 
+from dataclasses import replace
+
 import pytest
 
 from depthsweep.sweeps.analysis import edges
+from depthsweep.sweeps.domain.amendments import STOPPED, Amendment
 from tests.sweeps.analysis import made_up
 
 WARNING = "The best trial lies at the upper edge of x (10), so better values may lie beyond it"
@@ -23,6 +26,7 @@ WARNING = "The best trial lies at the upper edge of x (10), so better values may
 def test_it_tells_of_worse_trials_nearer_to_the_edge(x, states, ending):
     trials = [made_up.trial(k, {"x": v}, [10 - v]) for k, v in enumerate([2.0, 5.0, 9.2])]
     trials += [made_up.trial(3 + k, {"x": 9.8}, [7], state=one) for k, one in enumerate(states)]
-    trials.append(made_up.trial(9, {}, [8]))
+    trials += [made_up.trial(8, {}, [8]), made_up.trial(9, {"x": 9.8}, [0.1], state="pruned")]
     sweep = made_up.sweep(trials, method="random", program="train.py", parameters={"x": x})
+    sweep = replace(sweep, amendments=[Amendment(at=0, key=STOPPED, new=9, next_trial=10)])
     assert list(edges.warnings(sweep, trials)) == [WARNING + ending]

@@ -164,11 +164,16 @@ def test_qmc_spreads_evenly():
         ("[1, 2, 3, 4]", lambda x: x in (2, 3), 11 / 16),
         ("[a, b, c, d]", lambda x: x in "bc", 0.5),
         ("{values: [1, 2, 3], probabilities: [0.4, 0.2, 0.4]}", lambda x: x == 2, 0.2),
+        (
+            "{values: [1, 2, 3, 4], probabilities: [0.25, 0.25, 0.25, 0.25]}",
+            lambda x: 1 < x < 4,
+            0.5,
+        ),
         ("{distribution: normal, mu: 0, sigma: 1}", lambda x: abs(x) < 0.6745, 0.5),
         ("{distribution: q_normal, mu: 0, sigma: 1, q: 1}", lambda x: x == 0, 0.383),
     ],
 )
-def test_auto_starts_near_the_middle_of_a_range_unless_the_spec_prefers_values(x, middle, share):
+def test_auto_starts_near_the_middle_of_a_range_unless_the_spec_gives_a_shape(x, middle, share):
     trials = run(anything(f"x: {x}, y: {{min: 0.0, max: 1.0}}"), "auto", 500)
     assert fmean(middle(trial.params["x"]) for trial in trials) == pytest.approx(share, abs=0.05)
 
