@@ -22,7 +22,6 @@ LABELS = {
     "smac": "SMAC",
     "random": "Random search",
 }
-LEAST_SEEDS_TO_RANK = 8
 MOST_UNITS = 192
 """In both hidden layers together. The table's best point has more."""
 
@@ -51,17 +50,12 @@ def clearly_worse(ours: np.ndarray, theirs: np.ndarray) -> list[str]:
 
 
 def markdown() -> str:
-    """A method with few seeds is shown, and not ranked: its luck would outweigh the differences."""
-    found = {method: runs[..., -1] for method in LABELS if (runs := regrets(method)).size}
-    ranked = [method for method, runs in found.items() if runs.shape[2] >= LEAST_SEEDS_TO_RANK]
-    ranks = rankdata([found[method].mean(axis=2) for method in ranked], axis=0)
+    found = {method: regrets(method)[..., -1] for method in LABELS}
+    ranks = rankdata([runs.mean(axis=2) for runs in found.values()], axis=0)
     names = [name.split("_")[-1] for name in table.NAMES]
     lines = [["Method", "Seeds", "Rank", "Rank, held out", *names], ["---"] * (4 + len(names))]
-    for method, runs in found.items():
-        places = ["–", "–"]
-        if method in ranked:
-            own = ranks[ranked.index(method)]
-            places = [f"{part.mean():.1f}" for part in (own, own[len(table.TUNED_ON) :])]
+    for (method, runs), own in zip(found.items(), ranks, strict=True):
+        places = [f"{part.mean():.1f}" for part in (own, own[len(table.TUNED_ON) :])]
         cells = [f"{mean:.2f}" for mean in runs.mean(axis=(1, 2))]
         lines.append([LABELS[method], str(runs.shape[2]), *places, *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -73,8 +67,7 @@ def draw(path: Path = FIGURE) -> None:
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     for k, axes in enumerate(figure.subplots(1, len(record.WORKERS), sharey=True)):
         for method, label in LABELS.items():
-            if (runs := regrets(method)[:, k]).shape[1] < LEAST_SEEDS_TO_RANK:
-                continue
+            runs = regrets(method)[:, k]
             spent = np.arange(1, LOOKS + 1) * 100 / LOOKS
             label = f"{label.replace('`', '')} ({runs.shape[1]})"
             width = 2.6 if method == "auto" else 1.2

@@ -21,6 +21,11 @@ def test_the_page_has_the_recorded_results():
     assert summary.markdown() in (Path(__file__).parents[2] / "docs/performance.md").read_text()
 
 
+@pytest.mark.parametrize("method", record.METHODS)
+def test_every_method_is_recorded_on_all_seeds(method):
+    assert summary.regrets(method).shape[2] == record.SEEDS
+
+
 def test_a_result_is_matched_only_once_it_stays_matched():
     theirs = np.full((2, 1, 1, 10), 0.5)
     ours = np.array([[9, 0, 9, 0, 0, 0, 0, 0, 0, 0], [0] * 9 + [9]]).reshape(theirs.shape)
