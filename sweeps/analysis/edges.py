@@ -8,7 +8,7 @@ from depthsweep.sweeps.analysis.parameters import show
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.spec.dimensions import Continuum, Dimension
 from depthsweep.sweeps.spec.model import Spec
-from depthsweep.sweeps.spec.space import ABSENT, make_axes
+from depthsweep.sweeps.spec.space import ABSENT, Axis, make_axes
 from depthsweep.trainers.interface import Parameter
 
 _LEADERS, _TRIALS_FOR_EACH = 3, 5
@@ -27,11 +27,6 @@ def warnings(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
     count = min(_LEADERS, max(1, len(scope.searched(trials)) // _TRIALS_FOR_EACH))
     tied = sum(objective.rank_key(trial) == objective.rank_key(ranked[0]) for trial in ranked)
     leaders = ranked[: max(count, tied)]
-    judged = [
-        trial
-        for trial in scope.left_to_the_search(sweep, trials)
-        if trial.state.ended and objective.standing(trial) and not objective.broken_by(trial)
-    ]
     for name, axis in make_axes(spec).items():
         dimension, values = axis.dimension, [axis.read(trial.params) for trial in leaders]
         if not dimension.ordered or (dimension.size or 3) < 3 or any(v is ABSENT for v in values):
@@ -41,13 +36,24 @@ def warnings(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
             gaps = [_gap(dimension, value, end, side) for value in values]
             if gaps[0] <= _EDGE and max(gaps) <= _NEAR and _has_room(end, side, declared.get(name)):
                 who = f"The {len(leaders)} best trials lie" if gaps[1:] else "The best trial lies"
-                tried = [v for trial in judged if (v := axis.read(trial.params)) is not ABSENT]
+                tried = _values_judged(sweep, trials, axis)
                 nearer = sum(_gap(dimension, value, end, side) < min(gaps) for value in tried)
                 against = f"{nearer} trial{'s' * (nearer > 1)} nearer to it did worse"
                 yield (
                     f"{who} at the {('lower', 'upper')[side]} edge of {name} ({show(end)}), "
                     f"so better values may lie beyond it{f', though {against}' * bool(nearer)}."
                 )
+
+
+def _values_judged(sweep: Sweep, trials: Sequence[Trial], axis: Axis) -> list[float]:
+    """Of the feasible trials that ended with a result."""
+    objective = scope.objective(sweep)
+    values = (
+        axis.read(trial.params)
+        for trial in scope.left_to_the_search(sweep, trials)
+        if trial.state.ended and objective.standing(trial) and not objective.broken_by(trial)
+    )
+    return [value for value in values if value is not ABSENT]
 
 
 def _gap(dimension: Dimension, value: float, end: float, side: int) -> float:

@@ -14,7 +14,7 @@ from depthsweep.sweeps.analysis.design import ABSENT, Contrast, Design
 from depthsweep.sweeps.analysis.inference import ALPHA, Tested
 from depthsweep.sweeps.analysis.moderation import TypicalNoise, look_equally_noisy, typical_noise
 from depthsweep.sweeps.analysis.parameters import show
-from depthsweep.sweeps.domain.amendments import STOPPED, changed_parameters
+from depthsweep.sweeps.domain.amendments import changed_parameters, stopped_trials
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import Interval
@@ -152,7 +152,7 @@ def _why_none(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
             f"best, but not the parameters' effects; {advice}."
         )
     if pruned := sum(trial.state is TrialState.PRUNED for trial in trials):
-        by_request = sum(one.key == STOPPED for one in sweep.amendments)
+        by_request = len(stopped_trials(sweep.amendments))
         cause = "Requests to stop" if by_request >= pruned else "Early stopping"
         advice += " (early_terminate: none)" * bool(sweep.spec.get("folds"))
         return (

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
 from depthsweep.sweeps.domain import records
-from depthsweep.sweeps.domain.amendments import STOPPED, changed_parameters
+from depthsweep.sweeps.domain.amendments import changed_parameters, stopped_trials
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
@@ -45,7 +45,7 @@ def searched(trials: Iterable[Trial]) -> list[Trial]:
 
 def left_to_the_search(sweep: Sweep, trials: Iterable[Trial]) -> list[Trial]:
     """Without those stopped by request, whose end says nothing of how good they were."""
-    by_request = {one.new for one in sweep.amendments if one.key == STOPPED}
+    by_request = set(stopped_trials(sweep.amendments))
     return [trial for trial in searched(trials) if trial.number not in by_request]
 
 

@@ -21,6 +21,10 @@ class Amendment:
     """The number of the first trial that was made after it."""
 
 
+def stopped_trials(amendments: Iterable[Amendment]) -> list[int]:
+    return [one.new for one in amendments if one.key == STOPPED]
+
+
 def changed_parameters(amendments: Iterable[Amendment]) -> list[str]:
     keys = (one.key.partition(".") for one in amendments)
     return list(dict.fromkeys(name for group, _, name in keys if group == "parameters"))

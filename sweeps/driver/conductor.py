@@ -124,7 +124,7 @@ class Conductor:
         amended, self.sweep = len(sweep.amendments) > len(self.sweep.amendments), sweep
         if amended:
             self._learners = Learners(self._db, sweep, self._spec)
-            stopped = [one.new for one in sweep.amendments if one.key == amendments.STOPPED]
+            stopped = amendments.stopped_trials(sweep.amendments)
             for job, live in self._live.items():
                 live.unwanted |= job.trial in stopped
                 trial = reading.trial(self._db, self._id, job.trial)
