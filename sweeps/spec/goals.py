@@ -12,6 +12,7 @@ from pydantic import (
 from depthsweep.sweeps.spec.fields import Line, stored_if_used
 from depthsweep.sweeps.spec.parameter import Section
 from depthsweep.sweeps.spec.scalars import AS_REAL, one_of
+from depthsweep.trainers.metric_reading import MetricReading
 
 Goal = Literal["minimize", "maximize"]
 MetricSummary = Literal["last", "best"]
@@ -47,6 +48,10 @@ class Metric(Section):
     def best(self) -> str | None:
         """Which way is better, if the result is the best epoch's."""
         return self.goal if self.summary == "best" else None
+
+    @property
+    def reading(self) -> MetricReading:
+        return MetricReading(pattern=self.pattern)
 
 
 class Bounds(Section):
