@@ -59,6 +59,10 @@ def submit(
         Path | None,
         typer.Option(exists=True, file_okay=False, help="Default: the folder that has the script."),
     ] = None,
+    include: Annotated[
+        list[Path] | None,
+        typer.Option(help="Send this file or folder of the project although git ignores it."),
+    ] = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
@@ -67,7 +71,9 @@ def submit(
 
     with _sending(url, as_json) as client:
         raw, folders = read_spec(spec), script_folders(spec)
-        sweep = client.submit(raw, overrides or (), idempotency_key, code=code, folders=folders)
+        sweep = client.submit(
+            raw, overrides or (), idempotency_key, code=code, folders=folders, include=include or ()
+        )
     _queued(sweep, follow, url, as_json)
 
 

@@ -1,8 +1,10 @@
 """Gathers the files of a project's folder to upload."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -28,6 +30,10 @@ _NOT_CODE = {
 }
 _NOT_CODE_IF_HOLDING = ("pyvenv.cfg", "conda-meta", "ray-token", "ledger.db")
 """Virtual environments, and homes of ours."""
+_MAY_NAME_DATA = {
+    *(".py", ".sh", ".r", ".jl", ".lua", ".js", ".pickle"),
+    *(".yaml", ".yml", ".toml", ".json", ".ini", ".cfg", ".gin"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,16 +43,30 @@ class Project:
     dirty: bool | None = None
     left_out: list[str] = field(default_factory=list)
     """What .gitignore does not exclude and yet is not sent, each with the reason."""
+    ignored: list[str] = field(default_factory=list)
+    """The files and folders that git ignores, and that could be data. A folder ends in a slash."""
+
+    def named_and_ignored(self, spec: bytes) -> list[str]:
+        """Those of `ignored` that the code or the spec seems to name, whole or by a pattern."""
+        texts = [f.content for n, f in self.files.items() if Path(n).suffix in _MAY_NAME_DATA]
+        words = {word for text in (spec, *texts) for word in re.findall(rb"[\w.*-]+", text)}
+        return [
+            name
+            for name in self.ignored
+            if {os.fsencode(Path(name).name), os.fsencode(f"*{Path(name).suffix or '/'}")} & words
+        ]
 
 
-def gather(folder: Path) -> Project:
-    root, left_out = folder.resolve(), list[str]()
+def gather(folder: Path, include: Sequence[str | os.PathLike[str]] = ()) -> Project:
+    """`include` names files and folders in it that are sent although git ignores them."""
+    root, left_out, ignored = folder.resolve(), list[str](), list[Path]()
     if Path.home().resolve().is_relative_to(root):
         why = "is too much to upload; give the project a folder of its own"
         raise BadInput(Mistake("code", f"{root} {why}"))
     try:
-        sizes = {}
-        for path in _walk(root, root, set(), set(), left_out):
+        sizes, included = {}, [_within(root, name) for name in include]
+        walks = (_walk(path, root, set(), set(), left_out, ignored) for path in (root, *included))
+        for path in chain.from_iterable(walks):
             sizes[path] = path.stat().st_size
             if len(sizes) > archive.MAX_FILES:
                 break
@@ -56,7 +76,22 @@ def gather(folder: Path) -> Project:
         raise BadInput(
             Mistake("code", f"cannot read {error.filename}: {error.strerror}")
         ) from error
-    return Project(files, *git.state(root), left_out)
+    names = [
+        path.relative_to(root).as_posix() + "/" * path.is_dir()
+        for path in ignored
+        if not any(path.is_relative_to(at) or at.is_relative_to(path) for at in included)
+    ]
+    data = [name for name in names if not _SECRETS.match_file(name)]
+    return Project(files, *git.state(root), left_out, data)
+
+
+def _within(root: Path, name: str | os.PathLike[str]) -> Path:
+    path = Path(os.path.normpath(root / name))
+    if root not in path.parents or not path.exists():
+        raise BadInput(Mistake("include", f"there is no {os.fspath(name)!r} within {root}"))
+    if why := _why_not_sent(path, root, set()):
+        raise BadInput(Mistake("include", f"{os.fspath(name)!r} {why}"))
+    return path
 
 
 def gather_only(folder: Path, names: Sequence[str]) -> Project:
@@ -87,25 +122,34 @@ def _check_size(root: Path, sizes: dict[Path, int]) -> None:
 
 
 def _walk(
-    folder: Path, root: Path, ignored: set[Path], tracked: set[Path], left_out: list[str]
+    folder: Path,
+    root: Path,
+    ignored: set[Path],
+    tracked: set[Path],
+    left_out: list[str],
+    passed_over: list[Path],
 ) -> Iterator[Path]:
     """A link to something within the project is sent as a copy of that."""
+    if folder.is_file():
+        yield folder
+        return
     if folder == root or (folder / ".git").exists():
         ignored, tracked = git.ignored(folder.resolve()), git.tracked(folder.resolve())
     for path in sorted(folder.iterdir()):
         name, real = path.relative_to(root).as_posix(), folder.resolve() / path.name
-        if real in ignored and path.name == "uv.lock":
-            left_out.append(f"{name!r} is ignored by git, so its versions do not hold")
-        if real in ignored or (path.name in _NOT_CODE and real not in tracked):
+        if path.name in _NOT_CODE and real not in tracked:
             continue
-        if path.is_dir() and any((path / mark).exists() for mark in _NOT_CODE_IF_HOLDING):
+        if any(os.path.exists(path / mark) for mark in _NOT_CODE_IF_HOLDING):  # noqa: PTH110
             continue
-        if why := _why_not_sent(path, root, ignored):
+        if real in ignored:
+            if path.name == "uv.lock":
+                left_out.append(f"{name!r} is ignored by git, so its versions do not hold")
+            elif not path.name.startswith("."):
+                passed_over.append(path)
+        elif why := _why_not_sent(path, root, ignored):
             left_out.append(f"{name!r} {why}")
-        elif path.is_dir():
-            yield from _walk(path, root, ignored, tracked, left_out)
-        elif path.is_file():
-            yield path
+        elif path.is_dir() or path.is_file():
+            yield from _walk(path, root, ignored, tracked, left_out, passed_over)
 
 
 def _why_not_sent(path: Path, root: Path, ignored: set[Path]) -> str | None:

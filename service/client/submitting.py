@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,7 +25,9 @@ from depthsweep.sweeps.spec.settings import read_leniently
 SpecSource = Path | bytes | str | Mapping[str, Any]
 """A spec's file, its text, or its keys and values."""
 CodeSource = str | os.PathLike[str] | Project | None
+Include = Sequence[str | os.PathLike[str]]
 _CHUNK_BYTES = 2**18
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -47,21 +50,32 @@ class Submitter(Connection):
         *,
         code: CodeSource = None,
         folders: Sequence[Path] = (),
+        include: Include = (),
     ) -> schemas.Sweep:
         """`overrides` are `KEY=VALUE` strings, as for `--set`. `code` is the folder to upload.
 
         By default that is the first of `folders` to have the script: this one, then the spec's.
+        `include` names files and folders in it that are sent although git ignores them.
         """
-        request = self._submission(spec, overrides, code, folders)
+        request, warnings = self._submission(spec, overrides, code, folders, include)
         request["headers"]["Idempotency-Key"] = (idempotency_key or uuid.uuid4().hex).encode()
-        return self._typed(schemas.Sweep, "POST", "/sweeps", **request)
+        sweep = self._typed(schemas.Sweep, "POST", "/sweeps", **request)
+        sweep.warnings += warnings
+        return sweep
 
     def plan(
-        self, spec: SpecSource, overrides: Sequence[str] = (), *, code: CodeSource = None
+        self,
+        spec: SpecSource,
+        overrides: Sequence[str] = (),
+        *,
+        code: CodeSource = None,
+        include: Include = (),
     ) -> schemas.Plan:
-        request = self._submission(spec, overrides, code, ())
+        request, warnings = self._submission(spec, overrides, code, (), include)
         request["params"]["dry_run"] = True
-        return self._typed(schemas.Plan, "POST", "/sweeps", **request)
+        plan = self._typed(schemas.Plan, "POST", "/sweeps", **request)
+        plan.warnings += warnings
+        return plan
 
     def _submission(
         self,
@@ -69,7 +83,10 @@ class Submitter(Connection):
         overrides: Sequence[str],
         code: CodeSource,
         folders: Sequence[Path],
-    ) -> dict[str, Any]:
+        include: Include,
+    ) -> tuple[dict[str, Any], list[str]]:
+        """The request, and the warnings that only this machine can know of."""
+        warnings = []
         raw, params, headers = _bytes(source), dict[str, Any](set=list(overrides)), {}
         folders = folders or script_folders(source if isinstance(source, Path) else "-")
         with _as_api_error():
@@ -81,9 +98,13 @@ class Submitter(Connection):
                     self.progress.say(f"{spec.program} is not here, so the service runs its own.")
                 elif isinstance(code, Project) or self._may_upload():
                     _check_within_the_upload(spec)
-                    params |= self._upload(
-                        code if isinstance(code, Project) else gather(Path(code))
+                    project = code if isinstance(code, Project) else gather(Path(code), include)
+                    warnings = self._tell_of_ignored(
+                        project, os.fsencode(" ".join(overrides)) + b" " + raw
                     )
+                    params |= self._upload(project)
+                elif include:
+                    raise BadInput(Mistake("include", "this service takes no uploads"))
                 elif spec.program:
                     named = [spec.program, *(spec.command or ())]
                     named += environments.files_in(Path(code), spec.environment)
@@ -96,7 +117,20 @@ class Submitter(Connection):
         if tables:
             raw = schemas.Envelope(spec=decode(raw), overrides=tables).model_dump_json().encode()
             headers["Content-Type"] = schemas.Envelope.media_type.encode()
-        return {"content": raw, "params": params, "headers": headers}
+        return {"content": raw, "params": params, "headers": headers}, warnings
+
+    def _tell_of_ignored(self, project: Project, spec: bytes) -> list[str]:
+        """Returns a warning of those that the script seems to need."""
+        needed = project.named_and_ignored(spec)
+        if others := [name for name in project.ignored if name not in needed]:
+            self.progress.say(f"Not sent, as git ignores them: {_some(others)}. See --include.")
+        if not needed:
+            return []
+        return [
+            f"code: the project names {_some(needed)}, which git ignores and so was not sent. "
+            f"If the script reads it, send it with `--include {shlex.quote(needed[0])}`; or put "
+            "large data on the nodes, and give the script its path there"
+        ]
 
     def _may_upload(self) -> bool:
         with _unless_missing():  # An older service has no such route.
@@ -172,6 +206,11 @@ def _as_api_error() -> Iterator[None]:
         yield
     except (BadInput, TooLarge) as error:
         raise ApiError(problem_of(error)) from error
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + more
 
 
 def _size(count: int) -> str:

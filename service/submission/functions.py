@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import io
 import pickle
 import sys
 import sysconfig
@@ -13,7 +14,7 @@ from typing import Any
 import cloudpickle
 
 import depthsweep
-from depthsweep.service.submission import snapshot
+from depthsweep.service.submission import module_state, snapshot
 from depthsweep.service.submission.archive import File, Files
 from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
@@ -24,6 +25,8 @@ from depthsweep.trainers.script.workplace import Workplace
 
 MAX_PICKLE_BYTES = 400 * 2**20
 """Ray carries no more than 500 MiB of code."""
+_MOST_NAMED = 5
+_MAIN = ("__main__", "__mp_main__")
 _PROGRAM, _LIBRARIES = "depthsweep_function.py", "depthsweep_libraries"
 
 
@@ -45,15 +48,52 @@ def spec_for(function: Callable[..., Any], keys: Mapping[str, Any]) -> dict[str,
     return {"name": name, **keys, "program": _PROGRAM, "command": command}
 
 
-def _pickled(spec: Spec, function: Callable[..., Any], here: Path, *, for_upload: bool) -> bytes:
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Notes the classes and functions of the caller's script or notebook that it meets."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.definitions: dict[str, Any] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        is_definition = inspect.isclass(value) or inspect.isfunction(value)
+        if is_definition and value.__module__ == "__main__" and value.__qualname__.isidentifier():
+            self.definitions.setdefault(value.__qualname__, value)
+        return super().reducer_override(value)
+
+
+def _with_its_state(function: Callable[..., Any]) -> bytes:
+    """Three pickles with one memo: the function, its modules' changed values, its definitions."""
+    pickler = _Pickler(file := io.BytesIO())
+    _dump(pickler, file, function, "it uses a value")
+    modules = {name: path for name, path in _users_modules().items() if name not in _MAIN}
+    changes = module_state.changes(file.getvalue(), modules)
+    names = [".".join(map(str, place)) for place in changes]
+    for name, value in zip(names, changes.values(), strict=True):
+        alone = io.BytesIO()
+        _dump(_Pickler(alone), alone, value, f"since its import, {name} has been given a value")
+    if names:
+        more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+        listed = ", ".join(names[:_MOST_NAMED]) + more
+        print(f"Changed since its import, and sent as it is now: {listed}.", file=sys.stderr)
+    _dump(pickler, file, changes, "it uses a value")
+    pickler.dump(pickler.definitions)
+    return file.getvalue()
+
+
+def _dump(pickler: _Pickler, file: io.BytesIO, value: Any, subject: str) -> None:
     try:
-        pickled: bytes = cloudpickle.dumps(function)
+        pickler.dump(value)
     except Exception as error:
-        why = f"it uses a value that cannot be sent to a worker ({first_line(error)})"
+        why = f"{subject} that cannot be sent to a worker ({first_line(error)})"
         raise BadInput(Mistake("function", f"{why}; make that value inside it")) from error
-    if len(pickled) > MAX_PICKLE_BYTES:
-        why = f"with the values that it uses, it takes {len(pickled) // 2**20} MiB"
+    if file.tell() > MAX_PICKLE_BYTES:
+        why = f"{subject} that brings it to {file.tell() // 2**20} MiB"
         raise BadInput(Mistake("function", f"{why}; load large data inside it"))
+
+
+def _pickled(spec: Spec, function: Callable[..., Any], here: Path, *, for_upload: bool) -> bytes:
+    pickled = _with_its_state(function)
     folders = [Path(entry).resolve() for entry in sys.path]
     search = [
         f.relative_to(here) if f.is_relative_to(here) and not _is_installed(f) else f
@@ -82,12 +122,13 @@ def upload_files(spec: Spec, function: Callable[..., Any], here: Path) -> Files:
 
 def imported_from(here: Path) -> list[str]:
     """The modules in that folder that are imported just now."""
-    return [p.relative_to(here).as_posix() for p in _users_modules() if p.is_relative_to(here)]
+    files = sorted({*_users_modules().values()})
+    return [path.relative_to(here).as_posix() for path in files if path.is_relative_to(here)]
 
 
 def pack(spec: Spec, function: Callable[..., Any], secrets: list[str]) -> Snapshot:
     """The pickled function, with the modules from the current folder that are imported just now."""
-    here, modules = Path.cwd().resolve(), _users_modules()
+    here, modules = Path.cwd().resolve(), sorted({*_users_modules().values()})
     pickled = _pickled(spec, function, here, for_upload=False)
     added = {_PROGRAM: runner.PROGRAM.encode(), runner.PICKLE: pickled}
     if spec.environment and spec.environment.has_interpreter:
@@ -109,13 +150,14 @@ def pack(spec: Spec, function: Callable[..., Any], secrets: list[str]) -> Snapsh
     return replace(code, digest=hashlib.sha256(code.digest.encode() + contents).hexdigest())
 
 
-def _users_modules() -> list[Path]:
-    specs = (
-        inspect.getattr_static(module, "__spec__", None) for module in list(sys.modules.values())
-    )
-    files = {spec.origin for spec in specs if str(getattr(spec, "origin", "")).endswith(".py")}
-    own = (Path(file) for file in files if not _is_installed(Path(file)))
-    return sorted(path.resolve() for path in own if path.is_file())
+def _users_modules() -> dict[str, Path]:
+    """The files of those that are imported and not installed, by their names."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        origin = str(getattr(inspect.getattr_static(module, "__spec__", None), "origin", ""))
+        if origin.endswith(".py") and not _is_installed(Path(origin)) and Path(origin).is_file():
+            found[name] = Path(origin).resolve()
+    return found
 
 
 def _is_installed(path: Path) -> bool:

@@ -96,7 +96,9 @@ def _function_cannot(pickles: bytes) -> bool:
     """Every module that a function uses is named in its pickle, among other words."""
     file = BytesIO(pickles)
     list(pickletools.genops(file))  # The header.
-    texts = {text for _, text, _ in pickletools.genops(file) if isinstance(text, str)}
+    texts: set[str] = set()
+    while file.tell() < len(pickles):
+        texts |= {text for _, text, _ in pickletools.genops(file) if isinstance(text, str)}
     if len(texts) > _MOST_NAMES or _runs_other_code({p for t in texts for p in t.split(".")}):
         return False
     names = {text.partition(".")[0] for text in texts} - {"__main__"}

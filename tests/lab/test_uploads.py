@@ -120,6 +120,21 @@ def test_what_is_ignored_secret_or_outside_is_not_sent(laptop, tmp_path, in_a_re
     assert told == {*secret[:-1], ".aws", "out", "plain", "a/loop"}
 
 
+def test_data_that_git_ignores_gets_a_notice_and_can_be_sent(lab, laptop):
+    script = "import glob\nprint(f\"loss={len(glob.glob('data/*.txt'))}\")"
+    data = {"data/a.txt": "", "data/b.txt": "", "data/id_rsa": "", "notes.log": ""}
+    project(laptop, script, data | {".gitignore": "data/\n*.log"})
+    told = lab.cli("submit", "sweep.yaml").stderr
+    assert "warning: code: the project names 'data/'" in told and "`--include data/`" in told
+    assert "Not sent, as git ignores them: 'notes.log'." in told
+    sent = lab.cli("submit", "sweep.yaml", "--include", "data/", "--json")
+    assert "warning" not in sent.stderr and "'data/id_rsa' may hold a secret" in sent.stderr
+    assert lab.loss(lab.admin.sweep(json.loads(sent.stdout)["id"])) == 2
+    assert list(gather(laptop, ["data/b.txt"]).files)[-1] == "data/b.txt"
+    for wrong in ("dta", "..", "data/id_rsa"):
+        assert f"{wrong!r}" in lab.cli("submit", "sweep.yaml", "--include", wrong).stderr
+
+
 def test_a_repositorys_gitignore_above_the_project_counts(laptop):
     write(laptop, {".gitignore": "*.ckpt", "inner/train.py": "", "inner/last.ckpt": ""})
     git(laptop, "init")
