@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from depthsweep.trainers.metric_reading import MetricReading
 
 if TYPE_CHECKING:
     from depthsweep.trainers.data.dataset import DataInfo, Dataset
@@ -33,6 +35,15 @@ FLAW = "flaw"
 UNREAD_PARAMETERS = "unread_parameters"
 """Among a trial's details: the parameters that its script is known never to have read."""
 
+OUTSIDE_FILES = "outside_files"
+"""Among a trial's details: files outside its folder that it wrote over those of another run."""
+
+LEFTOVER_FILES = "leftover_files"
+"""Among a trial's details: files of the project's that it read and then wrote, as in resuming."""
+
+UNSOUND = "unsound"
+"""Among a failed trial's details: why its result would not have been what it gives by hand."""
+
 
 class Diverged(Exception):
     """The loss or the goal is NaN or infinite. The trial ends as `diverged`."""
@@ -44,6 +55,14 @@ class Failed(Exception):
 
 class Crashed(Failed):
     """One of the trial's processes was killed, or its node was lost. The trial is started again."""
+
+
+class Unsound(Failed):
+    """What would be recorded is not what ran. Other trials would be alike, so the sweep stops."""
+
+
+class StartOver(Exception):
+    """The trial cannot go on from its checkpoint, and starts again without one."""
 
 
 class Interrupted(Exception):
@@ -99,6 +118,11 @@ class Context:
     """What a worker grants one trial."""
 
     seeds: tuple[int, ...]
+    trial: int = 0
+    first_replicate: int = 0
+    """The index, among its trial's replicates, of the one with the first of `seeds`."""
+    several_seeds: bool = False
+    """Whether the sweep runs, or may come to run, a trial on more than one seed."""
     data: Dataset | None = None
     validation: float = 0.1
     """The share of the training set to hold out, when the data has no validation split."""
@@ -106,10 +130,11 @@ class Context:
     """Under `folds`, in place of `validation`. There is then one seed."""
     goes_on: bool = False
     """Under `method: pbt`, whether a later generation goes on from where this one ends."""
+    generation_end: int | None = None
+    """Under `method: pbt`, the last epoch of this generation."""
     metric: str | None = None
     """The sweep's goal; None when there is no validation data to judge by."""
-    metric_pattern: str | None = None
-    """The spec's `metric.pattern`."""
+    reading: MetricReading = field(default_factory=MetricReading)
     best: str | None = None
     """Under `metric.summary: best`, which way is better: `minimize` or `maximize`."""
     scratch: Path | None = None
@@ -150,6 +175,11 @@ class Training(ABC):
         """Whether `save` would keep the work so far. If not, the trial is never displaced."""
         return True
 
+    @property
+    def has_state(self) -> bool:
+        """Whether `save` is worth calling, even if it may not keep all the work."""
+        return self.resumable
+
     @abstractmethod
     def train_epoch(self) -> Metrics | None:
         """Train every replicate for one more epoch; None when there are no more epochs.
@@ -171,6 +201,13 @@ class Training(ABC):
 
     def export(self, folder: Path, replicate: int) -> None:  # noqa: B027
         """Write one replicate's final model into an empty folder, if there is one to keep."""
+
+    def export_outputs(self, folder: Path) -> dict[str, str]:
+        """Write what else it has made into an empty folder, once it is complete or has failed.
+
+        Returns the names of the files that are left out, each with the reason.
+        """
+        return {}
 
     def details(self) -> dict[str, Any]:
         """Facts to record with the trial, such as `device` and `model_size` (in weights)."""

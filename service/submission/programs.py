@@ -88,7 +88,7 @@ def operators(settings: Settings, spec: Spec, local_files: Mapping[str, str] = {
         local_copy.check_same(local_files, root, files)
         named = {spec.program: str(name)}
         workplace = Workplace(origin=str(root), files=named, contained=chooses_code)
-        return snapshot.take(workplace, files, environment=spec.environment)
+        return snapshot.take(workplace, files, {}, spec.environment, spec.config, _homes(settings))
 
 
 def users_own(settings: Settings, spec: Spec, folders: Sequence[Path]) -> Snapshot:
@@ -120,8 +120,8 @@ def users_own(settings: Settings, spec: Spec, folders: Sequence[Path]) -> Snapsh
         sizes, here = snapshot.listing(root, _homes(settings)), folders[0].resolve()
         if here in root.parents and not Path.home().resolve().is_relative_to(here):
             with suppress(BadInput):  # Too large to be a project.
-                return _whole_project(here, workplace, sizes, _homes(settings), spec.environment)
-        return snapshot.take(workplace, sizes, environment=spec.environment)
+                return _whole_project(here, workplace, sizes, _homes(settings), spec)
+        return snapshot.take(workplace, sizes, {}, spec.environment, spec.config, _homes(settings))
 
 
 def _whole_project(
@@ -129,14 +129,19 @@ def _whole_project(
     workplace: Workplace,
     sizes: dict[Path, int],
     skip: list[Path],
-    environment: Environment | None,
+    spec: Spec,
 ) -> Snapshot:
     """A script in a folder of the project may import from the folders above it."""
     inner = Path(workplace.origin).relative_to(project)
     files = {word: str(inner / name) for word, name in workplace.files.items()}
     sizes = snapshot.listing(project, skip) | {inner / path: size for path, size in sizes.items()}
     return snapshot.take(
-        replace(workplace, origin=str(project), files=files), sizes, {}, environment
+        replace(workplace, origin=str(project), files=files),
+        sizes,
+        {},
+        spec.environment,
+        spec.config,
+        skip,
     )
 
 
@@ -167,11 +172,6 @@ def warnings(
     if spec.parameters and takes_arguments and not passes:
         holders = "wandb.config and DEPTHSWEEP_PARAMS"
         found.append(f"command: it has no ${{args}}, so only {holders} hold the parameters")
-    if _may_prune_at_the_end(spec):
-        found.append(
-            "early_terminate: a script can be pruned after its last epoch and lose its result; "
-            "set max_iter to its number of epochs"
-        )
     if spec.folds and not _reads_its_fold(spec, code):
         found.append(
             "folds: the code seems not to read DEPTHSWEEP_FOLD, or to take a `fold` argument, "
@@ -199,17 +199,6 @@ def _reads_its_fold(spec: Spec, code: Snapshot) -> bool:
             )
             for name in archive.namelist()
         )
-
-
-def _may_prune_at_the_end(spec: Spec) -> bool:
-    """Not if the spec lists the values of `epochs`, and hyperband checks at none of them."""
-    rule = spec.early_terminate
-    if rule is None or rule.max_iter or rule.type in ("auto", "none"):
-        return False
-    epochs = spec.to_json().get("parameters", {}).get("epochs", {})
-    lengths = epochs.get("values") or [epochs.get("value")]
-    rungs = rule.rungs()
-    return rule.type != "hyperband" or any(not isinstance(n, int) or n in rungs for n in lengths)
 
 
 def secrets(settings: Settings) -> list[str]:

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import zipfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
@@ -14,12 +14,13 @@ from depthsweep.service.submission import environments
 from depthsweep.service.submission.archive import Files
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.environment import Environment
+from depthsweep.trainers.script.folder import layout
 from depthsweep.trainers.script.workplace import CODE, MANIFEST, BuildInputs, Workplace
 
 MAX_BYTES = 50 * 2**20
 MAX_FILES = 10_000
 MAX_DATA_FILE_BYTES = 10 * 2**20
-_MAX_VISITS = 200_000
+_FILES_BESIDE_LARGE_DATA = 1000
 _SOURCES = {".py", ".pyx", ".sh", ".r", ".jl", ".lua", ".js", ".c", ".cpp", ".cu", ".h"}
 _CONFIGURATION = {".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin"}
 _CONFIGURATION_FOLDERS = {"conf", "config", "configs", "cfg"}
@@ -28,9 +29,6 @@ _OUTPUT_FOLDERS = {
     *("logs", "runs", "results", "checkpoints"),
 }
 _SPEC = re.compile(rb"(?=.*^parameters:)(?=.*^(?:program|command):)", re.MULTILINE | re.DOTALL)
-_TOOLS_FOLDERS = {"__pycache__", "node_modules", "site-packages", "mlruns", "wandb"}
-_NOT_CODE_IF_HOLDING = {"pyvenv.cfg", "conda-meta", "ray-token"}
-"""Virtual environments, and homes of ours."""
 
 
 @dataclass(frozen=True)
@@ -61,25 +59,41 @@ def _is_configuration(root: Path, path: Path) -> bool:
 
 
 def listing(root: Path, skip: Collection[Path]) -> dict[Path, int]:
-    """The files that belong to the code, relative to `root`, and their sizes."""
-    skipped, found = {*skip, *_ignored_by_git(root)}, {}
-    for at, folders, names in os.walk(root):
-        if Path(at) != root and _NOT_CODE_IF_HOLDING & {*folders, *names}:
-            folders.clear()
-            continue
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] != "." and name not in _TOOLS_FOLDERS and Path(at, name) not in skipped
-        )
-        for path in (Path(at, name) for name in sorted(names) if name[0] != "."):
-            wanted = path not in skipped and path.name != "ray-token" and str(path).isprintable()
-            readable = wanted and os.access(path, os.R_OK) and path.is_file()
-            if readable and (not path.is_symlink() or path.resolve().is_relative_to(root)):
-                found[path.relative_to(root)] = path.stat().st_size
-        if len(found) > _MAX_VISITS:
-            raise _too_large(root, f"more than {_MAX_VISITS:,} files")
+    """The files that belong to the code, relative to `root`, and their sizes.
+
+    A folder with very many files and no source is data, and is not looked through.
+    """
+    skipped = {str(path) for path in (*skip, *_ignored_by_git(root))}
+    found = {}
+    for path in map(Path, _files_in(str(root), skipped, MAX_FILES, is_root=True)[0]):
+        readable = str(path).isprintable() and os.access(path, os.R_OK) and path.is_file()
+        if readable and (not path.is_symlink() or path.resolve().is_relative_to(root)):
+            found[path.relative_to(root)] = path.stat().st_size
     return found
+
+
+def _files_in(
+    folder: str, skipped: set[str], room: int, *, is_root: bool = False
+) -> tuple[list[str], int]:
+    """The files, and how many were seen. None if over `room` were seen before any source."""
+    entries = {entry.name: entry for entry in layout.entries(folder)}
+    if not is_root and layout.NOT_CODE_IF_HOLDING & entries.keys():
+        return [], 0
+    ignored = {"__pycache__", "ray-token", *layout.TOOL_FOLDERS}
+    wanted = [e for name, e in entries.items() if name[0] != "." and name not in ignored]
+    wanted = [entry for entry in wanted if entry.path not in skipped]
+    files = sorted(entry.path for entry in wanted if not entry.is_dir(follow_symlinks=False))
+    seen, has_source = len(files), is_root or _any_source(files)
+    for inner in sorted(entry.path for entry in wanted if entry.is_dir(follow_symlinks=False)):
+        if seen > MAX_FILES and not has_source:
+            break
+        more, count = _files_in(inner, skipped, room - len(files))
+        files, seen, has_source = files + more, seen + count, has_source or _any_source(more)
+    return (files if has_source or seen <= room else []), seen
+
+
+def _any_source(paths: Iterable[str]) -> bool:
+    return any(path.lower().endswith(tuple(_SOURCES)) for path in paths)
 
 
 def _ignored_by_git(root: Path) -> list[Path]:
@@ -111,19 +125,35 @@ def take(
     sizes: dict[Path, int],
     added: Mapping[str, bytes] = {},
     environment: Environment | None = None,
+    config: str | None = None,
+    homes: Collection[Path] = (),
 ) -> Snapshot:
     """Pack the files of a `listing`, those that the workplace names, and some that are `added`."""
     root = Path(workplace.origin)
     inputs = _build_inputs(workplace, sizes, environment)
     workplace = replace(workplace, build_inputs=inputs)
     needed = [*workplace.files.values(), *(inputs.files if inputs else ())]
+    if config:
+        path = Path(os.path.normpath(Path(workplace.folder or root, config)))
+        # Of an operator's folder, only what is listed may be asked for.
+        if path.is_relative_to(root) and (
+            path.is_file() if workplace.folder else path.relative_to(root) in sizes
+        ):
+            needed.append(str(path.relative_to(root)))
     named = {Path(name): (root / name).stat().st_size for name in needed if name not in added}
     sources = {path: size for path, size in sizes.items() if is_source(path)} | named
     if not _fits(sources):
         raise _too_large(root, f"more than {MAX_BYTES // 2**20} MiB or {MAX_FILES:,} files of code")
     small = {path: size for path, size in sizes.items() if size <= MAX_DATA_FILE_BYTES}
     counted = {path: small[path] for path in small if _is_configuration(root, path)} | sources
-    packed = next(filter(_fits, (small | sources, counted, sources)))
+    # Settings in JSON, and lists of labels, lie near the top of a project.
+    shallow = sorted(small, key=lambda path: (len(path.parts), small[path]))
+    with_the_nearest = {path: small[path] for path in shallow[:_FILES_BESIDE_LARGE_DATA]} | counted
+    packed = next(filter(_fits, (small | sources, with_the_nearest, counted, sources)))
+    rest = layout.survey(
+        workplace.roots, {root / path for path in [*packed, *map(Path, added)]}, homes
+    )
+    workplace = replace(workplace, layout=rest)
     executables = [str(path) for path in packed if os.access(root / path, os.X_OK)]
     digest, buffer = hashlib.sha256(os.fsencode(workplace.folder or "")), BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -46,11 +46,12 @@ def try_first_trial(
             trainer = trainer.for_sweep("none", plan.secrets)
         context = Context(
             seeds=tuple(replicate_seeds(spec.seed, 1)),
+            several_seeds=spec.has_several_seeds,
             data=DataStore(settings.home, None).load(fingerprint) if fingerprint else None,
             validation=spec.validation,
             fold=Fold(0, spec.folds) if spec.folds else None,
             metric=spec.metric.name,
-            metric_pattern=spec.metric.pattern,
+            reading=spec.metric.reading,
             best=spec.metric.best,
             scratch=Path(folder),
             threads=math.ceil(spec.resources.cpus),
@@ -94,11 +95,13 @@ def _train(training: Training, epochs: int, goal: str, tried: Tried) -> None:
         tried.sources = dict.fromkeys(tried.metrics, "the trainer")
         if isinstance(training, ScriptTraining):
             tried.command = training.command
-            tried.received = training.received()
+            tried.received = training.delivery.received() if training.delivery else {}
             tried.metrics, tried.sources = training.heard()
     if goal not in tried.metrics:
         tried.problem = f"the trial never reported the metric {goal!r}"
-    elif isinstance(training, ScriptTraining) and (unread := training.unread_parameters()):
+    elif (delivery := getattr(training, "delivery", None)) and (
+        unread := delivery.unread_parameters()
+    ):
         tried.problem = (
             f"the script has not read {', '.join(unread)} from wandb.config or its arguments"
         )

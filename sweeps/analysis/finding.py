@@ -9,6 +9,7 @@ from depthsweep.sweeps.analysis.effects import effects
 from depthsweep.sweeps.analysis.parameters import describe, flatten, pick
 from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking
 from depthsweep.sweeps.analysis.validity import (
+    doubts_about_files,
     flaws,
     on_test_data,
     unchecked_stopping,
@@ -71,6 +72,7 @@ def _conclusions(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
         numbers = ", ".join(map(str, list(flawed)[:_MOST_NAMED]))
         more = f" and {len(flawed) - _MOST_NAMED} more" * (len(flawed) > _MOST_NAMED)
         yield f"Trial{'s' * (len(flawed) > 1)} {numbers}{more} learnt nothing or exploded."
+    yield from doubts_about_files(trials)
     if unread := unread_parameters(trials):
         yield f"The script never read {', '.join(unread)}, so any effect of that is noise."
 

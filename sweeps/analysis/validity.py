@@ -1,14 +1,20 @@
 """Signs that a sweep's ranking does not mean what it seems to."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import mean
 from depthsweep.sweeps.domain.versus import by_search
-from depthsweep.trainers.interface import FLAW, UNREAD_PARAMETERS
+from depthsweep.trainers.interface import (
+    FLAW,
+    LEFTOVER_FILES,
+    OUTSIDE_FILES,
+    UNREAD_PARAMETERS,
+    UNSOUND,
+)
 
 _EXPLODED = 1e4
 """A script's loss that is so many times the best trial's, and above that many, has exploded."""
@@ -81,11 +87,36 @@ def took_no_parameters(trials: Sequence[Trial]) -> bool:
     return [] != unread_parameters(trials) == scope.differing(scope.searched(trials))
 
 
+def doubts_about_files(trials: Sequence[Trial]) -> Iterator[str]:
+    def named(detail: str) -> str:
+        names = dict.fromkeys(name for trial in trials for name in trial.details.get(detail, ()))
+        return ", ".join(list(names)[:3])
+
+    if names := named(LEFTOVER_FILES):
+        yield (
+            f"Runs read {names}, which the project had at submission, and then wrote over it. If "
+            "an earlier run left that file, they all resumed from it: remove it and sweep again."
+        )
+    if names := named(OUTSIDE_FILES):
+        yield (
+            f"Runs wrote over each other's {names}, so it holds only the last one's. Give the "
+            "script a relative path or ${model_dir}, or list it under `shared`."
+        )
+
+
+def _is_unsound(trial: Trial) -> bool:
+    """Not once a retry has cleared the reason."""
+    return UNSOUND in trial.details and trial.details[UNSOUND] in (trial.reason or "")
+
+
 def why_no_winner(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
     """For a script that seems not to have taken its parameters."""
     search, objective = scope.searched(trials), scope.objective(sweep)
     if not is_script(sweep.spec):
         return None
+    for trial in trials:
+        if _is_unsound(trial):
+            return f"There is no winner: in trial {trial.number}, {trial.details[UNSOUND]}."
     if took_no_parameters(trials):
         unread = unread_parameters(trials)
         return (

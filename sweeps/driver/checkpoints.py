@@ -58,6 +58,10 @@ class Checkpoints:
                 self._storage.remove(other)
         self.newest = name
 
+    def discard(self) -> None:
+        self._storage.remove(self._folder)
+        self.newest = None
+
     def restore(self, training: Training) -> tuple[Position, list[str]]:
         """Load the newest whole checkpoint, if any. Also returns the damaged ones passed over."""
         damaged = []

@@ -22,6 +22,7 @@ from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.versus import search_of, seed_of
 from depthsweep.sweeps.driver import checkpoints, policy
 from depthsweep.sweeps.driver.generations import Generations
+from depthsweep.sweeps.driver.kept_outputs import KeptOutputs
 from depthsweep.sweeps.driver.learners import Learners
 from depthsweep.sweeps.driver.live_jobs import (
     LiveJob,
@@ -72,11 +73,12 @@ class Conductor:
         self.sweep = reading.sweep(self._db, self._id)
         self._spec = spec = Spec.from_json(self.sweep.spec)
         self._trainer, self.is_script = spec.make_trainer(), spec.is_script
-        self._scripts = ScriptJobs(writer)
         self._packing = Packing(resources.gpus > 0 and may_pack(spec))
         self._learners = Learners(self._db, self.sweep, spec)
         self._storage = Storage(storage_url, self._id)
         self._storage.write(MARKER, b"", durable=False)
+        self._scripts = ScriptJobs(writer, self._storage)
+        self._outputs = KeptOutputs(self._db, self._id, self._storage)
         self._generations = spec.pbt and Generations(writer, self._storage, self._learners.space)
         self._clock_zero = time.monotonic() - self.sweep.seconds
         self._noted_at = 0.0
@@ -255,13 +257,15 @@ class Conductor:
             is_script=self.is_script,
             params=generations.params_of(trial) if generations else trial.params,
             seeds=tuple(one.seed for one in replicates),
+            several_seeds=spec.has_several_seeds or first.index > 0,
             epochs_recorded=first.epochs_done,
             objective=None if unjudged and not spec.folds else spec.objective,
-            metric_pattern=spec.metric.pattern,
+            reading=spec.metric.reading,
             best=spec.metric.best,
             validation=spec.validation,
             folds=spec.folds,
             pause_at=generations.pause_at(trial) if generations else None,
+            generation_end=generations.end_of(trial) if generations else None,
             is_fork=bool(generations) and FORKED_AT in trial.details,
             resources=self.resources,
             may_have_gpu=spec.resources.gpus == "auto" and 0 < self.resources.gpus < 1,
@@ -291,8 +295,6 @@ class Conductor:
         live.preparing = report.preparing
         if report.preparing:
             return self._goes_on_preparing(live, report)
-        if report.sweep_failure:
-            self._writer.fail(report.sweep_failure)
         live.epoch = max(live.epoch, report.epoch or 0)
         self._packing.hear(live, report)
         live.resumable, live.stalled = report.resumable, None
@@ -311,6 +313,8 @@ class Conductor:
         )
         if recorded.job_state is not TrialState.RUNNING:
             self._came_back(job, recorded)
+        if report.sweep_failure:
+            self._writer.fail(report.sweep_failure)
         return job in self._live
 
     def _judge_of(self, job: JobId) -> Callable[[Sequence[Replicate]], str | None] | None:
@@ -358,6 +362,8 @@ class Conductor:
         with suppress(StorageError):
             for name in unused:
                 self._storage.remove(name)
+            if self.is_script and not trial.open_jobs:
+                self._outputs.drop_unwanted(self._spec.objective, self._spec.keep_models)
 
     def _end(self) -> None:
         """The ledger refuses if the sweep has changed since we found that nothing is left."""

@@ -12,7 +12,7 @@ from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.messages import Job
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.gpu.errors import is_cuda_error
-from depthsweep.trainers.interface import Crashed, Failed
+from depthsweep.trainers.interface import UNSOUND, Crashed, Failed, Unsound
 from depthsweep.trainers.memory import out_of_memory
 from depthsweep.trainers.script.environments.recipe import EnvironmentFailed
 
@@ -28,6 +28,13 @@ def report_of(
         return Report(state=TrialState.PENDING, fault=fault)
     if isinstance(error, EnvironmentFailed):
         return Report(state=TrialState.PENDING, sweep_failure=str(error))
+    if isinstance(error, Unsound):
+        return Report(
+            state=TrialState.FAILED,
+            reason=str(error),
+            details={UNSOUND: str(error)},
+            sweep_failure=f"trial {job.id.trial}: {error}",
+        )
     reason, on_gpu = _describe(error), job.resources.gpus > 0
     broke_cuda = on_gpu and not job.is_script and is_cuda_error(error)
     # A script may say anything, or nothing, of a GPU that has gone.

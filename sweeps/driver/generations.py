@@ -28,6 +28,9 @@ class Generations:
         epoch = paused_at(trial) + self._rule.every
         return epoch if epoch < self._epochs else None
 
+    def end_of(self, trial: Trial) -> int:
+        return self.pause_at(trial) or self._epochs
+
     def params_of(self, trial: Trial) -> Params:
         """A script cannot be held at an epoch, so it is told to end there."""
         epoch = self._space.spec.is_script and self.pause_at(trial)

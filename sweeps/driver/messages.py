@@ -12,6 +12,7 @@ from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.trainers.interface import Params, Trainer
+from depthsweep.trainers.metric_reading import MetricReading
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -25,10 +26,11 @@ class Job:
     is_script: bool
     params: Params
     seeds: tuple[int, ...]
+    several_seeds: bool
     epochs_recorded: int
     objective: Objective | None
     """None when there is no validation data to judge by."""
-    metric_pattern: str | None
+    reading: MetricReading
     best: str | None
     """Which way is better, if the result is the best epoch's."""
     validation: float
@@ -36,6 +38,8 @@ class Job:
     """Its one replicate is then the fold of its index."""
     pause_at: int | None = None
     """The end of its generation, where it saves and waits for the rest of the population."""
+    generation_end: int | None = None
+    """Also in the last generation, which ends with no pause."""
     is_fork: bool = False
     resources: Resources
     may_have_gpu: bool

@@ -7,7 +7,9 @@ import socket
 import tempfile
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -25,6 +27,7 @@ from depthsweep.sweeps.driver.checkpoints import Checkpoints, Position
 from depthsweep.sweeps.driver.failures import CheckGpus, report_of, why_stopped
 from depthsweep.sweeps.driver.job_log import JobLog
 from depthsweep.sweeps.driver.messages import MARKER, Job, Signal, versions
+from depthsweep.sweeps.storage import outputs
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.steps import StepLog
 from depthsweep.trainers.best_epoch import BestEpoch
@@ -32,18 +35,21 @@ from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.interface import (
     FLAW,
     Context,
+    Crashed,
     Diverged,
     Failed,
     Fold,
     Host,
     Interrupted,
     Metrics,
+    StartOver,
     Training,
 )
 from depthsweep.trainers.script.environments.recipe import Preparing
 
 _MOST_EPOCHS, _SAID_EPOCHS = 5000, 20
 """Of those that come at once: how many are recorded together, and written to the log."""
+_WORK_PER_SAVE = 10
 
 
 class _WrongNode(Exception):
@@ -74,7 +80,7 @@ class JobRunner:
         self._steps: StepLog | None = None
         self._scratch: Path | None = None
         self._checkpoints: Checkpoints | None = None
-        self._position = Position()
+        self._position, self._save_seconds = Position(), 0.0
         self._saved_at = self._step_began = time.monotonic()
 
     @property
@@ -100,6 +106,9 @@ class JobRunner:
         except (Exception, SystemExit) as error:
             if not isinstance(error, Failed):
                 self._say(traceback.format_exc())
+            if isinstance(error, Failed) and not isinstance(error, Crashed):
+                with suppress(Failed, OSError, StorageError):  # Its own failure is the news.
+                    self._keep_outputs(keep=True)
             report = report_of(error, self._job, self._node, self._scratch, self._gpu_faults)
             if report.ends_worker and not self._job.is_script:
                 # Freeing what a broken CUDA context holds can abort the process.
@@ -173,11 +182,15 @@ class JobRunner:
             if self.seconds_left <= 0:
                 raise Failed(job.timed_out) from None
             return Report(state=TrialState.PENDING)
+        except StartOver as cause:
+            assert self._checkpoints
+            self._say(f"{cause}, so it starts over in a clean folder")
+            self._checkpoints.discard()
+            return Report(state=TrialState.PENDING)
 
     def _pause(self, training: Training) -> Report:
-        if not training.resumable:
-            where = " in DEPTHSWEEP_CHECKPOINT_DIR" * self._job.is_script
-            raise Failed(f"it saved no checkpoint{where}, which pbt needs to go on and to fork")
+        if not training.has_state:
+            raise Failed("it saved no checkpoint, which pbt needs to go on and to fork")
         job, epochs = self._job, self._position.epoch
         if not epochs or (not job.epochs_recorded and epochs > (job.pause_at or 0) + 1):
             raise Failed(
@@ -230,12 +243,16 @@ class JobRunner:
         self._say(f"starting on {self._node} with the seeds {list(job.seeds)}")
         context = Context(
             seeds=job.seeds,
+            trial=job.id.trial,
+            first_replicate=job.id.first_replicate,
+            several_seeds=job.several_seeds,
             data=self._data,
             validation=job.validation,
             fold=Fold(job.id.first_replicate, job.folds) if job.folds else None,
             goes_on=job.pause_at is not None,
+            generation_end=job.generation_end,
             metric=job.objective.metric if job.objective else None,
-            metric_pattern=job.metric_pattern,
+            reading=job.reading,
             best=job.best,
             scratch=self._scratch,
             threads=max(1, int(job.resources.cpus)),
@@ -277,14 +294,17 @@ class JobRunner:
         return gives_way or signal is Signal.STOP or self.seconds_left <= 0
 
     def _save_if_due(self, ahead: float = 0.0) -> None:
-        if time.monotonic() + ahead - self._saved_at >= self._job.checkpoint_seconds:
+        # A script is held still while it is saved, so a large folder is saved less often.
+        rest = _WORK_PER_SAVE * (self._save_seconds - 1) if self._job.is_script else 0.0
+        if time.monotonic() + ahead - self._saved_at >= max(self._job.checkpoint_seconds, rest):
             self._save()
 
     def _save(self) -> None:
-        if self._checkpoints and self._training and self._training.resumable:
-            position = replace(self._position, seconds=self._seconds_spent)
+        if self._checkpoints and self._training and self._training.has_state:
+            position, began = replace(self._position, seconds=self._seconds_spent), time.monotonic()
             self._checkpoints.save(self._training, position)
             self._saved_at = time.monotonic()
+            self._save_seconds = self._saved_at - began
 
     def _report(self, training: Training, epoch: int | None) -> Report:
         return Report(
@@ -310,7 +330,17 @@ class JobRunner:
         report = self._report(training, epoch)
         report = replace(report, state=TrialState.COMPLETE, metrics=final, result=result)
         report = replace(report, reason=report.details.get(FLAW))
+        self._keep_outputs(keep=job.keep_model)
         return self._keep_model(training, report) if job.keep_model else report
+
+    def _keep_outputs(self, *, keep: bool) -> None:
+        if not (self._training and self._job.is_script):
+            return
+        (folder := Path(tempfile.mkdtemp(dir=self._scratch), "outputs")).mkdir()
+        left_out = self._training.export_outputs(folder)
+        outputs.store(self._storage, self._job.id, folder, left_out, keep=keep)
+        for why, count in Counter(left_out.values()).items():
+            self._say(f"{count:,} of the files that it wrote are not kept: {why}")
 
     def _keep_model(self, training: Training, report: Report) -> Report:
         job = self._job

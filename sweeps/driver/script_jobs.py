@@ -2,14 +2,15 @@
 
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.driver_writer import DriverWriter
+from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.interface import Trainer
 from depthsweep.trainers.script.environments.recipe import Packages, differences
 from depthsweep.trainers.script.trainer import ScriptTrainer
 
 
 class ScriptJobs:
-    def __init__(self, writer: DriverWriter) -> None:
-        self._writer = writer
+    def __init__(self, writer: DriverWriter, storage: Storage) -> None:
+        self._writer, self._storage = writer, storage
         self._secrets = reading.secrets(writer.db, writer.sweep_id)
         self._packages = reading.packages(writer.db, writer.sweep_id)
 

@@ -1,5 +1,7 @@
 """The spec as understood. Its JSON is what the ledger stores, and is itself a valid spec."""
 
+import posixpath
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -164,6 +166,12 @@ class Pbt(Section):
     """The parameter that tells a script up to which epoch to train."""
 
 
+def _not_the_project(name: str) -> str:
+    if set(PurePosixPath(posixpath.normpath(name)).parts) <= {"..", "/", "//"}:
+        raise ValueError("holds the whole project; name the folders in it that runs may share")
+    return name
+
+
 class Spec(Section):
     """A depthsweep sweep."""
 
@@ -179,6 +187,14 @@ class Spec(Section):
     """A script to run in place of a trainer."""
     command: Annotated[list[str], Field(min_length=1)] | None = None
     """How to run the script, with W&B's macros."""
+    config: Line | None = stored_if_used(None)
+    """A YAML, JSON or TOML file. Each run's copy gets the parameters, in place of flags."""
+    shared: list[Annotated[Line, AfterValidator(_not_the_project)]] = stored_if_used(
+        [], max_length=100
+    )
+    """Folders that all runs use as one, such as the one that the script downloads its data to."""
+    reseed: bool = stored_if_used(False)
+    """Shifts the constants that the script seeds with. The first replicate keeps them."""
     environment: Environment | None = None
     method: Annotated[Method, one_of(Method)] = "grid"
     sampler: Line | None = stored_if_used(None)
@@ -281,6 +297,10 @@ class Spec(Section):
         return records.first_seeds(self.model_dump(include={"seeds", "method", "folds"}))
 
     @property
+    def has_several_seeds(self) -> bool:
+        return self.seeds != 1 or bool(self.confirm or self.versus)
+
+    @property
     def is_script(self) -> bool:
         return self.program is not None or self.command is not None
 
@@ -290,7 +310,15 @@ class Spec(Section):
             from depthsweep.trainers.script.trainer import ScriptTrainer
 
             recipe = self.environment.recipe if self.environment else None
-            return ScriptTrainer(self.program, self.command, self.resources.processes, recipe)
+            return ScriptTrainer(
+                self.program,
+                self.command,
+                self.resources.processes,
+                recipe,
+                config=self.config,
+                reseed=self.reseed,
+                shared=self.shared,
+            )
         from depthsweep.trainers import registry
 
         return registry.find_trainer(self.trainer)

@@ -138,7 +138,7 @@ def test_a_script_that_cannot_start_is_refused_at_once(rig, project, spec, messa
         {"program": "train", "command": ["${interpreter}", "-m", "${program}"]},
     ],
 )
-def test_code_is_as_submitted_while_data_and_outputs_are_the_users(rig, project, spec):
+def test_code_is_as_submitted_and_outputs_are_the_runs_own(rig, project, spec):
     body = """
         import helper
         beside = Path(__file__).with_name(".data").read_text()
@@ -151,7 +151,7 @@ def test_code_is_as_submitted_while_data_and_outputs_are_the_users(rig, project,
     put(project, {"helper.py": "VALUE = 2", "train.py": "broken("})
     (trial,), _ = run(rig, planned)
     assert trial.metrics == {"val_error": [1], "here": [7], "beside": [7]}
-    assert (project / "result.txt").read_text() == "done"
+    assert not (project / "result.txt").exists()
 
 
 def test_only_changed_code_makes_another_sweep(rig, project):
@@ -217,25 +217,6 @@ def test_a_current_folder_that_is_no_project_is_not_copied(rig, project, monkeyp
     else:
         monkeypatch.setenv("HOME", str(project if why == "home" else project / "me"))
     assert packed(plan(rig, {"program": "fit.py"}, project, project / "scripts")) == {"fit.py"}
-
-
-@pytest.mark.parametrize(
-    ("rule", "parameters", "warned"),
-    [
-        ({}, {"epochs": 27}, True),
-        ({}, {"epochs": [9, 10]}, True),
-        ({}, {"epochs": {"min": 4, "max": 30}}, True),
-        ({}, {}, True),
-        ({"type": "median"}, {"epochs": 10}, True),
-        ({"max_iter": 27}, {"epochs": 27}, False),
-        ({}, {"epochs": 10}, False),
-        ({}, {"epochs": [10, 20]}, False),
-    ],
-)
-def test_a_warning_when_the_last_epoch_can_be_pruned(server, rule, parameters, warned):
-    spec = TRAIN | {"method": "random", "run_cap": 2, "parameters": {"x": [1, 2]} | parameters}
-    planned = plan(server, spec | {"early_terminate": {"type": "hyperband", "min_iter": 3} | rule})
-    assert any("set max_iter" in warning for warning in planned.warnings) == warned
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

@@ -9,6 +9,7 @@ from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.script import rendezvous
 from depthsweep.trainers.script.environments.recipe import Preparing
 from depthsweep.trainers.script.file_times import file_times
+from depthsweep.trainers.script.folder.run_folder import Changes
 from depthsweep.trainers.script.invocation import CHECKPOINT, Invocation
 from depthsweep.trainers.script.job_site import Script, Site
 from depthsweep.trainers.script.process import Process
@@ -28,6 +29,11 @@ class Follower:
         assert self._site
         return self._site.runs / "0"
 
+    @property
+    def _restored(self) -> Path:
+        assert self._site
+        return self._site.folder / "restored"
+
     def prepare(self, script: Script) -> tuple[Preparing | None, list[str]]:
         """As `Site.prepare`, with the lines for the log."""
         self._site = self._site or Site(script, self._scratch, self._said.append)
@@ -35,17 +41,21 @@ class Follower:
         self._said.clear()
         return busy, said
 
-    def append(self, name: str, chunk: bytes) -> None:
+    def append(self, name: str, chunk: bytes, in_run_folder: bool) -> None:
         """To a file of the checkpoint that the ranks start from."""
-        path = self._folder / CHECKPOINT / name
+        path = (self._restored if in_run_folder else self._folder / CHECKPOINT) / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             file.write(chunk)
 
-    def start(self, seed: int, ranks: Sequence[rendezvous.Variables], address: str) -> None:
+    def start(
+        self, seed: int, ranks: Sequence[rendezvous.Variables], address: str, restored: Changes
+    ) -> None:
         assert self._site
         self._messages.clear()
         self._given = file_times(self._folder / CHECKPOINT)
+        self._site.build_folder(seed)
+        self._site.files.folder.apply(restored, self._restored)
         self._process = Invocation(self._site).start(
             seed,
             self._folder,
@@ -65,6 +75,8 @@ class Follower:
             )
         status, heard = self._process.listen(0), self._messages.copy()
         self._messages.clear()
+        if status == 0 and self._site:
+            self._site.files.has_reported()
         return heard, status
 
     def end(self) -> None:

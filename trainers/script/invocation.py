@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,7 @@ class Invocation:
     """Made once the site is prepared."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self.script = site, site.script
+        self.site, self.script = site, site.script
         script, workplace, self._code = site.script, site.workplace, site.code
         paths = {word: str(self._code / name) for word, name in workplace.files.items()}
         command = [paths.get(word, word) for word in script.command]
@@ -44,7 +43,7 @@ class Invocation:
             command[starts] = "${interpreter}"
         program = script.program or ""
         self._program = paths.get(program, program)
-        self._folder = workplace.working_folder(self._code)
+        self.working_folder = site.files.folder.working
         inherited = site.variables()
         names = macros.variables(command)
         if unset := [name for name in names if name not in inherited]:
@@ -52,13 +51,10 @@ class Invocation:
         self._variables = {f"envvar:{name}": inherited[name] for name in names}
         asked_for = {name: inherited[name] for name in names if name not in script.recipe.variables}
         self._mask = Mask({**asked_for, **script.recipe.secrets})
-        environment = inherited | _granted(script) | {"PWD": str(self._folder)}
-        if workplace.folder and "-m" in takewhile(lambda word: word != "${program}", command):
-            # Or `python -m` would import from the working folder, where the code may have changed.
-            copied = str(workplace.copied_folder(self._code))
-            search = filter(None, [copied, inherited.get("PYTHONPATH")])
-            environment |= {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(search)}
-
+        environment = inherited | _granted(script) | {"PWD": str(self.working_folder)}
+        if any(Path(folder).name == ".venv" for folder in workplace.layout.tool_folders):
+            # Or `uv run` would install the run's copy of the project into the user's environment.
+            environment.setdefault("UV_NO_SYNC", "1")
         with_adapters = filter(None, [str(_STARTUP), environment.get("PYTHONPATH")])
         self._environment = _DEFAULTS | environment | {"PYTHONPATH": os.pathsep.join(with_adapters)}
         if command[0] == "${env}":
@@ -72,7 +68,7 @@ class Invocation:
 
     def _words(self, seed: int, folder: Path, variables: Mapping[str, str]) -> list[str]:
         texts = {
-            "interpreter": str(self._site.python),
+            "interpreter": str(self.site.python),
             "program": self._program,
             "args_json_file": str(folder / "params.json"),
             "seed": str(seed),
@@ -96,20 +92,21 @@ class Invocation:
         for name in (CHECKPOINT, MODEL):
             (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / "params.json").write_text(json.dumps(self.script.params))
-        self._site.hand_over(folder)
-        own = {
+        self.site.hand_over(folder)
+        run_name = f"trial {self.script.trial} (seed {seed})"
+        own = self.site.files.adapter_variables(self.site.workplace, run_name) | {
             "DEPTHSWEEP_SEED": str(seed),
             "DEPTHSWEEP_CHECKPOINT_DIR": str(folder / CHECKPOINT),
             "DEPTHSWEEP_MODEL_DIR": str(folder / MODEL),
         }
-        launcher = [str(self._site.python), "-I", "-S", str(_RANK_LAUNCHER), json.dumps(ranks)]
+        launcher = [str(self.site.python), "-I", "-S", str(_RANK_LAUNCHER), json.dumps(ranks)]
         return Process(
             (launcher if ranks else []) + self._words(seed, folder, self._variables),
-            self._folder,
+            self.working_folder,
             self._environment | own,
             lambda lines: hear_lines([self._mask.text(line) for line in lines]),
-            Inbox(self._site.folder, lambda message: hear_message(self._mask.message(message))),
-            self._site.confine(),
+            Inbox(self.site.folder, lambda message: hear_message(self._mask.message(message))),
+            self.site.confine(),
         )
 
     def may_get_parameters_unseen(self) -> bool:
@@ -117,7 +114,7 @@ class Invocation:
         first = next((word for word in self._command if word != "${env}" and "=" not in word), "")
         if first != "${interpreter}" and not Path(first).name.startswith("python"):
             return True
-        files = (path for path in self._site.original.rglob("*.py") if not path.is_symlink())
+        files = (path for path in self.site.original.rglob("*.py") if not path.is_symlink())
         return any(b"DEPTHSWEEP_PARAMS" in path.read_bytes() for path in files)
 
 

@@ -4,7 +4,8 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Container, Generator, Iterator, Sequence
+import time
+from collections.abc import Callable, Collection, Container, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,8 +17,14 @@ from depthsweep.trainers.script.containment.os_user import OsUser
 from depthsweep.trainers.script.environments import steps
 from depthsweep.trainers.script.environments.building import Builder
 from depthsweep.trainers.script.environments.recipe import Interpreter, Packages, Preparing, Recipe
+from depthsweep.trainers.script.folder.run_files import RunFiles
+from depthsweep.trainers.script.folder.run_folder import RunFolder
+from depthsweep.trainers.script.folder.shared import SharedFolders
 from depthsweep.trainers.script.node_settings import NodeSettings
 from depthsweep.trainers.script.workplace import CODE, Workplace
+
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_WAIT_SECONDS = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +39,14 @@ class Script:
     sweep_id: str
     recipe: Recipe
     fold: Fold | None = None
+    config: str | None = None
+    reseed: bool = False
+    shared: Sequence[str] = ()
+    trial: int = 0
+    replicate: int = 0
+    several_seeds: bool = False
+    """Whether the sweep runs, or may come to run, a trial on more than one seed."""
+    pbt: bool = False
 
     def with_packages(self, packages: Packages) -> "Script":
         return replace(self, recipe=replace(self.recipe, packages=packages))
@@ -43,7 +58,7 @@ class Site:
     def __init__(self, script: Script, scratch: Path | None, log: Callable[[str], None]) -> None:
         self.script, self._log = script, log
         self.workplace = Workplace.unpacked_at(Path.cwd())
-        self.original = self.code = Path.cwd() / CODE
+        self.original = Path.cwd() / CODE
         self.interpreter: Interpreter | None = None
         """The script's own, once it is prepared."""
         self._node = NodeSettings.read()
@@ -52,12 +67,25 @@ class Site:
         self._handed_over = False
         with ExitStack() as cleanup:
             if self.workplace.contained and self._node.sweep_uids:
-                scratch = self._enter_sweeps_folder(cleanup)
+                scratch = common = self._enter_sweeps_folder(cleanup)
+            else:
+                (common := Path.cwd() / "common" / script.sweep_id).mkdir(
+                    parents=True, exist_ok=True
+                )
             self.folder = Path(tempfile.mkdtemp(prefix="job-", dir=scratch)).resolve()
             cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
             self.runs = self.new_folder("runs")
             if self.workplace.contained:
-                self._copy_code()
+                temporary = self.new_folder("tmp")
+                if self._user:
+                    self._user.take(temporary)
+                    self.folder.chmod(0o755)
+            root, workplace = self.folder / "folder", self.workplace
+            own = RunFolder(root, workplace, self.original, may_copy=self._user is None)
+            shared = SharedFolders(script.shared, workplace, own, common, self._user)
+            cleanup.enter_context(closing(shared))
+            self.files = RunFiles(own, shared, common, self._copy_files, log)
+            self.code = own.project
             self._cleanup = cleanup.pop_all()
         self._preparation = self._prepare()
 
@@ -75,14 +103,16 @@ class Site:
         path.chmod(0o755)
         return path
 
-    def _copy_code(self) -> None:
-        """With a copy each, what a job writes beside its code is measured and goes with it."""
-        self.code = shutil.copytree(self.original, self.folder / CODE, symlinks=True)
-        temporary = self.new_folder("tmp")
-        if self._user:
-            self._user.take(self.code)
-            self._user.take(temporary)
-            self.folder.chmod(0o755)
+    def build_folder(self, seed: int) -> None:
+        script = self.script
+        settings = {f"parameter {name}": value for name, value in script.params.items()}
+        self.files.build(settings | {"seed": seed, "fold": script.fold})
+
+    def wait_for_shared_folders(self) -> Preparing | None:
+        if self.files.shared.may_start():
+            return None
+        time.sleep(_WAIT_SECONDS)
+        return Preparing("waits for the first run to fill the shared folders")
 
     def prepare(self) -> Preparing | None:
         """Works for a moment. None once the script can start."""
@@ -96,7 +126,8 @@ class Site:
             self._user = self._user and replace(self._user, other_group=self.interpreter.group)
         elif recipe.python:
             named = None if "/" in recipe.python else shutil.which(recipe.python)
-            path = self.workplace.working_folder(self.code) / (named or recipe.python)
+            start = Path(self.workplace.folder or self.workplace.origin or self.original)
+            path = (start if start.is_dir() else self.original) / (named or recipe.python)
             self.interpreter = Interpreter(path, recipe.packages or {})
             if recipe.packages is None:
                 run = steps.Runner(self.folder, self.variables(), self.confine(), self._log, recipe)
@@ -104,10 +135,17 @@ class Site:
 
     @property
     def python(self) -> Path:
-        return self.interpreter.path if self.interpreter else Path(sys.executable)
+        if self.interpreter:
+            return self.interpreter.path
+        starter = self.script.recipe.starter
+        return Path(starter.python if starter else sys.executable)
 
     def variables(self) -> dict[str, str]:
-        found, recipe = self.workplace.inherited(os.environ), self.script.recipe
+        recipe, given = self.script.recipe, dict(os.environ)
+        if recipe.starter:
+            granted = {name: given[name] for name in _GPU_VARIABLES if name in given}
+            given = {**recipe.starter.variables, **granted}
+        found = self.workplace.inherited(given)
         if self.interpreter or self.workplace.contained:
             found["PATH"] = os.pathsep.join(
                 [str(self.python.parent), found.get("PATH", os.defpath)]
@@ -129,7 +167,9 @@ class Site:
         """A project is imported from the job's copy. The worker's packages are left out."""
         if self.script.recipe.is_project and (inputs := self.workplace.build_inputs):
             project = self.code / inputs.folder
-            yield from map(str, filter(Path.is_dir, (project, project / "src")))
+            yield str(project)
+            if (self.original / inputs.folder / "src").is_dir():
+                yield str(project / "src")
         if self.workplace.folder:
             yield from (at for at in inherited.split(os.pathsep) if at and "-packages" not in at)
 
@@ -139,10 +179,21 @@ class Site:
         return Confinement(self._node, self._user, self.folder, self._home)
 
     def hand_over(self, folder: Path) -> None:
-        """From now on, only `copy_out` may read it."""
+        """That and the run's own folder. From now on, only the script's user may read them."""
         if self._user:
             self._handed_over = True
             self._user.take(folder)
+            self._user.take(self.files.folder.root)
+
+    def _copy_files(self, source: Path, target: Path, names: Collection[str]) -> None:
+        target.mkdir(parents=True, exist_ok=True)
+        if self._user and self._handed_over and names:
+            self._user.copy_out(source, target, (), self._node.disk_bytes, self._log, names)
+            return
+        for name in names:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.copy2(source / name, target / name)
 
     def copy_out(self, source: Path, target: Path, leave_out: Container[Path] = ()) -> None:
         """Of a folder in `runs`, which the script may have removed."""

@@ -36,6 +36,8 @@ class Launcher:
                 self._context.log(line)
             if busy:
                 raise busy
+        if busy := self.site.wait_for_shared_folders():
+            raise busy
 
     @cached_property
     def invocation(self) -> Invocation:

@@ -1,10 +1,12 @@
 """Takes in all that one run of a script says, on its channel and in print."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from depthsweep.trainers.interface import Context, Failed
+from depthsweep.trainers.script.checks import RunCheck
 from depthsweep.trainers.script.diagnosis import Diagnosis
 from depthsweep.trainers.script.printed import Reader
 from depthsweep.trainers.script.reports import PAIRS, PATTERN, Report, is_metric_name, rank
@@ -12,16 +14,17 @@ from depthsweep.trainers.script.run import MAX_METRICS, Rules, Run
 
 
 class Listener:
-    def __init__(self, run: Run, rules: Rules, context: Context) -> None:
+    def __init__(
+        self, run: Run, rules: Rules, context: Context, folder: Path, checks: Sequence[RunCheck]
+    ) -> None:
+        """`folder` is where the script works."""
+        self._folder, self.checks = folder, checks
         self._run, self._rules, self._context = run, rules, context
-        self._reader = Reader(rules.goal, context.metric_pattern)
+        self._reader = Reader(rules.goal, context.reading.pattern)
         self._diagnosis = Diagnosis(rules.goal)
         self._phases: list[str] = []
         self._names: set[str] = set()
         self.command: str | None = None
-        self.read: dict[str, str] = {}
-        """Each parameter that it has read, and from where."""
-        self.read_arguments = False
         self.notes: dict[str, str] = {}
         """The parameters and tags that it gave to MLflow."""
 
@@ -36,6 +39,8 @@ class Listener:
             self._refuse_if_ambiguous(source)
 
     def hear_message(self, message: Mapping[str, Any]) -> None:
+        for check in self.checks:
+            check.hear_message(message)
         if "values" in message:
             values = {k: v for k, v in message["values"].items() if is_metric_name(k)}
             # Lightning renames what is logged both by step and by epoch.
@@ -53,20 +58,18 @@ class Listener:
             )
         elif "logger" in message and message["logger"] not in self._run.loggers:
             self._run.loggers.append(message["logger"])
-        elif "read" in message:
-            self.read.setdefault(message["read"], message["how"])
         elif "notes" in message and len(self.notes) < MAX_METRICS:
             self.notes |= {name: text[:500] for name, text in message["notes"].items()}
-        self.read_arguments |= "read_arguments" in message
 
     def _add(self, report: Report) -> None:
         if "sanity_check" in self._phases:
             return
         if len(self._names) < MAX_METRICS:
             self._names |= report.values.keys() - {"epoch", *self._rules.params}
-        if step := self._run.add(
-            replace(report, final=True) if self._phases else report, self._rules
-        ):
+        report = replace(report, final=True) if self._phases else report
+        for check in self.checks:
+            check.hear_report(report)
+        if step := self._run.add(report, self._rules):
             self._context.log_step(*step)
 
     def _refuse_if_ambiguous(self, source: str) -> None:
@@ -84,9 +87,5 @@ class Listener:
         if self._rules.goal and self._rules.goal not in self._run.result(self._rules):
             names = sorted(self._names - {self._rules.goal})
             raise Failed(self._diagnosis.no_goal(names, self._rules.by_pattern))
-
-    def unread_parameters(self) -> list[str]:
-        """Those that a script with wandb has taken from neither its config nor its arguments."""
-        if "wandb" not in self._run.loggers or self.read_arguments:
-            return []
-        return sorted(self._rules.params.keys() - self.read.keys())
+        for check in self.checks:
+            check.conclude()

@@ -5,7 +5,7 @@ import re
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from depthsweep.trainers.interface import Crashed, Failed, Host
 from depthsweep.trainers.script import rendezvous
 from depthsweep.trainers.script.diagnosis import Diagnosis
+from depthsweep.trainers.script.file_times import file_times
 from depthsweep.trainers.script.invocation import CHECKPOINT, Invocation
 from depthsweep.trainers.script.listener import Listener
 
@@ -48,8 +49,11 @@ class Ranks:
             for host, ranks in zip(hosts[1:], others, strict=True):
                 assert host.follower
                 ending.callback(_end, host.follower)
-                _send_folder(folder / CHECKPOINT, host.follower)
-                host.follower("start", seed, ranks, host.address)
+                saved, files = folder / CHECKPOINT, invocation.site.files
+                restored = files.state(now=True)
+                _send(saved, file_times(saved), host.follower, in_run_folder=False)
+                _send(files.folder.root, restored.files, host.follower, in_run_folder=True)
+                host.follower("start", seed, ranks, host.address, restored)
                 self._followers.append(host.follower)
             own = rendezvous.on_this_node(own, own[0]["MASTER_ADDR"])
             self._process = invocation.start(seed, folder, self._hear_lines, self._hear, own)
@@ -110,11 +114,13 @@ class Ranks:
         self._ending.close()
 
 
-def _send_folder(folder: Path, follower: Callable[..., Any]) -> None:
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as file:
-            for _ in range(path.stat().st_size // _CHUNK_BYTES + 1):
-                follower("append", str(path.relative_to(folder)), file.read(_CHUNK_BYTES))
+def _send(
+    folder: Path, names: Iterable[str], follower: Callable[..., Any], *, in_run_folder: bool
+) -> None:
+    for name in names:
+        with (folder / name).open("rb") as file:
+            for _ in range((folder / name).stat().st_size // _CHUNK_BYTES + 1):
+                follower("append", name, file.read(_CHUNK_BYTES), in_run_folder)
 
 
 def _end(follower: Callable[..., Any]) -> None:

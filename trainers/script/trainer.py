@@ -24,7 +24,12 @@ class ScriptTrainer(Trainer):
         command: Sequence[str] | None,
         processes: int | None = None,
         recipe: Recipe | None = None,
+        *,
+        config: str | None = None,
+        reseed: bool = False,
+        shared: Sequence[str] = (),
     ) -> None:
+        self.config, self.reseed, self.shared = config, reseed, shared
         self.recipe, self.sweep_id = recipe or Recipe(), "none"
         self.program, self.processes = program, processes
         self.command = list(command or macros.DEFAULT)
@@ -51,5 +56,12 @@ class ScriptTrainer(Trainer):
             sweep_id=self.sweep_id,
             recipe=self.recipe,
             fold=context.fold,
+            config=self.config,
+            reseed=self.reseed,
+            shared=self.shared,
+            trial=context.trial,
+            replicate=context.first_replicate,
+            several_seeds=context.several_seeds,
+            pbt=context.generation_end is not None,
         )
         return ScriptTraining(Launcher(script, self.processes, context), params, context)

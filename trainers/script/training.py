@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from depthsweep.trainers.interface import (
-    UNREAD_PARAMETERS,
     Context,
     Crashed,
     Diverged,
@@ -22,17 +21,22 @@ from depthsweep.trainers.interface import (
     Interrupted,
     Metrics,
     Params,
+    StartOver,
     Training,
+    Unsound,
 )
+from depthsweep.trainers.script.delivery import Delivery
 from depthsweep.trainers.script.file_times import file_times
+from depthsweep.trainers.script.folder.isolation import Isolation
 from depthsweep.trainers.script.invocation import CHECKPOINT, MODEL
 from depthsweep.trainers.script.launcher import Launcher
 from depthsweep.trainers.script.listener import Listener
 from depthsweep.trainers.script.process import Process
 from depthsweep.trainers.script.ranks import Ranks
+from depthsweep.trainers.script.resumption import Progress, Resumption
 from depthsweep.trainers.script.run import Rules, Run
 
-FORMAT = 2
+FORMAT = 3
 WRITE_SECONDS = 5.0
 """How long a copy waits for the script to close a file."""
 _POLL_SECONDS = 0.3
@@ -45,11 +49,17 @@ class ScriptTraining(Training):
 
     def __init__(self, launcher: Launcher, params: Params, context: Context) -> None:
         self._launcher, self._site, self._context = launcher, launcher.site, context
-        self._rules = Rules(context.metric, params, context.best, bool(context.metric_pattern))
-        self._root = self._site.runs
+        self._rules = Rules(context.metric, params, context.best, bool(context.reading.pattern))
+        self._root, self._files = self._site.runs, self._site.files
         self._runs = [Run() for _ in context.seeds]
         self._process: Process | Ranks | None = None
         self._listener: Listener | None = None
+        self.delivery: Delivery | None = None
+        """How the script has taken its parameters, once it has started."""
+        self._progress = Progress()
+        self._resumption: Resumption | None = None
+        self._folder_is_for: int | None = None
+        """Which of the runs the folder was built for."""
         self._failure: Exception | None = None
         """Raised once the epochs before it have been taken."""
         self._released = 0
@@ -67,7 +77,13 @@ class ScriptTraining(Training):
 
     @property
     def resumable(self) -> bool:
-        return self._kept_checkpoints or bool(self._checkpoint_files())
+        """Files in its own folder may be mere results, until it has been seen to load them."""
+        has_resumed = self._resumption is not None and self._resumption.has_resumed
+        return self._kept_checkpoints or has_resumed or bool(self._checkpoint_files())
+
+    @property
+    def has_state(self) -> bool:
+        return self.resumable or bool(self._files.state(now=True).files)
 
     @property
     def backlog(self) -> int:
@@ -113,29 +129,53 @@ class ScriptTraining(Training):
         if self._failure:
             raise self._failure
         if self._process is None:
-            self._launcher.prepare()
-            folder = self._root / str(self._current)
-            self._listener = Listener(self._runs[self._current], self._rules, self._context)
-            self._process = self._launcher.start(
-                self._context.seeds[self._current], folder, self._listener
-            )
+            self._start()
         if time.monotonic() - self._polled_at >= _POLL_SECONDS:
             self._polled_at = time.monotonic()
             if self._context.should_stop():
                 raise Interrupted
-            if (files := self._checkpoint_files()) and files != self._copied:
+            self._files.shared.look()
+            if (files := self._saved_files()) and files != self._copied:
                 self._context.checkpoint()
         self._listen(_POLL_SECONDS if self._waiting_since is None else _SETTLE_SECONDS / 4)
+
+    def _start(self) -> None:
+        self._launcher.prepare()
+        self._build_folder()
+        run, folder, context = self._runs[self._current], self._files.folder, self._context
+        self.delivery = Delivery(self._launcher.invocation)
+        self._resumption = Resumption(
+            self._progress,
+            run,
+            self._rules,
+            folder,
+            has_checkpoint=bool(self._checkpoint_files()),
+            generation_end=context.generation_end,
+        )
+        checks = [Isolation(folder), self._resumption, self.delivery]
+        self._listener = Listener(run, self._rules, context, folder.working, checks)
+        self._process = self._launcher.start(
+            context.seeds[self._current], self._root / str(self._current), self._listener
+        )
+
+    def _build_folder(self) -> None:
+        if self._folder_is_for != self._current < len(self._runs):
+            if self._folder_is_for is not None:
+                self._progress = Progress()
+            self._site.build_folder(self._context.seeds[self._current])
+            self._folder_is_for = self._current
 
     def _listen(self, seconds: float) -> None:
         if self._process is None:
             return
         try:
             if (status := self._process.listen(seconds)) is None:
+                if self._runs[self._current].count:
+                    self._files.has_reported(self._process.frozen)
                 return
             self._conclude(status)
-        except Crashed:
-            raise  # At once, since what a killed rank has left must not be saved.
+        except (Crashed, StartOver, Unsound):
+            raise  # At once, since what the script has left or reported must not be saved.
         except (Failed, Diverged) as error:
             seed = f", with the seed {self._context.seeds[self._current]}" if self._current else ""
             self._failure = type(error)(f"{error}{seed}")
@@ -143,10 +183,14 @@ class ScriptTraining(Training):
 
     def _conclude(self, status: int) -> None:
         assert self._listener
+        is_undecided = self._resumption is not None and self._resumption.is_undecided
+        if status and is_undecided and self._files.folder.restored and not self._site.script.pbt:
+            raise StartOver("the script failed among the files that it had written before")
         self._listener.conclude(status)
+        self._files.has_reported()
         self._kept_checkpoints = self.resumable
         if self._context.goes_on:
-            self._generation_ended = True
+            self._generation_ended = self._progress.generation_ended = True
         else:
             shutil.rmtree(self._root / str(self._current) / CHECKPOINT, ignore_errors=True)
             self._runs[self._current].done = True
@@ -157,20 +201,9 @@ class ScriptTraining(Training):
         values = run.recalled | run.latest
         return values, {name: run.sources.get(name, "a printed best") for name in values}
 
-    def received(self) -> dict[str, str]:
-        """How the script has taken each parameter so far."""
-        unread, listener = self.unread_parameters(), self._listener
-        ways = {k: f"read from {how}" for k, how in listener.read.items()} if listener else {}
-        other = "it reads its arguments" if listener and listener.read_arguments else "cannot tell"
-        return {k: "not read" if k in unread else ways.get(k, other) for k in self._rules.params}
-
     @property
     def command(self) -> str | None:
         return self._listener.command if self._listener else None
-
-    def unread_parameters(self) -> list[str]:
-        unread = self._listener.unread_parameters() if self._listener else []
-        return [] if unread and self._launcher.invocation.may_get_parameters_unseen() else unread
 
     def details(self) -> dict[str, Any]:
         run = self._runs[0]
@@ -180,19 +213,25 @@ class ScriptTraining(Training):
             "versions": {k: packages[k] for k in ("python", "torch", "numpy") if k in packages},
             "metric_source": run.sources.get(self._rules.goal or ""),
             "logged": self._listener and self._listener.notes,
-            UNREAD_PARAMETERS: run.done and self.unread_parameters(),
         }
+        for check in self._listener.checks if self._listener else ():
+            found |= check.details()
         return {name: value for name, value in found.items() if value}
 
     def _checkpoint_files(self) -> dict[str, int]:
         return file_times(self._root / str(self._current) / CHECKPOINT)
+
+    def _saved_files(self) -> dict[str, int]:
+        """When each file of a checkpoint was last changed."""
+        own = {name: stamp.modified_ns for name, stamp in self._files.state().files.items()}
+        return own | self._checkpoint_files()
 
     def save(self, folder: Path) -> None:
         """Copies while the script is held still, and not in the middle of writing a file."""
         deadline = time.monotonic() + WRITE_SECONDS
         while True:
             with self._process.frozen() if self._process else nullcontext(set[Path]()) as writing:
-                writing = {path for path in writing if path.is_relative_to(self._root)}
+                writing = {path for path in writing if self._is_saved(path)}
                 if writing <= self._held_open or time.monotonic() > deadline:
                     self._listen(0)  # All that it reported before the state that is copied.
                     self._copy(folder, leave_out=writing)
@@ -200,16 +239,21 @@ class ScriptTraining(Training):
             self._listen(0)
             time.sleep(0.02)
 
+    def _is_saved(self, path: Path) -> bool:
+        return path.is_relative_to(self._root) or path.is_relative_to(self._files.folder.root)
+
     def _copy(self, folder: Path, leave_out: set[Path]) -> None:
         for path in leave_out - self._held_open:
             self._context.log(f"{path.name} is still being written, so the checkpoint lacks it")
         self._held_open = leave_out
-        self._copied = self._checkpoint_files()
         self._site.copy_out(self._root, folder / "runs", leave_out)
+        own = self._files.save(folder / "folder", leave_out)
+        self._copied = self._saved_files()
         runs = [asdict(run) for run in self._runs]
         failure = self._failure and [isinstance(self._failure, Diverged), str(self._failure)]
         times = file_times(folder / "runs")
         state = {"format": FORMAT, "runs": runs, "failure": failure, "times": times}
+        state |= {"folder": own, "progress": asdict(self._progress)}
         (folder / "script.json").write_text(json.dumps(state))
 
     def restore(self, folder: Path) -> None:
@@ -223,12 +267,20 @@ class ScriptTraining(Training):
         diverged, reason = state["failure"] or (False, "")
         if diverged:  # After any other failure the script runs again, as a retry wants.
             self._failure = Diverged(reason)
-        self._copied = self._checkpoint_files()
+        self._progress = Progress(**state.get("progress", {}))
+        self._build_folder()
+        if "folder" in state:
+            self._files.restore(state["folder"], folder / "folder")
+        self._copied = self._saved_files()
         for run in self._runs:
             run.resuming, run.pending = True, {}
 
     def export(self, folder: Path, replicate: int) -> None:
         self._site.copy_out(self._root / str(replicate) / MODEL, folder)
+
+    def export_outputs(self, folder: Path) -> dict[str, str]:
+        self._end_process()
+        return self._files.export(folder) if len(self._runs) == 1 else {}
 
     def close(self) -> None:
         with closing(self._launcher):

@@ -1,17 +1,16 @@
 """Where a script runs on a node, and what it sees of that node's environment."""
 
 import json
-import os
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Self
 
 from depthsweep.trainers.interface import Failed
+from depthsweep.trainers.script.folder.layout import Layout, survey
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "workplace.json"
 CODE = "sweep-code"
 """Not importable, so that no file of the user's takes the place of a module of the worker's."""
@@ -54,6 +53,8 @@ class Workplace:
     build_inputs: BuildInputs | None = None
     contained: bool = False
     """Whether it runs within limits, and as an OS user of its own on a node that has those."""
+    layout: Layout = field(default_factory=lambda: Layout(taken_at=0.0))
+    """Since format 3."""
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT} | asdict(self))
@@ -63,8 +64,8 @@ class Workplace:
         stored = json.loads(manifest)
         if stored.pop("format") > FORMAT:
             raise Failed("the sweep's code was stored by a newer depthsweep; upgrade this one")
-        inputs = stored.pop("build_inputs", None)
-        return cls(**stored, build_inputs=inputs and BuildInputs(**inputs))
+        inputs, layout = stored.pop("build_inputs", None), stored.pop("layout", {"taken_at": 0.0})
+        return cls(**stored, build_inputs=inputs and BuildInputs(**inputs), layout=Layout(**layout))
 
     @classmethod
     def unpacked_at(cls, place: Path) -> Self:
@@ -72,21 +73,17 @@ class Workplace:
         workplace = cls.from_json((place / MANIFEST).read_bytes())
         for name in workplace.executables:
             (place / CODE / name).chmod(0o755)
-        if workplace.origin:
-            _link_the_rest(place / CODE, Path(workplace.origin))
-        return workplace
+        if workplace.layout.taken_at:
+            return workplace
+        # An upload has no folder to survey, and earlier formats did not record one.
+        copies = filter(Path.is_file, (place / CODE).rglob("*"))
+        packed = {Path(workplace.origin, path.relative_to(place / CODE)) for path in copies}
+        return replace(workplace, layout=survey(workplace.roots, packed))
 
-    def working_folder(self, code: Path) -> Path:
-        if self.folder and Path(self.folder).is_dir():
-            return Path(self.folder)
-        return self.copied_folder(code)
-
-    def copied_folder(self, code: Path) -> Path:
-        """What stands for the user's working folder in the copy."""
-        if self.folder and Path(self.folder).is_relative_to(self.origin):
-            copied = code / Path(self.folder).relative_to(self.origin)
-            return copied if copied.is_dir() else code
-        return code
+    @property
+    def roots(self) -> list[Path]:
+        """The project and the working folder, which is nearly always within it."""
+        return [Path(path) for path in dict.fromkeys([self.origin, self.folder]) if path]
 
     def inherited(self, environment: Mapping[str, str]) -> dict[str, str]:
         allowed = ("*",) if self.folder else _HARMLESS
@@ -96,13 +93,3 @@ class Workplace:
             if any(fnmatchcase(name, pattern) for pattern in allowed)
             and not any(fnmatchcase(name, pattern) for pattern in self.secrets)
         }
-
-
-def _link_the_rest(code: Path, origin: Path) -> None:
-    """So that data beside the script is found, on a node that has the original folder."""
-    for folder, _, _ in os.walk(code):
-        with suppress(OSError):
-            for path in (origin / Path(folder).relative_to(code)).iterdir():
-                if path.name != "__pycache__":
-                    with suppress(FileExistsError):
-                        Path(folder, path.name).symlink_to(path)

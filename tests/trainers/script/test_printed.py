@@ -1,10 +1,12 @@
 """What is made of a script's printed lines and logged reports, with no process."""
 
 import math
+from pathlib import Path
 
 import pytest
 
 from depthsweep import Context, Diverged, Failed
+from depthsweep.trainers.metric_reading import MetricReading
 from depthsweep.trainers.script.listener import Listener
 from depthsweep.trainers.script.run import Rules, Run
 
@@ -12,7 +14,8 @@ from depthsweep.trainers.script.run import Rules, Run
 def heard(*said, goal="val_loss", best=None, pattern=None, status=0):
     """Text is printed, and a dict is sent on the channel."""
     run, rules = Run(), Rules(goal, {"lr": 0.1}, best, bool(pattern))
-    listener = Listener(run, rules, Context(seeds=(0,), metric_pattern=pattern, log=lambda _: None))
+    context = Context(seeds=(0,), reading=MetricReading(pattern=pattern), log=lambda _: None)
+    listener = Listener(run, rules, context, Path(), [])
     for one in said:
         listener.hear_lines(one.split("\n")) if isinstance(one, str) else listener.hear_message(one)
     listener.conclude(status)

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,12 +45,16 @@ class OsUser:
         leave_out: Container[Path],
         most_bytes: int,
         log: Callable[[str], None],
+        names: Collection[str] = (".",),
     ) -> None:
         """Reads as this user, so that a link gives nothing which it could not have read itself."""
         words = ["tar", "--create", "--format=posix", "--dereference", "--hard-dereference"]
-        command = self.command([*words, "--ignore-failed-read", f"--directory={source}", "."])
-        with tempfile.TemporaryFile() as said:
-            pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        words += ["--ignore-failed-read", f"--directory={source}", "--null", "--files-from=-"]
+        command = self.command(words)
+        with tempfile.TemporaryFile() as said, tempfile.TemporaryFile() as wanted:
+            wanted.write(b"".join(os.fsencode(name) + b"\0" for name in names))
+            wanted.seek(0)
+            pipes = {"stdin": wanted, "stdout": subprocess.PIPE}
             with subprocess.Popen(command, env=SYSTEM_PATH, cwd="/", stderr=said, **pipes) as tar:  # type: ignore[call-overload]
                 try:
                     with tarfile.open(fileobj=tar.stdout, mode="r|") as archive:
@@ -105,6 +109,7 @@ def _extract(
         if member.isdir():
             path.mkdir(parents=True, exist_ok=True)
         elif member.isreg() and source / member.name not in leave_out:
+            path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 shutil.copyfileobj(archive.extractfile(member), file)  # type: ignore[arg-type]
             os.utime(path, (member.mtime, member.mtime))

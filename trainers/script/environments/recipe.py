@@ -11,7 +11,16 @@ Packages = dict[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
+class Starter:
+    """What the process that started the sweep had. It takes the place of the worker's own."""
+
+    variables: Mapping[str, str] = field(repr=False)
+    python: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
+    starter: Starter | None = None
     is_project: bool = False
     python: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,210 @@
+"""Builds a run's folder, and tells what the run has changed in it.
+
+The folder mirrors the path of the project, so that `../data` leads where it does by hand.
+"""
+
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from depthsweep.trainers.script.adapters.data_folders import is_in_data_folder
+from depthsweep.trainers.script.folder.layout import MAX_ENTRIES, entries, entries_below
+from depthsweep.trainers.script.workplace import CODE, Workplace
+
+COPY_BYTES = 128 * 2**20
+"""So much of the project's other files is copied for each run. The rest is linked."""
+_WATCHED_ENTRIES = 20_000
+_LOGS = (".log", ".out", ".err")
+
+
+class Stamp(NamedTuple):
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        return cls(status.st_size, status.st_mtime_ns)
+
+
+@dataclass
+class Changes:
+    """What a run has done to its folder. Names are relative to the folder's root."""
+
+    files: dict[str, Stamp] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)
+    links: dict[str, str] = field(default_factory=dict)
+    removed: list[str] = field(default_factory=list)
+
+
+class RunFolder:
+    def __init__(self, root: Path, workplace: Workplace, snapshot: Path, *, may_copy: bool) -> None:
+        """Without `may_copy`, only the snapshot is copied: the script may not read the rest."""
+        self.root, self._workplace, self._snapshot = root, workplace, snapshot
+        self._may_copy = may_copy
+        self.layout = workplace.layout
+        self.project = self.inside(workplace.origin or CODE)
+        self.working = self.inside(workplace.folder) if workplace.folder else self.project
+        self.changed_since_submission: dict[str, int] = {}
+        """The copies that are newer than the sweep, each with its time."""
+        self.restored: dict[str, int] = {}
+        """The files that an earlier start of the run wrote, each with its time."""
+        self._given: dict[str, Stamp] = {}
+        self._given_folders: set[str] = set()
+        self._linked: list[Path] = []
+        self._built_at_ns = 0
+
+    def inside(self, path: Path | str) -> Path:
+        """What stands for that absolute path in the folder."""
+        return self.root / str(path).lstrip("/")
+
+    def name_of(self, path: Path | str) -> str:
+        """As the script would write it."""
+        return os.path.relpath(self.root / path, self.working)
+
+    def build(self, shared: Mapping[Path, Path], fetched: Mapping[Path, Path]) -> None:
+        """`shared` and `fetched` give paths in the folder, each with what is to be there."""
+        shutil.rmtree(self.root, ignore_errors=True)
+        self._linked, self.changed_since_submission, self.restored = [], {}, {}
+        shutil.copytree(self._snapshot, self.project)
+        self.working.mkdir(parents=True, exist_ok=True)
+        layout = self.layout
+        if Path(self._workplace.origin or os.devnull).is_dir():
+            for folder in layout.folders:
+                self.inside(folder).mkdir(parents=True, exist_ok=True)
+            for link, target in layout.links.items():
+                self.inside(link).symlink_to(target)
+            for folder in (*layout.large_folders, *layout.tool_folders):
+                self.inside(folder).symlink_to(folder)
+            self._linked += map(Path, layout.large_folders)
+            self._link_neighbours()
+        files = {self.inside(path): Path(path) for path in layout.files}
+        wanted = (path for path in files if not any(map(path.is_relative_to, shared)))
+        self._add_files({path: files[path] for path in wanted})
+        for path, source in {**fetched, **shared}.items():
+            self.make_real(path.parent)
+            _remove(path)
+            if path in shared:
+                path.symlink_to(source)
+        self._add_files(fetched)
+        self._linked = [p for p in self._linked if not any(map(p.is_relative_to, shared.values()))]
+        self.accept()
+        self._built_at_ns = time.time_ns()
+
+    def _link_neighbours(self) -> None:
+        """Of a project that is the user's own, and not the operator's."""
+        if self._workplace.folder:
+            for above in {
+                *Path(self._workplace.origin).parents,
+                *Path(self._workplace.folder).parents,
+            }:
+                if str(above) not in self.layout.folders:
+                    for entry in islice(entries(above), MAX_ENTRIES):
+                        with suppress(FileExistsError):
+                            self.inside(entry.path).symlink_to(entry.path)
+
+    def _add_files(self, sources: Mapping[Path, Path]) -> None:
+        """Data is the last to be copied, since it is the least likely to be overwritten."""
+        found = []
+        for path, source in sources.items():
+            with suppress(OSError):
+                found.append((is_in_data_folder(self.name_of(path)), source.stat(), path, source))
+        room = COPY_BYTES if self._may_copy else -1
+        for _, status, path, source in sorted(found, key=lambda one: (one[0], one[1].st_size)):
+            is_plain = stat.S_ISREG(status.st_mode) and os.access(source, os.R_OK)
+            if is_plain and status.st_size <= room:
+                room -= status.st_size
+                shutil.copy2(source, path)
+                is_newer = self.layout.taken_at < min(status.st_mtime, status.st_ctime)
+                if is_newer and path == self.inside(source) and not path.name.endswith(_LOGS):
+                    self.changed_since_submission[str(path)] = path.stat().st_mtime_ns
+            else:
+                path.symlink_to(source)
+                self._linked += [source] if is_plain and not path.name.endswith(_LOGS) else []
+
+    def make_real(self, folder: Path) -> None:
+        """Afterwards it is a folder of the run's own, with a link for each thing that it had."""
+        if folder != self.root:
+            self.make_real(folder.parent)
+        source = folder.resolve() if folder.is_symlink() else None
+        if source and not source.is_relative_to(self.root):
+            folder.unlink()
+            folder.mkdir()
+            for entry in entries(source):
+                (folder / entry.name).symlink_to(entry.path)
+        folder.mkdir(exist_ok=True)
+
+    def accept(self, names: Iterable[str] | None = None) -> None:
+        """These files, by default all, are from now on no changes of the run's."""
+        if names is None:
+            self._given, self._given_folders = {}, set()
+        changes = self.changes()
+        if names is None:
+            self._given_folders = set(changes.folders)
+        wanted = changes.files.keys() if names is None else changes.files.keys() & set(names)
+        self._given |= {name: changes.files[name] for name in wanted}
+
+    def was_given(self, path: Path) -> bool:
+        return os.path.relpath(path, self.root) in self._given or path in map(
+            self.inside, self._linked
+        )
+
+    def changes(self) -> Changes:
+        """The script may be changing more meanwhile."""
+        changes, present, start = Changes(), set(), len(str(self.root)) + 1
+        for entry in entries_below(self.root):
+            present.add(name := entry.path[start:])
+            with suppress(OSError):
+                if entry.is_symlink():
+                    target = os.path.normpath(Path(entry.path).parent / Path(entry.path).readlink())
+                    if target.startswith(f"{self.root}/") and f"/{name}" not in self.layout.links:
+                        changes.links[name] = os.path.relpath(target, Path(entry.path).parent)
+                elif entry.is_dir():
+                    changes.folders += [] if name in self._given_folders else [name]
+                elif entry.is_file() and (stamp := Stamp.of(entry.stat())) != self._given.get(name):
+                    changes.files[name] = stamp
+        changes.removed = sorted(self._given.keys() - present)
+        return changes
+
+    def apply(self, changes: Changes, source: Path) -> None:
+        """Do again what an earlier start did. `source` holds the files that it wrote."""
+        for name in changes.folders:
+            self.make_real(self.root / name)
+        for name in (*changes.removed, *changes.files, *changes.links):
+            self.make_real((path := self.root / name).parent)
+            _remove(path)
+        for name, (_, modified) in changes.files.items():
+            shutil.move(source / name, self.root / name)
+            os.utime(self.root / name, ns=(modified, modified))  # Scripts pick their newest by it.
+            self.restored[str(self.root / name)] = (self.root / name).stat().st_mtime_ns
+        for name, target in changes.links.items():
+            (self.root / name).symlink_to(target)
+
+    def written_through_a_link(self) -> Path | None:
+        """A file of the project's that has changed since the folder was built."""
+        changed = None
+        for path in islice(self._behind_links(), _WATCHED_ENTRIES + len(self._linked)):
+            with suppress(OSError):
+                status = os.stat(path)  # noqa: PTH116
+                is_new = self._built_at_ns < min(status.st_mtime_ns, status.st_ctime_ns)
+                if is_new and status.st_uid == os.getuid():
+                    if not stat.S_ISDIR(status.st_mode):
+                        return Path(path)
+                    changed = Path(path)
+        return changed
+
+    def _behind_links(self) -> Iterator[Path | str]:
+        below = (entry.path for folder in self._linked for entry in entries_below(folder))
+        return chain(self._linked, below)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
