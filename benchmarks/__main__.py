@@ -26,6 +26,7 @@ BENCHMARKS = {
     "scale": ("warm_service:scale", 3, "cost and memory at 2,000 trials against 200"),
     "steps": ("scripts:steps", 1, "what 100,000 logged steps add to a script of ten minutes"),
     "second-call": ("scripts:second_call", 5, "a further call of depthsweep.run"),
+    "run-folder": ("scripts:run_folder", 5, "what 50 GB in a million files add to a run's start"),
     "environment": ("environments:cached", 5, "what a cached environment adds to the first epoch"),
     "cpu": ("training:cpu", 9, "training at depth 54, against the textbook loop"),
     "test-error": ("accuracy:against_textbook", 5, "what that training reaches, seed by seed"),

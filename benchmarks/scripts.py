@@ -1,11 +1,17 @@
-"""What a script pays for logging, and how soon a Python function's sweep starts."""
+"""What a script pays for logging, and how soon a run starts."""
 
+import io
 import time
+import zipfile
+from contextlib import chdir, closing
+from pathlib import Path
 
 import depthsweep
 from benchmarks import sides
 from benchmarks.results import Options, Row, ratios, spread
+from depthsweep.service.config.settings import Settings
 from depthsweep.service.python_api import runtime
+from depthsweep.service.submission import submission
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 
@@ -48,6 +54,43 @@ def steps(options: Options) -> list[Row]:
             "at most 1.05×",
         )
     ]
+
+
+def run_folder(options: Options) -> list[Row]:
+    """From the start of a job to its script's first report, with no cluster."""
+    folders, files = (20, 20) if options.smoke else (1000, 1000)
+    with sides.scratch() as home:
+        for name in ("small", "large"):
+            (home / name).mkdir()
+            (home / name / "train.py").write_text("print('val_loss=1')")
+        for folder in (home / "large" / "images" / str(number) for number in range(folders)):
+            folder.mkdir(parents=True)
+            for number in range(files):
+                with (folder / f"{number}.jpg").open("wb") as file:
+                    file.truncate(50_000)  # The files are sparse, so that any disk holds them.
+        (_, small), (planning, large) = (
+            _starts(home / name, options.rounds) for name in ("small", "large")
+        )
+    added = [with_data - without for with_data, without in zip(large, small, strict=True)]
+    return [
+        Row("What the data adds to a run's start", spread(added, " s"), target="under 1 s"),
+        Row("Copying the project at submission", spread([planning], " s")),
+    ]
+
+
+def _starts(project: Path, rounds: int) -> tuple[float, list[float]]:
+    spec, began = b"{program: train.py, metric: val_loss}", time.monotonic()
+    plan = submission.plan(Settings(home=project.with_name("home")), spec, own_folders=[project])
+    planning, seconds = time.monotonic() - began, []
+    zipfile.ZipFile(io.BytesIO(plan.code.archive)).extractall(place := project.with_suffix(".copy"))
+    context = depthsweep.Context(seeds=(0,), metric="val_loss", log=lambda line: None)
+    with chdir(place):
+        for _ in range(rounds):
+            began = time.monotonic()
+            with closing(plan.spec.make_trainer().start({}, context)) as training:
+                assert training.train_epoch() == {"val_loss": [1]}
+                seconds.append(time.monotonic() - began)
+    return planning, seconds
 
 
 def second_call(options: Options) -> list[Row]:
