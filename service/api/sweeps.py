@@ -11,6 +11,7 @@ from depthsweep.service.api import polling
 from depthsweep.service.api.bodies import RawBody
 from depthsweep.service.api.code import WithTheSpec
 from depthsweep.service.api.deps import Cursor, Limit, Owner, TheService, TheUser
+from depthsweep.service.home import starters
 from depthsweep.service.presentation import schemas
 from depthsweep.service.submission import amending, submission
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
@@ -165,4 +166,5 @@ def _parsed(model: type[Model], body: bytes) -> Model:
 def delete(service: TheService, id: str) -> None:
     """Remove a sweep that is not running, with its files and its MLflow runs."""
     control.delete(service.db, id)
+    starters.forget(service.settings, id)
     Storage(service.settings.storage_url, id).remove()

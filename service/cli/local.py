@@ -53,9 +53,11 @@ def run(
         with Embedded(settings) as embedded:
             with transfer_bar() as progress:
                 plan = submission.with_data(settings, plan, progress)
-            sweep_id, continued = embedded.start_sweep(plan, fresh=fresh)
+            sweep_id, continued, notices = embedded.start_sweep(plan, fresh=fresh)
             if continued:
                 err.print(f"Continuing sweep {sweep_id}; --fresh would start another.")
+            for notice in notices:
+                err.print(notice)
             following.follow(embedded.show(sweep_id), embedded.events(sweep_id))
             if embedded.interrupted.is_set():
                 err.print("Stopping: running trials save first. Ctrl-C again stops at once.")

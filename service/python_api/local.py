@@ -25,11 +25,16 @@ def run_here(
     settings = load_settings(home=home)
     plan = submission.plan(settings, raw, overrides, own_folders=folders, function=function)
     say(*(f"warning: {warning}" for warning in plan.warnings))
-    runtime = runtime_for(settings)
-    sweep_id, continued = runtime.start_sweep(submission.with_data(settings, plan), fresh=fresh)
-    if continued:
-        say(f"Continuing sweep {sweep_id}; fresh=True would start another.")
-    follow(lambda: runtime.events(sweep_id), lambda: runtime.pause(sweep_id))
+    runtime = runtime_for(settings, runs_a_script=plan.spec.is_script)
+    plan = submission.with_data(settings, plan)
+    try:
+        sweep_id, continued, notices = runtime.start_sweep(plan, fresh=fresh, same_variables=True)
+        if continued:
+            say(f"Continuing sweep {sweep_id}; fresh=True would start another.")
+        say(*notices)
+        follow(lambda: runtime.events(sweep_id), lambda: runtime.pause(sweep_id))
+    finally:
+        runtime.let_go()
     runtime.supervisor.call_webhooks()
     db = runtime.db
     sweep, trials = reading.sweep(db, sweep_id), reading.trials(db, sweep_id)

@@ -2,6 +2,8 @@
 
 import atexit
 import logging
+import os
+import re
 from contextlib import suppress
 
 from depthsweep.service.config.logs import JsonFormatter
@@ -9,14 +11,24 @@ from depthsweep.service.config.settings import Settings
 from depthsweep.service.runtime.embedded import Embedded
 from depthsweep.sweeps.domain.errors import SweepError
 
+_READ_BY_THE_NODE = re.compile(r"\w+_VISIBLE_DEVICES|RAY_\w+|UV_\w+|(?i:\w+_proxy)")
 _open: list[tuple[Embedded, logging.Handler]] = []
+_variables: dict[str, str] = {}
+"""As they were when it started, which is how its nodes and workers have them."""
 
 
-def runtime_for(settings: Settings) -> Embedded:
-    """Other settings, or a home that has been removed, take a new one."""
-    if _open and (_open[0][0].settings != settings or not (settings.home / "logs").is_dir()):
+def runtime_for(settings: Settings, *, runs_a_script: bool) -> Embedded:
+    """Other settings or variables, or a home that has been removed, take a new one."""
+    changed = {name for name, _ in _variables.items() ^ os.environ.items()}
+    if runs_a_script:  # It is given the others anew for each sweep.
+        changed = {name for name in changed if _READ_BY_THE_NODE.fullmatch(name)}
+    if _open and (
+        changed or _open[0][0].settings != settings or not (settings.home / "logs").is_dir()
+    ):
         close()
     if not _open:
+        _variables.clear()
+        _variables.update(os.environ)
         runtime = Embedded(settings, reused=True)
         # The root logger is the caller's.
         handler = runtime.log_handler()

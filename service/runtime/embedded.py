@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from logging.handlers import RotatingFileHandler
 from types import FrameType
 from typing import Self
@@ -13,10 +13,10 @@ from depthsweep.service.config.logs import LOG_BYTES, send_logs_to
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.home.ledger import open_ledger
 from depthsweep.service.presentation import changes, schemas
+from depthsweep.service.runtime.claiming import Claimed, claim
 from depthsweep.service.submission import submission
 from depthsweep.service.supervisor.supervisor import Supervisor
 from depthsweep.sweeps.domain.errors import Conflict
-from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.mirror import result_files
 from depthsweep.sweeps.spec.plan import Plan
@@ -36,6 +36,7 @@ class Embedded:
         self.supervisor = Supervisor(settings, self.db, reused=reused)
         self.interrupted = threading.Event()
         self.started: list[str] = []
+        self._claim = ExitStack()
 
     def log_handler(self) -> RotatingFileHandler:
         (self.settings.home / "logs").mkdir(exist_ok=True)
@@ -50,7 +51,8 @@ class Embedded:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.supervisor.stop()
+        with self._claim:
+            self.supervisor.stop()
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         first = not self.interrupted.is_set()
@@ -60,19 +62,19 @@ class Embedded:
         elif not self.started:
             raise KeyboardInterrupt
 
-    def start_sweep(self, plan: Plan, *, fresh: bool) -> tuple[str, bool]:
-        """Start the plan's sweep. Returns its id, and whether it is an unfinished one continued."""
+    def start_sweep(self, plan: Plan, *, fresh: bool, same_variables: bool = False) -> Claimed:
+        """Start the plan's sweep, which is this process's alone until `let_go`."""
         if (nodes := self.supervisor.fixed_nodes()) is not None:
             submission.check_resources(plan.spec, nodes)
-        earlier = None if fresh else reading.unfinished_twin(self.db, submission.digest(plan))
-        if earlier and isinstance(plan, submission.ScriptPlan):
-            control.replace_secrets(self.db, earlier.id, plan.secrets)
-        if earlier and earlier.state in (SweepState.PAUSED, SweepState.PAUSING):
-            control.resume(self.db, earlier.id)
-        sweep_id = earlier.id if earlier else submission.submit(self.db, plan).id
-        self.started.append(sweep_id)
-        self.supervisor.start_sweeps(only=sweep_id)
-        return sweep_id, earlier is not None
+        claimed = self._claim.enter_context(
+            claim(self.settings, self.db, plan, fresh=fresh, same_variables=same_variables)
+        )
+        self.started.append(claimed.sweep_id)
+        self.supervisor.start_sweeps(only=claimed.sweep_id)
+        return claimed
+
+    def let_go(self) -> None:
+        self._claim.close()
 
     def show(self, sweep_id: str) -> schemas.Sweep:
         return schemas.Sweep.of(reading.sweep(self.db, sweep_id), self.supervisor.mlflow_url)

@@ -10,9 +10,10 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 
 from depthsweep.service.config.settings import Settings
+from depthsweep.service.home import starters
 from depthsweep.service.supervisor import claims
 from depthsweep.service.supervisor.child import Child
-from depthsweep.sweeps.domain.errors import Conflict, NotFound
+from depthsweep.sweeps.domain.errors import Conflict, NotFound, StorageError
 from depthsweep.sweeps.domain.hardware import Node, Resources
 from depthsweep.sweeps.domain.records import Sweep, is_script
 from depthsweep.sweeps.domain.states import SweepState
@@ -67,10 +68,12 @@ class Drivers:
         """`cluster` is None while it is down, and `trouble` then says why."""
         self._reap(cluster_up=cluster is not None)
         nodes = cluster.nodes if cluster else []
-        held = leases.held(self._db)
         sweeps = [s for s in reading.active_sweeps(self._db) if only in (None, s.id)]
+        held = leases.held(self._db)  # Second, as a `run` holds one before its sweep exists.
         self._end_unwanted({s.id for s in sweeps}, held)
-        elsewhere = {s.id for s in sweeps if leases.driver(s.id) in held} - set(self._running)
+        elsewhere = {
+            s.id for s in sweeps if leases.driver(s.id) in held or held.get(leases.starter(s.id))
+        } - set(self._running)
         # Another service's sweeps count only on a cluster that the two may share.
         counted = [s for s in sweeps if self._settings.ray_address or s.id not in elsewhere]
         on_gpus = sum(claims.gpu_processes(sweep, nodes) for sweep in counted)
@@ -83,7 +86,8 @@ class Drivers:
             wanting = [s for s in counted if s.state is not SweepState.PAUSING]
             self._show_demand(cluster, claims.unmet(wanting, claimed, slots))
         for sweep in sweeps:
-            if sweep.id in elsewhere:
+            may_be_anothers = held.get(leases.STARTING) and sweep.id not in self._running
+            if sweep.id in elsewhere or may_be_anothers:
                 continue
             granted, resources = slots[sweep.id], claimed[sweep.id].resources
             with suppress(NotFound):
@@ -157,6 +161,12 @@ class Drivers:
             log.info("a driver was dismissed", extra={"sweep": sweep_id})
 
     def _launch(self, sweep: Sweep, slots: int, resources: Resources, cluster: Cluster) -> None:
+        try:
+            starter = starters.starter_of(self._settings, sweep) if is_script(sweep.spec) else None
+        except (Conflict, NotFound, StorageError) as error:
+            with suppress(Conflict):
+                control.pause(self._db, sweep.id, str(error))
+            return
         if self._spare is None or self._spare.status is not None:
             self._spare = self._start()
         lease = leases.acquire(self._db, leases.driver(sweep.id), self._spare.pid)
@@ -173,6 +183,7 @@ class Drivers:
             database_url=self._settings.ledger_url,
             storage_url=self._settings.storage_url,
             checkpoint_seconds=self._settings.checkpoint_seconds,
+            starter=starter,
         )
         child.order(orders)
         now = time.monotonic()

@@ -1,9 +1,10 @@
-"""Leases: the right of one process at a time to drive or to mirror a sweep.
+"""Leases: the right of one process at a time to start, to drive or to mirror a sweep.
 
 A lease lapses when it is not renewed, or at once when its process is seen to be dead. A driver's
 writes check its token, so one that has lost its lease can change nothing.
 """
 
+import os
 import secrets
 import socket
 import threading
@@ -24,6 +25,9 @@ from depthsweep.sweeps.ledger import schema
 from depthsweep.sweeps.ledger.database import Database
 
 LIFETIME = 20.0
+STARTING = "starting"
+"""Held while a `run` finds or makes its sweep, which until then no other process may take."""
+_STARTER = "starter/"
 L = schema.leases.c
 _LOCK = sa.select(schema.leases).where(L.name == sa.bindparam("name")).with_for_update()
 
@@ -36,6 +40,11 @@ class Lease:
 
 def driver(sweep_id: str) -> str:
     return f"driver/{sweep_id}"
+
+
+def starter(sweep_id: str) -> str:
+    """Held by the `run` that the sweep belongs to. No other process drives it meanwhile."""
+    return _STARTER + sweep_id
 
 
 def acquire(db: Database, name: str, pid: int) -> Lease | None:
@@ -88,9 +97,11 @@ def is_held(connection: sa.Connection, name: str) -> bool:
     return row is not None and _alive(row)
 
 
-def held(db: Database) -> set[str]:
+def held(db: Database) -> dict[str, bool]:
+    """By name, each with whether another process than this one holds it."""
     with db.reading() as connection:
-        return {row.name for row in connection.execute(sa.select(schema.leases)) if _alive(row)}
+        rows = filter(_alive, connection.execute(sa.select(schema.leases)))
+        return {row.name: (row.machine, row.pid) != (_machine(), os.getpid()) for row in rows}
 
 
 def remove_unused(db: Database) -> None:
@@ -133,10 +144,11 @@ def _row(connection: sa.Connection, name: str) -> sa.Row[*tuple[Any, ...]] | Non
 
 
 def _alive(row: sa.Row[*tuple[Any, ...]]) -> bool:
-    if row.expires_at < time.time():
-        return False
+    is_renewed: bool = row.expires_at >= time.time()
     if row.machine != _machine():
-        return True
+        return is_renewed
+    if not is_renewed and not row.name.startswith(_STARTER):  # Ctrl-Z does not give a sweep away.
+        return False
     started = _started_at(row.pid)
     return started is not None and bool(abs(started - row.process_started_at) < 2)
 

@@ -156,11 +156,11 @@ def sweep_with_key(db: Database, idempotency_key: str) -> tuple[Sweep, str] | No
     return (as_sweep(row), row[-1]) if row else None
 
 
-def unfinished_twin(db: Database, digest: str) -> Sweep | None:
-    """The admin's newest sweep with the same spec, data and code that has not ended."""
+def unfinished_twins(db: Database, digest: str) -> list[Sweep]:
+    """The admin's sweeps with the same spec, data and code that have not ended, newest first."""
     states = [state for state in SweepState if not state.ended]
     query = SWEEPS.where(S.digest == digest, S.state.in_(states), S.owner == ADMIN.name)
-    return next(iter(_sweeps(db, query.order_by(S.position.desc()).limit(1))), None)
+    return _sweeps(db, query.order_by(S.position.desc()))
 
 
 def packages(db: Database, sweep_id: str) -> dict[str, str] | None:

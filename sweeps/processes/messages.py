@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from depthsweep.sweeps.domain.hardware import Node, Resources
+from depthsweep.trainers.script.environments.starter import Starter
 
 DRAIN_SIGNAL = signal.SIGUSR1
 """Has a node take no more jobs, and end once it has none."""
@@ -55,6 +56,7 @@ class DriverOrders:
     database_url: str
     storage_url: str
     checkpoint_seconds: float
+    starter: Starter | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
+from depthsweep.sweeps.driver.script_jobs import STARTER
 from depthsweep.sweeps.ledger import leases
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
@@ -39,6 +40,7 @@ def drive(orders: DriverOrders, leaving: threading.Event) -> None:
     db = Database(orders.database_url, patience=600)
     lease = leases.Lease(leases.driver(orders.sweep_id), orders.lease_token)
     writer, storage_url = DriverWriter(db, orders.sweep_id, lease), orders.storage_url
+    STARTER.set(orders.starter)
     with leases.kept_alive(db, lease, on_loss=end_own_group):
         try:
             conductor = Conductor(writer, orders.resources, storage_url, orders.checkpoint_seconds)

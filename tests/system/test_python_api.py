@@ -24,6 +24,8 @@ CALLS = """
     import json, logging, os, pathlib, time
     import numpy, psutil, depthsweep, helper
 
+    SIGNS = pathlib.Path(os.environ["STACK_MARK"])
+
     def make(offset):
         def train(params, seed):
             for epoch in (1, 2):
@@ -35,18 +37,19 @@ CALLS = """
         return [p.pid for p in psutil.Process().children(True) if p.name() == "raylet"]
 
     def slow(params):
-        pathlib.Path(f"started-{params['x']}").open("a").write("x")
-        while params["x"] and not os.path.exists("go"):
+        (SIGNS / f"started-{params['x']}").open("a").write("x")
+        while params["x"] and not (SIGNS / "go").exists():
             time.sleep(0.1)
         return params["x"]
 
     parameters = {"lr": numpy.logspace(-2, 0, 3), "seed": numpy.int64(4)}
     first = depthsweep.run(make(2), parameters=parameters, metric="val_loss", seeds=2)
     before = ray()
-    failed = depthsweep.run(lambda params: 1 / 0, metric="loss")
+    os.environ["DIVISOR"] = "0"
+    failed = depthsweep.run(lambda params: 1 / int(os.getenv("DIVISOR", 1)), metric="loss")
     keys = {"parameters": {"x": range(2)}, "metric": "loss", "max_concurrent": 1}
     paused = depthsweep.run(slow, **keys)
-    pathlib.Path("go").touch()
+    (SIGNS / "go").touch()
     resumed = depthsweep.run(slow, **keys)
     print(json.dumps({
         "best": first.best.params, "finding": first.finding,
@@ -59,11 +62,12 @@ CALLS = """
 
 
 def test_functions_are_swept_in_one_runtime_and_ctrl_c_keeps_what_was_done(tmp_path):
-    (tmp_path / "calls.py").write_text(textwrap.dedent(CALLS))
-    (tmp_path / "helper.py").write_text("def loss(lr):\n    return abs(lr - 0.1)\n")
+    (project := tmp_path / "project").mkdir()
+    (project / "calls.py").write_text(textwrap.dedent(CALLS))
+    (project / "helper.py").write_text("def loss(lr):\n    return abs(lr - 0.1)\n")
     variables = environment(gpus=0) | {"STACK_MARK": str(tmp_path)}
     with subprocess.Popen(
-        [sys.executable, "calls.py"], cwd=tmp_path, env=variables, stdout=subprocess.PIPE
+        [sys.executable, "calls.py"], cwd=project, env=variables, stdout=subprocess.PIPE
     ) as process:
         try:
             eventually(
@@ -86,7 +90,7 @@ def test_functions_are_swept_in_one_runtime_and_ctrl_c_keeps_what_was_done(tmp_p
     assert found["paused"] == [sweep_id, "paused", ["complete", "pending"]]
     assert found["resumed"] == [sweep_id, "finished", [0, 1]]
     assert (tmp_path / "started-0").read_text() == "x"
-    assert len(list(tmp_path.glob("depthsweep-home/results/*/report.html"))) == 3
+    assert len(list(project.glob("depthsweep-home/results/*/report.html"))) == 3
     eventually(lambda: not marked_processes(str(tmp_path)), "all processes to end", timeout=30)
 
 

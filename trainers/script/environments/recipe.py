@@ -5,28 +5,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from depthsweep.trainers.interface import Failed
+from depthsweep.trainers.script.environments.starter import Starter
 
 Packages = dict[str, str]
 """Each one's version, with Python's own under `python`."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Starter:
-    """What the process that started the sweep had. It takes the place of the worker's own."""
-
-    variables: Mapping[str, str] = field(repr=False)
-    python: str
-
-
-@dataclass(frozen=True, kw_only=True)
 class Recipe:
-    starter: Starter | None = None
+    started_by: Starter | None = None
+    """None for a sweep that came over HTTP."""
     is_project: bool = False
     python: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     packages: Packages | None = None
     """Those that the sweep's first job had, which the others must have too."""
+
+    @property
+    def starter(self) -> Starter | None:
+        """As the node that asks can use it."""
+        return self.started_by and self.started_by.on_this_node()
 
 
 @dataclass(frozen=True)
