@@ -119,7 +119,7 @@ def test_a_script_that_looks_for_secrets_finds_none(box, laptop, monkeypatch):
     asked = PYTHON | {"secrets": ["HUB_TOKEN"]}
     victim = box.a.submit(project(laptop / "a", WAITING, environment=asked))
     (trial,) = under_way(box, victim, 1)
-    (private,) = box.home.parent.glob(f"cache/sweeps/{victim.id}/*/sweep-code/private.txt")
+    (private,) = box.home.parent.glob(f"cache/sweeps/{victim.id}/*/folder/sweep-code/private.txt")
     files = [box.home / "ray-token", box.home / "ledger.db-wal", private]
     secrets = [TOKEN, files[0].read_text(), SECRET, private.read_text()]
     places = [box.home, box.home.parent / "cache", *Path("/tmp").glob("ds-ray-*"), *files]
@@ -156,6 +156,29 @@ def test_a_trial_cannot_alter_its_environment_and_one_that_fills_its_home_ends_a
     hog, other = box.client.trials(box.finish(box.b.submit(spec).id).id)
     assert (hog.state, other.state) == ("failed", "complete")
     assert "GiB of disk, past this node's limit of 0.05 GiB" in hog.reason
+
+
+@pytest.mark.parametrize(("shared", "most_downloads"), [(["data"], 1), ([], 2)])
+def test_runs_as_another_user_share_a_download_and_keep_their_outputs(
+    box, laptop, shared, most_downloads
+):
+    script = """
+        import os, sys
+        downloads = not os.path.exists("data")
+        if downloads:
+            os.mkdir("data"), open("data/rows", "w").write("10")
+        open("best.pt", "w").write(sys.argv[1])
+        os.symlink("/etc/shadow", "stolen")
+        loss = int(open("data/rows").read()) + int(sys.argv[1][4:])
+        print(f"loss={loss} downloads={downloads:d}")
+    """
+    keys = {"parameters": {"x": [1, 2, 3]}, "shared": shared, "max_concurrent": 1}
+    sweep = box.finish(box.a.submit(project(laptop, script, environment=PYTHON, **keys)).id)
+    results = [trial.metrics for trial in box.client.trials(sweep.id)]
+    assert [metrics["loss"].mean for metrics in results] == [11, 12, 13]
+    assert sum(metrics["downloads"].mean for metrics in results) == most_downloads
+    with zipfile.ZipFile(box.home / "sweeps" / sweep.id / "outputs" / "2.zip") as archive:
+        assert (archive.namelist(), archive.read("best.pt")) == (["best.pt"], b"--x=3")
 
 
 def test_a_failed_build_fails_its_sweep_alone(box, laptop):

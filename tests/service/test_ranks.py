@@ -104,6 +104,36 @@ def test_when_a_rank_is_killed_all_go_on_from_the_checkpoint(sweep, tmp_path, vi
     assert "[rank 2] epoch=2 loss=0.25" in log
 
 
+@pytest.mark.parametrize("savers", [[0], [0, 1, 2]])
+def test_ranks_resume_from_their_own_folder_only_if_it_is_whole(sweep, tmp_path, savers):
+    def crash_once_saved(driver):
+        driver.rounds(2)
+        (tmp_path / "notes" / "die").touch()
+
+    trial, log = sweep(
+        f"""
+        last = pathlib.Path(f"last-{{rank if rank in {savers} else 0}}.pt")
+        if (notes / "die").exists():
+            print(f"epoch=3 loss={{last.read_text() if last.exists() else 9}}")
+            sys.exit()
+        if rank in {savers}:
+            last.write_text("0.25")
+        print("epoch=1 loss=0.5")
+        (notes / f"saved-{{rank}}").touch()
+        while len(list(notes.glob("saved-*"))) < 3:
+            time.sleep(0.05)
+        time.sleep(1)  # The other node is asked for news five times a second.
+        print("epoch=2 loss=0.4")
+        while rank or not (notes / "die").exists():
+            time.sleep(0.05)
+        os.kill(os.getpid(), signal.SIGKILL)
+        """,
+        crash_once_saved,
+    )
+    resumed = 0.25 if savers == [0] else 9
+    assert (trial.metrics["loss"], f"[rank 2] epoch=3 loss={resumed}" in log) == ([resumed], True)
+
+
 def test_a_rank_that_always_dies_fails_the_trial(sweep):
     trial, _ = sweep("os.kill(os.getpid(), signal.SIGSEGV) if rank == 1 else time.sleep(99)")
     assert trial.state == "failed"

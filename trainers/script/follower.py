@@ -1,5 +1,6 @@
 """Runs a trial's ranks on a node other than rank 0's, whose worker calls it."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +10,13 @@ from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.script import rendezvous
 from depthsweep.trainers.script.environments.recipe import Preparing
 from depthsweep.trainers.script.file_times import file_times
-from depthsweep.trainers.script.folder.run_folder import Changes
+from depthsweep.trainers.script.folder.run_folder import Changes, Stamp
 from depthsweep.trainers.script.invocation import CHECKPOINT, Invocation
 from depthsweep.trainers.script.job_site import Script, Site
 from depthsweep.trainers.script.process import Process
+from depthsweep.trainers.script.resumption import WROTE_ON_ANOTHER_NODE
+
+_LOG = re.compile(r"tfevents|\.(log|txt|out|csv|ya?ml)$")
 
 
 class Follower:
@@ -23,6 +27,7 @@ class Follower:
         self._process: Process | None = None
         self._messages: list[dict[str, Any]] = []
         self._given: dict[str, int] = {}
+        self._restored_files: dict[str, Stamp] = {}
 
     @property
     def _folder(self) -> Path:
@@ -55,6 +60,7 @@ class Follower:
         self._messages.clear()
         self._given = file_times(self._folder / CHECKPOINT)
         self._site.build_folder(seed)
+        self._restored_files = restored.files
         self._site.files.folder.apply(restored, self._restored)
         self._process = Invocation(self._site).start(
             seed,
@@ -75,7 +81,11 @@ class Follower:
             )
         status, heard = self._process.listen(0), self._messages.copy()
         self._messages.clear()
-        if status == 0 and self._site:
+        assert self._site
+        written_here = dict(self._site.files.state().files.items() - self._restored_files.items())
+        if any(not _LOG.search(Path(name).name) for name in written_here):
+            heard.append({WROTE_ON_ANOTHER_NODE: True})
+        if status == 0:
             self._site.files.has_reported()
         return heard, status
 

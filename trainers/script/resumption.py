@@ -10,6 +10,8 @@ from depthsweep.trainers.script.folder.run_folder import RunFolder
 from depthsweep.trainers.script.reports import Report
 from depthsweep.trainers.script.run import Rules, Run
 
+WROTE_ON_ANOTHER_NODE = "wrote_on_another_node"
+
 
 @dataclass
 class Progress:
@@ -20,6 +22,8 @@ class Progress:
     last: float | None = None
     last_value: float | None = None
     generation_ended: bool = False
+    is_partly_lost: bool = False
+    """Whether ranks wrote files on a node other than rank 0's, where they are not kept."""
 
 
 class Resumption(RunCheck):
@@ -44,8 +48,14 @@ class Resumption(RunCheck):
         self._has_read_its_files = False
         self.is_undecided = has_checkpoint or bool(folder.restored)
         self.has_resumed = False
+        if progress.is_partly_lost and folder.restored and not has_checkpoint:
+            why = "its ranks wrote files on another node than rank 0's, where they are not kept"
+            if generation_end:
+                raise Unsound(f"{why}; save from rank 0, or set resources.one_node: true")
+            raise StartOver(why)
 
     def hear_message(self, message: Mapping[str, Any]) -> None:
+        self._progress.is_partly_lost |= WROTE_ON_ANOTHER_NODE in message
         if message.get("what") == "read" and message["file"] in self._folder.restored:
             self._has_read_its_files = True
 

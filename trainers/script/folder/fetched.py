@@ -47,6 +47,8 @@ class FetchedData:
             (maker := Path(scratch, "maker")).write_text(json.dumps(self._settings, sort_keys=True))
             maker.replace(known / hashlib.sha256(maker.read_bytes()).hexdigest())
             if self.common_files():
+                for path in (self._cache, known.parent, draft, *draft.rglob("*")):
+                    path.chmod(0o755)  # The script may run as another OS user.
                 with suppress(OSError):  # Another run has put them there.
                     draft.rename(known.with_name(_FILES))
 

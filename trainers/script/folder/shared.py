@@ -3,7 +3,6 @@
 import fcntl
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,16 +20,11 @@ QUIET_SECONDS = 30.0
 """A first run that has written nothing to them for this long is downloading nothing."""
 _WATCHED_ENTRIES = 5000
 _PUBLISH = """
-import os, shutil, sys
-made, target = sys.argv[1:]
-os.makedirs(os.path.dirname(target), exist_ok=True)
-if os.path.isdir(target):
-    shutil.copytree(made, target, symlinks=True, dirs_exist_ok=True)
-    shutil.rmtree(made)
-else:
-    shutil.move(made, target)
-os.symlink(target, made)
+mkdir -p "${2%/*}"
+if [ -d "$2" ]; then cp -Rp "$1/." "$2" && rm -r "$1"; else mv "$1" "$2"; fi
+ln -s "$2" "$1"
 """
+"""A shell script, so that it can run as the script's OS user."""
 
 
 class SharedFolders:
@@ -107,15 +101,7 @@ class SharedFolders:
     def publish(self) -> None:
         """The script must be held still, or have ended."""
         for path in self.unpublished:
-            words = [
-                sys.executable,
-                "-I",
-                "-S",
-                "-c",
-                _PUBLISH,
-                str(path),
-                str(self._targets[path]),
-            ]
+            words = ["/bin/sh", "-ec", _PUBLISH, "sh", str(path), str(self._targets[path])]
             command = self._user.command(words) if self._user else words
             done = subprocess.run(command, env=SYSTEM_PATH, cwd="/", capture_output=True, text=True)
             if done.returncode:
