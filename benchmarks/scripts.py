@@ -100,7 +100,9 @@ def second_call(options: Options) -> list[Row]:
         try:
             for _ in range(options.rounds + 1):
                 began = time.time()
-                result = depthsweep.run(lambda _: time.time(), metric="started", home=home)
+                result = depthsweep.run(
+                    lambda _: time.time(), metric={"name": "started", "goal": "minimize"}, home=home
+                )
                 waits.append(result.dataframe().started[0] - began)
         finally:
             runtime.close()

@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -43,6 +44,25 @@ LEFTOVER_FILES = "leftover_files"
 
 UNSOUND = "unsound"
 """Among a failed trial's details: why its result would not have been what it gives by hand."""
+
+REPORTS_AVERAGED, RUNS_AVERAGED = "reports_averaged", "runs_averaged"
+"""Among a trial's details: how many reports, or runs of a logger, its result is the mean of."""
+
+REPORT_NOISE = "report_noise"
+"""Among a trial's details: how far its result may lie from the trend of its last reports."""
+
+REPORTS_EACH = "reports_each"
+"""Among a trial's details: `epoch`, if its script numbers each report of the goal as one."""
+
+
+class Outlook(StrEnum):
+    """Whether another epoch follows the newest."""
+
+    ENDING = "ending"
+    UNKNOWN = "unknown"
+    PLANS_MORE = "plans more"
+    GOES_ON = "goes on"
+    """The next one has begun."""
 
 
 class Diverged(Exception):
@@ -169,6 +189,11 @@ class Training(ABC):
     def backlog(self) -> int:
         """How many epochs `train_epoch` could give at once. They are recorded together."""
         return 0
+
+    @property
+    def outlook(self) -> Outlook:
+        """A trial of unknown length is stopped early only once it is known to have more epochs."""
+        return Outlook.GOES_ON if self.backlog else Outlook.UNKNOWN
 
     @property
     def resumable(self) -> bool:

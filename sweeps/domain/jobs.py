@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from depthsweep.sweeps.domain.hardware import GpuFault
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.trainers.interface import Metrics
+from depthsweep.trainers.interface import Metrics, Outlook
+
+STOPS_NEXT = "stops_next"
+"""Among a running trial's details: why it is to be pruned, once it is known to have more epochs."""
 
 
 class JobId(NamedTuple):
@@ -43,6 +46,8 @@ class Report:
     seconds_left: float | None = None
     """Until its timeout."""
     resumable: bool = True
+    outlook: Outlook = Outlook.UNKNOWN
+    """Whether it has an epoch after `epoch`, or after the last that it reported."""
     fault: str | None = None
     """Trouble that is not the trial's own, for which the sweep must pause."""
     needs_more_memory: bool = False

@@ -23,6 +23,8 @@ class Objective(NamedTuple):
     others: tuple[tuple[str, str], ...] = ()
     """Under `metrics`, the name and the goal of each after the first."""
     constraints: tuple[Constraint, ...] = ()
+    step: str | None = None
+    """The metric that says how far a trial has come, if its count of epochs does not."""
 
     @classmethod
     def of(cls, spec: Mapping[str, Any]) -> Self:
@@ -32,7 +34,7 @@ class Objective(NamedTuple):
         bounds = (spec.get("constraints") or {}).items()
         constraints = tuple(Constraint(name, **own) for name, own in bounds)
         name, goal = given.get("name", default.metric), given.get("goal", default.goal)
-        return cls(name, goal, others, constraints)
+        return cls(name, goal, others, constraints, given.get("step"))
 
     @property
     def goals(self) -> dict[str, str]:
@@ -126,5 +128,11 @@ class Objective(NamedTuple):
         if (score := self.score(trial.metrics)) is None:
             return None
         if trial.state is TrialState.PRUNED:
-            return 1, -trial.epochs_done, score
+            return 1, -self._distance(trial), score
         return (0, 0, score) if trial.state is TrialState.COMPLETE else None
+
+    def _distance(self, trial: Trial) -> int:
+        """Trials that were stopped at one rung have overshot its step by different amounts."""
+        if self.step is None:
+            return trial.epochs_done
+        return int(fmean(trial.metrics.get(self.step) or [0])).bit_length()

@@ -14,7 +14,7 @@ from functools import partial
 from depthsweep.sweeps.domain import amendments
 from depthsweep.sweeps.domain.errors import NotFound, StorageError
 from depthsweep.sweeps.domain.hardware import Held, Resources
-from depthsweep.sweeps.domain.jobs import JobId, Report
+from depthsweep.sweeps.domain.jobs import STOPS_NEXT, JobId, Report
 from depthsweep.sweeps.domain.lineage import FORKED_AT
 from depthsweep.sweeps.domain.records import Replicate
 from depthsweep.sweeps.domain.replicates import replicate_seeds
@@ -42,6 +42,7 @@ from depthsweep.sweeps.search.allocation import make_allocators, with_changes
 from depthsweep.sweeps.search.folds import why_hopeless
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.storage.files import Storage
+from depthsweep.trainers.interface import Outlook
 
 CRASHES_TO_FAIL = 5
 _NOTE_SECONDS = 2.0
@@ -305,6 +306,8 @@ class Conductor:
             self._writer.halt(report.fault)
         if live.stopper:
             total = self._trainer.epochs(params := live.job.params)
+            if report.epoch and (total or self._learners.lengths.has_more(params, report)):
+                report = replace(report, outlook=Outlook.PLANS_MORE)
             total = total or policy.likely_epochs(self._spec, params)
             judge = partial(live.stopper.judge, job.trial, total_epochs=total)
         ends_fold = report.state is TrialState.COMPLETE and self._spec.drops_folds
@@ -313,6 +316,9 @@ class Conductor:
         )
         if recorded.job_state is not TrialState.RUNNING:
             self._came_back(job, recorded)
+        elif live.stopper:
+            live.behind = not job.first_replicate and STOPS_NEXT in recorded.trial.details
+            live.stopper.observe(recorded.trial)
         if report.sweep_failure:
             self._writer.fail(report.sweep_failure)
         return job in self._live

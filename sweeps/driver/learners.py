@@ -8,6 +8,7 @@ from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.proposals import Proposals
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.search.lengths import Lengths
 from depthsweep.sweeps.search.patience import Gains
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.search.protocols import Proposal
@@ -32,6 +33,7 @@ class Learners:
         )
         epochs = self._judged_epochs(searched) if spec.stopping else []
         self.stoppers = Stoppers(spec, searched, epochs)
+        self.lengths = Lengths(searched)
         self.gains = Gains(spec.objective, searched, amendments.patient_since(log))
         self.space = Space(spec, spec.make_trainer(), data)
         has_added_points = any(one.key == "try_first" for one in log)
@@ -47,7 +49,7 @@ class Learners:
         return proposal
 
     def observe(self, trial: Trial) -> None:
-        for learner in (self.proposals, self.stoppers, self.gains):
+        for learner in (self.proposals, self.stoppers, self.lengths, self.gains):
             learner.observe(trial)
 
     def _searched(self, sweep_id: str) -> list[Trial]:

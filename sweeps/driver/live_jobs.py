@@ -28,6 +28,8 @@ class LiveJob:
     """Unknown until it first reports."""
     unwanted: bool = False
     """Its trial was pruned, or diverged, in another job."""
+    behind: bool = False
+    """Its trial is pruned as soon as it is known to have more epochs."""
     giving_way: bool = False
     """Its worker is due to another sweep, or its node is being drained."""
     stalled: str | None = None
@@ -92,7 +94,9 @@ def _signal(live: LiveJob, halted: bool) -> Signal | None:
     live.watch.ask_to_stop(halted or live.unwanted or (live.giving_way and bool(live.resumable)))
     if halted or (live.unwanted and live.watch.asked_seconds > _NEXT_REPORT_SECONDS):
         return Signal.STOP
-    return Signal.YIELD if live.giving_way else None
+    if live.giving_way:
+        return Signal.YIELD
+    return Signal.STOP_IF_IT_GOES_ON if live.behind else None
 
 
 def _why_kill(live: LiveJob, halted: bool, is_script: bool) -> Report | None:

@@ -71,6 +71,8 @@ class Signal(StrEnum):
     """Make room for another sweep, unless that would lose work."""
     STOP = "stop"
     """Save what can be saved, and stop."""
+    STOP_IF_IT_GOES_ON = "stop if it goes on"
+    """It has fallen behind, but is complete if the epoch that it has reported was its last."""
 
 
 CODE_ARCHIVE = "code.zip"

@@ -36,7 +36,8 @@ def first_seed_leads(spec: Spec) -> bool:
 def likely_epochs(spec: Spec, params: Params) -> int | None:
     """A script's, for the one rule that a wrong guess only makes more cautious."""
     epochs, rule = params.get("epochs"), spec.stopping
-    return epochs if rule and rule.type == "auto" and type(epochs) is int else None
+    is_auto = rule and rule.type == "auto" and not spec.metric.step
+    return epochs if is_auto and type(epochs) is int else None
 
 
 def first_waiting_job(

@@ -32,6 +32,7 @@ from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.steps import StepLog
 from depthsweep.trainers.best_epoch import BestEpoch
 from depthsweep.trainers.data.dataset import Dataset
+from depthsweep.trainers.expression_goal import ExpressionGoal
 from depthsweep.trainers.interface import (
     FLAW,
     Context,
@@ -42,9 +43,11 @@ from depthsweep.trainers.interface import (
     Host,
     Interrupted,
     Metrics,
+    Outlook,
     StartOver,
     Training,
 )
+from depthsweep.trainers.recent_reports import RecentReports
 from depthsweep.trainers.script.environments.recipe import Preparing
 
 _MOST_EPOCHS, _SAID_EPOCHS = 5000, 20
@@ -178,6 +181,8 @@ class JobRunner:
                 training, last_epoch if self._position.epoch == last_epoch else None
             )
         except Interrupted:
+            if self._is_behind_and_goes_on():
+                return Report(state=TrialState.PENDING, outlook=Outlook.GOES_ON)
             self._save()
             if self.seconds_left <= 0:
                 raise Failed(job.timed_out) from None
@@ -208,11 +213,12 @@ class JobRunner:
         if (metrics := training.train_epoch()) is None:
             return False
         more = (training.train_epoch() or {} for _ in range(min(training.backlog, _MOST_EPOCHS)))
-        *earlier, metrics = epochs = [_checked(one, self._job) for one in (metrics, *more)]
+        *earlier, metrics = epochs = [self._measured(training, one) for one in (metrics, *more)]
         epoch = self._position.epoch + len(epochs)
         for number, one in list(enumerate(epochs, self._position.epoch + 1))[-_SAID_EPOCHS:]:
             self._say(f"epoch {number}: {_means(one)}")
-        best = [vars(one) for one in self._best_epochs(training, epochs)]
+        kept = self._best_epochs(training, epochs) or self._recent_reports(training, epochs)
+        best = [vars(one) for one in kept]
         self._position = replace(
             self._position, epoch=epoch, metrics=metrics, earlier=earlier, best=best
         )
@@ -229,6 +235,29 @@ class JobRunner:
             goal = job.objective.metric
             best = [one.after(split(metrics, k), goal, job.best) for k, one in enumerate(best)]
         return best
+
+    def _recent_reports(
+        self, training: Training, further: Sequence[Metrics] = ()
+    ) -> list[RecentReports]:
+        job = self._job
+        if not (job.reading.mean_of and job.objective) or training.picks_best_epoch:
+            return []
+        recent = [RecentReports(**one) for one in self._position.best or [{}] * len(job.seeds)]
+        for metrics in further:
+            for own, value in zip(recent, metrics.get(job.objective.metric, ()), strict=False):
+                own.add(value, job.reading)
+        return recent
+
+    def _measured(self, training: Training, metrics: Metrics) -> Metrics:
+        return self._with_goal(training, _checked(metrics, self._job))
+
+    def _with_goal(self, training: Training, metrics: Metrics) -> Metrics:
+        """A script's training works `metric.expression` out itself, since that ends its epochs."""
+        job = self._job
+        if not (job.reading.expression and job.objective) or job.is_script:
+            return metrics
+        goal = ExpressionGoal(job.reading.expression, job.params)
+        return goal.added_to(metrics, job.objective.metric, training.details())
 
     def _start(self) -> Training:
         job = self._job
@@ -252,7 +281,9 @@ class JobRunner:
             goes_on=job.pause_at is not None,
             generation_end=job.generation_end,
             metric=job.objective.metric if job.objective else None,
-            reading=job.reading,
+            reading=replace(
+                job.reading, needed=(*job.objective.needs[1:],) if job.objective else ()
+            ),
             best=job.best,
             scratch=self._scratch,
             threads=max(1, int(job.resources.cpus)),
@@ -291,7 +322,12 @@ class JobRunner:
     def _should_stop(self) -> bool:
         signal = self._signal()
         gives_way = signal is Signal.YIELD and bool(self._training and self._training.resumable)
-        return gives_way or signal is Signal.STOP or self.seconds_left <= 0
+        must_stop = signal is Signal.STOP or self.seconds_left <= 0
+        return gives_way or must_stop or self._is_behind_and_goes_on()
+
+    def _is_behind_and_goes_on(self) -> bool:
+        goes_on = self._training is not None and self._training.outlook is Outlook.GOES_ON
+        return goes_on and self._signal() is Signal.STOP_IF_IT_GOES_ON
 
     def _save_if_due(self, ahead: float = 0.0) -> None:
         # A script is held still while it is saved, so a large folder is saved less often.
@@ -313,12 +349,14 @@ class JobRunner:
             earlier=self._position.earlier if epoch else (),
             details={"node": self._node, "versions": versions()} | _as_json(training.details()),
             resumable=training.resumable,
+            outlook=training.outlook,
         )
 
     def _finish(self, training: Training, epoch: int | None) -> Report:
         job = self._job
         own = _checked(training.finish(), job)
         final = own if training.picks_best_epoch else self._position.metrics | own
+        final = self._with_goal(training, final)
         told = final.keys() | (training.details().keys() & {MODEL_SIZE})
         for name in job.objective.needs if job.objective else ():
             if name not in told:
@@ -326,6 +364,9 @@ class JobRunner:
                 raise Failed(f"the trial never reported the metric {name!r}{others}")
         best = [one.laid_over(split(final, k)) for k, one in enumerate(self._best_epochs(training))]
         result = join(best) or None
+        if job.objective and (window := job.reading.mean_of):
+            means = [one.mean(window) for one in self._recent_reports(training) if one.count]
+            result = final | {job.objective.metric: means} if means else None
         self._say(f"final: {_means(result or final)}")
         report = self._report(training, epoch)
         report = replace(report, state=TrialState.COMPLETE, metrics=final, result=result)

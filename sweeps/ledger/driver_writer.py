@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.hardware import Held
-from depthsweep.sweeps.domain.jobs import JobId, Report
+from depthsweep.sweeps.domain.jobs import STOPS_NEXT, JobId, Report
 from depthsweep.sweeps.domain.lineage import FORKED_AT, PARENT, PAUSED_AT, Selection
 from depthsweep.sweeps.domain.records import Replicate, SeedRequest, Trial
 from depthsweep.sweeps.domain.replicates import join, not_worth_training, split
@@ -17,7 +17,7 @@ from depthsweep.sweeps.ledger import leases, schema, users
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, E, T, as_trial
 from depthsweep.sweeps.ledger.transaction import SweepTransaction, editing
-from depthsweep.trainers.interface import Metrics, Params
+from depthsweep.trainers.interface import Metrics, Outlook, Params
 
 Judge = Callable[[int, Metrics], str | None]
 """Given an epoch that all of a trial's seeds have reached, says why it should stop there."""
@@ -129,10 +129,17 @@ class DriverWriter:
         judge: Judge | None = None,
         judge_folds: Callable[[Sequence[Replicate]], str | None] | None = None,
     ) -> Recorded:
-        """Store a job's step, with the decision on it. An epoch that is known is left as it is."""
+        """Store a job's step, with the decision on it. An epoch that is known is left as it is.
+
+        A trial is pruned only where it has more epochs. Until that shows, the verdict waits.
+        """
         with self._editing() as sweep:
             before, own = sweep.trial(job.trial), _unfinished(sweep, job)
             first = before.settled_epochs + 1
+            leads = own and job.first_replicate in before.curve_replicates
+            if leads and (verdict := before.details.get(STOPS_NEXT)):
+                before = _after_waiting(sweep, before, own, report, verdict)
+                own = _unfinished(sweep, job)
             if report.earlier and judge and not job.first_replicate and not before.state.ended:
                 report = _until_stopped(report, judge, first)
                 first = max(first, report.epoch or 0)
@@ -142,12 +149,17 @@ class DriverWriter:
             details = before.details | report.details | model.pop("details", {})
             trial = _update(sweep, before, details=details, **model)
             for epoch in range(first, trial.settled_epochs + 1):
-                if judge is None or before.state.ended:
+                if judge is None or before.state.ended or STOPS_NEXT in trial.details:
                     break
                 curve = [sweep.replicates(job.trial)[index] for index in trial.curve_replicates]
                 verdict = judge(epoch, join([sweep.recorded(one, epoch) for one in curve]))
-                if verdict and report.state is TrialState.RUNNING:
+                if not verdict or report.state is not TrialState.RUNNING:
+                    continue
+                has_more = report.outlook in (Outlook.PLANS_MORE, Outlook.GOES_ON)
+                if has_more or any(one.epochs_done > epoch for one in curve):
                     trial = _prune(sweep, trial, verdict)
+                else:
+                    trial = _update(sweep, trial, details=trial.details | {STOPS_NEXT: verdict})
             if judge_folds and (verdict := judge_folds(sweep.replicates(job.trial))):
                 trial = _prune(sweep, trial, verdict)
             state = sweep.replicates(job.trial)[job.first_replicate].state
@@ -251,8 +263,27 @@ def _until_stopped(report: Report, judge: Judge, first: int) -> Report:
     """The report as it would be had its epochs come one by one."""
     for place, (epoch, metrics) in enumerate(_numbered(report)[:-1]):
         if epoch >= first and judge(epoch, metrics):
-            return replace(report, epoch=epoch, metrics=metrics, earlier=report.earlier[:place])
+            cut = replace(report, epoch=epoch, metrics=metrics, earlier=report.earlier[:place])
+            return replace(cut, outlook=Outlook.GOES_ON)
     return report
+
+
+def _after_waiting(
+    sweep: SweepTransaction, trial: Trial, own: list[Replicate], report: Report, verdict: str
+) -> Trial:
+    """Prunes the trial at the epoch of its verdict if it has gone on, and spares one that ends."""
+    is_new = (report.epoch or 0) > own[0].epochs_done
+    # A job that was started again may be going through its earlier epochs.
+    has_begun = report.outlook is Outlook.GOES_ON and report.epoch in (None, own[0].epochs_done)
+    if not (report.state.ended or is_new or has_begun):
+        return trial
+    details = {name: value for name, value in trial.details.items() if name != STOPS_NEXT}
+    trial = _update(sweep, trial, details=details)
+    if report.state.ended:
+        return trial
+    for one in own:
+        sweep.change_replicate(one, seconds=one.seconds + report.seconds / len(own))
+    return _prune(sweep, trial, verdict)
 
 
 def _unfinished(sweep: SweepTransaction, job: JobId) -> list[Replicate]:

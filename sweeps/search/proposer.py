@@ -117,7 +117,8 @@ class Search:
             yield from evolution.suggestions(self._names, offspring, self._evidence([], seed), seed)
             return
         rungs = spec.stopping.rungs() if spec.method == "auto" and spec.stopping else []
-        evidence = self._evidence(with_survivors(own, rungs[0]) if rungs else own, seed)
+        by_epochs = rungs and not spec.metric.step
+        evidence = self._evidence(with_survivors(own, rungs[0]) if by_epochs else own, seed)
         results, varied = sum(item.score is not None for item in evidence), self._space.varied
         has_started = results >= startup_results(spec)
         if spec.method == "auto":

@@ -3,6 +3,7 @@
 import math
 import random
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -11,6 +12,7 @@ from statistics import median
 from depthsweep.sweeps.domain.records import Epoch, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.versus import search_of
+from depthsweep.sweeps.search.curves import Curves
 from depthsweep.sweeps.search.protocols import Stopper
 from depthsweep.sweeps.spec.methods import least_kept
 from depthsweep.sweeps.spec.model import Spec
@@ -23,6 +25,9 @@ _GUESS, _GUESS_WEIGHT = 0.5, 2
 _LEAST_TO_CORRELATE = 3
 _CONTROL_EPOCHS = 0.5
 """What `auto` spends on controls, for each trial."""
+_EPOCHS_OF_A_RUN_IN_STEPS = 20
+_CHECKS_PER_DOUBLING = 8
+"""Of a goal that is reported for each batch."""
 _SHARES = {2.0: "half", 3.0: "third", 4.0: "quarter", 5.0: "fifth"}
 
 
@@ -56,31 +61,38 @@ class Stoppers:
 
 
 class _AgainstOthers(ABC):
-    """Judges each epoch against the other trials that have reached it."""
+    """Judges each report against the other trials that have come as far.
+
+    A position is an epoch, or a value of `metric.step`.
+    """
 
     def __init__(self, spec: Spec, epochs: Iterable[Epoch]) -> None:
         assert spec.stopping
         self._spec, self._rule, self._objective = spec, spec.stopping, spec.objective
-        self._rungs, self._best_so_far = set(self._rule.rungs()), spec.metric.summary == "best"
-        self._best: dict[int, dict[int, float]] = defaultdict(dict)
-        """The best score so far, by trial, then epoch."""
-        self._scores: dict[int, dict[int, float]] = defaultdict(dict)
-        """By epoch, then trial."""
+        self._rungs, self._curves = self._rule.rungs(), Curves(spec)
         self._feasible: set[int] = set()
         self._longest = 0
         """Of the complete trials, which stands in for a script's unknown length."""
         for epoch in epochs:
-            self._record(epoch.trial, epoch.epoch, epoch.metrics)
+            self._curves.record(epoch.trial, epoch.epoch, epoch.metrics)
 
     def judge(
         self, trial: int, epoch: int, metrics: Metrics, total_epochs: int | None
     ) -> str | None:
-        if not self._record(trial, epoch, metrics) or epoch >= (total_epochs or math.inf):
+        curves, rule = self._curves, self._rule
+        if not curves.record(trial, epoch, metrics):
             return None
-        why = self._why_behind(trial, epoch, total_epochs)
-        return why and f"Stopped at epoch {epoch}: {why}"
+        if epoch >= (total_epochs or math.inf) and not curves.are_batches:
+            return None
+        says_when = rule.min_iter or rule.s
+        if not says_when and epoch < curves.reports_before_first_check():
+            return None
+        position = curves.of[trial].positions[-1]
+        why = self._why_behind(trial, position, total_epochs if curves.are_epochs else None)
+        return why and f"Stopped {self._at(position)}: {why}"
 
     def observe(self, trial: Trial) -> None:
+        self._curves.observe(trial)
         if trial.state is TrialState.COMPLETE:
             self._longest = max(self._longest, trial.epochs_done)
         has_result = trial.state in (TrialState.COMPLETE, TrialState.PRUNED)
@@ -89,59 +101,82 @@ class _AgainstOthers(ABC):
         else:
             self._feasible.discard(trial.number)
 
-    def _field(self, trial: int, epoch: int) -> dict[int, float]:
+    def _field(self, trial: int, position: float) -> dict[int, float]:
         """Its score and its rivals'. A model that is too large must not push out one that fits."""
-        scores = self._scores[epoch]
+        scores = self._curves.at(position)
         if not self._objective.constraints:
             return scores
         return {n: score for n, score in scores.items() if n == trial or n in self._feasible}
 
-    def _record(self, trial: int, epoch: int, metrics: Metrics) -> bool:
-        if (score := self._objective.score(metrics)) is not None:
-            own = self._best[trial]
-            before = next((own[e] for e in range(epoch - 1, 0, -1) if e in own), score)
-            own[epoch] = min(score, before)
-            self._scores[epoch][trial] = own[epoch] if self._best_so_far else score
-        return score is not None
+    def _rung_before(self, position: float) -> int | None:
+        reached = bisect_right(self._rungs, position)
+        return self._rungs[reached - 1] if reached else None
+
+    def _has_just_passed(self, trial: int, rung: int) -> bool:
+        *earlier, position = self._curves.of[trial].positions[-2:]
+        return position == rung if self._curves.are_epochs else max(earlier, default=rung) < rung
+
+    def _is_due(self, trial: int) -> bool:
+        """Each look at a noisy curve is another chance to stop it by mistake."""
+        count = len(self._curves.of[trial].epochs)
+        stride = 2 ** count.bit_length() // (2 * _CHECKS_PER_DOUBLING)
+        return not self._curves.are_batches or count % max(1, stride) == 0
+
+    def _at(self, position: float) -> str:
+        return f"at {self._curves.unit} {position:.12g}"
 
     def _show(self, score: float) -> str:
         return f"{self._objective.oriented(score):.5g}"
 
-    def _why_outside(self, trial: int, epoch: int, share: float, least: int = 1) -> str | None:
-        metric, goal, *_ = self._objective
-        score, scores = self._scores[epoch][trial], sorted(self._field(trial, epoch).values())
-        kept = math.ceil(len(scores) * share - 1e-9)
-        if score <= (last_kept := scores[: max(kept, least)][-1]):
+    def _why_outside(self, trial: int, rung: int, share: float, least: int = 1) -> str | None:
+        field = self._field(trial, rung)
+        if (score := field.get(trial)) is None:
+            return None
+        kept = math.ceil(len(field) * share - 1e-9)
+        last_kept = sorted(field.values())[: max(kept, least)][-1]
+        if score <= last_kept + self._curves.doubt(trial):
             return None
         words = _SHARES.get(round(1 / share, 6), f"{share:.0%}")
         words = words if kept >= least else str(least)
+        better = "higher" if self._objective.goal == "maximize" else "lower"
+        where = f"{self._at(rung)}, " if rung < self._curves.of[trial].positions[-1] else ""
+        what = "its recent mean of {}, {}," if self._curves.window else "{} {}"
         return (
-            f"{metric} {self._show(score)} was not in the best {words}"
-            f" ({self._show(last_kept)} or {'higher' if goal == 'maximize' else 'lower'})"
+            f"{where}{what.format(self._objective.metric, self._show(score))}"
+            f" was not in the best {words}"
+            f" ({self._show(last_kept)} or {better})"
         )
 
     @abstractmethod
-    def _why_behind(self, trial: int, epoch: int, total: int | None) -> str | None: ...
+    def _why_behind(self, trial: int, position: float, total: int | None) -> str | None: ...
 
 
 class SuccessiveHalving(_AgainstOthers):
-    def _why_behind(self, trial: int, epoch: int, total: int | None) -> str | None:
-        if epoch not in self._rungs:
+    def _why_behind(self, trial: int, position: float, total: int | None) -> str | None:
+        rung = self._rung_before(position)
+        if rung is None or not self._has_just_passed(trial, rung):
             return None
-        return self._why_outside(trial, epoch, share=self._rule.share)
+        if position >= (self._rule.max_iter or math.inf):
+            return None
+        return self._why_outside(trial, rung, share=self._rule.share)
 
 
 class MedianRule(_AgainstOthers):
-    def _why_behind(self, trial: int, epoch: int, total: int | None) -> str | None:
-        others = [score for other, score in self._field(trial, epoch).items() if other != trial]
-        applies = (self._rule.min_iter or 1) <= epoch < (self._rule.max_iter or math.inf)
-        if not applies or len(others) < _PEERS_FOR_MEDIAN:
+    def _why_behind(self, trial: int, position: float, total: int | None) -> str | None:
+        applies = (self._rule.min_iter or 1) <= position < (self._rule.max_iter or math.inf)
+        if not applies or not self._is_due(trial):
             return None
-        best = self._best[trial][epoch]
-        if best <= (middle := median(others)):
+        others = [score for other, score in self._field(trial, position).items() if other != trial]
+        if len(others) < _PEERS_FOR_MEDIAN:
             return None
+        curves = self._curves
+        # A mean already forgives one bad report.
+        score = curves.latest(trial) if curves.window else curves.of[trial].best[-1]
+        if score <= (middle := median(others)) + curves.doubt(trial):
+            return None
+        what = "recent mean of {}" if curves.window else "best {} so far"
         return (
-            f"its best {self._objective.metric} so far, {self._show(best)}, was worse than the "
+            f"its {what.format(self._objective.metric)}, {self._show(score)}, was worse than the "
             f"median of {len(others)} other trials ({self._show(middle)})"
         )
 
@@ -149,38 +184,39 @@ class MedianRule(_AgainstOthers):
 class AsFarAsItPredicts(_AgainstOthers):
     """Successive halving that keeps the more trials, the less this epoch has predicted the last."""
 
-    def _why_behind(self, trial: int, epoch: int, total: int | None) -> str | None:
-        last = total or self._longest
+    def _why_behind(self, trial: int, position: float, total: int | None) -> str | None:
+        curves, rung = self._curves, self._rung_before(position)
+        last = total or (self._longest if curves.are_epochs else curves.end_of_complete())
         # With several workers, the first to reach a rung has no rivals yet. So it is asked again.
-        rung = max((rung for rung in self._rungs if rung <= epoch < 2 * rung), default=None)
-        end = min(last, self._rule.max_iter or last)
-        if rung is None or epoch >= end or trial not in self._scores[rung]:
+        if rung is None or position >= min(2 * rung, last, self._rule.max_iter or last):
             return None
-        if self._is_control(trial, last):
+        if not (self._is_due(trial) or self._has_just_passed(trial, rung)):
+            return None
+        if trial not in curves.at(rung) or self._is_control(trial, last):
             return None
         trust = min(max(self._correlation(rung, last) / _FULL_TRUST, 0.0), 1.0)
         share = 1 - trust * (1 - self._rule.share)
         why = self._why_outside(trial, rung, share, least_kept(self._spec))
-        if why and rung < epoch:
-            return None if self._leads(trial, epoch, rung) else f"at epoch {rung}, {why}"
-        return why
+        return None if why and rung < position and self._leads(trial, rung) else why
 
-    def _leads(self, trial: int, epoch: int, rung: int) -> bool:
+    def _leads(self, trial: int, rung: int) -> bool:
         """Whether it is now better than its rivals at that rung have ever been."""
-        rivals = self._field(trial, rung).keys() - {trial}
-        return all(self._scores[epoch][trial] < min(self._best[n].values()) for n in rivals)
+        curves, rivals = self._curves, self._field(trial, rung).keys() - {trial}
+        return all(curves.latest(trial) < curves.of[n].best[-1] for n in rivals)
 
-    def _is_control(self, trial: int, last: int) -> bool:
+    def _is_control(self, trial: int, last: float) -> bool:
         """A few run to the end by lot. The survivors alone cannot show what stopping loses."""
         lot = random.Random(f"{self._spec.seed} {trial}").random()
-        return len(self._scores[last]) >= _LEAST_TO_CORRELATE and lot < _CONTROL_EPOCHS / last
+        epochs = last if self._curves.are_epochs else _EPOCHS_OF_A_RUN_IN_STEPS
+        has_results = len(self._curves.final(last)) >= _LEAST_TO_CORRELATE
+        return has_results and lot < _CONTROL_EPOCHS / epochs
 
-    def _correlation(self, epoch: int, last: int) -> float:
-        """Of the ranks at the two epochs, drawn towards a guess while few trials have ended."""
+    def _correlation(self, rung: int, last: float) -> float:
+        """Of the ranks at the two positions, drawn towards a guess while few trials have ended."""
         import numpy as np
         from scipy.stats import rankdata
 
-        now, final = self._scores[epoch], self._scores[last]
+        now, final = self._curves.at(rung), self._curves.final(last)
         ended = np.array([number in final for number in now])
         x = rankdata(list(now.values()))
         y = rankdata([final[number] for number in now if number in final])

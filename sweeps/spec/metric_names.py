@@ -2,21 +2,24 @@
 
 import re
 
-_LOWER = re.compile(
-    r"\w*(loss|error)|losses|errors|err|r?mse|r?msle|mae|s?mape|nll|ce|bce|xent|crossentropy|kld?|"
-    r"ppl|perplexity|bpc|bpd|wer|cer|eer|ece|fid|brier|deviance|divergence|distance|regret|cost|"
-    r"latency"
-)
-_HIGHER = re.compile(
-    r"acc|accuracy|auc|auroc|f1|precision|recall|reward|r2|dice|m?iou|bleu|rouge|psnr|ssim|"
-    r"likelihood|elbo"
-)
+from depthsweep.trainers.metric_words import HIGHER_IS_BETTER, LOWER_IS_BETTER, stem
+from depthsweep.trainers.metric_words import words_of as words_of
+
 _TEST = re.compile(r"test(ing|set|data|acc\w*|err\w*|loss|score)?[12]?")
-
-
-def words_of(name: str) -> list[str]:
-    """`valF1/top1` is val, f1 and top1."""
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+[12]?|[A-Z]+(?![a-z])[12]?", name)]
+_MEANS_LOSS = re.compile(
+    r"\b(cross ?entropy|bits per \w+|(edit|frechet|inception) distance|false (positive|negative))"
+)
+_MEANS_ACCURACY = re.compile(
+    r"\b(explained variance|exact match|inception score|f (score|measure|beta)|r squared|c index|"
+    r"(samples|tokens|images|steps) per sec(ond)?|true (positive|negative)|pass (at|rate))\b"
+)
+_LOWER_IF_ALONE = re.compile(r"size|time|seconds|runtime|duration|memory|flops|params|l[12]")
+_HIGHER_IF_ALONE = re.compile(r"top|em|pass")
+_OF_ANOTHER_MEASURE = re.compile(
+    r"drop|gap|std|stdev|var|variance|reduction|improvement|gain|savings?|diff|difference|delta|"
+    r"change|decrease|increase|degradation|inv|inverse|minus|to|until|ratio|penalty|miss"
+)
+"""`accuracy_drop` and `error_reduction` are not better the way that their first word is."""
 
 
 def names_test_data(name: str) -> bool:
@@ -25,12 +28,28 @@ def names_test_data(name: str) -> bool:
 
 def implied_goal(name: str) -> str | None:
     """`minimize` or `maximize`; None unless the name makes it plain."""
-    text = re.sub(r"negative (log )?likelihood|cross entropy", "loss", " ".join(words_of(name)))
-    words = [word.rstrip("12") if len(word) > 2 else word for word in text.split()]
-    # Lower first: a dice_loss is a loss.
-    for pattern, lower in (_LOWER, True), (_HIGHER, False):
-        for index, word in enumerate(words):
-            if pattern.fullmatch(word):
-                negated = "neg" in words[:index]  # as in scikit-learn's neg_log_loss
-                return "minimize" if lower != negated else "maximize"
+    return _by_words(name, [(LOWER_IS_BETTER, HIGHER_IS_BETTER)])
+
+
+def default_goal(name: str) -> str | None:
+    """The same for a metric that is someone's goal, as a size or a time is only to be lessened."""
+    return _by_words(
+        name, [(LOWER_IS_BETTER, HIGHER_IS_BETTER), (_LOWER_IF_ALONE, _HIGHER_IF_ALONE)]
+    )
+
+
+def _by_words(name: str, kinds: list[tuple[re.Pattern[str], re.Pattern[str]]]) -> str | None:
+    text = " ".join(words_of(name)).replace("sharpe ratio", "sharpe")
+    text = _MEANS_ACCURACY.sub("accuracy", _MEANS_LOSS.sub("loss", text))
+    words = [stem(word) for word in text.split()]
+    if any(map(_OF_ANOTHER_MEASURE.fullmatch, words)) or re.match(r"\s*1\s*-", name):
+        return None
+    for patterns in kinds:
+        lower, higher = ([k for k, w in enumerate(words) if one.fullmatch(w)] for one in patterns)
+        # A dice_loss is a loss, but an error_detection_accuracy could be either.
+        if lower and higher and not any(word.endswith("loss") for word in words):
+            return None
+        if found := lower or higher:
+            negated = bool({"neg", "negative"} & set(words[: found[0]]))  # as in neg_log_loss
+            return "minimize" if bool(lower) != negated else "maximize"
     return None

@@ -12,6 +12,7 @@ from depthsweep.sweeps.spec.document import Path, decode, parse
 from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.sweeps.spec.findings import Findings, explain, spelling
 from depthsweep.sweeps.spec.goals import Bounds, Metric
+from depthsweep.sweeps.spec.metric_names import default_goal
 from depthsweep.sweeps.spec.model import (
     AutoSeeds,
     Confirm,
@@ -113,8 +114,19 @@ def _read_goals(given: dict[str, Any], findings: Findings) -> None:
         given["constraints"] = {k: read(v, Bounds, "constraints", k) for k, v in limits.items()}
 
 
+def _fill_in(metric: Metric) -> None:
+    """What its other keys imply. A stored spec spells these out, and so keeps its meaning."""
+    given = metric.model_fields_set
+    if "name" in given and "goal" not in given and (implied := default_goal(metric.name)):
+        metric.goal = "maximize" if implied == "maximize" else "minimize"
+    if metric.window and not metric.summary:
+        metric.summary = "mean"
+
+
 def _with_first_goal(spec: Spec, findings: Findings) -> Spec:
     """`metric` is always the first goal, and `metrics` is set only if there are several."""
+    for metric in [spec.metric, *(spec.metrics or ())]:
+        _fill_in(metric)
     if spec.metrics:
         first, *others = spec.metrics
         if "metric" in spec.model_fields_set and spec.metric.model_dump() != first.model_dump():

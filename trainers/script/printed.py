@@ -3,22 +3,31 @@
 import ast
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from depthsweep.trainers.interface import Failed
+from depthsweep.trainers.metric_words import fold
+from depthsweep.trainers.script.echoes import is_measure
 from depthsweep.trainers.script.reports import PAIRS, PATTERN, TEXT, Report, Values, is_metric_name
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_THOUSANDS = re.compile(r"(?<![\w.,])[1-9]\d{0,2}(?:[,_]\d{3})+(?![,_]?\d)")
 _CALL = re.compile(r"(?<=\w)\([^()]*(?:\([^()]*\)[^()]*)*\)")
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 _NAME = r"[^\W\d][\w./@-]{0,199}"
-_END = r"%?(?!,\d)(?=[\s,;|)\]]|[.:!]{0,3}(?:\s|$))"
-_PAIR = re.compile(rf"(?<![^\s,;|:!(\[])({_NAME}) ?= *({_NUMBER}){_END}", re.IGNORECASE)
+ARROW = r"(?:-+>|=>|→)"
+# Stars, arrows and ticks, with which scripts mark a value.
+_MARK = r"*<>\u2190-\u2bff\U0001f300-\U0001faff"
+_END = (
+    rf"(?:%|db)?+(?!,\d|\s*{ARROW}\s*[-+.]?\d|\*\d)"
+    rf"(?=[\s,;|)\]±†#{_MARK}]|\+/?-|{ARROW}|\[[a-z]|[.:!]{{0,3}}(?:\s|$))"
+)
+_PAIR = re.compile(rf"(?<![^\s,;|:!(\[{_MARK}])({_NAME}) ?= *({_NUMBER}){_END}", re.IGNORECASE)
 _WRAPPED = re.compile(
-    rf"([=:]) *(?:(?:tf\.)?tensor|array|(?:np|numpy)\.\w+)\(\[*({_NUMBER})\]*"
+    rf"([=:]) *(?:(?:tf\.|meta)?tensor|array|(?:np|numpy)\.\w+)\(\[*({_NUMBER})\]*"
     r"(?:, *\w+=(?:[^()]|\(1?,?\))*)?\)",
     re.IGNORECASE,
 )
@@ -34,14 +43,21 @@ _HEADING = re.compile(
 )
 _HAS_SPLIT = re.compile(rf"(?<![a-z])(?:{_SPLITS})(?![a-z])", re.IGNORECASE)
 _MEASURE = re.compile("loss|acc|err|score|f1|auc|mse|mae|precision|recall|perplexity|ppl|iou|bleu")
+_OF_SOMETHING_ELSE = re.compile(
+    r"(?<![\w./@=:-])(?<!\w[=:] )"
+    r"(baseline|target|chance|expected|teacher|reference|dummy|majority|random)"
+    rf"(?: (?:{_SPLITS}))? $",
+    re.IGNORECASE,
+)
 _IN_WORDS_EPOCH = re.compile(r"\bepoch['\"]?[\s:#=\[]{1,9}(\d+(?:\.\d+)?)", re.IGNORECASE)
 _IN_WORDS_STEP = re.compile(
     # XGBoost's round; a named step; or the batch in `Epoch 1 [100/300]`.
-    r"^\[(\d+)\]\t|\b(?:step|iter|iteration|batch)[\s:#\[]{1,9}(\d+)(?=[\]\s/:,|])"
+    r"^\[(\d+)\]\t|\b(?:step|iter|iteration|batch|episode)[\s:#\[]{1,9}(\d+)(?=[\]\s/:,|])"
     r"|\bepoch[\s:=\[]{1,9}[\d/]{1,20}\]?[\s,:]{0,9}\[\s{0,9}(\d+)/",
     re.IGNORECASE,
 )
 _OPEN_CALL = re.compile(r"(?<![\w.])[\w.]{1,99}\((?=\s*$|\w+=)")
+_SOURCE_FOLLOWS = re.compile(r':\d+: \w*Warning: |^\s+File ".*", line \d')
 _SUPERLATIVE = "best|lowest|highest|prev|previous|max|maximum|min|minimum"
 _PAST = rf"(?<![\w./@-])(?<!new )(?:best|(?<!\d )(?:{_SUPERLATIVE}))(?: so far| yet)?[ :]+"
 # It must stand right before the name: `saved best model, val_loss=0.2` gives the current value.
@@ -69,47 +85,95 @@ def is_progress_bar(line: str) -> bool:
     return bool(_BAR.match(line))
 
 
-def fold(name: str) -> str:
-    """Equal for `Val Loss` and `val_loss`."""
-    return re.sub(r"[\s_/.-]+", "_", name.lower())
+def without_colour(line: str) -> str:
+    return _COLOUR.sub("", line)
+
+
+def without_thousands(text: str) -> str:
+    return _THOUSANDS.sub(lambda found: re.sub("[,_]", "", found[0]), text)
+
+
+def any_spelling(names: Iterable[str]) -> str:
+    """A regular expression for these names, whatever parts their words."""
+    longest_first = sorted(names, key=len, reverse=True)
+    each = (r"[\s_/.-]".join(map(re.escape, fold(name).split("_"))) for name in longest_first)
+    return "|".join(each) or "(?!)"
 
 
 class Reader:
-    """Takes a script's lines in order."""
+    """Takes a script's lines in order.
 
-    def __init__(self, goal: str | None, pattern: str | None = None) -> None:
+    `inputs` are read in place of the goal, if that is worked out from them. `needed` are further
+    names that the spec has.
+    """
+
+    def __init__(
+        self,
+        goal: str | None,
+        pattern: str | None = None,
+        inputs: Sequence[str] = (),
+        needed: Sequence[str] = (),
+    ) -> None:
         self._goal = goal
+        self._goals = list(inputs or filter(None, [goal]))
+        self._spellings = {fold(name): name for name in (*needed, *self._goals)}
         self._pattern = re.compile(pattern) if pattern else None
         self._open_brackets = 0
-        self.ambiguous: dict[str, str] = {}
-        """For each source, a line that gave the goal two values."""
-        own = r"[\s_/.-]".join(map(re.escape, fold(goal).split("_"))) if goal else "(?!)"
+        self._has_read_a_goal = self._source_follows = False
+        self.ambiguous: dict[tuple[str, str], str] = {}
+        """For each goal and source, a line that gave it two values."""
+        self.text = ""
+        """What of the last line could hold a result: no progress bar, and no object's settings."""
+        own = any_spelling(self._spellings.values())
         # The goal's name may hold anything, and a space or a table's rule may stand for the sign.
         self._loose_pair = re.compile(
-            rf"""(?<![^\s,;|│:!(\[{{'"])"""
+            rf"""(?<![^\s,;|:!(\[{{'"{_MARK}])"""
             rf"""(?:({own})['"]?(?:\s*+[:=|│]\s*+|\s++(?=[-+]?\d*\.\d|nan\b))"""
-            rf"""|({_NAME})['"]?\s*+[:=]\s*+)"""
-            rf"""['"]?({_NUMBER})(?!\s*(?:-+>|→))(?:(?=['"}}│])|{_END})""",
+            rf"""|({_NAME})(?:['"]?\s*+[:=]\s*+|( ++)(?=[-+]?\d*(?:\.\d|\de-))))"""
+            rf"""['"]?({_NUMBER})(?:(?=['"}}])|{_END})""",
+            re.IGNORECASE,
+        )
+        whole = r"[-+]?\d+(?: ?%|\s*(?:[,;|)]|\.?$)| +[a-z_]+[ =:]+[-+.\d])"
+        self._other_sign = re.compile(
+            rf"(?<!\w)({own})(?:\**(?: \((?:avg|mean|last|%)\))?\**\s*[:=]\**\s*\*+"
+            rf"|(?:\*+| \((?:avg|mean|last|%)\))\s*[:=]\s*|\s*(?:[≈~]|{ARROW})\s*"
+            rf"|\s+(?:is|was|of|reached|equals):?\s+(?=[-+]?\d*\.\d|{whole})| +(?={whole}))"
+            r"(?=[-+]?\.?\d)",
             re.IGNORECASE,
         )
 
     def read(self, line: str) -> list[Report]:
-        shown, line = line, _COLOUR.sub("", line)
-        matched = self._by_pattern(line)
-        if self._is_within_an_object(line):
-            return matched
-        if (values := _json_object(line := line.strip())) is not None:
-            return [*matched, Report(PAIRS, values)]
-        line = _plain(line)
-        if not _MENTIONS_PAST.search(line) or _MENTIONS_PAST.search(self._goal or ""):
-            return matched + self._reports(line, shown)
+        shown, line = line, without_colour(line)
+        matched, self.text = self._by_pattern(line), ""
+        is_code = self._source_follows and line[:1].isspace()
+        self._source_follows = bool(_SOURCE_FOLLOWS.search(line))
+        is_no_report = self._is_within_an_object(line) or is_code
+        # The goal comes last, since it ends the epoch that the line's other values are of.
+        found = ([] if is_no_report else self._read(line, shown)) + matched
+        if not any(name in one.values for one in found for name in self._goals):
+            return found
+        self._has_read_a_goal = True
+        return [replace(one, beside_goal=True) for one in found]
+
+    def _read(self, line: str, shown: str) -> list[Report]:
+        if (values := _json_object(line := line.strip(), self._spellings)) is not None:
+            self.text = line
+            return [Report(PAIRS, dict(self._as_in_the_spec(values.items())))]
+        with_calls = _WRAPPED.sub(r"\1\2", without_thousands(_after_any_bar(line)))
+        # `tensor(0.5)` is a result, and `Linear(in_features=4)` is none.
+        plain = _EPOCH.sub(r"epoch=\1", _CALL.sub("", with_calls))
+        self.text = with_calls if self._has_read_a_goal else plain
+        line, in_words = self._other_sign.subn(r"\1: ", plain)
+        if not _MENTIONS_PAST.search(line) or any(map(_MENTIONS_PAST.search, self._goals)):
+            return self._reports(line, shown, echo=bool(in_words))
         past = [found[0] for found in _RECALLED.finditer(line)]
-        current = self._reports(_RECALLED.sub(" ", line), shown, echo="best" in line.lower())
+        echo = bool(in_words) or "best" in line.lower()
+        current = self._reports(_RECALLED.sub(" ", line), shown, echo=echo)
         # The line's own epoch, which is not the one in `best epoch 2`.
         own = _place_in_words(_BEST_EPOCH.sub("", line))[0]
-        epoch = None if any(self._goal in one.values for one in current) else own
+        epoch = None if any(name in one.values for one in current for name in self._goals) else own
         recalled = [one for part in past for one in self._reports(part, "", earlier_best=True)]
-        return matched + [replace(one, epoch=epoch) for one in recalled] + current
+        return [replace(one, epoch=epoch) for one in recalled] + current
 
     def _is_within_an_object(self, line: str) -> bool:
         """An estimator or a network may print its settings over several lines."""
@@ -125,7 +189,7 @@ class Reader:
             return []
         texts = [found[1] for found in self._pattern.finditer(line) if found[1] is not None]
         try:
-            pairs = [(self._goal, float(text)) for text in texts]
+            pairs = [(self._goal, float(without_thousands(text))) for text in texts]
         except ValueError:
             why = f"metric.pattern's group is not a number in the line {line.strip()[:200]!r}"
             raise Failed(why) from None
@@ -138,10 +202,9 @@ class Reader:
         if not strict and not loose:
             return []
         known = set(map(fold, strict))
-        has_goal = self._goal in loose and self._goal not in strict
-        loose = {
-            k: v for k, v in loose.items() if fold(k) not in known or (has_goal and k == self._goal)
-        }
+        respelt = (loose.keys() - strict.keys()) & set(self._spellings.values())
+        has_goal = not respelt.isdisjoint(self._goals)
+        loose = {k: v for k, v in loose.items() if fold(k) not in known or k in respelt}
         epoch, step = _place_in_words(line)
         by_source = {TEXT: strict | loose} if has_goal else {TEXT: loose, PAIRS: strict}
         return [Report(name, one, epoch, step, **kind) for name, one in by_source.items() if one]
@@ -149,31 +212,46 @@ class Reader:
     def _loose_pairs(self, line: str) -> Pairs:
         pairs = _python_dict(line)
         if pairs is None:
-            found = self._loose_pair.finditer(line)
-            pairs = _under_headings(line, ((m, (m[1] or m[2]).lower(), m[3]) for m in found))
-        goal = self._goal or ""
-        return [(goal if fold(name) == fold(goal) else name, value) for name, value in pairs]
+            # With only a space before it, a number is a result if its name says so: not `in 3.2 s`.
+            found = (
+                (pair, name, pair[4])
+                for pair in self._loose_pair.finditer(line)
+                if (name := (pair[1] or pair[2]).lower())
+                and (not pair[3] or is_measure(name) or name == "lr" or "_" in name)
+            )
+            pairs = _under_headings(line, found)
+        return self._as_in_the_spec(pairs)
+
+    def _as_in_the_spec(self, pairs: Iterable[tuple[str, float]]) -> Pairs:
+        return [(self._spellings.get(fold(name), name), value) for name, value in pairs]
 
     def _unambiguous(self, source: str, pairs: Pairs, line: str) -> Values:
         values = dict(pairs)
-        if len({str(value) for name, value in pairs if name == self._goal}) > 1:
-            del values[self._goal or ""]
-            if line:
-                self.ambiguous.setdefault(source, line.strip()[:200])
+        for goal in self._goals:
+            if len({str(value) for name, value in pairs if name == goal}) > 1:
+                del values[goal]
+                if line:
+                    self.ambiguous.setdefault((goal, source), line.strip()[:200])
         return values
 
 
-def _json_object(line: str) -> Values | None:
+def _json_object(line: str, even_as_text: Container[str] = ()) -> Values | None:
     """The numbers of one that ends the line."""
     if line.endswith("}") and "{" in line:
         with suppress(ValueError, RecursionError):
             start = line.index("{")
-            values, split = (
-                _numbers(json.loads(line[start:], parse_int=float)),
-                _split(line[:start]),
-            )
-            return {_named(split, name): value for name, value in values.items()}
+            given, split = json.loads(line[start:], parse_int=float), _split(line[:start])
+            for name, text in given.items():
+                if isinstance(text, str) and fold(name) in even_as_text:
+                    given[name] = number_in(text)
+            return {_named(split, name): value for name, value in _numbers(given).items()}
     return None
+
+
+def number_in(text: str) -> float | None:
+    """If that is all that it holds, as `tensor(0.5)`, `93.5%` and `160,000` do."""
+    bare = _WRAPPED.sub(r"\2", f"={without_thousands(text.strip())}").lstrip("=").rstrip("% ")
+    return float(bare) if re.fullmatch(_NUMBER, bare, re.IGNORECASE) else None
 
 
 def _python_dict(line: str) -> Pairs | None:
@@ -186,12 +264,12 @@ def _python_dict(line: str) -> Pairs | None:
     return None
 
 
-def _plain(line: str) -> str:
-    if bar := _BAR.match(line):  # It repeats old values, but a print may follow it.
-        end = _BAR_END.match(line, bar.end())
-        line = line[end.end() :] if end else ""
-    # `tensor(0.5)` is a result, and `Linear(in_features=4)` is none.
-    return _EPOCH.sub(r"epoch=\1", _CALL.sub("", _WRAPPED.sub(r"\1\2", line)))
+def _after_any_bar(line: str) -> str:
+    """A progress bar repeats old values, but a print may follow it."""
+    if not (bar := _BAR.match(line)):
+        return line
+    end = _BAR_END.match(line, bar.end())
+    return line[end.end() :] if end else ""
 
 
 def _place_in_words(line: str) -> tuple[float | None, float | None]:
@@ -207,8 +285,11 @@ def _under_headings(line: str, pairs: Iterable[tuple[re.Match[str], str, str]]) 
     """A word such as `test` holds for the rest of the line, or until another takes over."""
     found, split, end = [], "", 0
     for pair, name, number in pairs:
-        split = _split(line[end : pair.start()]) or split
-        found.append((_named(split, name), float(number)))
+        before = line[end : pair.start()]
+        split = _split(before) or split
+        whose = _OF_SOMETHING_ELSE.search(before[-40:]) if len(before) > 5 else None
+        prefix = f"{whose[1].lower()}_" if whose else ""
+        found.append((prefix + _named(split, name), float(number)))
         end = pair.end()
     return found
 

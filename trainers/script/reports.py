@@ -10,8 +10,8 @@ from depthsweep.trainers.script.adapters import channel
 Values = dict[str, float]
 
 PATTERN, PAIRS, TEXT = "metric.pattern", "printed name=value", "printed text"
-REPORTED, RETURNED = "depthsweep.report", "the return value"
-_RANKS = {TEXT: 0, PAIRS: 1, PATTERN: 3, RETURNED: 3}
+REPORTED, RETURNED, FILE = "depthsweep.report", "the return value", "metric.file"
+_RANKS = {TEXT: 0, PAIRS: 1, PATTERN: 3, RETURNED: 3, FILE: 3}
 LOGGED = 2
 _EPOCHS = ("epoch", "train/epoch")
 _STEPS = (
@@ -22,6 +22,7 @@ _STEPS = (
     "batch",
     "iter",
     "iteration",
+    "episode",
 )
 
 
@@ -67,6 +68,8 @@ class Report:
     """It recalls earlier values, as in `best so far: val_loss=0.4`."""
     echo: bool = False
     """It may only repeat the last epoch, as in `New best! val_loss=0.4`."""
+    beside_goal: bool = False
+    """It is from a line that holds the goal."""
 
     def place(self, parameters: Container[str]) -> Place:
         def find(given: float | None, names: tuple[str, ...]) -> float | None:
@@ -74,6 +77,10 @@ class Report:
             return next((one for one in found if one is not None and abs(one) < 1e18), None)
 
         return Place(find(self.epoch, _EPOCHS), find(self.step, _STEPS))
+
+
+def is_printed(source: str) -> bool:
+    return source in (TEXT, PAIRS)
 
 
 def is_position(name: str) -> bool:

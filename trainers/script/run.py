@@ -1,14 +1,18 @@
 """What one seed's run of a script has reported, sorted into epochs and steps."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from depthsweep.trainers.best_epoch import BestEpoch
 from depthsweep.trainers.interface import Diverged, Failed
+from depthsweep.trainers.metric_reading import MetricReading, Window
+from depthsweep.trainers.recent_reports import LAST_TENTH, RecentReports
 from depthsweep.trainers.script.printed import looks_like_a_result
 from depthsweep.trainers.script.reports import (
+    FILE,
     LOGGED,
     PATTERN,
     REPORTED,
@@ -16,12 +20,14 @@ from depthsweep.trainers.script.reports import (
     Place,
     Report,
     Values,
+    is_printed,
     rank,
 )
 
 MAX_EPOCHS = 1_000_000
 MAX_METRICS = 100
 _REMEMBERED_EPOCHS = 100
+_A_LOGGERS_STEP = re.compile("step|iter|batch|episode|frame")
 
 
 class Rules(NamedTuple):
@@ -29,7 +35,14 @@ class Rules(NamedTuple):
     params: Mapping[str, Any] = {}
     best: str | None = None
     """`minimize` or `maximize`, if the result is the best epoch's."""
-    by_pattern: bool = False
+    reading: MetricReading = MetricReading()
+
+    @property
+    def only_source(self) -> str | None:
+        """Of the goal, if the spec says where to find that."""
+        if self.reading.file and not self.reading.expression:
+            return FILE
+        return PATTERN if self.reading.pattern else None
 
 
 @dataclass
@@ -67,18 +80,38 @@ class Run:
     steps: int = 0
     resuming: bool = False
     done: bool = False
+    recent: RecentReports = field(default_factory=RecentReports)
+    numbered: int = 0
+    """How many of its epochs the script has given a new number."""
+    by_epoch: bool = False
+    """Whether the script is known to report the goal once an epoch, and not for each batch."""
+    ends_in_summary: bool = False
+    """Whether the goal's latest value stands apart from the series before it."""
+    closing_input: str | None = None
+    """The input of `metric.expression` that ends an epoch."""
+    parts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Its logger's runs that have reported the goal."""
+    part: str = ""
+
+    def start_part(self, best: dict[str, Any], recent: RecentReports) -> None:
+        """What follows is of another of its logger's runs, and repeats no earlier report."""
+        self.best, self.recent = best, recent
+        self.last, self.last_is_open, self.places = {}, False, []
 
     def add(self, report: Report, rules: Rules) -> tuple[int, Values] | None:
         """A report that holds the goal ends an epoch. Any other is a step, which is returned."""
         goal, given = rules.goal, dict(report.values)
         place = self._place_of(report, rules)
-        if rules.by_pattern and report.source != PATTERN:
+        if rules.only_source not in (None, report.source):
             given.pop(goal or "", None)
         if report.earlier_best and not self._is_a_new_best(report, given.get(goal or "")):
             self.recalled |= {k: v for k, v in given.items() if k != "epoch" and math.isfinite(v)}
             return None
         value = given.pop(goal, None) if goal else None
-        values = self._other_values(given, report.source, rules, beside_goal=value is not None)
+        beside_goal = report.beside_goal or value is not None
+        values = self._other_values(given, report.source, rules, beside_goal)
+        if value is not None:
+            values |= self._step_of(report, rules)
         if goal and value is not None and self._add_goal(goal, value, values, report, place, rules):
             return None
         if report.final or not values:
@@ -89,6 +122,17 @@ class Run:
         self._add_to_an_epoch(values, report, place, rules)
         self.steps += 1
         return self.steps if place.step is None else int(place.step), values
+
+    def _step_of(self, report: Report, rules: Rules) -> Values:
+        """The value of `metric.step`, which may be the number that a logger was given with it."""
+        if (name := rules.reading.step) is None:
+            return {}
+        step = report.values.get(name, report.epoch if name == "epoch" else None)
+        if step is None and name not in self.sources and _A_LOGGERS_STEP.search(name):
+            step = report.step
+        if step is not None and math.isfinite(step):
+            self.latest[name] = step
+        return {name: self.latest[name]} if name in self.latest else {}
 
     def _place_of(self, report: Report, rules: Rules) -> Place:
         """A step that is only guessed, from a name or from words, must behave as one."""
@@ -116,13 +160,11 @@ class Run:
         """Parameters that are echoed are no results, and nor is most of what reads as `a: 1`."""
         values, trusted = {}, source != TEXT or beside_goal or self.epoch_source == TEXT
         for name, value in given.items():
-            if (
-                name == "epoch"
-                or rules.params.get(name) == value
-                or not (trusted or looks_like_a_result(name))
-            ):
+            is_needed = name in rules.reading.needed
+            is_result = rules.params.get(name) != value and (trusted or looks_like_a_result(name))
+            if name == "epoch" or not (is_needed or is_result):
                 continue
-            room = name in self.sources or len(self.sources) < MAX_METRICS
+            room = is_needed or name in self.sources or len(self.sources) < MAX_METRICS
             if room and self._decides(name, source):
                 if math.isfinite(value):
                     values[name] = self.latest[name] = value
@@ -151,21 +193,29 @@ class Run:
         if makes_epochs and not takes_over and self._is_known(value, before, place, report.echo):
             self.latest.setdefault(goal, value)
             return True
-        if decides:
+        # One line in a form that is preferred must not hide the epochs that follow it.
+        if decides or (makes_epochs and is_printed(self.sources[goal])):
             self.latest[goal] = value
+            has_steps = self._newest is not None and self._newest.step is not None
+            self.ends_in_summary = report.final or (has_steps and place.step is None)
         if not makes_epochs:
             return False
         self.epoch_source, values = source, values | {goal: value}
         self.extremes = [pick([value, *self.extremes]) for pick in (min, max)]
-        if takes_over or (not self.unlabelled and place == self._newest):
+        # A logger's first value is the one that was printed, but two prints may be two epochs.
+        is_rounded = before is not None and before in (round(value, k) for k in range(17))
+        restates = takes_over and (is_rounded or not is_printed(source))
+        if restates or (not self.unlabelled and place == self._newest):
             self.repeats |= not takes_over
             self._amend(self.pending | values)
+            self.recent.values[-1:] = [value]
             self.pending = {}
             if takes_over:
                 self.places = []
             self._note(place, value, replace=not takes_over)
         else:
             self._end_epoch(values, place, value, rules)
+            self.recent.add(value, rules.reading)
         # Epoch 0 is often a check before training, and a first print is often logged as well.
         at_zero = 0 in place and not any(place)
         outranked = source == TEXT or (rank(source) < LOGGED and bool(self.loggers))
@@ -232,7 +282,7 @@ class Run:
             stride = labels[1] - labels[0] if len(labels) == 2 else 1
             if place.epoch == labels[-1] + 2 * stride:
                 self.epochs.append({})  # It had saved that epoch, and not yet reported it.
-        self.best = vars(self._best_so_far(rules))
+        self.best = vars(self.best_so_far(rules))
         self._note(place, value)
         self.last, self.last_is_open = self.pending | values, True
         self.epochs.append(self.last)
@@ -242,12 +292,24 @@ class Run:
             self.epochs.clear()
             raise Failed(f"the script reported its goal more than {MAX_EPOCHS:,} times")
 
-    def _best_so_far(self, rules: Rules) -> BestEpoch:
+    def best_so_far(self, rules: Rules) -> BestEpoch:
         best = BestEpoch(**self.best)
         return best.after(self.last, rules.goal, rules.best) if rules.goal and rules.best else best
 
+    def window(self, rules: Rules) -> Window | None:
+        """The reports whose mean is its result, if that is a mean."""
+        if not self.recent.count:
+            return None
+        may_be_batches = rules.reading.averages_if_noisy and not self.by_epoch
+        if may_be_batches and not self.ends_in_summary and self.recent.is_better_averaged():
+            return LAST_TENTH
+        return rules.reading.mean_of
+
     def result(self, rules: Rules) -> Values:
-        return self._best_so_far(rules).laid_over(self.recalled | self.latest)
+        values = self.best_so_far(rules).laid_over(self.recalled | self.latest)
+        if rules.goal and (window := self.window(rules)):
+            values[rules.goal] = self.recent.mean(window)
+        return values
 
 
 def _alike(one: float, other: float) -> bool:

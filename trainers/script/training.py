@@ -4,6 +4,7 @@ Those run in turn, and the first gives the epochs.
 """
 
 import json
+import math
 import os
 import shutil
 import time
@@ -14,23 +15,30 @@ from pathlib import Path
 from typing import Any
 
 from depthsweep.trainers.interface import (
+    REPORT_NOISE,
+    REPORTS_AVERAGED,
+    REPORTS_EACH,
+    RUNS_AVERAGED,
     Context,
     Crashed,
     Diverged,
     Failed,
     Interrupted,
     Metrics,
+    Outlook,
     Params,
     StartOver,
     Training,
     Unsound,
 )
+from depthsweep.trainers.recent_reports import RecentReports
 from depthsweep.trainers.script.delivery import Delivery
 from depthsweep.trainers.script.file_times import file_times
 from depthsweep.trainers.script.folder.isolation import Isolation
 from depthsweep.trainers.script.invocation import CHECKPOINT, MODEL
 from depthsweep.trainers.script.launcher import Launcher
 from depthsweep.trainers.script.listener import Listener
+from depthsweep.trainers.script.logger_runs import averaged_runs, result_of
 from depthsweep.trainers.script.process import Process
 from depthsweep.trainers.script.ranks import Ranks
 from depthsweep.trainers.script.resumption import Progress, Resumption
@@ -49,7 +57,7 @@ class ScriptTraining(Training):
 
     def __init__(self, launcher: Launcher, params: Params, context: Context) -> None:
         self._launcher, self._site, self._context = launcher, launcher.site, context
-        self._rules = Rules(context.metric, params, context.best, bool(context.reading.pattern))
+        self._rules = Rules(context.metric, params, context.best, context.reading)
         self._root, self._files = self._site.runs, self._site.files
         self._runs = [Run() for _ in context.seeds]
         self._process: Process | Ranks | None = None
@@ -89,6 +97,14 @@ class ScriptTraining(Training):
     def backlog(self) -> int:
         return self._released
 
+    @property
+    def outlook(self) -> Outlook:
+        if (first := self._runs[0]).epochs:
+            return Outlook.GOES_ON
+        if first.done or self._generation_ended or self._failure:
+            return Outlook.ENDING
+        return self._listener.outlook if self._listener else Outlook.UNKNOWN
+
     def train_epoch(self) -> Metrics | None:
         first = self._runs[0]
         while not self._released and not self._release():
@@ -118,7 +134,7 @@ class ScriptTraining(Training):
             while not run.done:
                 self._advance()
                 run.epochs.clear()
-        results = [run.result(self._rules) for run in self._runs]
+        results = [result_of(run, self._rules) for run in self._runs]
         # Values stand in the order of the seeds, so none can follow a seed that lacks one.
         return {
             name: [each[name] for each in takewhile(lambda each: name in each, results)]  # noqa: B023
@@ -153,7 +169,9 @@ class ScriptTraining(Training):
             generation_end=context.generation_end,
         )
         checks = [Isolation(folder), self._resumption, self.delivery]
-        self._listener = Listener(run, self._rules, context, folder.working, checks)
+        self._listener = Listener(
+            run, self._rules, context, folder.working, checks, folder.restored
+        )
         self._process = self._launcher.start(
             context.seeds[self._current], self._root / str(self._current), self._listener
         )
@@ -165,11 +183,12 @@ class ScriptTraining(Training):
             self._site.build_folder(self._context.seeds[self._current])
             self._folder_is_for = self._current
 
-    def _listen(self, seconds: float) -> None:
-        if self._process is None:
+    def _listen(self, seconds: float, *, is_saving: bool = False) -> None:
+        if self._process is None or self._listener is None:
             return
         try:
             if (status := self._process.listen(seconds)) is None:
+                self._listener.read_file(at_once=is_saving)
                 if self._runs[self._current].count:
                     self._files.has_reported(self._process.frozen)
                 return
@@ -214,9 +233,23 @@ class ScriptTraining(Training):
             "metric_source": run.sources.get(self._rules.goal or ""),
             "logged": self._listener and self._listener.notes,
         }
+        found |= self._about_the_result(run) if run.done else {}
+        if self._rules.reading.averages_if_noisy and run.count:
+            found[REPORTS_EACH] = "epoch" if run.by_epoch else "unknown"
         for check in self._listener.checks if self._listener else ():
             found |= check.details()
         return {name: value for name, value in found.items() if value}
+
+    def _about_the_result(self, run: Run) -> dict[str, Any]:
+        window = run.window(self._rules)
+        reports = window.size(run.recent.count) if window else 0
+        is_of_a_series = not (run.by_epoch or run.ends_in_summary or self._rules.best)
+        noise = run.recent.noise() / math.sqrt(reports or 1) if is_of_a_series else 0.0
+        return {
+            REPORTS_AVERAGED: reports,
+            RUNS_AVERAGED: averaged_runs(run, self._rules),
+            REPORT_NOISE: float(f"{noise:.3g}"),
+        }
 
     def _checkpoint_files(self) -> dict[str, int]:
         return file_times(self._root / str(self._current) / CHECKPOINT)
@@ -233,7 +266,8 @@ class ScriptTraining(Training):
             with self._process.frozen() if self._process else nullcontext(set[Path]()) as writing:
                 writing = {path for path in writing if self._is_saved(path)}
                 if writing <= self._held_open or time.monotonic() > deadline:
-                    self._listen(0)  # All that it reported before the state that is copied.
+                    # All that it reported before the state that is copied.
+                    self._listen(0, is_saving=True)
                     self._copy(folder, leave_out=writing)
                     return
             self._listen(0)
@@ -297,4 +331,4 @@ def _upgraded(run: dict[str, Any]) -> dict[str, Any]:
     if "labels" in run:
         run["places"] = [[label, None, None] for label in run.pop("labels")]
         run["last"] = run["epochs"][-1] if run["epochs"] else dict(run["latest"])
-    return run
+    return run | {"recent": RecentReports(**run.get("recent", {}))}

@@ -78,7 +78,7 @@ def test_a_name_that_only_contains_test_is_accepted():
         ("early_terminate={type: hyperband, min_iter: 2, eta: 3}", "gaps"),
         ("time_budget=30", "for minutes write 30m"),
         ("warm_start=abc", "learns nothing"),
-        ("metric=val/acc", "its name suggests maximize"),
+        ("metric={name: val/acc, goal: minimize}", "its name suggests maximize"),
         ("metric=null", "must report val_error"),
         ("run_cap=1", "only 1 of the grid's 2 trials"),
         ("parameters.x=[yes]", "for a boolean write true"),
@@ -108,7 +108,9 @@ def test_a_trainer_without_the_default_metric_needs_one_named(monkeypatch):
 
     install(monkeypatch, scorer=Scorer())
     assert "choose from score" in mistake("trainer: scorer").message
-    assert plan("trainer: scorer\nmetric: Score").spec.metric.name == "score"
+    assert (
+        plan("trainer: scorer\nmetric: {name: Score, goal: maximize}").spec.metric.name == "score"
+    )
 
 
 def test_a_trainer_that_raises_is_a_mistake(monkeypatch):
@@ -167,21 +169,6 @@ def test_checking_a_spec_and_listing_a_grid_import_nothing_heavy():
         assert not {"optuna", "torch", "scipy", "ray"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-@pytest.mark.parametrize("name", ["val_dice", "mAP", "auroc", "bleu", "val/top1", "score", "valF1"])
-def test_a_goal_that_is_only_assumed_draws_a_warning(name):
-    for written in name, f"{{name: {name}}}":
-        (warning,) = plan(anything(), f"metric={written}").warnings
-        assert f"{name} is minimized" in warning
-    assert plan(anything(), f"metric={{name: {name}, goal: maximize}}").warnings == []
-
-
-@pytest.mark.parametrize(
-    "name", ["val/loss", "RMSE", "dice_loss", "top1_err", "logloss", "neg_log_likelihood", "wer"]
-)
-def test_a_name_that_means_lower_is_better_needs_no_goal(name):
-    assert plan(anything(), f"metric={name}").warnings == []
 
 
 def test_a_stated_goal_is_trusted_when_the_name_says_nothing():

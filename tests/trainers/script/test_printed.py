@@ -8,18 +8,19 @@ import pytest
 from depthsweep import Context, Diverged, Failed
 from depthsweep.trainers.metric_reading import MetricReading
 from depthsweep.trainers.script.listener import Listener
+from depthsweep.trainers.script.logger_runs import result_of
 from depthsweep.trainers.script.run import Rules, Run
 
 
-def heard(*said, goal="val_loss", best=None, pattern=None, status=0):
+def heard(*said, goal="val_loss", best=None, pattern=None, status=0, **reading):
     """Text is printed, and a dict is sent on the channel."""
-    run, rules = Run(), Rules(goal, {"lr": 0.1}, best, bool(pattern))
-    context = Context(seeds=(0,), reading=MetricReading(pattern=pattern), log=lambda _: None)
+    run, rules = Run(), Rules(goal, {"lr": 0.1}, best, MetricReading(pattern=pattern, **reading))
+    context = Context(seeds=(0,), log=lambda _: None)
     listener = Listener(run, rules, context, Path(), [])
     for one in said:
         listener.hear_lines(one.split("\n")) if isinstance(one, str) else listener.hear_message(one)
     listener.conclude(status)
-    return run.epochs, run.result(rules)
+    return run.epochs, result_of(run, rules)
 
 
 def goals(*said, goal="val_loss", **options):

@@ -15,6 +15,8 @@ from typing import Any
 
 from . import channel
 
+_PARENT = "mlflow.parentRunId"
+
 
 def adapt_tracking(module: Any) -> None:
     module._tracking_store_registry.get_store = lambda *args, **kwargs: _tracking_store()
@@ -38,6 +40,7 @@ def _registry_store() -> Any:
 
 @cache
 def _tracking_store() -> Any:
+    from mlflow.entities import RunStatus
     from mlflow.store.tracking.file_store import FileStore
 
     class Store(FileStore):  # type: ignore[misc]
@@ -52,6 +55,13 @@ def _tracking_store() -> Any:
             self._write_latest(run_id)
             return super().get_run(run_id)
 
+        def update_run_info(self, run_id: str, run_status: Any, *args: Any, **kwargs: Any) -> Any:
+            status = run_status and RunStatus.to_string(run_status)
+            # A script may go on without a nested run that has failed.
+            if status in ("FAILED", "KILLED") and _PARENT not in self.get_run(run_id).data.tags:
+                channel.send(marked_as_failed=f"MLflow's status {status}")
+            return super().update_run_info(run_id, run_status, *args, **kwargs)
+
         def search_runs(self, *args: Any, **kwargs: Any) -> Any:
             for run_id in list(latest):
                 self._write_latest(run_id)
@@ -61,6 +71,13 @@ def _tracking_store() -> Any:
             """Only when asked for, since a write takes a millisecond."""
             if metrics := latest.pop(run_id, None):
                 super().log_batch(run_id, list(metrics.values()), [], [])
+
+        def _announce(self, run_id: str) -> None:
+            """The values that follow are this run's."""
+            run = super().get_run(run_id)
+            kind = {"job_type": "nested" if _PARENT in run.data.tags else "", "group": ""}
+            name, config = run.info.run_name or "", " ".join(run.data.params)
+            channel.send(logger_run=run_id, of="mlflow", name=name, config=config, **kind)
 
         def log_metric(self, run_id: str, metric: Any) -> None:
             self.log_batch(run_id, [metric], [], [])
@@ -84,6 +101,9 @@ def _tracking_store() -> Any:
                 values = {metric.key: metric.value for metric in fresh}
                 atexit.register(channel.send_values, "mlflow", values, final=True)
                 fresh = []
+            if fresh and speaking != [run_id]:
+                speaking[:] = [run_id]
+                self._announce(run_id)
             for step, batch in groupby(fresh, lambda metric: metric.step):
                 values = {metric.key: metric.value for metric in batch}
                 channel.send_values("mlflow", values, step=step or None)  # 0 is its default.
@@ -95,6 +115,7 @@ def _tracking_store() -> Any:
                 channel.send(notes={one.key: str(one.value) for one in own})
 
     latest: dict[str, dict[str, Any]] = {}
+    speaking: list[str] = []
     sent: set[tuple[str, int, int]] = set()
     channel.send(logger="mlflow")
     return Store(_folder(), str(Path(os.environ["DEPTHSWEEP_MODEL_DIR"], "mlflow")))

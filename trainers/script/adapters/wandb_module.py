@@ -11,7 +11,7 @@ from . import channel
 from .wandb_run import Config, Inert, Run
 
 _VERSION = "0.22.0"
-_OF_THE_RUN = ("log", "define_metric", "finish")
+_OF_THE_RUN = ("log", "define_metric")
 _HARMLESS = (
     *("watch", "unwatch", "save", "restore", "alert", "mark_preempting", "setup", "teardown"),
     *("require", "log_artifact", "use_artifact", "log_model", "use_model", "link_model"),
@@ -60,15 +60,26 @@ class _Module(ModuleType):
 def adapt(wandb: Any) -> None:
     os.environ["WANDB_MODE"] = "disabled"  # For whatever of the real package is not replaced.
 
-    def init(*args: Any, config: Any = None, **options: Any) -> Run:
+    def forget(run: Run) -> None:
+        if wandb.run is run:
+            wandb.run = None
+
+    def init(*args: Any, config: Any = None, reinit: Any = None, **options: Any) -> Run:
         channel.send(logger="wandb")
-        if wandb.run is None:
-            wandb.run = Run(wandb.config, options, on_finish=lambda: setattr(wandb, "run", None))
-            wandb.summary = wandb.run.summary
-            atexit.register(wandb.run.finish)
-        wandb.config.update(config or {})
+        if wandb.run is not None and reinit in (True, "finish_previous"):
+            wandb.run.finish()
         run: Run = wandb.run
+        if wandb.run is None or reinit == "create_new":
+            run = Run(wandb.config, {**options, "config": config}, on_finish=forget)
+            atexit.register(run.finish)
+        if wandb.run is None:
+            wandb.run, wandb.summary = run, run.summary
+        wandb.config.update(config or {})
         return run
+
+    def finish(*args: Any, **kwargs: Any) -> None:
+        if wandb.run is not None:
+            wandb.run.finish(*args, **kwargs)
 
     def of_the_run(name: str) -> Any:
         return lambda *args, **kwargs: getattr(wandb.run or init(), name)(*args, **kwargs)
@@ -80,7 +91,7 @@ def adapt(wandb: Any) -> None:
 
     vars(wandb).update({name: Inert() for name in _HARMLESS}, Artifact=Inert)
     vars(wandb).update({name: of_the_run(name) for name in _OF_THE_RUN})
-    vars(wandb).update(init=init, run=None, config=Config(), agent=agent)
+    vars(wandb).update(init=init, finish=finish, run=None, config=Config(), agent=agent)
     vars(wandb).update(login=lambda *_, **__: True, sweep=lambda *_, **__: "depthsweep")
     wandb.__class__ = _Module
     wandb._attach = lambda *_, **__: init()

@@ -107,10 +107,7 @@ class Config(_ByAttribute):
         swept = json.loads(os.environ["DEPTHSWEEP_PARAMS"])
         vars(self).update(_values={}, _swept=swept, _unread=set(swept))
         if (defaults := Path("config-defaults.yaml")).is_file():
-            import yaml  # type: ignore[import-untyped,unused-ignore]
-
-            entries = yaml.safe_load(defaults.read_bytes()) or {}
-            self.update({k: v["value"] for k, v in entries.items() if isinstance(v, dict)})
+            self.update(defaults)
         self._values.update(_merged(self._values, swept))
 
     def __getitem__(self, name: str) -> Any:
@@ -139,12 +136,22 @@ def _merged(default: Any, swept: Any) -> Any:
     return swept
 
 
+def _from_file(path: Path) -> dict[str, Any]:
+    """W&B writes an entry as its `value`, perhaps with a `desc`."""
+    import yaml  # type: ignore[import-untyped,unused-ignore]
+
+    entries = dict(yaml.safe_load(path.read_bytes()) or {})
+    entries.pop("wandb_version", None)
+    return {
+        name: entry["value"] if isinstance(entry, dict) and "value" in entry else entry
+        for name, entry in entries.items()
+    }
+
+
 def _as_mapping(given: Any) -> Mapping[str, Any]:
     """From a mapping, a YAML file, a dataclass, argparse's namespace or absl's flags."""
     if isinstance(given, (str, os.PathLike)):
-        import yaml
-
-        return dict(yaml.safe_load(Path(given).read_bytes()))
+        return _from_file(Path(given))
     if hasattr(given, "keys") or isinstance(given, (tuple, list)):
         return given._asdict() if hasattr(given, "_fields") else dict(given)
     if hasattr(given, "flag_values_dict"):
@@ -157,12 +164,14 @@ def _as_mapping(given: Any) -> Mapping[str, Any]:
 class Summary(_ByAttribute):
     """What the script writes here is a final value."""
 
-    def __init__(self) -> None:
-        vars(self).update(_values={})
+    _send: Callable[..., None]
+
+    def __init__(self, send: Callable[..., None]) -> None:
+        vars(self).update(_values={}, _send=send)
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._values[name] = value
-        channel.send_values("wandb", {name: value}, final=True)
+        self._send({name: value}, final=True)
 
 
 class Run:
@@ -170,11 +179,13 @@ class Run:
     entity = project = group = job_type = notes = url = None
     sweep_id, starting_step = "depthsweep", 0
     offline, disabled, resumed, tags = True, False, False, ()
+    _speaking: Run | None = None
+    """The run that the sweep takes values to be of."""
 
     def __init__(
-        self, config: Config, options: Mapping[str, Any], on_finish: Callable[[], None]
+        self, config: Config, options: Mapping[str, Any], on_finish: Callable[[Run], None]
     ) -> None:
-        self.config, self.summary = config, Summary()
+        self.config, self.summary = config, Summary(self._send)
         self.id = options.get("id") or generate_id()
         self.name = options.get("name") or f"run-{self.id}"
         for name in ("entity", "project", "group", "job_type", "notes", "tags"):
@@ -185,6 +196,20 @@ class Run:
         self._uncommitted: dict[str, float] = {}
         self._rules: dict[str, list[str]] = {}
         self._kept: dict[str, tuple[float, int]] = {}
+        self._labels = {key: str(options.get(key) or "") for key in ("name", "group", "job_type")}
+        self._labels["config"] = " ".join(map(str, _as_mapping(options.get("config") or {})))
+        self._finished = False
+        self._speak()
+
+    def _speak(self) -> None:
+        if Run._speaking is not self:
+            Run._speaking = self
+            channel.send(logger_run=str(self.id), of="wandb", **self._labels)
+
+    def _send(self, values: Mapping[str, Any], **place: Any) -> None:
+        if values:
+            self._speak()
+            channel.send_values("wandb", values, **place)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(Inert(), name)
@@ -192,8 +217,8 @@ class Run:
     def __enter__(self) -> Run:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.finish()
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        self.finish(error.code if isinstance(error, SystemExit) else int(error is not None))
 
     def log(self, data: Any, step: Any = None, commit: Any = None, *a: Any, **k: Any) -> None:
         self.summary._values.update(data)
@@ -207,7 +232,7 @@ class Run:
 
     def _commit(self, step: Any) -> None:
         values, self._uncommitted = self._uncommitted, {}
-        channel.send_values("wandb", {**values, **self._summaries(values)}, step=step)
+        self._send({**values, **self._summaries(values)}, step=step)
 
     def define_metric(
         self, name: str, *args: Any, summary: str | None = None, goal: str | None = None, **k: Any
@@ -231,6 +256,10 @@ class Run:
                         self._kept[key] = found[key], count + 1
         return found
 
-    def finish(self, *args: Any, **kwargs: Any) -> None:
+    def finish(self, exit_code: Any = None, *args: Any, **kwargs: Any) -> None:
         self._commit(None)
-        self._on_finish()
+        if not self._finished:
+            self._finished = True
+            if exit_code:
+                channel.send(marked_as_failed=f"wandb.finish(exit_code={exit_code})")
+            self._on_finish(self)
