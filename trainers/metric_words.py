@@ -1,6 +1,7 @@
 """The words that metrics are named with."""
 
 import re
+from functools import lru_cache
 
 LOWER_IS_BETTER = re.compile(
     r"\w*(loss|error)|losses|errors|err|n?r?mse|r?msle|(med)?mae|[sw]?mape|mase|rmspe|nll|nlpd|"
@@ -32,11 +33,13 @@ def stem(word: str) -> str:
     return word.rstrip("12") if len(word) > 2 else word
 
 
+@lru_cache(maxsize=4096)
 def is_held_out(name: str) -> bool:
     """Whether it is measured on data apart from the training, as `val_loss` is."""
     return any(_HELD_OUT.fullmatch(stem(word)) for word in words_of(name))
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """Equal for `Val Loss` and `val_loss`."""
     return re.sub(r"[\s_/.-]+", "_", name.lower())

@@ -34,7 +34,7 @@ class Diagnosis:
         if message := self._unboxed(line):
             self._hear_message(message)
         if self._word and self._word in line.lower():
-            nearness = 1 + 2 * (self._name in fold(line)) + any(map(str.isdigit, line))
+            nearness = 1 + 2 * (self._name in fold(line[:1000])) + any(map(str.isdigit, line))
             if nearness >= self._nearness:
                 self._nearest, self._nearness = line, nearness
 
@@ -46,8 +46,9 @@ class Diagnosis:
         box, self._box = self._box, None
         if box is not None and _BOX_BOTTOM.match(line):
             title, *rows = box
-            said = " ".join(row for row in rows if row.strip(_FRAME) and not _HINT.search(row))
-            return _TRACEBACK if _TRACEBACK in title else said or " ".join(box).strip()
+            rows = [row for row in rows if row.strip(_FRAME)]
+            said = [*rows[:1], *(row for row in rows[1:] if not _HINT.search(row))]
+            return _TRACEBACK if _TRACEBACK in title else " ".join(said) or title
         if _BOX_TOP.match(line):
             self._box = [line.strip(_FRAME)]
             return ""

@@ -89,12 +89,11 @@ class EchoFilter:
                 self._echoed[name] = value
             return False
 
-        return [
-            replace(one, values={k: v for k, v in one.values.items() if is_result(k, v)})
-            if is_printed(one.source)
-            else one
-            for one in reports
-        ]
+        def without_settings(report: Report) -> Report:
+            values = {k: v for k, v in report.values.items() if is_result(k, v)}
+            return report if len(values) == len(report.values) else replace(report, values=values)
+
+        return [without_settings(one) if is_printed(one.source) else one for one in reports]
 
     def _stands_alone(self, name: str, value: float, among_results: bool) -> bool:
         """Whether it is a result, on a line that has neither the goal nor an epoch or step."""

@@ -133,13 +133,15 @@ class Listener:
             self._names |= as_said.values.keys() - {"epoch", *rules.params}
         report = replace(report, final=True) if self._phases else report
         report = self._derived.with_goal(report) if self._derived else report
+        if as_said is not report:
+            as_said = replace(report, values=as_said.values | report.values)
         for check in self.checks:
-            check.hear_report(replace(report, values=as_said.values | report.values))
+            check.hear_report(as_said)
         if rules.goal not in report.values:
             self._epochs.hear_other(report)
         else:
             self._echoes.is_training = True
-            self._logger_runs.hear_goal(report.source)
+            self._logger_runs.hear_goal(report)
         count, step = run.count, run.add(report, rules)
         if step:
             self._context.log_step(*step)

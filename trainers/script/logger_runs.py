@@ -9,7 +9,7 @@ from typing import Any
 from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.metric_words import stem, words_of
 from depthsweep.trainers.recent_reports import RecentReports
-from depthsweep.trainers.script.reports import LOGGED, Values, rank
+from depthsweep.trainers.script.reports import LOGGED, Report, Values, rank
 from depthsweep.trainers.script.run import Rules, Run
 
 _REPEAT = re.compile(r"k?fold|cv|seed|split|rep|repeat|replicate")
@@ -43,9 +43,9 @@ class LoggerRuns:
         repeats = any(map(_REPEAT.fullmatch, words)) or "fold" in message["config"].split()
         self._speaking[logger] = self._keys[own], {"job": message["job_type"], "repeats": repeats}
 
-    def hear_goal(self, source: str) -> None:
+    def hear_goal(self, report: Report) -> None:
         """Before the run has the report."""
-        run, goal = self._run, self._rules.goal or ""
+        run, goal, source = self._run, self._rules.goal or "", report.source
         if rank(source) != LOGGED or run.sources.get(goal, source) != source:
             return
         # Lightning and transformers pass their values on to whichever logger there is.
@@ -66,6 +66,8 @@ class LoggerRuns:
             own.setdefault("result", run.result(self._rules))
             earlier = run.parts.get(key, {})
             run.start_part(earlier.get("best", {}), RecentReports(**earlier.get("recent", {})))
+            if report.final and run.count and not kind["repeats"]:
+                kind = kind | {"job": "evaluation"}
         run.part = key
         run.parts.setdefault(key, kind)
         if not _are_repeats(run, self._rules):  # Else one of those that count has failed.

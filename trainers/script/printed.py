@@ -31,6 +31,8 @@ _WRAPPED = re.compile(
     r"(?:, *\w+=(?:[^()]|\(1?,?\))*)?\)",
     re.IGNORECASE,
 )
+_LIST_OF_ONE = re.compile(rf"(?<=[=:]) *\[+ *({_NUMBER})\]+(?=[\s,;|}}]|$)", re.IGNORECASE)
+_SCIKIT_LEARNS_ACCURACY = re.compile(r"accuracy {20,}\d\.\d+ +\d+")
 _EPOCH = re.compile(r"\bepoch ?= *(\d+)(?: ?/ ?\d+)?", re.IGNORECASE)
 # Where a progress bar's figures begin: one with a total, and one without.
 _BAR = re.compile(r".*(?:%\|[^\[\]]*+\[?|\[[\d:]+, +[\d.?]+\w*/\w+)")
@@ -47,6 +49,11 @@ _OF_SOMETHING_ELSE = re.compile(
     r"(?<![\w./@=:-])(?<!\w[=:] )"
     r"(baseline|target|chance|expected|teacher|reference|dummy|majority|random)"
     rf"(?: (?:{_SPLITS}))? $",
+    re.IGNORECASE,
+)
+_VARIANT = re.compile(
+    r"(?<![\w./@=:-])(balanced|top[- ]?\d+|weighted|macro|micro|delta|δ|running|smoothed|ema|"
+    rf"cumulative|std)(?: (?:{_SPLITS}))? $",
     re.IGNORECASE,
 )
 _IN_WORDS_EPOCH = re.compile(r"\bepoch['\"]?[\s:#=\[]{1,9}(\d+(?:\.\d+)?)", re.IGNORECASE)
@@ -120,6 +127,7 @@ class Reader:
         self._pattern = re.compile(pattern) if pattern else None
         self._open_brackets = 0
         self._has_read_a_goal = self._source_follows = False
+        self._variants: dict[str, str] = {}
         self.ambiguous: dict[tuple[str, str], str] = {}
         """For each goal and source, a line that gave it two values."""
         self.text = ""
@@ -159,7 +167,11 @@ class Reader:
         if (values := _json_object(line := line.strip(), self._spellings)) is not None:
             self.text = line
             return [Report(PAIRS, dict(self._as_in_the_spec(values.items())))]
-        with_calls = _WRAPPED.sub(r"\1\2", without_thousands(_after_any_bar(line)))
+        if _SCIKIT_LEARNS_ACCURACY.fullmatch(line):  # Its report rounds to two places.
+            return self._reports(line, shown, earlier_best=True)
+        with_calls = without_thousands(_after_any_bar(line))
+        if "(" in with_calls or "[" in with_calls:
+            with_calls = _LIST_OF_ONE.sub(r"\1", _WRAPPED.sub(r"\1\2", with_calls))
         # `tensor(0.5)` is a result, and `Linear(in_features=4)` is none.
         plain = _EPOCH.sub(r"epoch=\1", _CALL.sub("", with_calls))
         self.text = with_calls if self._has_read_a_goal else plain
@@ -197,7 +209,7 @@ class Reader:
         return [Report(PATTERN, values, *_place_in_words(line))] if values else []
 
     def _reports(self, line: str, shown: str, **kind: bool) -> list[Report]:
-        strict = self._unambiguous(PAIRS, _strict_pairs(line), shown)
+        strict = self._unambiguous(PAIRS, self._strict_pairs(line), shown)
         loose = self._unambiguous(TEXT, self._loose_pairs(line), shown)
         if not strict and not loose:
             return []
@@ -219,8 +231,31 @@ class Reader:
                 if (name := (pair[1] or pair[2]).lower())
                 and (not pair[3] or is_measure(name) or name == "lr" or "_" in name)
             )
-            pairs = _under_headings(line, found)
+            pairs = self._under_headings(line, found)
         return self._as_in_the_spec(pairs)
+
+    def _strict_pairs(self, line: str) -> Pairs:
+        found = ((pair, pair[1], pair[2]) for pair in _PAIR.finditer(line))
+        return self._under_headings(line, found)
+
+    def _under_headings(self, line: str, pairs: Iterable[tuple[re.Match[str], str, str]]) -> Pairs:
+        """A word such as `test` holds for the rest of the line, or until another takes over."""
+        found, split, end = [], "", 0
+        for pair, name, number in pairs:
+            before, end = line[end : pair.start()][-100:], pair.end()
+            split = (len(before) > 2 and _split(before)) or split
+            found.append((self._qualified(before, _named(split, name)), float(number)))
+        return found
+
+    def _qualified(self, before: str, name: str) -> str:
+        """`Top-5 accuracy` is another metric than `accuracy`, unless that was first printed so."""
+        if len(before) > 5 and (whose := _OF_SOMETHING_ELSE.search(before)):
+            return f"{whose[1].lower()}_{name}"
+        if (own := fold(name)) not in self._spellings:
+            return name
+        variant = fold(found[1]) if (found := _VARIANT.search(before)) else ""
+        is_other = self._variants.setdefault(own, variant) != variant
+        return f"{variant}_{name}" if variant and is_other else name
 
     def _as_in_the_spec(self, pairs: Iterable[tuple[str, float]]) -> Pairs:
         return [(self._spellings.get(fold(name), name), value) for name, value in pairs]
@@ -275,23 +310,6 @@ def _after_any_bar(line: str) -> str:
 def _place_in_words(line: str) -> tuple[float | None, float | None]:
     epoch, step = _IN_WORDS_EPOCH.search(line), _IN_WORDS_STEP.search(line)
     return epoch and float(epoch[1]), step and float(step[step.lastindex or 0])
-
-
-def _strict_pairs(line: str) -> Pairs:
-    return _under_headings(line, ((pair, pair[1], pair[2]) for pair in _PAIR.finditer(line)))
-
-
-def _under_headings(line: str, pairs: Iterable[tuple[re.Match[str], str, str]]) -> Pairs:
-    """A word such as `test` holds for the rest of the line, or until another takes over."""
-    found, split, end = [], "", 0
-    for pair, name, number in pairs:
-        before = line[end : pair.start()]
-        split = _split(before) or split
-        whose = _OF_SOMETHING_ELSE.search(before[-40:]) if len(before) > 5 else None
-        prefix = f"{whose[1].lower()}_" if whose else ""
-        found.append((prefix + _named(split, name), float(number)))
-        end = pair.end()
-    return found
 
 
 def _split(before: str) -> str:

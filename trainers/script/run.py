@@ -27,6 +27,7 @@ from depthsweep.trainers.script.reports import (
 MAX_EPOCHS = 1_000_000
 MAX_METRICS = 100
 _REMEMBERED_EPOCHS = 100
+_BATCHES_IN_AN_EPOCH = 8
 _A_LOGGERS_STEP = re.compile("step|iter|batch|episode|frame")
 
 
@@ -81,10 +82,13 @@ class Run:
     resuming: bool = False
     done: bool = False
     recent: RecentReports = field(default_factory=RecentReports)
+    epoch_sum: float = 0.0
+    epoch_reports: int = 0
+    """How many values of the goal have had the newest epoch's number."""
     numbered: int = 0
     """How many of its epochs the script has given a new number."""
     by_epoch: bool = False
-    """Whether the script is known to report the goal once an epoch, and not for each batch."""
+    """Whether its epochs are known to be the script's own, and not batches."""
     ends_in_summary: bool = False
     """Whether the goal's latest value stands apart from the series before it."""
     closing_input: str | None = None
@@ -207,8 +211,11 @@ class Run:
         restates = takes_over and (is_rounded or not is_printed(source))
         if restates or (not self.unlabelled and place == self._newest):
             self.repeats |= not takes_over
+            if takes_over:
+                self.recent.values[-1:] = [value]
+            else:
+                values[goal] = self._with_the_epochs_others(value, rules)
             self._amend(self.pending | values)
-            self.recent.values[-1:] = [value]
             self.pending = {}
             if takes_over:
                 self.places = []
@@ -216,6 +223,7 @@ class Run:
         else:
             self._end_epoch(values, place, value, rules)
             self.recent.add(value, rules.reading)
+            self.epoch_sum, self.epoch_reports = value, 1
         # Epoch 0 is often a check before training, and a first print is often logged as well.
         at_zero = 0 in place and not any(place)
         outranked = source == TEXT or (rank(source) < LOGGED and bool(self.loggers))
@@ -223,6 +231,19 @@ class Run:
             self.repeats and not self.unlabelled
         )
         return True
+
+    def _with_the_epochs_others(self, value: float, rules: Rules) -> float:
+        """The later value replaces the earlier, unless there are so many that each is a batch's."""
+        self.recent.add(value, rules.reading)
+        self.epoch_sum, self.epoch_reports = self.epoch_sum + value, self.epoch_reports + 1
+        are_batches = rules.reading.averages_if_noisy and self.epoch_reports >= _BATCHES_IN_AN_EPOCH
+        return self.epoch_sum / self.epoch_reports if are_batches else value
+
+    @property
+    def ends_in_a_series(self) -> bool:
+        """Whether its last report may be just one batch's or episode's."""
+        is_an_epochs = self.by_epoch and self.epoch_reports < _BATCHES_IN_AN_EPOCH
+        return not (is_an_epochs or self.ends_in_summary)
 
     @property
     def _newest(self) -> Place | None:
@@ -300,8 +321,8 @@ class Run:
         """The reports whose mean is its result, if that is a mean."""
         if not self.recent.count:
             return None
-        may_be_batches = rules.reading.averages_if_noisy and not self.by_epoch
-        if may_be_batches and not self.ends_in_summary and self.recent.is_better_averaged():
+        may_be_batches = rules.reading.averages_if_noisy and self.ends_in_a_series
+        if may_be_batches and self.recent.is_better_averaged():
             return LAST_TENTH
         return rules.reading.mean_of
 

@@ -243,7 +243,7 @@ class ScriptTraining(Training):
     def _about_the_result(self, run: Run) -> dict[str, Any]:
         window = run.window(self._rules)
         reports = window.size(run.recent.count) if window else 0
-        is_of_a_series = not (run.by_epoch or run.ends_in_summary or self._rules.best)
+        is_of_a_series = run.ends_in_a_series and not self._rules.best
         noise = run.recent.noise() / math.sqrt(reports or 1) if is_of_a_series else 0.0
         return {
             REPORTS_AVERAGED: reports,

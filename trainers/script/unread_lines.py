@@ -42,13 +42,14 @@ _IN_A_SENTENCE = re.compile(
 )
 _BEFORE_ANOTHER_NUMBER = re.compile(
     r"by|from|than|below|above|under|within|least|most|patience|factor|weight|scale|threshold|"
+    r"dropped|decreased|increased|improved|fell|rose|up|down|"
     r"target|delta|tolerance|took|epoch|version|split|fraction|[<>]=?",
     re.IGNORECASE,
 )
 _NOTHING_NARROWS_IT = r"(?:^|[^\w\s]|\.\d+|\b(?:final|last|average|avg|mean|with|an?|the|and))\s*"
-_OF_OTHER_DATA = re.compile(
+_OF_SOMETHING_ELSE = re.compile(
     r"\b(?:train(?:ing)?|val|valid(?:ation)?|eval|test(?:ing)?|baseline|target|chance|expected|"
-    r"teacher)[ :]+$",
+    r"teacher|mean|avg|average|running|total|std)[ :]+$",
     re.IGNORECASE,
 )
 _REMEMBERED = 1000
@@ -123,7 +124,7 @@ class UnreadLines:
         """The numbers that the text gives as the metric's value."""
         for mention in self._mention.finditer(text):
             before, after = text[: mention.start()][-100:], text[mention.end() :][:300]
-            if _OF_OTHER_DATA.search(before):
+            if _OF_SOMETHING_ELSE.search(before):
                 continue
             clause = _CLAUSE_END.split(after, maxsplit=1)[0]
             yield from _values_in(_EARLIER_VALUE.sub("", clause))

@@ -23,6 +23,7 @@ from tests.trainers.script.test_printed import goals, heard, logged
         "val_loss=0.25+/-0.01",
         "val_loss=0.25[best]",
         "val_loss: 0.25 -> saved",
+        "val_loss=[0.25]",
         "val_loss is 0.25",
         "val_loss ≈ 0.25",
         "val_loss (avg): 0.25",
@@ -91,6 +92,10 @@ def test_a_value_that_cannot_be_read_fails_the_run_with_its_line(line):
         "val_loss is nan, so skipping",
         "val_loss weight: 0.7",
         "Baseline val_loss: 0.7",
+        "Smoothed val_loss: 0.7",
+        "Δ val_loss = -0.4",
+        "val_loss dropped 20.0% since the start",
+        "Mean val_loss over the last 2 epochs: 0.7",
         "Best val_loss was 0.5123",
         "9%|# | 2/25 [00:01<00:00, 2it/s, val_loss=0.41]",
         "a.py:3: UserWarning: do not\n  val_loss = 0.3 * torch.tensor(x)",
@@ -103,6 +108,11 @@ def test_other_lines_with_the_goals_name_do_no_harm(line):
     first, second = "epoch=1 val_loss=0.9123", "epoch=2 val_loss=0.5123"
     for said in ([first, line, second], [first, second, line]):
         assert goals(*said) == ([0.9123, 0.5123], 0.5123)
+
+
+def test_a_variant_of_the_goal_is_the_goal_only_if_that_is_how_it_came_first():
+    said = ["Top-1 accuracy: 0.8123", "Top-5 accuracy: 0.9", f"    accuracy{'0.81':>31}   150"]
+    assert goals(*said, goal="accuracy") == ([0.8123], 0.8123)
 
 
 def test_a_line_in_the_preferred_form_hides_no_later_epoch():
@@ -153,6 +163,10 @@ def test_only_a_noisy_goal_of_batches_is_averaged_unasked():
 
     assert result("step={} loss={}", noisy) == pytest.approx(sum(noisy[-20:]) / 20)
     assert result("epoch={} loss={}", noisy) == result("Epoch {}\nloss={}", noisy) == noisy[-1]
+    by_batch = [logged(epoch=n // 100, loss=value) for n, value in enumerate(noisy)]
+    curve, mean = goals(*by_batch, goal="loss", averages_if_noisy=True)
+    expected = [sum(noisy[:100]) / 100, sum(noisy[100:]) / 100, sum(noisy[-20:]) / 20]
+    assert [*curve, mean] == pytest.approx(expected)
     assert result("step={} loss={}", noisy[:30]) == noisy[29]
     assert result("step={} loss={}", noisy, "Final loss=0.97") == 0.97
     assert result("step={} loss={}", [1 / n for n in range(1, 201)]) == 1 / 200
@@ -220,6 +234,7 @@ def test_several_runs_are_averaged_only_if_they_are_known_to_be_repeats():
     assert goals(*folds, best="minimize")[1] == 3.5
     assert goals(*folds, runs="last")[1] == 6
     assert goals(*said(run_named("a", "pretrain"), run_named("a", "tune")))[1] == 6
+    assert goals(*others[:-1], logged(val_loss=6, final=True))[1] == 6
     with pytest.raises(Failed, match=r"in 2 runs of its logger; set metric\.runs: mean"):
         heard(*others)
 
