@@ -4,12 +4,13 @@ import re
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from depthsweep.service.api.deps import LARGEST, Service, TheService
-from depthsweep.service.presentation.schemas import Page, Standings, Trial
+from depthsweep.service.home import winner
+from depthsweep.service.presentation.schemas import Best, Page, Standings, Trial
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import Comparison, compare
 from depthsweep.sweeps.analysis.curves import Curve, curve
@@ -90,6 +91,17 @@ def compare_trials(
 def standings(service: TheService, id: str) -> Standings:
     """Complete trials, best first, with those marked that cannot be told from the best."""
     return Standings.of(reading.sweep(service.db, id), reading.trials(service.db, id))
+
+
+@router.get("/best")
+def best(
+    service: TheService,
+    request: Request,
+    id: str,
+    python: Annotated[str, Query(description="The asker's, for the command.")] = "python",
+) -> Best:
+    """The winner's exact parameters, its seed, and a command that reruns it. 409 if none won."""
+    return winner.best(service.settings, service.db, id, python, str(request.base_url).rstrip("/"))
 
 
 @router.get("/front")

@@ -1,9 +1,9 @@
-"""Who may use a route. Everyone reads; a change is an admin's unless a rule here opens it."""
+"""Who may use a route. Everyone reads all but outputs; a change is an admin's unless opened."""
 
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 
-from depthsweep.service.api.deps import TheService
+from depthsweep.service.api.deps import TheService, TheUser
 from depthsweep.sweeps.domain.errors import Forbidden
 from depthsweep.sweeps.ledger import reading
 
@@ -21,3 +21,9 @@ async def authorize(request: Request, service: TheService) -> None:
             raise Forbidden(f"sweep {sweep.id} is {sweep.owner}'s; only they or an admin change it")
     elif route not in _OPEN_TO_MEMBERS:
         raise Forbidden(f"only an admin may do this, and {user.name} is a member")
+
+
+def owner_only(service: TheService, user: TheUser, id: str) -> None:
+    """For what a script wrote, where no secret is masked."""
+    if not user.may_change(owner := reading.sweep(service.db, id).owner):
+        raise Forbidden(f"sweep {id} is {owner}'s; only they or an admin read its outputs")

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import PlainTextResponse, StreamingResponse
-from starlette.background import BackgroundTask
+from fastapi.responses import PlainTextResponse
 
 from depthsweep.service.api import polling
 from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
+from depthsweep.service.api.downloads import attachment
 from depthsweep.service.home import models
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.errors import NotFound
@@ -120,9 +120,5 @@ def model(
         "pt2": (models.program, "pt2", "application/octet-stream"),
     }[format]
     file = fetch(service.settings.storage_url, sweep, trial)
-    headers = {
-        "Content-Disposition": f'attachment; filename="{sweep.id}-{number}.{suffix}"',
-        "Content-Length": str(os.fstat(file.fileno()).st_size),
-    }
-    chunks = iter(lambda: file.read(2**20), b"")
-    return StreamingResponse(chunks, 200, headers, media_type, BackgroundTask(file.close))
+    size = os.fstat(file.fileno()).st_size
+    return attachment(file, f"{sweep.id}-{number}.{suffix}", size, media_type)

@@ -66,12 +66,13 @@ def run(
                 if cause := embedded.wait_for_mirror(sweep_id):
                     display.print_warnings([f"MLflow does not have all of the sweep yet: {cause}"])
                 embedded.supervisor.call_webhooks()
-        _conclude(embedded, sweep_id, as_json)
+        _conclude(embedded, sweep_id, as_json, is_default_home=home is None)
 
 
-def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
+def _conclude(embedded: Embedded, sweep_id: str, as_json: bool, *, is_default_home: bool) -> None:
     from depthsweep.service.cli import display
     from depthsweep.service.presentation import schemas
+    from depthsweep.sweeps.analysis.validity import why_no_winner
     from depthsweep.sweeps.ledger import reading
 
     sweep, db, home = embedded.show(sweep_id), embedded.db, embedded.settings.home
@@ -81,8 +82,8 @@ def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
     if as_json:
         print_json(sweep)
     elif sweep.state.ended:
-        standings = schemas.Standings.of(reading.sweep(db, sweep_id), reading.trials(db, sweep_id))
-        display.print_standings(sweep, standings)
+        stored, trials = reading.sweep(db, sweep_id), reading.trials(db, sweep_id)
+        display.print_standings(sweep, schemas.Standings.of(stored, trials))
         folder = home / "results" / sweep_id
         out.print()
         files = {
@@ -99,6 +100,11 @@ def _conclude(embedded: Embedded, sweep_id: str, as_json: bool) -> None:
             start = f"run `depthsweep serve --home {shlex.quote(str(home))}`, then open "
             own = embedded.settings.mlflow_tracking_uri is None
             out.print(f"MLflow: {start if own else ''}{sweep.mlflow_curves_url}")
+        if sweep.best and not why_no_winner(stored, trials):
+            where = "" if is_default_home else f" --home {shlex.quote(str(home))}"
+            out.print(
+                f"Winner: `depthsweep best {sweep_id}{where}` gives its command and its files"
+            )
     no_result = sweep.state.ended and not sweep.counts["complete"]
     if no_result:
         err.print("The sweep ended with no result. `depthsweep try` shows what one trial does.")

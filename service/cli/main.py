@@ -16,6 +16,8 @@ from depthsweep.service.cli import (
     local,
     predict,
     remote,
+    replaying,
+    results,
     steering,
     submitting,
     trying,
@@ -23,7 +25,10 @@ from depthsweep.service.cli import (
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_GROUPS = (local, trying, submitting, remote, steering, accounts, predict, worker, doctor, backup)
+_GROUPS = (
+    *(local, trying, results, replaying, submitting, remote, steering),
+    *(accounts, predict, worker, doctor, backup),
+)
 for commands in _GROUPS:
     app.add_typer(commands.app)
 app.add_typer(data.app, name="data")

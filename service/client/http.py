@@ -132,7 +132,25 @@ class Client(Submitter):
     def download_model(self, id: str, number: int, to: Path, format: str = "safetensors") -> None:
         """As `model`, but into a file, and with little memory whatever the size."""
         path = f"{_path(id)}/trials/{number}/model"
-        answer = self._request("GET", path, stream=True, params={"format": format})
+        self._download(path, to, format=format)
+
+    def best(self, id: str, python: str = "python") -> schemas.Best:
+        """`python` is the one for its command to name."""
+        return self._typed(schemas.Best, "GET", f"{_path(id)}/best", params={"python": python})
+
+    def outputs(self, id: str, number: int | None = None) -> list[schemas.Outputs]:
+        """What each run of that trial wrote; or else each run whose files are kept."""
+        trial = "" if number is None else f"/trials/{number}"
+        return list(self._pages(schemas.Outputs, f"{_path(id)}{trial}/outputs"))
+
+    def download_outputs(
+        self, id: str, number: int, to: Path, replicate: int = 0, file: str | None = None
+    ) -> None:
+        """A zip of what one run wrote, or one `file` of it."""
+        self._download(f"{_path(id)}/trials/{number}/outputs/{replicate}", to, **_given(file=file))
+
+    def _download(self, path: str, to: Path, **params: Any) -> None:
+        answer = self._request("GET", path, stream=True, params=params)
         draft = Path(f"{to}.part")
         try:
             with draft.open("wb") as file:

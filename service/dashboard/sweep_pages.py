@@ -18,12 +18,13 @@ from depthsweep.service.dashboard.routing import PageRoute, page
 from depthsweep.service.dashboard.snapshots import snapshot
 from depthsweep.service.dashboard.spec_text import as_yaml
 from depthsweep.service.home import models
+from depthsweep.service.home.written_files import WrittenFiles
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.analysis import history, scope
 from depthsweep.sweeps.analysis.compare import caveat
 from depthsweep.sweeps.analysis.sentences import in_percent
 from depthsweep.sweeps.domain.errors import NotFound
-from depthsweep.sweeps.domain.records import Epoch, Sweep, has_auto_seeds
+from depthsweep.sweeps.domain.records import Epoch, Sweep, has_auto_seeds, is_script
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import mean
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
@@ -108,6 +109,7 @@ def trial_page(request: Request, service: TheService, id: str, number: TrialNumb
     log = bytes(trials.logs(service, id, number).body)
     sweep, trial = reading.sweep(service.db, id), reading.trial(service.db, id, number)
     lacks_model = trial.state is TrialState.COMPLETE and not trial.has_model
+    written = WrittenFiles(service.db, service.settings.storage_url, id)
     return page(
         request,
         "trial.html",
@@ -116,6 +118,7 @@ def trial_page(request: Request, service: TheService, id: str, number: TrialNumb
         units={name: " (%)" * in_percent(sweep, name) for name in trial.metrics},
         rerun=reading.rerun_of(service.db, id, number),
         why_no_model=models.why_none(sweep, trial) if lacks_model else None,
+        outputs=written.of_trial(number) if is_script(sweep.spec) else [],
         log=_COLOUR_CODE.sub("", log[-_LOG_TAIL_BYTES:].decode(errors="replace")),
         log_is_cut=len(log) > _LOG_TAIL_BYTES,
     )

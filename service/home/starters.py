@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -131,12 +131,34 @@ def starter_of(settings: Settings, sweep: Sweep) -> Starter | None:
     if needed := _needed(settings, sweep, changed):
         why = f"it was started with a value of {needed} that looks like a key, and was not stored"
         raise Conflict(f"{why}; give this process the same value, or {cure}")
+    return _completed(record)
+
+
+def for_a_replay(settings: Settings, sweep: Sweep, say: Callable[[str], None]) -> Starter | None:
+    """Nothing is recorded of it, so this process may give whatever the record lacks."""
+    if not (record := read(settings, sweep.id)):
+        return None
+    record, notices = _mended(record)
+    for notice in notices:
+        say(notice)
+    return _completed(record)
+
+
+def _completed(record: Record) -> Starter:
     own = {n: v for n, v in os.environ.items() if n in record.keys or is_of_the_session(n)}
-    return Starter(
-        variables={**record.variables, **own},
-        python=record.python,
-        install=record.install,
-    )
+    variables = {**(record.variables or {}), **own}
+    return Starter(variables=variables, python=record.python, install=record.install)
+
+
+def _mended(record: Record) -> tuple[Record, list[str]]:
+    now, notices = Record.of_this_process(), []
+    if record.variables is None:
+        notices.append("This home lacks the variables that it was started with, so it gets yours.")
+        record = replace(record, variables=now.variables, keys=now.keys)
+    if not shutil.which(record.python):
+        notices.append(f"Its Python, {record.python}, is gone, so it gets {now.python}.")
+        record = replace(record, python=now.python, install=now.install)
+    return record, notices
 
 
 def _needed(settings: Settings, sweep: Sweep, keys: list[str]) -> str:
@@ -149,17 +171,12 @@ def _needed(settings: Settings, sweep: Sweep, keys: list[str]) -> str:
 
 def take_over(settings: Settings, sweep: Sweep, code: StoredCode) -> list[str]:
     """This process continues the sweep, and gives what the record lacks. Returns what to tell."""
-    now, notices = Record.of_this_process(), []
+    now = Record.of_this_process()
     record = read(settings, sweep.id) or now
     if needed := _needed(settings, sweep, [name for name in record.keys if name not in os.environ]):
         why = f"sweep {sweep.id} was started with {needed}, which looks like a key and was not kept"
         raise Conflict(f"{why}; set it to continue that sweep, or start a fresh one")
-    if record.variables is None:
-        notices.append("This home lacks the variables that it was started with, so it gets yours.")
-        record = replace(record, variables=now.variables, keys=now.keys)
-    if not shutil.which(record.python):
-        notices.append(f"Its Python, {record.python}, is gone, so it gets {now.python}.")
-        record = replace(record, python=now.python, install=now.install)
+    record, notices = _mended(record)
     differing = record.differences(code)
     if kept := [name for name in differing if name not in now.keys]:
         notices.append(f"It keeps {', '.join(kept)} as at its start, not as here.")

@@ -55,16 +55,19 @@ class StoredCode:
             words.update(_PICKLED_TEXT.findall(self._files.read(f"{CODE}/{PICKLE}")))
         return {word.decode() for word in words}
 
-    def uses_libraries(self) -> bool:
-        """Whether it imports more than its own modules and the standard library."""
+    def libraries(self) -> set[str]:
+        """What it imports but its own modules and the standard library."""
         sources = self._paths({".py"})
-        known = {part.removesuffix(".py") for path in sources for part in path.parts}
-        known |= {"depthsweep", "wandb", *sys.stdlib_module_names}
-        lines = (
-            line for path in sources for line in _IMPORTED.findall(self._files.read(str(path)))
-        )
-        imported = (name for line in lines for name in b"".join(line).decode().split(","))
-        return not sources or any(re.split(r"[. ]", n.strip())[0] not in known for n in imported)
+        own = {part.removesuffix(".py") for path in sources for part in path.parts}
+        texts = (self._files.read(str(path)) for path in sources)
+        lines = (b"".join(found).decode() for text in texts for found in _IMPORTED.findall(text))
+        names = {re.split(r"[. ]", name.strip())[0] for line in lines for name in line.split(",")}
+        return names - own - sys.stdlib_module_names
+
+    def always_imports(self, library: str) -> bool:
+        """And not only under some option."""
+        line = re.compile(rf"^(from|import( [\w.]+,)*) {library}\b".encode(), re.MULTILINE)
+        return any(line.search(self._files.read(str(path))) for path in self._paths({".py"}))
 
     def _paths(self, suffixes: set[str]) -> list[PurePosixPath]:
         paths = (PurePosixPath(one.filename) for one in self._files.infolist() if not one.is_dir())

@@ -156,6 +156,32 @@ class Standings(BaseModel):
         )
 
 
+class Best(BaseModel):
+    """The winning trial's best run, which is the one whose model is kept."""
+
+    trial: int
+    replicate: int
+    params: dict[str, Any]
+    seed: int
+    fold: int | None
+    metric: str
+    value: float | None = Field(description="What this run gave, and not the trial's mean.")
+    command: str = Field(description="One line for a shell, which reruns it.")
+    folder: str | None = Field(description="Where the script worked, unless it came over HTTP.")
+
+
+class Outputs(BaseModel):
+    """What one run of a script wrote."""
+
+    trial: int
+    replicate: int
+    seed: int
+    files: dict[str, int] = Field(description="Each one's size in bytes, by its path.")
+    dropped: str | None = Field(description="Why these files can no longer be had.")
+    left_out: dict[str, str] = Field(description="The first files that were never stored, and why.")
+    left_out_count: int
+
+
 class Plan(BaseModel):
     spec: dict[str, Any] = Field(description="The spec as understood.")
     trials: int | None = Field(description="Null when only time limits their number.")

@@ -12,6 +12,7 @@ from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.python_values import tidy_table
 from depthsweep.sweeps.analysis.validity import took_no_parameters
 from depthsweep.sweeps.domain.pace import trials_done
+from depthsweep.trainers.interface import UNSOUND
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,9 +28,11 @@ class Result:
 
     @property
     def best(self) -> schemas.Trial | None:
-        """None if no trial is complete, or the script is known to have ignored its parameters."""
+        """None if no trial is complete, or what was recorded is known not to be what ran."""
         trials: list[Any] = [trial for trial, _ in self._rows]
-        return None if took_no_parameters(trials) else self.sweep.best
+        causes = (trial.details[UNSOUND] for trial in trials if UNSOUND in trial.details)
+        is_unsound = any(cause in self.finding for cause in causes)  # A retry can clear one.
+        return None if is_unsound or took_no_parameters(trials) else self.sweep.best
 
     def dataframe(self) -> "pd.DataFrame":
         """A row for each replicate, and a column for each parameter and metric."""

@@ -12,6 +12,7 @@ from depthsweep.service.api import (
     datasets,
     events,
     operation,
+    outputs,
     problems,
     sweeps,
     trials,
@@ -73,7 +74,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     problems.install(app)
     app.add_middleware(Gate, service=service)
-    for module in (sweeps, events, trials, analysis, code, datasets, users, operation):
+    for module in (sweeps, events, trials, outputs, analysis, code, datasets, users, operation):
         app.include_router(module.router, dependencies=[Depends(authorize)])
     for router in (pages.router, sweep_pages.router):
         app.include_router(router, dependencies=[Depends(authorize)], include_in_schema=False)

@@ -42,7 +42,8 @@ def _leaves(group, prefix=""):
 def _commands(_, *, remote):
     yield "Command", "Options", "Does"
     for name, command in _leaves(typer.main.get_command(main.app)):
-        if remote != (name == "logout" or any(one.name == "url" for one in command.params)):
+        names = {one.name for one in command.params}
+        if remote != (name == "logout" or ("url" in names and "home" not in names)):
             continue
         usage, options = [name], []
         for one in command.params:

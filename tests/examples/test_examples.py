@@ -10,12 +10,14 @@ from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.driver import conductor
 from depthsweep.sweeps.driver.runner import JobRunner
+from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers import registry
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.model import kept
 from tests.support import rig as rigs
 from tests.support.script_rig import plan, run
+from tests.support.winners import assert_reproduced, cli
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -31,6 +33,8 @@ def test_the_scikit_learn_script(rig):
     trials, _ = run(rig, planned(rig, "sklearn_script", "parameters.max_depth=[2, 8]", "seeds=1"))
     errors = {trial.params["max_depth"]: trial.metrics["test_error"][0] for trial in trials}
     assert errors[8] < 10 < errors[2]
+    (sweep,), _ = reading.sweeps(rig.db)
+    assert_reproduced(rig, sweep.id, EXAMPLES / "sklearn_script")
 
 
 def install(name, tmp_path, monkeypatch):
@@ -56,7 +60,9 @@ def run_on_its_data(rig, monkeypatch, plan):
 
 def test_the_own_sampler(rig, monkeypatch, tmp_path):
     install("own_sampler", tmp_path, monkeypatch)
-    trials = rig.trials(run_on_its_data(rig, monkeypatch, planned(rig, "own_sampler")).id)
+    sweep = run_on_its_data(rig, monkeypatch, planned(rig, "own_sampler"))
+    assert_reproduced(rig, sweep.id)
+    trials = rig.trials(sweep.id)
     for number in range(4, 7):
         best = Objective().best_first(trials[:number])[0]
         assert 0.7 < trials[number].params["lr"] / best.params["lr"] < 1.42
@@ -74,6 +80,7 @@ def test_the_custom_network(rig, monkeypatch, tmp_path):
     assert storage.read_folder(sweep.best.model, tmp_path / "model")
     weights = sum(weight.numel() for weight in kept.load(tmp_path / "model").parameters())
     assert weights == sweep.best.details["model_size"]
+    assert_reproduced(rig, sweep.id)
 
 
 def test_the_trainer_in_the_manual(rig, monkeypatch):
@@ -94,7 +101,9 @@ def test_the_trainer_in_the_manual(rig, monkeypatch):
 def test_the_built_in_trainer_validates_each_fold_on_other_images(rig, monkeypatch):
     spec = {"dataset": "digits", "parameters": {"depth": 8, "epochs": 1}, "folds": 3}
     monkeypatch.setattr(conductor, "replicate_seeds", lambda seed, count: [0] * count)
-    best = run_on_its_data(rig, monkeypatch, plan(rig, spec | {"validation": 0})).best
+    sweep = run_on_its_data(rig, monkeypatch, plan(rig, spec | {"validation": 0}))
+    assert_reproduced(rig, sweep.id)
+    best = sweep.best
     assert len(set(best.metrics["val_loss"])) == 3
     sizes = zip(best.metrics["val_error"], (480, 479, 479), strict=True)
     wrong = [error * size / 100 for error, size in sizes]
@@ -110,3 +119,4 @@ def test_the_built_in_trainer_under_pbt_and_a_size_limit(rig, monkeypatch):
     large, small, fork = rig.trials(sweep.id)
     assert (large.state, small.state, fork.state) == ("pruned", "complete", "complete")
     assert (fork.details["parent"], fork.params["width"]) == (1, 4)
+    assert "recorded the same" in cli(rig, "replay", sweep.id, "--trial", fork.number).stderr

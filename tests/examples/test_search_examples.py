@@ -9,6 +9,7 @@ from depthsweep.service.submission import functions, submission
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.report import page, results
 from tests.support.script_rig import plan, submitted
+from tests.support.winners import assert_reproduced, cli
 
 FOLDER = Path(__file__).parents[2] / "examples" / "search"
 
@@ -64,6 +65,7 @@ def test_folds(rig):
     assert len(set(good.metrics["val_loss"])) == 5 and "5 folds" in standings.finding
     assert hopeless.reason.startswith("Stopped after 2 of 5 folds: val_loss was behind trial 0's")
     assert [one.started_at for one in rig.replicates(sweep.id, 1)][-1] is None
+    assert_reproduced(rig, sweep.id, FOLDER)
 
 
 def test_expressions(rig):
@@ -76,6 +78,7 @@ def test_longer(rig):
     sweep, trials, standings = ended(rig, "longer")
     assert [trial.epochs_done for trial in trials] == [2] * 5 + [12] * 2
     assert sweep.best.confirms is not None and "(epochs=12, lr=" in standings.finding
+    assert assert_reproduced(rig, sweep.id, FOLDER)["params"]["epochs"] == 12
 
 
 def test_pbt_goes_on_after_kills_as_if_unbroken(rig):
@@ -83,6 +86,8 @@ def test_pbt_goes_on_after_kills_as_if_unbroken(rig):
     assert [trial.details.get("forked_at") for trial in trials] == [None] * 4 + [2, 4, 6]
     assert [trial.epochs_done for trial in trials if trial.state == "complete"] == [8] * 4
     assert "The winner&#39;s schedule" in report(rig, sweep)
+    assert_reproduced(rig, sweep.id, FOLDER)
+    assert "recorded the same" in cli(rig, "replay", sweep.id, "--trial", 6).stderr
     with started(rig, "pbt") as again:
         for rounds in (1, 4, 5, 3):
             rig.driver(again).rounds(rounds).die()
@@ -113,7 +118,9 @@ def of_a_function(rig, function, **keys):
     planned = submission.plan(rig.settings, raw, own_folders=[Path.cwd()], function=function)
     assert planned.warnings == []
     with submitted(rig, planned) as sweep_id:
-        return outcome(rig, sweep_id)[1]
+        trials = outcome(rig, sweep_id)[1]
+    assert_reproduced(rig, sweep_id)
+    return trials
 
 
 def test_a_function_takes_its_fold_and_goes_on_from_its_parent(rig, tmp_path, monkeypatch):

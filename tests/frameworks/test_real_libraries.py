@@ -3,6 +3,7 @@
 import csv
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from depthsweep.sweeps.ledger import reading
 from tests.support.script_rig import log_of, plan, submitted
+from tests.support.winners import assert_reproduced, cli
 
 TESTS = Path(__file__).parents[1]
 EXAMPLES = TESTS.parent / "examples"
@@ -17,7 +19,10 @@ EXAMPLES = TESTS.parent / "examples"
 
 @pytest.fixture
 def sweep(rig, tmp_path):
-    """Runs a copy of a folder's sweep. Each trial gains its `log`, and its `history` by name."""
+    """Runs a copy of a folder's sweep. Each trial gains its `log`, and its `history` by name.
+
+    What the first one wrote is then in the folder `written`.
+    """
 
     def run(source, *overrides):
         folder = shutil.copytree(source, tmp_path / "project", dirs_exist_ok=True)
@@ -25,6 +30,8 @@ def sweep(rig, tmp_path):
         with submitted(rig, made) as sweep_id:
             rig.run(sweep_id, slots=1)
         trials = rig.trials(sweep_id)
+        cli(rig, "outputs", sweep_id, "--trial", 0, "--output", run.written)
+        run.reproduces = partial(assert_reproduced, rig, sweep_id, folder)
         for trial in trials:
             epochs = reading.epochs(rig.db, sweep_id, number=trial.number)
             history = {
@@ -34,7 +41,7 @@ def sweep(rig, tmp_path):
             assert trial.state in ("complete", "pruned"), trial.log
         return trials
 
-    run.folder = tmp_path / "project"
+    run.folder, run.written = tmp_path / "project", tmp_path / "written"
     return run
 
 
@@ -65,7 +72,8 @@ def test_wandb(sweep):
     assert_as_computed(trials, "val/loss", printed(trials, r"val loss (\S+)"), "wandb", 6, abs=1e-6)
     assert trials[0].metrics["test/accuracy"][0] > 0.9
     assert "unread_parameters" not in trials[0].details
-    assert not (sweep.folder / "wandb").exists()
+    assert not (sweep.folder / "wandb").exists() and not (sweep.written / "wandb").exists()
+    sweep.reproduces()
 
 
 def test_mlflow_with_xgboost(sweep):
@@ -75,30 +83,40 @@ def test_mlflow_with_xgboost(sweep):
     assert trials[0].metrics["test_accuracy"][0] > 0.9
     assert trials[0].details["logged"]["eta"] == "0.5"
     assert {path.name for path in sweep.folder.iterdir()} == {"train.py", "sweep.yaml"}
+    sweep.reproduces(abs=1e-5)
 
 
 def test_tensorboard(sweep):
     trials = sweep(EXAMPLES / "tensorboard_script", *good_then_bad("lr", 9.0, 0.001))
-    (events,) = sweep.folder.glob("runs/lr-9.0-*")
+    (events,) = sweep.written.glob("runs/lr-9.0-*")
     losses, accuracies = scalars(events, "Loss/val"), scalars(events, "Accuracy/val")
     assert_as_computed(trials, "Loss/val", [losses], "tensorboard", 6)
     assert trials[0].history["Accuracy/val"] == accuracies
     best = losses.index(min(losses))
     assert trials[0].metrics["Loss/val"] == [losses[best]]
     assert trials[0].metrics["Accuracy/val"] == [accuracies[best]]
+    sweep.reproduces(lambda _: min(scalars(next(sweep.folder.glob("runs/*")), "Loss/val")))
 
 
 def test_lightning_with_hydra(sweep):
     trials = sweep(EXAMPLES / "lightning_hydra", *good_then_bad("model.lr", 0.01, 1e-5))
-    computed = scalars(sweep.folder / "lightning_logs" / "version_0", "val_loss")
+    computed = scalars(sweep.written / "lightning_logs" / "version_0", "val_loss")
     assert_as_computed(trials, "val_loss", [computed], "lightning", 6)
     assert trials[0].metrics["test_accuracy"][0] > 0.9
+    sweep.reproduces(lambda _: scalars(sweep.folder / "lightning_logs/version_0", "val_loss")[-1])
 
 
 def test_the_trainer_of_transformers(sweep):
     trials = sweep(EXAMPLES / "hf_trainer", *good_then_bad("learning_rate", 0.01, 1e-7))
     computed = printed(trials, r"'eval_loss': '?([\d.]+)")
     assert_as_computed(trials, "eval_loss", computed, "transformers", 4, rel=1e-3)
+    sweep.reproduces(rel=1e-3)
+
+
+@pytest.mark.parametrize("example", ["pytorch_script", "ddp_script"])
+def test_the_winner_of_a_plain_torch_script_is_reproduced(sweep, example):
+    sweep(EXAMPLES / example, "method=grid", "parameters={lr: 0.01, epochs: 3}", "seeds=2")
+    sweep.reproduces()
 
 
 @pytest.fixture(params=["installed", "absent"])
@@ -127,7 +145,7 @@ def test_lightnings_wandb_logger(sweep, with_and_without_wandb):
     command = [*only_wandb, "${interpreter}", "${program}", "${args_override_hydra}"]
     parameters = f"parameters={{trainer.logger: {{value: {loggers}}}, trainer.max_epochs: 3}}"
     (trial,) = sweep(EXAMPLES / "lightning_hydra", f"command={command}", parameters, "run_cap=1")
-    with next(sweep.folder.glob("csv/**/metrics.csv")).open() as file:
+    with next(sweep.written.glob("csv/**/metrics.csv")).open() as file:
         computed = [float(row["val_loss"]) for row in csv.DictReader(file) if row["val_loss"]]
     assert (trial.history["val_loss"], trial.details["metric_source"]) == (computed, "wandb")
     assert len(computed) == 3
@@ -211,5 +229,5 @@ def test_lightnings_tuner_is_no_epoch_and_a_goal_may_be_logged_by_step_too(sweep
         ("prog_bar=True", "on_step=True, on_epoch=True"),
     )
     (trial,) = sweep(folder, "run_cap=1", "parameters={trainer.max_epochs: 2}")
-    computed = scalars(sweep.folder / "lightning_logs" / "version_0", "val_loss_epoch")
+    computed = scalars(sweep.written / "lightning_logs" / "version_0", "val_loss_epoch")
     assert trial.history["val_loss"] == pytest.approx(computed[-2:])

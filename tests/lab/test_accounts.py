@@ -49,13 +49,14 @@ def test_every_route_admits_exactly_whom_it_should(lab):
         for role, client in clients.items():
             sweep = owner.cancel(owner.submit(SPEC).id)
             values = {"id": sweep.id, "hash": "0" * 64, "name": "leaver", "number": 0, "view": "x"}
-            status = client.request(method, path.format(**values)).status_code
+            status = client.request(method, path.format(replicate=0, **values)).status_code
             if status in (401, 403):
                 assert status == (403 if role else 401)
                 assert owner.sweep(sweep.id) == sweep
             else:
                 admitted.add(role)
         reading = ANYONE if path in ("/healthz", "/readyz") else USERS
+        reading = OWNER if "/outputs" in path else reading
         assert admitted == (reading if method == "GET" else CHANGES[f"{method} {path}"]), path
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import nbformat
@@ -17,7 +18,10 @@ import depthsweep
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.submission import functions, submission
 from depthsweep.sweeps.domain.errors import BadInput
+from depthsweep.sweeps.ledger import reading
+from tests.support.rig import Rig
 from tests.support.stack import environment, eventually, marked_processes
+from tests.support.winners import assert_reproduced
 
 NOTEBOOK = Path(__file__).parents[2] / "examples" / "notebook" / "sweep.ipynb"
 CALLS = """
@@ -108,6 +112,8 @@ def test_the_notebook(tmp_path, monkeypatch):
     assert sweeping[-1].data["text/plain"] == "{'alpha': 0.001}"
     assert "3/3" in "".join(output.get("text", "") for output in sweeping)
     assert len(tabling[0].data["text/plain"].splitlines()) == 2 + 3
+    with closing((rig := Rig(tmp_path / "home")).db):
+        assert_reproduced(rig, reading.sweeps(rig.db)[0][0].id)
 
 
 def test_a_spec_runs_on_a_service_and_the_client_has_the_same_table(service, monkeypatch):
