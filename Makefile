@@ -39,7 +39,7 @@ test-lab: install
 
 # In an environment of its own, on top of .venv, since `make test` needs wandb to be absent.
 FRAMEWORKS := .venv/frameworks
-FRAMEWORK_PACKAGES := accelerate hydra-core lightning tensorboard transformers wandb xgboost-cpu
+FRAMEWORK_PACKAGES := absl-py accelerate fire hydra-core lightning tensorboard transformers tyro wandb xgboost-cpu
 $(FRAMEWORKS)/.installed: $(INSTALLED)
 	$(BIN)/python -m venv $(FRAMEWORKS)
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \

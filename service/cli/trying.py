@@ -52,6 +52,8 @@ def try_spec(
             (k, display.value_text(v), tried.received.get(k, "")) for k, v in tried.params.items()
         )
         out.print(display.table(("parameter", "value", "received"), given))
+        if tried.seed:
+            out.print(f"Each run's seed goes to {tried.seed}.")
         goal = plan.spec.metric.name
         found = (
             (name + " (the goal)" * (name == goal), f"{value:.6g}", tried.sources[name])
@@ -60,6 +62,12 @@ def try_spec(
         out.print(display.table(("\nmetric", "\nlatest", "\nsource"), found))
         values = ", ".join(f"{value:.6g}" for value in tried.epochs)
         out.print(f"\n{goal} by epoch: {values or 'none'}")
-        out.print(f"Not ready: {tried.problem}" if tried.problem else "Ready to run.", style="bold")
+        verdict = "Ready to run."
+        if tried.pinned_seed:
+            verdict = (
+                f"It runs, but seems to pin its seed (`{tried.pinned_seed}`), so that further "
+                "seeds would only copy a run. Set `reseed: true` to vary it."
+            )
+        out.print(f"Not ready: {tried.problem}" if tried.problem else verdict, style="bold")
     if tried.problem:
         raise typer.Exit(FAILED)

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.presentation import schemas
 from depthsweep.service.submission import (
+    config_checks,
     environments,
     functions,
     gpu_use,
@@ -91,8 +92,10 @@ def plan(
         code = programs.operators(settings, planned.spec, sent.local_files)
     secrets = environments.secret_values(planned.spec.environment, sent.secrets)
     is_function = PICKLE in code.files
+    config_checks.check(planned.spec, code)
+    takes_arguments = not is_function and not planned.spec.config
     doubts = programs.warnings(
-        planned.spec, code, takes_arguments=not is_function, is_upload=bool(sent.upload)
+        planned.spec, code, takes_arguments=takes_arguments, is_upload=bool(sent.upload)
     )
     spec = given = planned.spec
     # Whether a function's modules are known here. Other nodes and environments have others.

@@ -13,9 +13,11 @@ from depthsweep.service.config.settings import Settings
 from depthsweep.service.submission.submission import ScriptPlan
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.spec.plan import Plan
+from depthsweep.sweeps.spec.space import make_axes
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.interface import Context, Diverged, Failed, Fold, Metrics, Params, Training
+from depthsweep.trainers.script.delivery import Delivery
 from depthsweep.trainers.script.environments.recipe import Preparing
 from depthsweep.trainers.script.trainer import ScriptTrainer
 from depthsweep.trainers.script.training import ScriptTraining
@@ -31,6 +33,10 @@ class Tried:
     sources: dict[str, str] = field(default_factory=dict)
     epochs: list[float] = field(default_factory=list)
     """The goal's value in each."""
+    seed: str | None = None
+    """The script's own option or setting that was given the run's seed."""
+    pinned_seed: str | None = None
+    """The line that seems to give every run the same seed."""
     problem: str | None = None
 
 
@@ -62,6 +68,8 @@ def try_first_trial(
             with closing(trainer.start(tried.params, context)) as training:
                 length = trainer.epochs(tried.params) or epochs
                 _train(training, min(epochs, length), spec.metric.name, tried)
+                if isinstance(training, ScriptTraining) and training.delivery:
+                    _check_delivery(training.delivery, plan, tried)
         except KeyboardInterrupt:
             tried.problem = f"it was interrupted after {len(tried.epochs)} reports of the goal"
         except (Failed, Diverged) as error:
@@ -99,9 +107,18 @@ def _train(training: Training, epochs: int, goal: str, tried: Tried) -> None:
             tried.metrics, tried.sources = training.heard()
     if goal not in tried.metrics:
         tried.problem = f"the trial never reported the metric {goal!r}"
-    elif (delivery := getattr(training, "delivery", None)) and (
-        unread := delivery.unread_parameters()
-    ):
+
+
+def _check_delivery(delivery: Delivery, plan: Plan, tried: Tried) -> None:
+    """The script is still running, so these checks have not been made yet."""
+    tried.seed, tried.pinned_seed = delivery.seed_given_as, delivery.pinning_line()
+    delivery.check()
+    varied = {axis.path[0] for axis in make_axes(plan.spec).values() if axis.dimension.size != 1}
+    unread = [
+        name for name in delivery.unread_parameters() if name in varied or delivery.uses_wandb
+    ]
+    if unread and not tried.problem:
         tried.problem = (
-            f"the script has not read {', '.join(unread)} from wandb.config or its arguments"
+            f"the script has not read {', '.join(unread)} from wandb.config or its arguments; "
+            "if it reads its settings from a file, name that file in `config:`"
         )

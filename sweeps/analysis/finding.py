@@ -12,6 +12,7 @@ from depthsweep.sweeps.analysis.validity import (
     doubts_about_files,
     flaws,
     on_test_data,
+    pinned_seed,
     unchecked_stopping,
     unread_parameters,
     why_no_winner,
@@ -41,12 +42,16 @@ def seeds_to_add(sweep: Sweep, trials: Sequence[Trial], ranked: Sequence[Ranked]
     by_reruns = sweep.best and sweep.best.confirms is not None and not has_auto_seeds(sweep.spec)
     if by_reruns or len(ranked) < 2 or sweep.spec.get("versus") or why_no_winner(sweep, trials):
         return None
-    return lead.verdict(sweep, trials, ranked).seeds
+    return None if pinned_seed(trials) else lead.verdict(sweep, trials, ranked).seeds
 
 
 def _conclusions(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
     # A running sweep's trials are not yet a fair sample, and each look would be another test.
-    if sweep.spec.get("versus"):
+    if pinned := pinned_seed(trials):
+        yield from feasibility.of_front(sweep, trials)
+        yield feasibility.none_feasible(sweep, trials) or _winner(sweep, trials)
+        yield pinned
+    elif sweep.spec.get("versus"):
         waiting = ["The values are compared once the sweep has ended."]
         yield from (
             sentences.of_versus(sweep, versus(sweep, trials)) if sweep.state.ended else waiting
@@ -102,10 +107,8 @@ def _winner(sweep: Sweep, trials: Sequence[Trial]) -> str:
         role = "the only one rerun" if rerun and not raced else f"the only {complete} trial{so_far}"
         return f"{name}, {role}, has {result}."
     kind = "rerun leaders" if rerun and not raced else f"{complete} trials"
-    verdict = lead.verdict(sweep, trials, ranked).text
-    return (
-        f"{name} is the best by {metric} of {len(ranked)} {kind}{so_far}, with {result}. {verdict}"
-    )
+    text = f"{name} is the best by {metric} of {len(ranked)} {kind}{so_far}, with {result}."
+    return text if pinned_seed(trials) else f"{text} {lead.verdict(sweep, trials, ranked).text}"
 
 
 def _results(trial: Trial, metric: str) -> str:

@@ -10,7 +10,7 @@ from depthsweep.sweeps.analysis.compare import constant, differences, rounding, 
 from depthsweep.sweeps.analysis.inference import ALPHA
 from depthsweep.sweeps.analysis.moderation import TypicalNoise, is_testable, typical_noise
 from depthsweep.sweeps.analysis.parameters import Setting, flatten, pick
-from depthsweep.sweeps.analysis.validity import flaws
+from depthsweep.sweeps.analysis.validity import flaws, pinned_seed
 from depthsweep.sweeps.domain import race
 from depthsweep.sweeps.domain.constraints import measure
 from depthsweep.sweeps.domain.records import Sweep, Trial, has_auto_seeds
@@ -51,7 +51,7 @@ def ranking(sweep: Sweep, trials: Sequence[Trial]) -> list[Ranked]:
     are in truth equal, the chance that any is marked as worse is then about 5%.
     """
     entrants = scope.searched(trials)
-    if not _raced(sweep):
+    if not _raced(sweep) or pinned_seed(trials):
         return _rank(sweep, trials, entrants)
     entrants = [_in_the_race(trial, race.exploring_seeds(sweep.spec)) for trial in entrants]
     return _as_raced(race.of_sweep(sweep.spec, trials), _rank(sweep, trials, entrants))

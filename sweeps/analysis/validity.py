@@ -15,11 +15,13 @@ from depthsweep.trainers.interface import (
     UNREAD_PARAMETERS,
     UNSOUND,
 )
+from depthsweep.trainers.script.details import PINNED_SEED
 
 _EXPLODED = 1e4
 """A script's loss that is so many times the best trial's, and above that many, has exploded."""
 _FINISHED_TO_CHECK_STOPPING = 3
 _STOPPED_TO_MATTER = 5
+_FROM_A_FILE = " If it reads its settings from a file, name that file in `config:`."
 
 
 def on_test_data(sweep: Sweep) -> bool:
@@ -87,6 +89,16 @@ def took_no_parameters(trials: Sequence[Trial]) -> bool:
     return [] != unread_parameters(trials) == scope.differing(scope.searched(trials))
 
 
+def pinned_seed(trials: Sequence[Trial]) -> str | None:
+    lines = [trial.details[PINNED_SEED] for trial in trials if PINNED_SEED in trial.details]
+    if not lines:
+        return None
+    return (
+        f"The script pins its seed (`{lines[0]}`), so further seeds would only copy a run, and "
+        "there is no telling whether any difference is real. Set `reseed: true` to vary it."
+    )
+
+
 def doubts_about_files(trials: Sequence[Trial]) -> Iterator[str]:
     def named(detail: str) -> str:
         names = dict.fromkeys(name for trial in trials for name in trial.details.get(detail, ()))
@@ -117,12 +129,6 @@ def why_no_winner(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
     for trial in trials:
         if _is_unsound(trial):
             return f"There is no winner: in trial {trial.number}, {trial.details[UNSOUND]}."
-    if took_no_parameters(trials):
-        unread = unread_parameters(trials)
-        return (
-            f"There is no winner: the script never read {', '.join(unread)} from wandb.config or "
-            "from its arguments, so every trial trained the same thing."
-        )
     complete = objective.best_first(search)
     # A trial that was stopped or diverged shows that the parameters have an effect.
     others = any(trial.state in (TrialState.PRUNED, TrialState.DIVERGED) for trial in search)
@@ -132,6 +138,12 @@ def why_no_winner(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
         return (
             f"There is no winner: all {len(complete)} complete trials gave the same result, "
             f"{objective.metric} {value:.4g}. The script may not have taken its parameters; "
-            "`depthsweep try` shows what it is given."
+            f"`depthsweep try` shows what it is given.{_FROM_A_FILE}"
+        )
+    if took_no_parameters(trials):
+        unread = unread_parameters(trials)
+        return (
+            f"There is no winner: the script never read {', '.join(unread)} from wandb.config or "
+            f"from its arguments, so every trial trained the same thing.{_FROM_A_FILE}"
         )
     return None

@@ -37,11 +37,16 @@ def derive(
     first_seeds: int,
     first_stands_for_all: bool,
     recorded: Callable[[Replicate, int], Values],
+    are_copies: bool = False,
 ) -> dict[str, Any]:
-    """The fields of a `Trial` that its replicates decide. `recorded` looks up an earlier epoch."""
-    state, reason = _state(replicates, first_seeds)
+    """The fields of a `Trial` that its replicates decide. `recorded` looks up an earlier epoch.
+
+    Of replicates that `are_copies`, only one counts, since their spread is not that of seeds.
+    """
+    judged = (are_copies and _in(replicates, State.COMPLETE)[:1]) or replicates
+    state, reason = _state(judged, first_seeds)
     complete = state is State.COMPLETE
-    counted = _in(replicates, State.COMPLETE) if complete else replicates
+    counted = _in(judged, State.COMPLETE) if complete else judged
     curve = counted[: 1 if first_stands_for_all else None if complete else first_seeds]
     settled = curve[0].epochs_done if complete else min(one.epochs_done for one in curve)
     # Seeds that train side by side may have run past the epoch at which the trial was pruned.

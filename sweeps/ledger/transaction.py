@@ -13,13 +13,20 @@ from depthsweep.sweeps.domain import race
 from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import Replicate, Trial, first_stands_for_all, has_auto_seeds
+from depthsweep.sweeps.domain.records import (
+    Replicate,
+    Trial,
+    first_stands_for_all,
+    has_auto_seeds,
+    is_script,
+)
 from depthsweep.sweeps.domain.replicates import derive
 from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState, check_move
 from depthsweep.sweeps.ledger import reading, schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, E, R, S, T, as_trial
 from depthsweep.trainers.interface import Params
+from depthsweep.trainers.script.details import PINNED_SEED
 
 # These run at every epoch, and building a statement takes longer than running it.
 _ID, _NUMBER = (
@@ -127,6 +134,14 @@ class SweepTransaction:
         one_job: bool,
         confirms: int | None = None,
     ) -> Trial:
+        """A trial with a pinned seed stands for its own rerun, which would only be a copy."""
+        like = self.row.best_number if confirms is None else confirms
+        if len(seeds) > 1 and like is not None and is_script(self.row.spec):
+            earlier = self.trial(like)
+            if PINNED_SEED in earlier.details:
+                if confirms is not None and params == earlier.params:
+                    return earlier
+                seeds = seeds[:1]  # It is given the rest later, if it turns out to use its seed.
         number = self.counts.total()
         self._replicates[number] = []
         self.add_replicates(number, seeds, one_job)
@@ -188,7 +203,11 @@ class SweepTransaction:
     def update_trial(self, trial: Trial, **values: Any) -> Trial:
         """Store what follows from the trial's replicates now, with any `values` of its own."""
         self.set()
-        values |= self._derived(trial.number, trial.first_seeds)
+        are_copies = PINNED_SEED in values.get("details", trial.details)
+        if are_copies and self.replicates(trial.number, TrialState.COMPLETE):
+            copies = self.replicates(trial.number, *UNFINISHED)
+            self.move_replicates(copies, TrialState.CANCELLED, "the script pins its seed")
+        values |= self._derived(trial.number, trial.first_seeds, are_copies)
         changed = replace(trial, **values)
         self.counts[trial.state] -= 1
         self.counts[changed.state] += 1
@@ -200,9 +219,9 @@ class SweepTransaction:
         self.connection.execute(_SET_TRIAL, values | key)
         return changed
 
-    def _derived(self, number: int, first_seeds: int) -> dict[str, Any]:
+    def _derived(self, number: int, first_seeds: int, are_copies: bool = False) -> dict[str, Any]:
         by_first = first_stands_for_all(self.row.spec)
-        values = derive(self.replicates(number), first_seeds, by_first, self.recorded)
+        values = derive(self.replicates(number), first_seeds, by_first, self.recorded, are_copies)
         return values | {"revision": self.row.revision + 1}
 
     def _best(self) -> int | None:

@@ -24,12 +24,12 @@ def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> Non
         findings.warn(("early_terminate", "min_iter"), "is ignored beside s, as it is in W&B")
     if spec.warm_start and spec.method not in ADAPTIVE:
         findings.warn(("warm_start",), f"{spec.method} learns nothing from results; use bayes")
-    if (
-        spec.environment
-        and not spec.is_script
-        and not any(map(findings.failed, ("program", "command")))
-    ):
-        findings.refuse(("environment",), "is for a script, and there is no program or command")
+    if not spec.is_script and not any(map(findings.failed, ("program", "command"))):
+        for key in ("environment", "config", "reseed", "shared"):
+            if getattr(spec, key):
+                findings.refuse((key,), "is for a script, and there is no program or command")
+    if spec.reseed and spec.folds:
+        findings.warn(("reseed",), "is ignored beside folds, which must all divide the data alike")
     if spec.patience and spec.method == "grid":
         findings.warn(("patience",), "a grid that ends early has gaps; use method: auto")
     if spec.folds:

@@ -19,6 +19,7 @@ from pydantic import (
 from depthsweep.sweeps.domain import records
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
+from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.spec.document import dotted
 from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.sweeps.spec.fields import (
@@ -318,6 +319,7 @@ class Spec(Section):
                 config=self.config,
                 reseed=self.reseed,
                 shared=self.shared,
+                first_seed=replicate_seeds(self.seed, 1)[0],
             )
         from depthsweep.trainers import registry
 

@@ -30,6 +30,7 @@ from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.interface import Params, Trainer
+from depthsweep.trainers.script import command as macros
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ def make_plan(
         raise BadInput(*(m for m in findings.mistakes if m.field == "version"))
     if not stored:
         torchrun.adopt(spec, findings)
+        for mistake in macros.unknown_macros(spec.command or ()):
+            findings.refuse(("command",), mistake)
     trainer = _find_trainer(spec, findings)
     data = _find_data(spec, trainer, datasets, findings)
     SpaceReader(trainer, findings, stored).read(spec, given_space)

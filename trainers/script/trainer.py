@@ -28,7 +28,10 @@ class ScriptTrainer(Trainer):
         config: str | None = None,
         reseed: bool = False,
         shared: Sequence[str] = (),
+        first_seed: int | None = None,
     ) -> None:
+        """`first_seed` is that of the search's first replicate."""
+        self._first_seed = first_seed
         self.config, self.reseed, self.shared = config, reseed, shared
         self.recipe, self.sweep_id = recipe or Recipe(), "none"
         self.program, self.processes = program, processes
@@ -47,6 +50,8 @@ class ScriptTrainer(Trainer):
         """A script need not have, or honour, a parameter of that name."""
 
     def start(self, params: Params, context: Context) -> Training:
+        # A rerun's first replicate must not repeat the run that it is to confirm.
+        is_rerun = self._first_seed not in (None, context.seeds[0])
         script = Script(
             program=self.program,
             command=self.command,
@@ -60,7 +65,7 @@ class ScriptTrainer(Trainer):
             reseed=self.reseed,
             shared=self.shared,
             trial=context.trial,
-            replicate=context.first_replicate,
+            replicate=context.first_replicate or int(is_rerun),
             several_seeds=context.several_seeds,
             pbt=context.generation_end is not None,
         )

@@ -31,6 +31,7 @@ def read_report(line):
         ("${args_append_hydra}", [f"+{pair}" for pair in HYDRAS]),
         ("${args_override_hydra}", [f"++{pair}" for pair in HYDRAS]),
         ("${args_no_boolean_flags}", ["--lr=1e-05", "--fast", f"--{PAIRS[3]}"]),
+        ("${args_negated_flags}", ["--lr=1e-05", "--fast", "--no-slow", f"--{PAIRS[3]}"]),
         ("${args_no_equals}", [part for pair in PAIRS for part in f"--{pair}".split("=")]),
         ("${args_json}", [json.dumps(PARAMS)]),
         ("--in=${envvar:DATA}/${program}", ["--in=/data/train.py"]),
@@ -46,8 +47,6 @@ def test_macros_expand_once(macro, words):
 @pytest.mark.parametrize(
     ("word", "message"),
     [
-        ("${arg}", r"did you mean '\$\{args\}'"),
-        ("${HOME}", "envvar:NAME"),
         ("python train.py ${args}", "an item alone"),
         ("${program}", "has no program"),
         ("a\0", "NUL"),

@@ -1,0 +1,114 @@
+"""Notices a script that pins its seed, so that its replicates would be copies of one run."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from depthsweep.trainers.script.sources import Line, Sources
+
+_LIBRARIES = ("random", "numpy", "torch")
+"""Of two that a script draws from, the later is the likelier to be its training's."""
+_LARGEST_OFFSET = 100_000
+"""Scripts add a rank or an epoch to a seed, and choose small constants."""
+_MODULI = (*(10**k for k in range(3, 10)), *(2**k - d for k in range(10, 31) for d in (0, 1)))
+_SEEDS_UNSEEN = (
+    r"""(?:random_state|seed)["']?[ \t]*[=:][ \t]*(?:int\()?[\w.\["']*seed\b(?![ \t]*\()"""
+    r"|(?:gen\w*|\bg|Generator\(.*\))\.manual_seed\(.*seed|(?:key|set_seed)\(\S*[.\[]\S*seed"
+)
+"""Code that hands a seed on to a generator that no adapter hears."""
+
+
+@dataclass
+class _Stream:
+    library: str
+    shared: bool
+    value: Any
+    lines: list[Line]
+    may_be_chance: bool
+    is_for_data: bool
+    drawn: bool = True
+
+
+class Pins:
+    """It hears the adapter `generators`."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._streams: dict[str, _Stream] = {}
+        self._unseeded: set[str] = set()
+
+    def hear_message(self, message: Mapping[str, Any]) -> None:
+        if "stream" in message:
+            lines = [Line(*line) for line in message["lines"]]
+            self._streams[message["stream"]] = _Stream(
+                message["library"],
+                message["shared"],
+                message["value"],
+                lines,
+                message["may_be_chance"],
+                message["is_for_data"],
+            )
+        elif message.get("unused_stream") in self._streams:
+            self._streams[message["unused_stream"]].drawn = False
+        elif "unseeded" in message:
+            self._unseeded.add(message["unseeded"])
+
+    def pinning_line(self, seed: int, *, was_given_seed: bool) -> str | None:
+        """None if anything that the script drew from differs between runs."""
+        streams = list(self._streams.values())
+        constants = [one for one in streams if self._is_constant(one, seed)]
+        others = [one for one in streams if one not in constants]
+        own = [one for one in others if was_given_seed or _follows(one.value, seed)]
+        constants = [one for one in constants if not one.is_for_data]
+        if not constants or any(one.drawn for one in own):
+            return None
+        if was_given_seed and not own and self._hands_its_seed_on():
+            return None
+        pin = max(constants, key=_weight)
+        by_chance = self._unseeded | {one.library for one in others if one.shared and one.drawn}
+        if any((True, _LIBRARIES.index(library), True) > _weight(pin) for library in by_chance):
+            return None
+        return str(next(self._lines_with(pin), None) or pin.lines[0])
+
+    def _is_constant(self, stream: _Stream, seed: int) -> bool:
+        value = stream.value
+        if _is_near(value, seed):
+            return False
+        if any(self._lines_with(stream)):
+            return True
+        is_small = isinstance(value, int) and 0 <= value < _LARGEST_OFFSET
+        is_made_up = isinstance(value, (str, list)) and not re.search(r"\d{6}", str(value))
+        return (is_small or is_made_up) and not (stream.may_be_chance or _follows(value, seed))
+
+    def _lines_with(self, stream: _Stream) -> Iterator[Line]:
+        """Those that hold its value, the likeliest first."""
+        literal = rf"(?<![\w.]){re.escape(str(stream.value))}(?![\w.])"
+        yield from (line for line in stream.lines if re.search(literal, line.text))
+        setting = rf"(?:seed|random_state)[^\n\d]{{0,80}}{literal}"
+        files = {line.file for line in stream.lines}
+        found = self._sources.lines(setting, in_configs=True)
+        yield from sorted(found, key=lambda line: line.file not in files)
+
+    def _hands_its_seed_on(self) -> bool:
+        lines = self._sources.lines(_SEEDS_UNSEEN)
+        is_shown = re.compile(r"print|\blog|^\s*#")
+        return self._sources.mention("DEPTHSWEEP_SEED") or any(
+            not is_shown.search(line.text) for line in lines
+        )
+
+
+def _weight(stream: _Stream) -> tuple[bool, int, bool]:
+    return stream.drawn, _LIBRARIES.index(stream.library), stream.shared
+
+
+def _is_near(value: Any, seed: int) -> bool:
+    if not isinstance(value, int):
+        return str(seed) in str(value)
+    offset = min(_LARGEST_OFFSET, seed // 2)
+    return value >= seed - offset and (value + offset) % max(seed, 1) <= 2 * offset
+
+
+def _follows(value: Any, seed: int) -> bool:
+    """Whether it was plainly worked out from the run's seed."""
+    return _is_near(value, seed) or any(value == seed % modulus for modulus in _MODULI)
