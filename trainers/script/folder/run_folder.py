@@ -162,9 +162,12 @@ class RunFolder:
             present.add(name := entry.path[start:])
             with suppress(OSError):
                 if entry.is_symlink():
-                    target = os.path.normpath(Path(entry.path).parent / Path(entry.path).readlink())
-                    if target.startswith(f"{self.root}/") and f"/{name}" not in self.layout.links:
-                        changes.links[name] = os.path.relpath(target, Path(entry.path).parent)
+                    # Our own links lead out by an absolute path, and there may be thousands.
+                    text = os.readlink(entry.path)  # noqa: PTH115
+                    may_stay_inside = text[0] != "/" or text.startswith(f"{self.root}/")
+                    if may_stay_inside and f"/{name}" not in self.layout.links:
+                        folder = Path(entry.path).parent
+                        changes.links[name] = os.path.relpath(folder / text, folder)
                 elif entry.is_dir():
                     changes.folders += [] if name in self._given_folders else [name]
                 elif entry.is_file() and (stamp := Stamp.of(entry.stat())) != self._given.get(name):
