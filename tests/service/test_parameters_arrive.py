@@ -138,6 +138,7 @@ SECOND = "q = argparse.ArgumentParser(); q.add_argument('--lr', type=float)\n"
         "add('opts', nargs='...'); add('--lr', type=float); got = p.parse_args().lr",
         "import wandb; p.parse_known_args(); got = wandb.init().config.lr",
         "import os; p.parse_known_args(); got = json.loads(os.environ['DEPTHSWEEP_PARAMS'])['lr']",
+        "add('--lr', type=float); a = p.parse_args(); got = a.lr; a.lr /= 10",
         "got = float(' '.join(sys.argv).split('=')[-1])",
     ],
 )
@@ -158,6 +159,7 @@ def test_no_alarm_for_a_value_that_is_taken_another_way(swept, source):
         ("add('--lr', type=lambda s: int(float(s))); p.parse_args()", 0.5, "parser has 0 from"),
         ("add('--lr', action='store_true', default=True); p.parse_args()", False, "has True"),
         ("add('--lr', action='append', default=['a']); p.parse_args()", ["b"], "['a', 'b']"),
+        ("add('--lr', type=int); c = {'lr': 9}\nvars(p.parse_args()).update(c)", 1, "put 9 in its"),
         ("add('--lr', type=list); p.parse_args()", [1, 2], "was sent as [1, 2], but"),
     ],
 )
@@ -301,10 +303,9 @@ def test_a_shell_script_with_windows_line_endings_runs(case, monkeypatch):
     assert b"\r\n" in (done.folder / "run.sh").read_bytes()
 
 
-def test_the_command_sets_the_variables_that_the_script_reads(swept):
-    source = "import os; got = [os.environ[f] for f in ('DEPTHSWEEP_SEED', 'DEPTHSWEEP_PARAMS')]"
-    done = swept(source)
-    assert done.got() == [done.got_by_hand()]
+def test_the_command_holds_no_variables_value(swept):
+    done = swept("import sys; got = sys.argv[1]", command=[*START, "--key=${envvar:HOME}"])
+    assert done.trials[0].details["command"][2:] == ["--key=${envvar:HOME}"]
 
 
 @pytest.mark.parametrize(
@@ -313,7 +314,6 @@ def test_the_command_sets_the_variables_that_the_script_reads(swept):
         ("import wandb; got = wandb.init().config.lr", {}),
         ("got = 1", {"reseed": True}),
         ("got = 1", {"command": [*START, "${args_json_file}"]}),
-        ("got = 1", {"command": [*START, "--key=${envvar:HOME}"]}),
     ],
 )
 def test_no_command_is_recorded_where_none_repeats_the_run(swept, source, keys):

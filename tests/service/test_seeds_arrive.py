@@ -100,6 +100,7 @@ NUMPY = "import numpy as np; "
         ("random.seed(7); random.random(); random.Random(f'{a.seed}').random()", None),
         ("random.seed(7); random.random(); dict(random_state=a.seed)", None),
         ("random.seed(random.randint(10, 10_000)); random.random()", None),
+        (NUMPY + "np.random.seed(a.seed * 1000 + 1); np.random.rand()", None),
         (NUMPY + "random.seed(7); random.random(); np.random.rand()", None),
     ],
 )

@@ -1,6 +1,5 @@
 """The command that repeats a run in the project's folder, with no depthsweep."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,12 +7,6 @@ from depthsweep.trainers.script import command as macros
 from depthsweep.trainers.script.adapters import edits
 from depthsweep.trainers.script.function import PICKLE
 from depthsweep.trainers.script.invocation import Invocation
-
-_VARIABLES = {
-    "DEPTHSWEEP_SEED": "${seed}",
-    "DEPTHSWEEP_CHECKPOINT_DIR": "${checkpoint_dir}",
-    "DEPTHSWEEP_MODEL_DIR": "${model_dir}",
-}
 
 
 class ByHand:
@@ -37,13 +30,12 @@ class ByHand:
         )
 
     def words(self) -> list[str] | None:
-        """`${interpreter}`, `${seed}`, `${checkpoint_dir}` and `${model_dir}` stay as they are."""
+        """The macros for the Python, the seed, the folders and variables stay as they are."""
         if not self._is_possible():
             return None
         invocation, script = self._invocation, self._invocation.script
         command = list(script.command[script.command[0] == "${env}" :])
-        texts = {f"envvar:{name}": value for name, value in script.recipe.variables.items()}
-        texts |= {"program": script.program or "", "env": "env"}
+        texts = {"program": script.program or "", "env": "env"}
         files = invocation.site.workplace.files
         start = next((k for k, w in enumerate(command, 1) if w == "${program}" or w in files), 1)
         head, tail = (
@@ -52,11 +44,8 @@ class ByHand:
         )
         for made in self._edits:
             tail = edits.apply(tail, made)
-        offered = _VARIABLES | {"DEPTHSWEEP_PARAMS": json.dumps(script.params)}
-        read = {name: text for name, text in offered.items() if invocation.mentions(name)}
-        variables = [f"{name}={text}" for name, text in {**script.recipe.variables, **read}.items()]
-        needs_env = bool(variables) or "=" in head[0] or head[0].startswith("-")
-        return [*(["env"] if needs_env else []), *variables, *head, *tail]
+        needs_env = "=" in head[0] or head[0].startswith("-")
+        return [*(["env"] if needs_env else []), *head, *tail]
 
     def _is_possible(self) -> bool:
         invocation, script = self._invocation, self._invocation.script
@@ -68,10 +57,8 @@ class ByHand:
             or script.config
             or script.reseed
             or script.pbt
-            or script.fold
             or invocation.has_ranks
             or invocation.has_mended_files
             or macros.uses(script.command, "args_json_file")
-            or set(macros.variables(script.command)) - script.recipe.variables.keys()
             or (invocation.site.original / PICKLE).exists()
         )

@@ -37,6 +37,10 @@ class Delivery(RunCheck):
             self._hear_fate(message["parameter"], message["fate"], message["how"])
         elif "read" in message:
             self._from_wandb.add(message["read"])
+        elif "overwritten" in message and not self._invocation.sources.assigns(message["dest"]):
+            how = f"the script put {message['value']} in its place after parsing it"
+            cure = "if that is from a file, name the file in `config:`"
+            self._hear_fate(message["overwritten"], CHANGED, f"{how}; {cure}")
         elif "unrecognized" in message:
             for name, (fate, how) in self._fates.items():
                 if fate == LEFT and name in message["unrecognized"]:

@@ -160,9 +160,7 @@ class Invocation:
     @property
     def _offers_seed(self) -> bool:
         script = self.script
-        in_command = (
-            word.partition("=")[0] for word in script.command if re.match(r"[\w.+]+=", word)
-        )
+        in_command = (w.partition("=")[0] for w in script.command if "=" in w or w[:1] == "-")
         named = seed_names([*dict(leaves(script.params)), *in_command])
         is_set = named or macros.uses(script.command, "seed")
         return script.several_seeds and not script.fold and not is_set

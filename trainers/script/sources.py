@@ -74,6 +74,13 @@ class Sources:
                 number = source.count("\n", 0, found.start()) + 1
                 yield Line(file, number, source.split("\n")[number - 1])
 
+    def assigns(self, name: str) -> bool:
+        """Whether the code sets that attribute or key by its name, and so on purpose."""
+        name, becomes = re.escape(name), r"[-+*/]*=(?!=)"
+        attribute = rf"\.{name}\b[\w., ]*{becomes}"
+        key = rf"""["']{name}["']\] *{becomes}|(setattr|update)\(.*\b{name}\b"""
+        return any(self.lines(f"{attribute}|{key}"))
+
     def config_with(self, name: str) -> str | None:
         """A file that has a setting of that name, and is no sweep's spec."""
         for file, text in self._configs.items():

@@ -62,6 +62,7 @@ def _delivering(original: Callable[..., Any], module: Any) -> Callable[..., Any]
             _under_way.pop()
         if is_hydras:
             hydra_overrides.note_command_line()
+        parse.watch_for_overwrites(parsing.attribute_of(parsed))
         leftover = parse.ended(parsing.attribute_of(parsed), leftover)
         return parsed, parsing.hand_back(leftover) if ours and not _under_way else leftover
 

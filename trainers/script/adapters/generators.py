@@ -181,15 +181,28 @@ def adapt_numpy(module: Any) -> None:
         found = module.get_state(legacy=False)["state"]
         return [part.tobytes() if hasattr(part, "tobytes") else part for part in found.values()]
 
+    module.seed = _within_32_bits(module.seed)
     _replace(module, "seed", "numpy", _Shared("numpy", state))
     _replace(module, "default_rng", "numpy")
     _watch_random_state(module)
 
 
+def _within_32_bits(original: Callable[..., Any]) -> Callable[..., Any]:
+    """A script that multiplies its seed counts on a smaller one than ours."""
+
+    def seeding(seed: Any = None) -> Any:
+        if isinstance(seed, int) and seed >= 2**32:
+            channel.send(only_here=True)
+            seed %= 2**32
+        return original(seed)
+
+    return seeding
+
+
 def _watch_random_state(module: Any) -> None:
     """A compiled class cannot be changed, so the script's own code is shown a stand-in for it."""
     real, project = vars(module).pop("RandomState"), handover().project + os.sep
-    make = _seeding(lambda *args, **keywords: real(*args, **keywords), "numpy")
+    make = _seeding(_within_32_bits(real), "numpy")
 
     class Factory(type):
         def __call__(cls, *args: Any, **keywords: Any) -> Any:

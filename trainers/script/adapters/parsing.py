@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,16 @@ ARRIVED, CHANGED, LEFT, NOT_GIVEN = "arrived", "changed", "left", "not given"
 """What a parser can make of a parameter."""
 
 _leftovers: list[list[str]] = []
+_watched: dict[str, tuple[str, Callable[[str], Any], Any]] = {}
+"""By destination: the parameter, how to look its value up, and what was parsed."""
+
+
+@atexit.register
+def _tell_of_overwrites() -> None:
+    for dest, (name, value_of, parsed) in _watched.items():
+        now = value_of(dest)
+        if all(isinstance(value, (int, float)) for value in (parsed, now)) and now != parsed:
+            channel.send(overwritten=name, dest=dest, value=repr(now))
 
 
 class Subcommand(NamedTuple):
@@ -164,6 +175,11 @@ class Parse:
                 return
         words = " ".join(word for form in forms for word in form.words)
         _tell(name, ARRIVED, f"its arguments, as {words or 'the default'}" if forms else "Hydra")
+
+    def watch_for_overwrites(self, value_of: Callable[[str], Any]) -> None:
+        """Scripts often lay a file's settings over what they have parsed."""
+        dests = {form.option.dest: name for name, forms in self._forms.items() for form in forms}
+        _watched.update({dest: (name, value_of, value_of(dest)) for dest, name in dests.items()})
 
     def _no_option(self, name: str) -> str:
         from difflib import get_close_matches
