@@ -6,9 +6,12 @@ import tomllib
 import pytest
 import yaml
 
+from depthsweep.service.config.settings import Settings
+from depthsweep.service.submission import archive, submission, uploads
 from depthsweep.sweeps.domain.errors import BadInput
+from depthsweep.sweeps.domain.records import Code
 from depthsweep.trainers.script.config_file import ConfigFile
-from tests.support.script_rig import plan
+from tests.support.script_rig import plan, run
 from tests.support.swept_project import write
 
 YAML = """\
@@ -101,3 +104,21 @@ def test_what_the_file_cannot_hold_is_refused(
     rig.settings = rig.settings.model_copy(update={"programs_dir": folder})
     with pytest.raises(BadInput, match=message):
         plan(rig, spec, *([] if over_http else [folder]))
+
+
+def test_an_uploads_config_is_checked_and_written(rig):
+    rig.settings = settings = Settings(home=rig.settings.home, allow_code=True, token="t" * 32)
+    source = b"import json; print('val_loss', json.load(open('conf/c.json'))['lr'], sep='=')"
+    texts = {"train.py": source, "conf/c.json": b'{"lr": 9}'}
+    files = {name: archive.File(text, False) for name, text in texts.items()}
+    uploads.store(settings, hash := archive.hash_of(files), archive.pack(files))
+
+    def planned(**parameters):
+        spec = {"program": "train.py", "metric": "val_loss", "config": "conf/c.json"}
+        raw = json.dumps(spec | {"parameters": parameters}).encode()
+        return submission.plan(settings, raw, sent=submission.Sent(Code(hash=hash)))
+
+    with pytest.raises(BadInput, match="has no rate"):
+        planned(rate=0.5)
+    (trial,), log = run(rig, planned(lr=0.5))
+    assert trial.metrics == {"val_loss": [0.5]}, log
