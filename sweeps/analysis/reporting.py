@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.summary import mean
-from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.goals import Metric
 from depthsweep.trainers.interface import REPORT_NOISE, REPORTS_AVERAGED, RUNS_AVERAGED
 
 _DEVIATIONS_TO_TELL_APART = 2
@@ -17,7 +17,7 @@ def of_reports(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
     ranked = scope.best_first(sweep, scope.searched(trials))
     if not ranked:
         return
-    metric = Spec.from_json(sweep.spec).metric
+    metric = Metric.model_validate(sweep.spec.get("metric") or {})
     if (runs := ranked[0].details.get(RUNS_AVERAGED)) and not metric.runs:
         yield f"Each result is the mean of the {runs} runs that the script logged."
     averaged = [trial for trial in ranked if REPORTS_AVERAGED in trial.details]
