@@ -42,6 +42,9 @@ OUTSIDE_FILES = "outside_files"
 LEFTOVER_FILES = "leftover_files"
 """Among a trial's details: files of the project's that it read and then wrote, as in resuming."""
 
+UNCHECKED_RESUME = "unchecked_resume"
+"""Among a trial's details: its script went on from its own files, and numbers no epochs."""
+
 UNSOUND = "unsound"
 """Among a failed trial's details: why its result would not have been what it gives by hand."""
 

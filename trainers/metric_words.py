@@ -18,7 +18,7 @@ HIGHER_IS_BETTER = re.compile(
     r"throughput|fps|sharpe|sortino|profit|fitness|survival|mota|hota"
 )
 _MIXED_CASE = re.compile(r"m?IoU|nDCG|mAP|chrF|R\^?2|R²")
-_HELD_OUT = re.compile(r"val|valid|validation|eval|evaluation|dev|holdout|cv|oob|test(ing)?")
+_HELD_OUT = re.compile(r"val|vali|valid|validation|eval|evaluation|dev|holdout|cv|oob|test(ing)?")
 
 
 def words_of(name: str) -> list[str]:

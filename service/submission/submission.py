@@ -28,7 +28,7 @@ from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
 from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.scheduling import sharing
-from depthsweep.sweeps.spec import methods
+from depthsweep.sweeps.spec import goal_checks, methods
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.plan import Plan, make_plan
 from depthsweep.sweeps.storage.files import Storage
@@ -97,7 +97,7 @@ def plan(
     doubts = programs.warnings(
         planned.spec, code, takes_arguments=takes_arguments, is_upload=bool(sent.upload)
     )
-    spec = given = planned.spec
+    spec = goal_checks.with_default_summary(given := planned.spec)
     # Whether a function's modules are known here. Other nodes and environments have others.
     same_libraries = function and not (settings.ray_address or spec.environment)
     known = not is_function or same_libraries

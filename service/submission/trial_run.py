@@ -12,10 +12,12 @@ from pathlib import Path
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.submission.submission import ScriptPlan
 from depthsweep.sweeps.domain.replicates import replicate_seeds
+from depthsweep.sweeps.spec.goals import Metric
 from depthsweep.sweeps.spec.plan import Plan
 from depthsweep.sweeps.spec.space import make_axes
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.error_text import first_line
+from depthsweep.trainers.expression_goal import ExpressionGoal
 from depthsweep.trainers.interface import Context, Diverged, Failed, Fold, Metrics, Params, Training
 from depthsweep.trainers.script.delivery import Delivery
 from depthsweep.trainers.script.environments.recipe import Preparing
@@ -67,7 +69,7 @@ def try_first_trial(
         try:
             with closing(trainer.start(tried.params, context)) as training:
                 length = trainer.epochs(tried.params) or epochs
-                _train(training, min(epochs, length), spec.metric.name, tried)
+                _train(training, min(epochs, length), spec.metric, tried)
                 if isinstance(training, ScriptTraining) and training.delivery:
                     _check_delivery(training.delivery, plan, tried)
         except KeyboardInterrupt:
@@ -94,9 +96,13 @@ def _next_epoch(training: Training) -> Metrics | None:
             return training.train_epoch()
 
 
-def _train(training: Training, epochs: int, goal: str, tried: Tried) -> None:
+def _train(training: Training, epochs: int, metric: Metric, tried: Tried) -> None:
+    goal, expression = metric.name, metric.reading.expression
     try:
         while len(tried.epochs) < epochs and (metrics := _next_epoch(training)) is not None:
+            if expression and not isinstance(training, ScriptTraining):
+                derived = ExpressionGoal(expression, tried.params)
+                metrics = derived.added_to(metrics, goal, training.details())
             tried.metrics |= {name: values[0] for name, values in metrics.items()}
             tried.epochs.append(tried.metrics.get(goal, math.nan))
     finally:

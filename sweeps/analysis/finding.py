@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from depthsweep.sweeps.analysis import feasibility, history, lead, scope, sentences
+from depthsweep.sweeps.analysis import feasibility, history, lead, reporting, scope, sentences
 from depthsweep.sweeps.analysis.compare import constant
 from depthsweep.sweeps.analysis.effects import effects
 from depthsweep.sweeps.analysis.parameters import describe, flatten, pick
@@ -67,6 +67,7 @@ def _conclusions(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
     else:
         yield from feasibility.of_front(sweep, trials)
         yield feasibility.none_feasible(sweep, trials) or _winner(sweep, trials)
+    yield from reporting.of_reports(sweep, trials)
     yield from feasibility.of_constraints(sweep, trials)
     yield from filter(None, [unchecked_stopping(sweep, trials)])
     lost = (TrialState.DIVERGED, TrialState.FAILED, TrialState.PRUNED)

@@ -12,6 +12,7 @@ from depthsweep.trainers.interface import (
     FLAW,
     LEFTOVER_FILES,
     OUTSIDE_FILES,
+    UNCHECKED_RESUME,
     UNREAD_PARAMETERS,
     UNSOUND,
 )
@@ -108,6 +109,11 @@ def doubts_about_files(trials: Sequence[Trial]) -> Iterator[str]:
         yield (
             f"Runs read {names}, which the project had at submission, and then wrote over it. If "
             "an earlier run left that file, they all resumed from it: remove it and sweep again."
+        )
+    if resumed := [str(trial.number) for trial in trials if UNCHECKED_RESUME in trial.details]:
+        yield (
+            f"After a break, the script went on from its own files in trial {', '.join(resumed)}. "
+            "It numbers no epochs, so there is no telling whether it trained only the rest."
         )
     if names := named(OUTSIDE_FILES):
         yield (

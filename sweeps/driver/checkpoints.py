@@ -29,7 +29,7 @@ class Position:
     earlier: list[Metrics] = field(default_factory=list)
     """Of the epochs that are recorded with it."""
     best: list[dict[str, Any]] = field(default_factory=list)
-    """Each replicate's `BestEpoch`, if the spec asks for that."""
+    """Each replicate's `BestEpoch` or `RecentReports`, as `metric.summary` asks."""
 
 
 def folder_of(job: JobId) -> str:

@@ -2,7 +2,6 @@
 
 import pytest
 
-from depthsweep.sweeps.analysis.reporting import of_reports
 from depthsweep.sweeps.domain.jobs import STOPS_NEXT
 from depthsweep.sweeps.ledger import control
 from tests.service.test_scripts_as_they_are import CASES, Swept, case, project, swept
@@ -14,10 +13,6 @@ __all__ = ["case", "project", "swept"]
 
 def results(done, name):
     return [done.final(trial.number)[name] for trial in done.trials]
-
-
-def caveats(done):
-    return " ".join(of_reports(done.sweep, done.trials))
 
 
 def test_an_accuracy_is_maximized(case):
@@ -41,7 +36,7 @@ def test_a_run_that_marks_itself_as_failed_has_failed(case):
 def test_folds_in_one_script_are_averaged(case):
     done = case("folds-in-script")
     assert results(done, "val_acc") == pytest.approx([0.8, 1.7 / 3])
-    assert "mean of the 3 runs" in caveats(done)
+    assert "mean of the 3 runs" in done.finding
 
 
 def test_echoed_settings_are_no_metrics(case):
@@ -61,10 +56,22 @@ def test_wandbs_config_file_has_values(case):
 
 
 def test_one_last_episode_does_not_decide(rig, case):
-    assert "last report of episode_return is too noisy to rank by" in caveats(case("last-episode"))
+    assert "last report of episode_return is too noisy to rank by" in case("last-episode").finding
     folder, keys = CASES / "last-episode", ["metric.summary=mean", "metric.window=10"]
     done = Swept(rig, plan(rig, (folder / "sweep.yaml").read_bytes(), folder, overrides=keys))
     assert results(done, "episode_return") == [24, 56]
+
+
+def test_a_goal_of_batches_is_ranked_by_its_mean_with_no_setting(swept):
+    source = """
+        import sys
+        level = float(sys.argv[1].split("=")[1])
+        for step in range(200):
+            print(f"step={step} loss={level + (-1) ** (step + level)}")
+    """
+    done = swept(source, metric="loss", parameters={"level": [1, 2]})
+    assert results(done, "loss") == [1, 2]
+    assert "the mean of its last 10% of reports" in done.finding
 
 
 def test_an_mlflow_run_that_ends_as_failed_has_failed(swept):

@@ -13,12 +13,14 @@ from depthsweep.service.submission import snapshot
 from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.domain.jobs import JobId
+from depthsweep.sweeps.driver.messages import Signal
 from depthsweep.sweeps.ledger import control
 from depthsweep.sweeps.ledger.driver_writer import Dismissed
 from depthsweep.sweeps.storage import outputs
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.script.folder import kept_files, layout, run_folder
 from tests.support.projects import write
+from tests.support.rig import files
 from tests.support.script_rig import log_of, plan, submitted
 from tests.trainers.script.scripts import write_script
 
@@ -391,6 +393,20 @@ def test_a_restart_gives_the_number_of_an_unbroken_run(
     log = log_of(rig, sweep_id)
     assert ("starts over in a clean folder" not in log) == resumes
     assert (log.count("starting after 0") == 1) == resumes
+    assert ("numbers no epochs" in found(rig, sweep_id)) == (habits == {"label": ""})
+
+
+def test_a_script_that_counts_from_zero_starts_over_after_its_first_epoch(rig, project, tmp_path):
+    habits = {"may_exist": True, "loads": True, "first": "0", "label": "f'epoch={epoch}', "}
+    body = PAUSABLE.format(gate=str(tmp_path / "gate"), **habits).replace("== 3", "== 0")
+    script(project, body)
+    with submitted(rig, plan(rig, SPEC | {"parameters": {"x": [1]}}, project)) as sweep_id:
+        driver = rig.driver(sweep_id)
+        driver.signal = lambda job: Signal.STOP if files(rig, sweep_id, "checkpoints") else None
+        driver.rounds(1).die()
+        (tmp_path / "gate").touch()
+        rig.run(sweep_id)
+    assert results(rig, sweep_id) == [7]
 
 
 def test_links_removals_and_times_outlive_a_pause(rig, project):

@@ -144,3 +144,9 @@ def test_a_fork_gets_its_config_and_may_tell_what_its_checkpoint_held(swept):
     done = swept(source, {"c.json": '{"lr": 9, "epochs": 9}'}, parameters=parameters, **keys)
     fork = done.trials[-1]
     assert fork.details["parent"] < 2 and fork.metrics["val_loss"] == [fork.params["lr"]]
+
+
+def test_the_seed_in_wandbs_config_gets_each_runs_seed(swept):
+    source = "import wandb; c = wandb.init(config={'seed': 3}).config; got = [c.lr, c.seed]"
+    done = swept(source, seeds=2)
+    assert done.got() == [[0.5, seed] for seed in done.trials[0].seeds]

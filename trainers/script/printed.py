@@ -37,7 +37,7 @@ _EPOCH = re.compile(r"\bepoch ?= *(\d+)(?: ?/ ?\d+)?", re.IGNORECASE)
 # Where a progress bar's figures begin: one with a total, and one without.
 _BAR = re.compile(r".*(?:%\|[^\[\]]*+\[?|\[[\d:]+, +[\d.?]+\w*/\w+)")
 _BAR_END = re.compile(r"(?:[^\[\]]|\[[^\[\]]*\])*+\](?!,)")
-_SPLITS = "train|training|val|valid|validation|eval|evaluation|test|testing"
+_SPLITS = "train|training|trn|val|vali|valid|validation|eval|evaluation|dev|holdout|test|testing"
 _HEADING = re.compile(
     rf"(?<![\w./@-])({_SPLITS})\b"
     r"(?:[\s\d:|/()\[\]-]|set|results?|metrics|epoch|average|avg|mean)*+$",

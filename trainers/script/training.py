@@ -189,7 +189,7 @@ class ScriptTraining(Training):
         try:
             if (status := self._process.listen(seconds)) is None:
                 self._listener.read_file(at_once=is_saving)
-                if self._runs[self._current].count:
+                if self._runs[self._current].count and not is_saving:
                     self._files.has_reported(self._process.frozen)
                 return
             self._conclude(status)
@@ -202,8 +202,7 @@ class ScriptTraining(Training):
 
     def _conclude(self, status: int) -> None:
         assert self._listener
-        is_undecided = self._resumption is not None and self._resumption.is_undecided
-        if status and is_undecided and self._files.folder.restored and not self._site.script.pbt:
+        if status and self._resumption and self._resumption.may_be_hindered_by_its_files:
             raise StartOver("the script failed among the files that it had written before")
         self._listener.conclude(status)
         self._files.has_reported()

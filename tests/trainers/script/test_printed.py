@@ -46,6 +46,8 @@ def logged(source="wandb", step=None, final=False, **values):
         ("val_loss", "│ val_loss │ 0.25 │"),
         ("val_loss", "step 200: train loss 0.5000, val loss 0.2500"),
         ("val_loss", "Epoch [1/5] Train Loss: 0.5 Acc: 0.8 | Val Loss: 0.25 Acc: 0.9"),
+        ("vali_loss", "Epoch: 3, Steps: 30 | Train Loss: 0.5 Vali Loss: 0.25 Test Loss: 0.75"),
+        ("dev_acc", "Train Loss: 0.5 Acc: 0.8 Dev Loss: 0.7 Acc: 0.25"),
         ("validation_0-logloss", "[0]\tvalidation_0-logloss:0.25000\tvalidation_1-logloss:0.5"),
         ("valid_0's l2", "[10]\tvalid_0's l2: 0.25"),
         ("Validation Loss", "Validation Loss: 0.25"),

@@ -47,6 +47,12 @@ _DELIVERING = {
     "torch.optim.lr_scheduler": "optimizers.adapt_schedulers",
 }
 """These bring the parameters and the seed to the script."""
+_WRITING = {
+    "torch.serialization": "files.adapt_torch",
+    "safetensors": "files.adapt_safetensors",
+    "h5py": "files.adapt_h5py",
+}
+"""These open files in compiled code."""
 
 
 def _own(module: str) -> Any:
@@ -118,7 +124,8 @@ def install() -> None:
     loggers = {name: how for name, (kind, how) in _ADAPTERS.items() if kind in wanted.split(",")}
     delivering = _DELIVERING if wanted else {}
     loaded = [name for name in delivering if name in sys.modules]  # by a .pth file
-    sys.meta_path.insert(0, _Finder(loggers | delivering))
+    sys.meta_path.insert(0, _Finder(loggers | delivering | _WRITING))
+    _own("files").install()
     for name in loaded:
         _adapt(sys.modules[name], delivering[name])
     if WATCH_CONFIG in os.environ:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from . import channel
+from .seed_settings import with_run_seed
 
 _SUMMARIES: dict[str, Callable[[float, float, int], float]] = {
     "min": lambda kept, new, count: min(kept, new),
@@ -117,6 +118,7 @@ class Config(_ByAttribute):
         return self._values[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
+        value = with_run_seed(name, value)
         self._values[name] = _merged(value, self._swept[name]) if name in self._swept else value
 
     def update(self, given: Any = (), *args: Any, **options: Any) -> None:  # type: ignore[override,unused-ignore]

@@ -89,7 +89,7 @@ class RunFiles:
         changes = self.folder.changes()
 
         def is_own(name: str) -> bool:
-            return not self.shared.holds(self.folder.root / name)
+            return not self.shared.holds(self.folder.root / name) and "/.git/" not in f"{name}/"
 
         return replace(
             changes,

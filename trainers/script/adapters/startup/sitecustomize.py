@@ -14,14 +14,6 @@ _spec = ModuleSpec(_PACKAGE, None, is_package=True)
 _spec.submodule_search_locations = [os.path.dirname(_HERE)]  # noqa: PTH120
 sys.modules[_PACKAGE] = module_from_spec(_spec)
 import_module(f"{_PACKAGE}.hooks").install()
-import_module(f"{_PACKAGE}.files").install()
-_hooks = import_module(f"{_PACKAGE}.hooks")
-sys.meta_path.insert(0, _finder := _hooks._Finder([]))
-_finder._adapters = {
-    "torch.serialization": "files.adapt_torch",
-    "safetensors": "files.adapt_safetensors",
-    "h5py": "files.adapt_h5py",
-}
 
 # This one hides any that the user's Python has.
 _theirs = PathFinder.find_spec(__name__, [folder for folder in sys.path if folder != _HERE])
