@@ -24,7 +24,9 @@ def resolves(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, PAGES[0].with_name("CHANGELOG.md")], ids=lambda page: page.name
+)
 def test_every_relative_link_resolves(page):
     links = re.findall(r"\]\((?!https?:)([^)\s]+)\)", outside_code(page))
     assert [link for link in links if not resolves(page, link)] == []
