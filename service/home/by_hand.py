@@ -8,18 +8,11 @@ from collections.abc import Mapping, Sequence
 from depthsweep.service.home.stored_code import StoredCode
 from depthsweep.sweeps.domain.records import Replicate, Trial
 from depthsweep.sweeps.spec.model import Spec
+from depthsweep.trainers.script.details import COMMAND
 
 _MACRO = re.compile(r"\$\{(interpreter|seed|checkpoint_dir|model_dir|envvar:\w+)\}")
 _FOLDERS = {"checkpoint_dir": "DEPTHSWEEP_CHECKPOINT_DIR", "model_dir": "DEPTHSWEEP_MODEL_DIR"}
-_USE_GPUS = {
-    "torch",
-    "lightning",
-    "pytorch_lightning",
-    "transformers",
-    "tensorflow",
-    "keras",
-    "jax",
-}
+_USE_GPUS = {"torch", "lightning", "transformers", "tensorflow", "keras", "jax"}
 
 
 def plain_command(
@@ -31,42 +24,49 @@ def plain_command(
     variables: Mapping[str, str],
 ) -> str | None:
     """None if the script cannot do without depthsweep. `variables` are the starter's."""
-    words: Sequence[str] = trial.details.get("command") or ()
-    environment, libraries = spec.environment, code.libraries()
+    words: Sequence[str] = trial.details.get(COMMAND) or ()
+    environment = spec.environment
     # By hand, wandb may be missing, or would log to the user's account.
     uses_wandb = trial.details.get("metric_source") == "wandb" or code.always_imports("wandb")
     if not words or (environment and environment.is_built) or uses_wandb:
         return None
-    if words[0] == "/usr/bin/env" and not re.match(r"-|\w+=", words[1]):
-        words = words[1:]
-    ours = {
+    # What `auto` granted is not recorded, and a name that is put together could be any of ours.
+    if code.names(["DEPTHSWEEP_", *(["DEPTHSWEEP_GPUS"] if spec.resources.gpus == "auto" else [])]):
+        return None
+    given = {**variables, **(environment.variables if environment else {})}
+    texts = {f"envvar:{name}": value for name, value in given.items()}
+    texts["interpreter"] = (environment and environment.python) or python
+    texts["seed"] = str(replicate.seed)
+    given |= _granted(spec, trial, replicate, code)
+    settings = [f"{name}={shlex.quote(value)}" for name, value in given.items()]
+    settings += [f'{name}="${macro}"' for macro, name in _FOLDERS.items() if code.names([name])]
+    line = " ".join([*settings, *(_quoted(word, texts) for word in words)])
+    made = "".join(f"{macro}=$(mktemp -d); " for macro in _FOLDERS if f'"${macro}"' in line)
+    return made + line if line.isprintable() else None
+
+
+def _granted(spec: Spec, trial: Trial, replicate: Replicate, code: StoredCode) -> dict[str, str]:
+    """Those of a worker's variables that matter to this script."""
+    offered = {
         "DEPTHSWEEP_SEED": str(replicate.seed),
         "DEPTHSWEEP_PARAMS": json.dumps(trial.params),
-        "DEPTHSWEEP_GPUS": "1" if spec.resources.gpus == "auto" else f"{spec.resources.gpus:g}",
+        "DEPTHSWEEP_GPUS": str(spec.resources.gpus).removesuffix(".0"),
     }
     if spec.folds:
-        ours |= {"DEPTHSWEEP_FOLD": str(replicate.index), "DEPTHSWEEP_FOLDS": str(spec.folds)}
-    given = {**variables, **(environment.variables if environment else {})}
-    given |= {name: ours[name] for name in code.names(ours)}
+        offered |= {"DEPTHSWEEP_FOLD": str(replicate.index), "DEPTHSWEEP_FOLDS": str(spec.folds)}
+    granted, libraries = {name: offered[name] for name in code.names(offered)}, code.libraries()
     if libraries - {"depthsweep"}:  # The order of a sum depends on the number of threads.
-        given["OMP_NUM_THREADS"] = str(max(1, int(spec.resources.cpus)))
+        granted["OMP_NUM_THREADS"] = str(max(1, int(spec.resources.cpus)))
     if libraries & _USE_GPUS and not spec.resources.gpus:
-        given["CUDA_VISIBLE_DEVICES"] = ""
-    texts = {"interpreter": (environment and environment.python) or python}
-    texts["seed"] = str(replicate.seed)
-    parts = [f"{name}={shlex.quote(value)}" for name, value in given.items()]
-    parts += [f'{name}="${at}"' for at, name in _FOLDERS.items() if code.names([name])]
-    line = " ".join([*parts, *(_quoted(word, texts) for word in words)])
-    made = "".join(f"{at}=$(mktemp -d); " for at in _FOLDERS if f'"${at}"' in line)
-    return made + line if line.isprintable() else None
+        granted["CUDA_VISIBLE_DEVICES"] = ""
+    return granted
 
 
 def _quoted(word: str, texts: Mapping[str, str]) -> str:
     """The macros that are not among the `texts` become the shell's variables."""
-    filled = _MACRO.sub(lambda found: texts.get(found[1], found[0]), word)
-    parts = _MACRO.split(filled)
+    parts = _MACRO.split(_MACRO.sub(lambda found: texts.get(found[1], found[0]), word))
     quoted = (
-        f'"${part.removeprefix("envvar:")}"' if place % 2 else part and shlex.quote(part)
-        for place, part in enumerate(parts)
+        f'"${part.removeprefix("envvar:")}"' if at % 2 else part and shlex.quote(part)
+        for at, part in enumerate(parts)
     )
     return "".join(quoted) or "''"

@@ -22,7 +22,9 @@ _MAY_READ_VARIABLES = {
     *(".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin"),
 }
 # As in "NAME", $NAME, ${NAME}, ${oc.env:NAME} and env.NAME. A constant of that name is no sign.
-_VARIABLE = re.compile(rb"""(?:["'$]|\$\{|env(?:var)?[:.])(\w+)(?![\w ]*\(| [a-z])|\$(\w+)""")
+_VARIABLE = re.compile(
+    rb"""(DEPTHSWEEP_\w*)|["'](\w+)(?=["'])|(?:\$\{?(?:envvar:|env:)?|env[:.])(\w+)"""
+)
 _PICKLED_TEXT = re.compile(rb"\x8c.(\w+)\x94", re.DOTALL)
 _IMPORTED = re.compile(rb"^\s*(?:from (\w+)|import ([\w., ]+))", re.MULTILINE)
 

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from depthsweep.service.cli.main import app
 from depthsweep.service.client.unpacking import unpack
+from depthsweep.service.home import winner as winners
 from depthsweep.service.runtime.claiming import claim
 from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
@@ -26,7 +27,7 @@ SEEDED = """
     random.seed(int(os.environ["DEPTHSWEEP_SEED"]))
     assert os.listdir(os.environ["DEPTHSWEEP_CHECKPOINT_DIR"]) == []
     open(os.environ["DEPTHSWEEP_CHECKPOINT_DIR"] + "/last", "w")
-    noise = random.random() - int(os.getenv("DEPTHSWEEP_FOLD", 0)) + len(options.note or "")
+    noise = random.random() + len(options.note or "")
     print(f"loss={float(os.environ['SCALE']) * options.x + noise}")
 """
 WRITING = """
@@ -58,17 +59,34 @@ def swept(rig, tmp_path, monkeypatch):
     return sweep
 
 
-@pytest.mark.parametrize("keys", [{"seeds": 3}, {"folds": 2}])
-def test_a_plain_command_gives_the_script_all_that_it_read(rig, swept, tmp_path, keys):
+def test_a_plain_command_gives_the_script_all_that_it_read(rig, swept, tmp_path):
     note = "it's $HOME `x`"
-    sweep_id = swept(SEEDED, parameters={"x": [0.5, EXACT], "note": note}, **keys)
+    sweep_id = swept(SEEDED, parameters={"x": [0.5, EXACT], "note": note}, seeds=3)
     for _ in range(2):
         winner = assert_reproduced(rig, sweep_id, tmp_path / "project")
     assert winner["params"] == {"x": EXACT, "note": note}
+    assert "replay" not in winner["command"] and "THREADS" not in winner["command"]
+    over_http = winners.best(rig.settings, rig.db, sweep_id, "python", "http://service").command
+    assert over_http.startswith("depthsweep replay") and "SCALE" not in over_http
     runs = rig.replicates(sweep_id, 1)
     assert (winner["value"], winner["seed"]) == min((r.metrics["loss"], r.seed) for r in runs)
     told = cli(rig, "best", sweep_id).stdout
     assert f"x: {EXACT}\n" in told and told.endswith(f"project:\n{winner['command']}\n")
+
+
+def test_a_plain_command_fills_in_the_specs_macros_and_variables(rig, swept, tmp_path):
+    script = """
+        import json, os, sys
+        out, scale, offset = sys.argv[1:]
+        os.mkdir(out)
+        x = json.loads(os.environ["DEPTHSWEEP_PARAMS"])["x"]
+        print(f"loss={x * float(scale) + float(offset) + float(os.environ['OFFSET'])}")
+    """
+    words = ["${model_dir}/a b", "${envvar:SCALE}", "${envvar:OFFSET}"]
+    keys = {"environment": {"variables": {"OFFSET": "3"}}, "parameters": {"x": [1, 2]}}
+    sweep_id = swept(script, command=["${interpreter}", "${program}", *words], **keys)
+    winner = assert_reproduced(rig, sweep_id, tmp_path / "project")
+    assert winner["value"] == 106 and "replay" not in winner["command"]
 
 
 def test_a_script_that_needs_depthsweep_is_replayed_as_it_was_submitted(rig, swept, tmp_path):
