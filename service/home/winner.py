@@ -66,11 +66,14 @@ def _plain_command(
     *,
     in_private: bool,
 ) -> str | None:
-    variables = {}
+    spec, variables = Spec.from_json(sweep.spec), {}
+    is_seeded = spec.varies_seed(sweep.amendments, run.index, trial.confirms is not None)
+    if spec.has_several_seeds and not is_seeded:  # The recorded command is a later seed's.
+        return None
     if record := starters.read(settings, sweep.id):
         python, kept = record.python, record.variables or {}
         read = {*code.names(kept), *_READ_BY_PYTHON}.difference(_IN_ANY_SHELL)
         variables = {name: value for name, value in kept.items() if name in read}
     if variables and not in_private:  # One of them could be a key that does not look like one.
         return None
-    return by_hand.plain_command(Spec.from_json(sweep.spec), trial, run, code, python, variables)
+    return by_hand.plain_command(spec, trial, run, code, python, variables)

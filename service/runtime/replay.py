@@ -88,7 +88,9 @@ def _job(
         is_script=spec.is_script,
         params=trial.params,
         seeds=(replicate.seed,),
-        several_seeds=spec.has_several_seeds or replicate.index > 0,
+        several_seeds=spec.varies_seed(
+            sweep.amendments, replicate.index, trial.confirms is not None
+        ),
         epochs_recorded=0,
         objective=None if has_no_validation else spec.objective,
         reading=spec.metric.reading,

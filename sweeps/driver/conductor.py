@@ -258,7 +258,9 @@ class Conductor:
             is_script=self.is_script,
             params=generations.params_of(trial) if generations else trial.params,
             seeds=tuple(one.seed for one in replicates),
-            several_seeds=spec.has_several_seeds or first.index > 0,
+            several_seeds=spec.varies_seed(
+                self.sweep.amendments, first.index, trial.confirms is not None
+            ),
             epochs_recorded=first.epochs_done,
             objective=None if unjudged and not spec.folds else spec.objective,
             reading=spec.metric.reading,

@@ -1,6 +1,7 @@
 """The spec as understood. Its JSON is what the ledger stores, and is itself a valid spec."""
 
 import posixpath
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
@@ -17,6 +18,7 @@ from pydantic import (
 )
 
 from depthsweep.sweeps.domain import records
+from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.replicates import replicate_seeds
@@ -300,6 +302,16 @@ class Spec(Section):
     @property
     def has_several_seeds(self) -> bool:
         return self.seeds != 1 or bool(self.confirm or self.versus)
+
+    def varies_seed(self, amendments: Sequence[Amendment], replicate: int, is_rerun: bool) -> bool:
+        """Whether a script is given this run's seed in place of its own.
+
+        Seeds that are added later leave each trial's first run with the script's own.
+        """
+        at_first = {
+            one.key: one.old for one in reversed(amendments) if one.key in ("seeds", "confirm")
+        }
+        return bool(replicate or is_rerun or self.model_copy(update=at_first).has_several_seeds)
 
     @property
     def is_script(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from contextlib import chdir
 
 import pytest
 from typer.testing import CliRunner
@@ -105,6 +106,22 @@ def test_a_script_that_needs_depthsweep_is_replayed_as_it_was_submitted(rig, swe
     other = cli(rig, "replay", sweep_id, "--trial", 0)
     assert other.stdout.endswith("loss=50.0\n") and "recorded the same" in other.stderr
     assert "no replicate 1" in cli(rig, "replay", sweep_id, "--trial", 0, "--replicate", 1).stderr
+
+
+def test_a_first_run_that_had_the_scripts_own_seed_is_repeated_with_it(rig, swept, tmp_path):
+    script = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--x", type=int), parser.add_argument("--seed", type=int, default=1)
+        options = parser.parse_args()
+        print(f"loss={options.x * options.seed}")
+    """
+    sweep_id = swept(script, parameters={"x": [1, 2]})
+    rig.change(sweep_id, seeds=2)
+    with chdir(tmp_path / sweep_id):
+        rig.run(sweep_id)
+    winner = assert_reproduced(rig, sweep_id, tmp_path / "project")
+    assert (winner["replicate"], winner["value"]) == (0, 1)
 
 
 def test_a_trainers_winner_is_replayed(rig):

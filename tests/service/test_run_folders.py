@@ -470,14 +470,16 @@ def test_outputs_are_kept_for_the_best_and_for_a_failure(rig, project):
     assert (dropped.files, dropped.is_kept) == ({"__parent__/above": 0, "out/best": 1}, False)
 
 
-def test_outputs_past_the_limit_are_named(rig, project, monkeypatch):
+def test_outputs_that_cannot_be_kept_are_named(rig, project, monkeypatch):
     monkeypatch.setattr(kept_files, "MAX_BYTES", 10)
     body = """
         for age, name in enumerate(["new", "old"]):
             Path(name).write_text("123456"), os.utime(name, (100 - age, 100 - age))
+        open(b"caf\\xe9", "w").close()
         print(f"loss={x}")
     """
     sweep_id = sweep(rig, project, body)
     listed = outputs.read(Storage(rig.settings.storage_url, sweep_id), JobId(0, 0))
-    assert (listed.files, listed.left_out) == ({"new": 6}, {"old": kept_files.LIMIT})
+    assert listed.files == {"new": 6}
+    assert listed.left_out == {"old": kept_files.LIMIT, "caf\ufffd": "its name is not UTF-8 text"}
     assert "1 of the files that it wrote are not kept" in log_of(rig, sweep_id)

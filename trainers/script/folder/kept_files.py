@@ -1,5 +1,6 @@
 """Chooses which of the files that a run wrote go to the storage."""
 
+import os
 from collections.abc import Mapping
 
 from depthsweep.trainers.script.folder.run_folder import Stamp
@@ -9,10 +10,14 @@ MAX_FILES = 10_000
 LIMIT = f"a run keeps at most {MAX_BYTES // 2**30} GiB in {MAX_FILES:,} files, the newest first"
 
 
-def within_limits(files: Mapping[str, Stamp]) -> tuple[dict[str, Stamp], list[str]]:
-    """Those that are kept, and the names of the others."""
-    kept, room = dict[str, Stamp](), MAX_BYTES
+def choose(files: Mapping[str, Stamp]) -> tuple[dict[str, Stamp], dict[str, str]]:
+    """Those that are kept, and the others' names, each with the reason."""
+    kept, left_out, room = dict[str, Stamp](), dict[str, str](), MAX_BYTES
     for name, stamp in sorted(files.items(), key=lambda file: -file[1].modified_ns):
-        if stamp.size <= room and len(kept) < MAX_FILES:
+        if (readable := os.fsencode(name).decode(errors="replace")) != name:
+            left_out[readable] = "its name is not UTF-8 text"
+        elif stamp.size > room or len(kept) >= MAX_FILES:
+            left_out[name] = LIMIT
+        else:
             kept[name], room = stamp, room - stamp.size
-    return kept, sorted(files.keys() - kept.keys())
+    return kept, left_out

@@ -38,7 +38,7 @@ class RunFiles:
         self._fetched: FetchedData | None = None
         self._inputs: dict[str, Stamp] | None = None
         """What it put in data folders before its first report. None until that report."""
-        self._dropped: list[str] = []
+        self._has_said_what_it_lacks = False
         self._state = Changes()
         self._next_look = 0.0
 
@@ -115,10 +115,10 @@ class RunFiles:
     def save(self, target: Path, leave_out: Container[Path]) -> dict[str, Any]:
         state = self.state(now=True)
         whole = {k: v for k, v in state.files.items() if self.folder.root / k not in leave_out}
-        kept, dropped = kept_files.within_limits(whole)
-        if dropped and not self._dropped:
-            self._log(f"the checkpoint lacks {self.folder.name_of(dropped[0])}: {kept_files.LIMIT}")
-        self._dropped = dropped
+        kept, left_out = kept_files.choose(whole)
+        if left_out and not self._has_said_what_it_lacks:
+            self._has_said_what_it_lacks, (name, why) = True, min(left_out.items())
+            self._log(f"the checkpoint lacks {self.folder.name_of(name)}: {why}")
         self._copy_out(target, kept)
         copied = {name: stamp for name, stamp in kept.items() if (target / name).is_file()}
         return asdict(replace(state, files=copied))
@@ -133,13 +133,12 @@ class RunFiles:
             return {}
         files, inputs = self._own_changes().files, self._inputs or {}
         data = {name for name in self._fetched.common_files() if files.get(name) == inputs[name]}
-        kept, dropped = kept_files.within_limits({k: v for k, v in files.items() if k not in data})
+        kept, reasons = kept_files.choose({k: v for k, v in files.items() if k not in data})
         self._copy_out(staged := target.with_name(f"{target.name}-staged"), kept)
         for name in kept:
             if (staged / name).is_file():
                 (path := target / self._output_name(name)).parent.mkdir(parents=True, exist_ok=True)
                 (staged / name).rename(path)
-        reasons = dict.fromkeys(dropped, kept_files.LIMIT)
         reasons |= dict.fromkeys(sorted(data), "it is data that other runs made alike")
         return {self._output_name(name): why for name, why in reasons.items()}
 
