@@ -17,6 +17,7 @@ HIGHER_IS_BETTER = re.compile(
     r"pearsonr?|spearmanr?|matthews|correlation|corr|silhouette|nmi|ari|success|win|winrate|"
     r"throughput|fps|sharpe|sortino|profit|fitness|survival|mota|hota"
 )
+SPLITS = "train|training|trn|val|vali|valid|validation|eval|evaluation|dev|holdout|test|testing"
 _MIXED_CASE = re.compile(r"m?IoU|nDCG|mAP|chrF|R\^?2|R²")
 _HELD_OUT = re.compile(r"val|vali|valid|validation|eval|evaluation|dev|holdout|cv|oob|test(ing)?")
 

@@ -19,7 +19,7 @@ def of_reports(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
         return
     metric = Metric.model_validate(sweep.spec.get("metric") or {})
     if (runs := ranked[0].details.get(RUNS_AVERAGED)) and not metric.runs:
-        yield f"Each result is the mean of the {runs} runs that the script logged."
+        yield f"Each result is the mean of the {runs} runs or folds that the script reported."
     averaged = [trial for trial in ranked if REPORTS_AVERAGED in trial.details]
     if averaged and metric.summary == "auto":
         whose = "each" if len(averaged) == len(ranked) else "a noisy"

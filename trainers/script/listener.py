@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from depthsweep.trainers.interface import Context, Failed, Outlook
+from depthsweep.trainers.interface import Context, Diverged, Failed, Outlook
 from depthsweep.trainers.script.checks import RunCheck
 from depthsweep.trainers.script.derived_reports import DerivedReports
 from depthsweep.trainers.script.diagnosis import Diagnosis
 from depthsweep.trainers.script.echoes import EchoFilter
+from depthsweep.trainers.script.folds import hear_fold
 from depthsweep.trainers.script.logger_runs import LoggerRuns
 from depthsweep.trainers.script.metric_file import MetricFile
 from depthsweep.trainers.script.outlook import EpochWatch
@@ -142,6 +143,10 @@ class Listener:
         else:
             self._echoes.is_training = True
             self._logger_runs.hear_goal(report)
+            heading = self._epochs.heading
+            if rules.reading.step == "epoch" and is_printed(report.source) and heading is not None:
+                run.latest["epoch"] = heading
+        hear_fold(run, rules, report)
         count, step = run.count, run.add(report, rules)
         if step:
             self._context.log_step(*step)
@@ -163,17 +168,41 @@ class Listener:
                     "only the lines that count"
                 )
 
+    def _add_closing_results(self) -> None:
+        for name in self._goals:
+            value, source = self._reader.qualifiers(name).result, self._run.sources.get(name, "")
+            if value is not None and is_printed(source):
+                self._add_all([Report(source, {name: value}, final=True)])
+
+    def _refuse_if_in_doubt(self) -> None:
+        for name in self._goals:
+            line = self._reader.qualifiers(name).doubt
+            if line and is_printed(self._run.sources.get(name, "")):
+                raise Failed(
+                    f"the script prints {name} after different words, as in the line {line!r}; "
+                    "put the words in metric.name, or set metric.pattern to match only the lines "
+                    "that count"
+                )
+
+    def _diverge_if_it_says_so(self) -> None:
+        for name, lines in self._lines.items():
+            if lines.diverged and is_printed(self._run.sources.get(name, TEXT)):
+                raise Diverged(f"the script printed {lines.diverged.strip()[:200]!r}")
+
     def conclude(self, status: int) -> None:
         """Raises `Failed` unless the script has ended well, with a result."""
+        self._diverge_if_it_says_so()
         if status:
             self.read_file(at_once=True)
             raise Failed(self._diagnosis.ending(status))
         self._add_all([report for lines in self._lines.values() for report in lines.settle()])
+        self._add_closing_results()
         self._add_all(self._file.news(has_ended=True) if self._file else ())
         if how := self._logger_runs.conclude():
             raise Failed(self._diagnosis.marked_as_failed(how))
         self._refuse_if_ambiguous({PATTERN, PAIRS, TEXT})
         self._refuse_if_unread()
+        self._refuse_if_in_doubt()
         names = sorted(self._names - {self._rules.goal})
         if self._derived:
             self._derived.conclude(names)

@@ -9,6 +9,7 @@ from typing import Any
 from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.metric_words import stem, words_of
 from depthsweep.trainers.recent_reports import RecentReports
+from depthsweep.trainers.script.folds import averaged_folds, result_over_folds
 from depthsweep.trainers.script.reports import LOGGED, Report, Values, rank
 from depthsweep.trainers.script.run import Rules, Run
 
@@ -38,7 +39,7 @@ class LoggerRuns:
             self._names[logger, name] += 1
             self._keys[own] = f"{logger} {name} {self._names[logger, name]}"
         if logger in self._speaking and self._speaking[logger][0] == run.part:
-            run.parts[run.part]["result"] = run.result(self._rules)
+            run.parts[run.part]["result"] = result_over_folds(run, self._rules)
         words = map(stem, words_of(f"{name} {message['group']} {message['job_type']}"))
         repeats = any(map(_REPEAT.fullmatch, words)) or "fold" in message["config"].split()
         self._speaking[logger] = self._keys[own], {"job": message["job_type"], "repeats": repeats}
@@ -63,9 +64,10 @@ class LoggerRuns:
                 raise Failed(f"the script reported {goal} in more than {_MOST_RUNS:,} runs")
             own = run.parts[run.part]
             own |= {"best": vars(run.best_so_far(self._rules)), "recent": vars(run.recent)}
-            own.setdefault("result", run.result(self._rules))
+            own.setdefault("result", result_over_folds(run, self._rules))
             earlier = run.parts.get(key, {})
             run.start_part(earlier.get("best", {}), RecentReports(**earlier.get("recent", {})))
+            run.folds, run.fold = {}, ""
             if report.final and run.count and not kind["repeats"]:
                 kind = kind | {"job": "evaluation"}
         run.part = key
@@ -98,14 +100,18 @@ def _are_repeats(run: Run, rules: Rules) -> bool:
     return all(part["repeats"] for part in parts) and len({part["job"] for part in parts}) == 1
 
 
+def _are_averaged(run: Run, rules: Rules) -> bool:
+    return _are_several(run, rules) and _are_repeats(run, rules)
+
+
 def averaged_runs(run: Run, rules: Rules) -> int:
-    """How many the result is the mean of; 0 if it is no mean."""
-    return len(run.parts) if _are_several(run, rules) and _are_repeats(run, rules) else 0
+    """How many runs or folds the result is the mean of; 0 if it is no mean."""
+    return len(run.parts if _are_averaged(run, rules) else averaged_folds(run, rules))
 
 
 def result_of(run: Run, rules: Rules) -> Values:
-    last = run.result(rules)
-    if not averaged_runs(run, rules):
+    last = result_over_folds(run, rules)
+    if not _are_averaged(run, rules):
         return last
     results = [last if key == run.part else part["result"] for key, part in run.parts.items()]
     return {name: fmean(one[name] for one in results if name in one) for name in last}

@@ -12,7 +12,7 @@ from depthsweep.trainers.script.run import Run
 
 _TOTAL = re.compile(r"\bepoch[\s:#=\[]{1,9}\d+ ?(?:/|of) ?(\d+)", re.IGNORECASE)
 _HEADING = re.compile(
-    r"\W*(?:start(?:ing)? )?epoch[\s:#\[]{1,9}(\d+)(?: ?(?:/|of) ?\d+)?\W*", re.IGNORECASE
+    r"\W*(?:start(?:ing)? )?epoch[\s:#\[]{1,20}(\d+)(?: ?(?:/|of) ?\d+)?\W*", re.IGNORECASE
 )
 _GIVES_UP = re.compile(r"early.?stop|\bstopp(ing|ed)\b|\bconverged\b|\bpatience\b", re.IGNORECASE)
 _EPOCHS = re.compile(r"(.*_)?((n|num|max|total|train)_?)?epochs")
@@ -33,7 +33,8 @@ class EpochWatch:
             and not _OTHER_EPOCHS.search(name)
         ]
         self._total: int | None = min(lengths, default=None)
-        self._heading: int | None = None
+        self.heading: int | None = None
+        """The last epoch that had a line of its own."""
         self._label: int | None = None
         """The script's own number for its newest epoch."""
         self._since: dict[tuple[str, str], set[float]] = defaultdict(set)
@@ -57,13 +58,13 @@ class EpochWatch:
             if total := _TOTAL.search(line):
                 self._total = int(total[1][:18])
             if heading := _HEADING.fullmatch(line):
-                self._heading = int(heading[1][:18])
-                self._goes_on |= self._label is not None and self._heading > self._label
+                self.heading = int(heading[1][:18])
+                self._goes_on |= self._label is not None and self.heading > self._label
         self._is_ending |= bool(_GIVES_UP.search(line))
 
     def hear_epoch(self, place: Place) -> None:
         """The run has just ended one."""
-        labels = [int(one) for one in (place.epoch, self._heading) if one is not None]
+        labels = [int(one) for one in (place.epoch, self.heading) if one is not None]
         label, run = max(labels, default=None), self._run
         run.numbered += label is not None and label != self._label
         run.by_epoch = 2 * run.numbered > run.count and (run.count > 1 or place.step is None)

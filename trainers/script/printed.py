@@ -3,18 +3,32 @@
 import ast
 import json
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from depthsweep.trainers.interface import Failed
-from depthsweep.trainers.metric_words import fold
+from depthsweep.trainers.metric_words import SPLITS, fold
 from depthsweep.trainers.script.echoes import is_measure
-from depthsweep.trainers.script.reports import PAIRS, PATTERN, TEXT, Report, Values, is_metric_name
+from depthsweep.trainers.script.meters import Meters
+from depthsweep.trainers.script.numerals import with_whole_counts, without_thousands
+from depthsweep.trainers.script.printed_folds import PrintedFolds
+from depthsweep.trainers.script.qualifiers import Mention, Qualifiers, of_something_else
+from depthsweep.trainers.script.reports import (
+    PAIRS,
+    PATTERN,
+    TEXT,
+    Place,
+    Report,
+    Values,
+    is_metric_name,
+    is_position,
+)
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_THOUSANDS = re.compile(r"(?<![\w.,])[1-9]\d{0,2}(?:[,_]\d{3})+(?![,_]?\d)")
+_BRACKET_AFTER_A_VALUE = re.compile(r"(?<=\d)(?=\( *\d+\.\d+\))")
 _CALL = re.compile(r"(?<=\w)\([^()]*(?:\([^()]*\)[^()]*)*\)")
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 _NAME = r"[^\W\d][\w./@-]{0,199}"
@@ -23,7 +37,7 @@ ARROW = r"(?:-+>|=>|→)"
 _MARK = r"*<>\u2190-\u2bff\U0001f300-\U0001faff"
 _END = (
     rf"(?:%|db)?+(?!,\d|\s*{ARROW}\s*[-+.]?\d|\*\d)"
-    rf"(?=[\s,;|)\]±†#{_MARK}]|\+/?-|{ARROW}|\[[a-z]|[.:!]{{0,3}}(?:\s|$))"
+    rf"(?=[\s,;|)\]±†#{_MARK}]|\+/?-|\+\d+\.\d|{ARROW}|\[[a-z]|[.:!]{{0,3}}(?:\s|$))"
 )
 _PAIR = re.compile(rf"(?<![^\s,;|:!(\[{_MARK}])({_NAME}) ?= *({_NUMBER}){_END}", re.IGNORECASE)
 _WRAPPED = re.compile(
@@ -36,26 +50,20 @@ _SCIKIT_LEARNS_ACCURACY = re.compile(r"accuracy {20,}\d\.\d+ +\d+")
 _EPOCH = re.compile(r"\bepoch ?= *(\d+)(?: ?/ ?\d+)?", re.IGNORECASE)
 # Where a progress bar's figures begin: one with a total, and one without.
 _BAR = re.compile(r".*(?:%\|[^\[\]]*+\[?|\[[\d:]+, +[\d.?]+\w*/\w+)")
+# Keras's, until it is full and is no longer to be rubbed out.
+_KERAS_BAR = re.compile(r"[\s\x08]*(\d+)/(?:(?!\1 )\w+ (?:\[[=>.]+\]|━)|\d+ .*(?:ETA:|\x08$))")
 _BAR_END = re.compile(r"(?:[^\[\]]|\[[^\[\]]*\])*+\](?!,)")
-_SPLITS = "train|training|trn|val|vali|valid|validation|eval|evaluation|dev|holdout|test|testing"
 _HEADING = re.compile(
-    rf"(?<![\w./@-])({_SPLITS})\b"
-    r"(?:[\s\d:|/()\[\]-]|set|results?|metrics|epoch|average|avg|mean)*+$",
+    rf"(?<![\w./@-])({SPLITS})\b"
+    r"(?:[\s\d:|/()\[\]-]|'? subset|set|results?|metrics|epoch|average|avg|mean)*+$",
     re.IGNORECASE,
 )
-_HAS_SPLIT = re.compile(rf"(?<![a-z])(?:{_SPLITS})(?![a-z])", re.IGNORECASE)
+_LEADING_SPLIT = re.compile(rf"\W*({SPLITS}) ?[:\[\]]", re.IGNORECASE)
+_TRAILING_SPLIT = re.compile(rf" *[(\[]({SPLITS})[)\]]", re.IGNORECASE)
+_TABLE_SECTION = re.compile(r"\| ([\w-]+)/ +\| +\|\s*")
+_TABLE_ROW = re.compile(r"\|  +(\S+) ")
+_HAS_SPLIT = re.compile(rf"(?<![a-z])(?:{SPLITS})(?![a-z])", re.IGNORECASE)
 _MEASURE = re.compile("loss|acc|err|score|f1|auc|mse|mae|precision|recall|perplexity|ppl|iou|bleu")
-_OF_SOMETHING_ELSE = re.compile(
-    r"(?<![\w./@=:-])(?<!\w[=:] )"
-    r"(baseline|target|chance|expected|teacher|reference|dummy|majority|random)"
-    rf"(?: (?:{_SPLITS}))? $",
-    re.IGNORECASE,
-)
-_VARIANT = re.compile(
-    r"(?<![\w./@=:-])(balanced|top[- ]?\d+|weighted|macro|micro|delta|δ|running|smoothed|ema|"
-    rf"cumulative|std)(?: (?:{_SPLITS}))? $",
-    re.IGNORECASE,
-)
 _IN_WORDS_EPOCH = re.compile(r"\bepoch['\"]?[\s:#=\[]{1,9}(\d+(?:\.\d+)?)", re.IGNORECASE)
 _IN_WORDS_STEP = re.compile(
     # XGBoost's round; a named step; or the batch in `Epoch 1 [100/300]`.
@@ -68,7 +76,7 @@ _SOURCE_FOLLOWS = re.compile(r':\d+: \w*Warning: |^\s+File ".*", line \d')
 _SUPERLATIVE = "best|lowest|highest|prev|previous|max|maximum|min|minimum"
 _PAST = rf"(?<![\w./@-])(?<!new )(?:best|(?<!\d )(?:{_SUPERLATIVE}))(?: so far| yet)?[ :]+"
 # It must stand right before the name: `saved best model, val_loss=0.2` gives the current value.
-_ITS_NAME = rf"(?=epoch\b|(?:(?:{_SPLITS}) )?{_NAME} *(?:[=:] *[-+.\d]| \d*\.\d))"
+_ITS_NAME = rf"(?=epoch\b|(?:(?:{SPLITS}) )?{_NAME} *(?:[=:] *[-+.\d]| \d*\.\d))"
 _RECALLED = re.compile(
     # In brackets; or leading the line's pairs; or before one pair.
     rf"[(\[][^()\[\]]{{0,99}}?{_PAST}(?=[^\W\d])[^()\[\]]*[)\]]"
@@ -79,8 +87,10 @@ _RECALLED = re.compile(
 )
 _MENTIONS_PAST = re.compile(rf"(?<![a-z])(?:{_SUPERLATIVE})(?![a-z])", re.IGNORECASE)
 _BEST_EPOCH = re.compile(rf"{_PAST}.*", re.IGNORECASE)
+_RESULT_FOLLOWS = re.compile(r"best iteration(?: is)?:\s*$", re.IGNORECASE)
 
 Pairs = list[tuple[str, float]]
+Found = Iterable[tuple[re.Match[str], str]]
 
 
 def looks_like_a_result(name: str) -> bool:
@@ -89,15 +99,11 @@ def looks_like_a_result(name: str) -> bool:
 
 
 def is_progress_bar(line: str) -> bool:
-    return bool(_BAR.match(line))
+    return bool(_BAR.match(line) or _KERAS_BAR.match(line))
 
 
 def without_colour(line: str) -> str:
     return _COLOUR.sub("", line)
-
-
-def without_thousands(text: str) -> str:
-    return _THOUSANDS.sub(lambda found: re.sub("[,_]", "", found[0]), text)
 
 
 def any_spelling(names: Iterable[str]) -> str:
@@ -127,7 +133,11 @@ class Reader:
         self._pattern = re.compile(pattern) if pattern else None
         self._open_brackets = 0
         self._has_read_a_goal = self._source_follows = False
-        self._variants: dict[str, str] = {}
+        self._result_follows = self._is_running = False
+        self._block = ""
+        """What a line of its own has named, for the indented lines or the rows below it."""
+        self._qualifiers = {name: Qualifiers() for name in self._spellings if not is_position(name)}
+        self._meters, self._folds = Meters(), PrintedFolds()
         self.ambiguous: dict[tuple[str, str], str] = {}
         """For each goal and source, a line that gave it two values."""
         self.text = ""
@@ -156,12 +166,46 @@ class Reader:
         is_code = self._source_follows and line[:1].isspace()
         self._source_follows = bool(_SOURCE_FOLLOWS.search(line))
         is_no_report = self._is_within_an_object(line) or is_code
+        self._is_running = False
+        line = self._in_its_block(line)
         # The goal comes last, since it ends the epoch that the line's other values are of.
         found = ([] if is_no_report else self._read(line, shown)) + matched
-        if not any(name in one.values for one in found for name in self._goals):
-            return found
+        # LightGBM ends with the values of the round that it keeps.
+        is_final, self._result_follows = self._result_follows, bool(_RESULT_FOLLOWS.search(line))
+        has_goal = any(map(self._has_goal, found))
+        its_fold = self._folds.fold_of(line, has_goal=has_goal)
+        if not has_goal:
+            return found if its_fold is None else [replace(one, fold=its_fold) for one in found]
         self._has_read_a_goal = True
-        return [replace(one, beside_goal=True) for one in found]
+        found = [replace(one, beside_goal=True, fold=its_fold, final=is_final) for one in found]
+        return [self._among_the_goals(line, one) for one in found]
+
+    def qualifiers(self, name: str) -> Qualifiers:
+        """What the words before that name have shown."""
+        return self._qualifiers.get(fold(name)) or Qualifiers()
+
+    def _in_its_block(self, line: str) -> str:
+        """Stable-Baselines3 prints `eval/mean_reward` as a row below the row `eval/`."""
+        if heading := _TABLE_SECTION.fullmatch(line) or _HEADING.match(line.strip(" =*#-")):
+            self._block = heading[1]
+        elif row := _TABLE_ROW.match(line):
+            if fold(whole := f"{self._block}/{row[1]}") in self._spellings:
+                return line.replace(row[1], whole, 1)
+        elif not line[:1].isspace():
+            self._block = ""
+        return line
+
+    def _has_goal(self, report: Report) -> bool:
+        return any(name in report.values for name in self._goals)
+
+    def _among_the_goals(self, line: str, report: Report) -> Report:
+        """Says how it stands to the goal's earlier reports."""
+        if not self._has_goal(report) or report.earlier_best or report.source == PATTERN:
+            return report
+        qualifiers = self.qualifiers(self._goal or "")
+        if qualifiers.corrects:
+            report, qualifiers.corrects = replace(report, corrects=True), False
+        return self._meters.in_its_pass(line, report, is_running=self._is_running)
 
     def _read(self, line: str, shown: str) -> list[Report]:
         if (values := _json_object(line := line.strip(), self._spellings)) is not None:
@@ -169,9 +213,10 @@ class Reader:
             return [Report(PAIRS, dict(self._as_in_the_spec(values.items())))]
         if _SCIKIT_LEARNS_ACCURACY.fullmatch(line):  # Its report rounds to two places.
             return self._reports(line, shown, earlier_best=True)
-        with_calls = without_thousands(_after_any_bar(line))
+        with_calls = with_whole_counts(without_thousands(_after_any_bar(line)))
         if "(" in with_calls or "[" in with_calls:
             with_calls = _LIST_OF_ONE.sub(r"\1", _WRAPPED.sub(r"\1\2", with_calls))
+            with_calls = _BRACKET_AFTER_A_VALUE.sub(" ", with_calls)
         # `tensor(0.5)` is a result, and `Linear(in_features=4)` is none.
         plain = _EPOCH.sub(r"epoch=\1", _CALL.sub("", with_calls))
         self.text = with_calls if self._has_read_a_goal else plain
@@ -183,7 +228,7 @@ class Reader:
         current = self._reports(_RECALLED.sub(" ", line), shown, echo=echo)
         # The line's own epoch, which is not the one in `best epoch 2`.
         own = _place_in_words(_BEST_EPOCH.sub("", line))[0]
-        epoch = None if any(name in one.values for one in current for name in self._goals) else own
+        epoch = None if any(map(self._has_goal, current)) else own
         recalled = [one for part in past for one in self._reports(part, "", earlier_best=True)]
         return [replace(one, epoch=epoch) for one in recalled] + current
 
@@ -209,8 +254,11 @@ class Reader:
         return [Report(PATTERN, values, *_place_in_words(line))] if values else []
 
     def _reports(self, line: str, shown: str, **kind: bool) -> list[Report]:
-        strict = self._unambiguous(PAIRS, self._strict_pairs(line), shown)
-        loose = self._unambiguous(TEXT, self._loose_pairs(line), shown)
+        # Each pair of the strict form is a loose one too, and must be heard only once.
+        phrases: dict[int, str] = {}
+        named = partial(self._named_pairs, line, shown, phrases, may_echo=any(kind.values()))
+        loose = self._unambiguous(TEXT, self._loose_pairs(line, named), shown)
+        strict = self._unambiguous(PAIRS, named((p, p[1]) for p in _PAIR.finditer(line)), shown)
         if not strict and not loose:
             return []
         known = set(map(fold, strict))
@@ -221,41 +269,47 @@ class Reader:
         by_source = {TEXT: strict | loose} if has_goal else {TEXT: loose, PAIRS: strict}
         return [Report(name, one, epoch, step, **kind) for name, one in by_source.items() if one]
 
-    def _loose_pairs(self, line: str) -> Pairs:
+    def _loose_pairs(self, line: str, named: Callable[[Found], Pairs]) -> Pairs:
         pairs = _python_dict(line)
         if pairs is None:
             # With only a space before it, a number is a result if its name says so: not `in 3.2 s`.
             found = (
-                (pair, name, pair[4])
+                (pair, name)
                 for pair in self._loose_pair.finditer(line)
                 if (name := (pair[1] or pair[2]).lower())
                 and (not pair[3] or is_measure(name) or name == "lr" or "_" in name)
             )
-            pairs = self._under_headings(line, found)
+            pairs = named(found)
         return self._as_in_the_spec(pairs)
 
-    def _strict_pairs(self, line: str) -> Pairs:
-        found = ((pair, pair[1], pair[2]) for pair in _PAIR.finditer(line))
-        return self._under_headings(line, found)
-
-    def _under_headings(self, line: str, pairs: Iterable[tuple[re.Match[str], str, str]]) -> Pairs:
-        """A word such as `test` holds for the rest of the line, or until another takes over."""
-        found, split, end = [], "", 0
-        for pair, name, number in pairs:
+    def _named_pairs(
+        self, line: str, shown: str, phrases: dict[int, str], pairs: Found, *, may_echo: bool
+    ) -> Pairs:
+        """`phrases` has what is known to go before the name, by where each pair ends."""
+        found, mentions, split, end = [], {}, "", 0
+        for pair, printed in pairs:
             before, end = line[end : pair.start()][-100:], pair.end()
+            # A word such as `test` holds for the rest of the line, or until another takes over.
             split = (len(before) > 2 and _split(before)) or split
-            found.append((self._qualified(before, _named(split, name)), float(number)))
-        return found
-
-    def _qualified(self, before: str, name: str) -> str:
-        """`Top-5 accuracy` is another metric than `accuracy`, unless that was first printed so."""
-        if len(before) > 5 and (whose := _OF_SOMETHING_ELSE.search(before)):
-            return f"{whose[1].lower()}_{name}"
-        if (own := fold(name)) not in self._spellings:
-            return name
-        variant = fold(found[1]) if (found := _VARIANT.search(before)) else ""
-        is_other = self._variants.setdefault(own, variant) != variant
-        return f"{variant}_{name}" if variant and is_other else name
+            name = _named(split, printed)
+            name = of_something_else(before, name) or name
+            values, is_running = self._meters.values(line, pair, name)
+            found.append((end, name, values))
+            if fold(name) in self._qualifiers and end not in phrases:
+                beside = _TRAILING_SPLIT.match(line, end) or _LEADING_SPLIT.match(line)
+                section = "" if _HAS_SPLIT.search(name) else beside[1] if beside else self._block
+                form = "=" in pair[0], is_running
+                mentions[end] = Mention(name, values[-1], before, *form, section.lower())
+        place = Place(*_place_in_words(line)) if mentions else Place()
+        for end, mention in sorted(mentions.items(), key=lambda item: len(item[1].words)):
+            qualifiers = self._qualifiers[fold(mention.name)]
+            name = qualifiers.name_of(mention, shown.strip()[:200], place, may_echo=may_echo)
+            phrases[end] = name.removesuffix(mention.name)
+            is_goal = self._spellings.get(fold(name)) in self._goals
+            self._is_running |= is_goal and mention.is_running
+        return [
+            (phrases.get(end, "") + name, value) for end, name, values in found for value in values
+        ]
 
     def _as_in_the_spec(self, pairs: Iterable[tuple[str, float]]) -> Pairs:
         return [(self._spellings.get(fold(name), name), value) for name, value in pairs]
@@ -302,7 +356,7 @@ def _python_dict(line: str) -> Pairs | None:
 def _after_any_bar(line: str) -> str:
     """A progress bar repeats old values, but a print may follow it."""
     if not (bar := _BAR.match(line)):
-        return line
+        return "" if _KERAS_BAR.match(line) else line
     end = _BAR_END.match(line, bar.end())
     return line[end.end() :] if end else ""
 

@@ -70,6 +70,13 @@ class Report:
     """It may only repeat the last epoch, as in `New best! val_loss=0.4`."""
     beside_goal: bool = False
     """It is from a line that holds the goal."""
+    replaces: bool = False
+    """Its goal takes the place of the newest epoch's, as a running average does."""
+    provisional: bool = False
+    """Its goal may yet be replaced."""
+    corrects: bool = False
+    """It shows that the goal's first value was of something else, such as `KL loss`."""
+    fold: float | None = None
 
     def place(self, parameters: Container[str]) -> Place:
         def find(given: float | None, names: tuple[str, ...]) -> float | None:
@@ -77,6 +84,13 @@ class Report:
             return next((one for one in found if one is not None and abs(one) < 1e18), None)
 
         return Place(find(self.epoch, _EPOCHS), find(self.step, _STEPS))
+
+
+def alike(one: float, other: float) -> bool:
+    """Equal, or printed with fewer decimals."""
+    return one == other or any(
+        round(one, places) == other or round(other, places) == one for places in range(3, 9)
+    )
 
 
 def is_printed(source: str) -> bool:

@@ -20,6 +20,7 @@ from depthsweep.trainers.script.reports import (
     Place,
     Report,
     Values,
+    alike,
     is_printed,
     rank,
 )
@@ -96,9 +97,16 @@ class Run:
     parts: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Its logger's runs that have reported the goal."""
     part: str = ""
+    folds: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Those of the current part that have reported the goal."""
+    fold: str = ""
+    awaits_step: bool = False
+    """Whether the newest epoch's `metric.step` is still to come, in a report of its own."""
+    step_follows: bool = False
+    """Whether that has been seen to come after the goal."""
 
     def start_part(self, best: dict[str, Any], recent: RecentReports) -> None:
-        """What follows is of another of its logger's runs, and repeats no earlier report."""
+        """What follows is of another fold or run of its logger, and repeats no earlier report."""
         self.best, self.recent = best, recent
         self.last, self.last_is_open, self.places = {}, False, []
 
@@ -116,6 +124,7 @@ class Run:
         values = self._other_values(given, report.source, rules, beside_goal)
         if value is not None:
             values |= self._step_of(report, rules)
+            self.awaits_step = self.step_follows or rules.reading.step not in values
         if goal and value is not None and self._add_goal(goal, value, values, report, place, rules):
             return None
         if report.final or not values:
@@ -123,7 +132,12 @@ class Run:
         if goal is None:
             self._end_epoch(values, place, math.nan, rules)
             return None
-        self._add_to_an_epoch(values, report, place, rules)
+        if self.awaits_step and values.keys() == {rules.reading.step}:
+            self._amend(values)
+            self.step_follows = True
+        else:
+            self._add_to_an_epoch(values, report, place, rules)
+        self.awaits_step &= rules.reading.step not in values
         self.steps += 1
         return self.steps if place.step is None else int(place.step), values
 
@@ -145,7 +159,7 @@ class Run:
             return place
         value, before = report.values.get(rules.goal or ""), self.last.get(rules.goal or "")
         again = report.source == self.epoch_source and place == self._newest and place.epoch is None
-        changed = value is not None and before is not None and not _alike(value, before)
+        changed = value is not None and before is not None and not alike(value, before)
         if again and place.step and changed:
             self.constant_step, self.places, self.unlabelled = True, [], True
         return Place(place.epoch) if self.constant_step or place.step % 1 else place
@@ -158,7 +172,7 @@ class Run:
         return not self._is_extreme(value)
 
     def _is_extreme(self, value: float) -> bool:
-        return any(_alike(value, known) for known in self.extremes)
+        return any(alike(value, known) for known in self.extremes)
 
     def _other_values(self, given: Values, source: str, rules: Rules, beside_goal: bool) -> Values:
         """Parameters that are echoed are no results, and nor is most of what reads as `a: 1`."""
@@ -194,7 +208,10 @@ class Run:
         makes_epochs = not report.final and (takes_over or self.epoch_source in (None, source))
         if not math.isfinite(value) and (decides or makes_epochs):
             raise Diverged(f"the script reported {goal}={value}")
-        if makes_epochs and not takes_over and self._is_known(value, before, place, report.echo):
+        corrects = report.corrects and self.count == 1
+        replaces = makes_epochs and before is not None and (report.replaces or corrects)
+        is_news = takes_over or replaces
+        if makes_epochs and not is_news and self._is_known(value, before, place, report.echo):
             self.latest.setdefault(goal, value)
             return True
         # One line in a form that is preferred must not hide the epochs that follow it.
@@ -205,19 +222,20 @@ class Run:
         if not makes_epochs:
             return False
         self.epoch_source, values = source, values | {goal: value}
+        self.extremes = [] if corrects else self.extremes
         self.extremes = [pick([value, *self.extremes]) for pick in (min, max)]
         # A logger's first value is the one that was printed, but two prints may be two epochs.
         is_rounded = before is not None and before in (round(value, k) for k in range(17))
         restates = takes_over and (is_rounded or not is_printed(source))
-        if restates or (not self.unlabelled and place == self._newest):
-            self.repeats |= not takes_over
-            if takes_over:
+        if restates or replaces or (not self.unlabelled and place == self._newest):
+            self.repeats |= not is_news
+            if is_news:
                 self.recent.values[-1:] = [value]
             else:
                 values[goal] = self._with_the_epochs_others(value, rules)
             self._amend(self.pending | values)
             self.pending = {}
-            if takes_over:
+            if takes_over or corrects:
                 self.places = []
             self._note(place, value, replace=not takes_over)
         else:
@@ -227,9 +245,8 @@ class Run:
         # Epoch 0 is often a check before training, and a first print is often logged as well.
         at_zero = 0 in place and not any(place)
         outranked = source == TEXT or (rank(source) < LOGGED and bool(self.loggers))
-        self.held = (self.count == 1 and (at_zero or outranked)) or (
-            self.repeats and not self.unlabelled
-        )
+        may_repeat = report.provisional or (self.repeats and not self.unlabelled)
+        self.held = may_repeat or (self.count == 1 and (at_zero or outranked))
         return True
 
     def _with_the_epochs_others(self, value: float, rules: Rules) -> float:
@@ -251,10 +268,11 @@ class Run:
 
     def _is_known(self, value: float, before: float | None, place: Place, may_echo: bool) -> bool:
         """Whether it is an echo, another rank's report, or one that a restart repeats."""
-        newest, echoes = self._newest, before is not None and _alike(value, before)
+        newest, echoes = self._newest, before is not None and alike(value, before)
         if may_echo and place in (Place(), newest) and self._is_extreme(value):
             return True
         if place == Place():
+            echoes |= before is not None and 0.1 < before <= 1 and alike(value, 100 * before)
             labelled = newest is not None and not self.unlabelled
             return (echoes and (labelled or may_echo)) or (self.resuming and labelled)
         pairs = place.shared(newest) if self.resuming and newest else []
@@ -267,7 +285,7 @@ class Run:
             return echoes
         earlier = [known for epoch, step, known in self.places if (epoch, step) == place]
         # With another value, it starts a new phase such as a fold.
-        return any(known is not None and _alike(value, known) for known in earlier)
+        return any(known is not None and alike(value, known) for known in earlier)
 
     def _add_to_an_epoch(self, values: Values, report: Report, place: Place, rules: Rules) -> None:
         newest = None if self.unlabelled else self._newest
@@ -331,10 +349,3 @@ class Run:
         if rules.goal and (window := self.window(rules)):
             values[rules.goal] = self.recent.mean(window)
         return values
-
-
-def _alike(one: float, other: float) -> bool:
-    """Equal, or printed with fewer decimals."""
-    return one == other or any(
-        round(one, places) == other or round(other, places) == one for places in range(3, 9)
-    )

@@ -8,6 +8,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from depthsweep.trainers.metric_words import fold
@@ -52,6 +53,15 @@ _OF_SOMETHING_ELSE = re.compile(
     r"teacher|mean|avg|average|running|total|std)[ :]+$",
     re.IGNORECASE,
 )
+_A_COUNT_IN_BRACKETS = re.compile(
+    r"^\s+[(\[]\s*(?:\d+(?: ?/ ?\d+)?(?: +[a-z][\w ]*)?|[\d.]+ ?m?s)[)\]]", re.I
+)
+_IS_AN_OBJECT = re.compile(
+    r"\b(?:in|on|of|for|since|without)(?: the| an?)?(?: better| lower)? $", re.I
+)
+_A_COUNT = re.compile(r"[\s:,-]+\d+(?: ?/ ?\d+)?(?![\d.,]*\d| ?%|/)")
+_NOT_A_NUMBER = r"(?:nan|inf|infinite|not finite|non-finite)s?\b"
+_GOES_ON_REGARDLESS = re.compile(r"\b(?:if|when|whether|no|check\w*|skip\w*|ignor\w*)\b", re.I)
 _REMEMBERED = 1000
 
 
@@ -70,6 +80,13 @@ class UnreadLines:
         self._word = max(fold(name).split("_"), key=len)
         self._mention = re.compile(rf"(?<![\w/.@])(?<!\w-)(?:{own})(?![\w/@]|[.-]\w)", re.I)
         self._plainly = re.compile(rf"{_NOTHING_NARROWS_IT}(?:{own})", re.IGNORECASE)
+        self._is_no_number = re.compile(
+            rf"(?<![\w/.@])(?:(?:{own})\W+(?:(?:is|was|has|became|become|went|turned|diverged|to)"
+            rf"\W+){{1,3}}{_NOT_A_NUMBER}|{_NOT_A_NUMBER} (?:\w+ )?(?:in )?(?:{own})\b(?! *[=:]))",
+            re.IGNORECASE,
+        )
+        self.diverged: str | None = None
+        """A line such as `val_loss is nan`, if no value has followed it."""
         self._known = deque(known, _REMEMBERED)
         self._waiting: _Waiting | None = None
         self.unread: str | None = None
@@ -81,6 +98,8 @@ class UnreadLines:
             return []
         if any(fold(name).endswith(fold(self._name)) for one in reports for name in one.values):
             return []
+        if self._is_no_number.search(text) and not _GOES_ON_REGARDLESS.search(text):
+            self.diverged = line
         for number in self._stated(_FILE_NAME.sub(" ", text)):
             if not any(_restates(number, value) for value in reversed(self._known)):
                 return self._wait(_Waiting(line, number))
@@ -92,7 +111,8 @@ class UnreadLines:
         earlier = list(self._known)[-1:] if has_place else self._known
         if any(_restates(repr(value), one) for one in earlier):
             return []
-        own = Report(PAIRS, {self._name: value}, report.epoch, report.step)
+        own = replace(report, source=PAIRS, values={self._name: value}, echo=False)
+        self.diverged = None
         is_clear = has_place or report.step is not None or self._plainly.search(line)
         return self._wait(_Waiting(line, repr(value), own if is_clear else None))
 
@@ -102,6 +122,7 @@ class UnreadLines:
             self._waiting = None
         due = self.settle()
         self._known.append(value)
+        self.diverged = None
         return due
 
     def settle(self) -> list[Report]:
@@ -127,6 +148,9 @@ class UnreadLines:
             if _OF_SOMETHING_ELSE.search(before):
                 continue
             clause = _CLAUSE_END.split(after, maxsplit=1)[0]
+            clause = _A_COUNT_IN_BRACKETS.sub("", clause)
+            if _IS_AN_OBJECT.search(before) and _A_COUNT.match(clause):
+                continue  # As in `no gain in val_loss: 2/5`.
             yield from _values_in(_EARLIER_VALUE.sub("", clause))
             if not clause.strip(" .!") and (first := _NUMBER_FIRST.search(before)):
                 yield first[1]

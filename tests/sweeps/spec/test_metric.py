@@ -12,11 +12,11 @@ from tests.sweeps.spec.planning import built_in, mistake, plan
 HIGHER = """val_acc reward episode_return charts/episodic_return rollout/ep_rew_mean val_dice mAP
 metrics/mAP50-95(B) auroc roc_auc bleu rougeL val/top1 acc@5 valF1 mIoU R2 r2_score nDCG@10 hit@10
 success_rate eval_exact_match spearman neg_log_loss log_likelihood tokens_per_second sharpe_ratio
-explained_variance pass@1 valAccuracy"""
+explained_variance pass@1 valAccuracy val_neg_mse neg_root_mean_squared_log_error"""
 LOWER = """val/loss RMSE dice_loss loss/iou top1_err logloss neg_log_likelihood wer cross_entropy
 val_ppl bits_per_dim fid model_size latency_ms train_time edit_distance negative_reward val_l1"""
 NEITHER = """score objective value utility distance entropy accuracy_drop error_reduction reward_std
-time_to_accuracy error_detection_accuracy 1-acc"""
+time_to_accuracy error_detection_accuracy 1-acc negative_recall val_neg_acc pos_neg_loss neg_loss"""
 
 
 def script(metric, more=""):
