@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from depthsweep.trainers.error_text import did_you_mean
 from depthsweep.trainers.metric_words import fold
-from depthsweep.trainers.script.printed import is_progress_bar, without_colour
+from depthsweep.trainers.script.printed import without_colour
+from depthsweep.trainers.script.progress_bars import is_progress_bar
 
 _RANK = re.compile(r"^\[rank\d+\]: ?")
 _LINES_AFTER_AN_EXCEPTION = 30

@@ -15,6 +15,7 @@ from depthsweep.trainers.script.echoes import is_measure
 from depthsweep.trainers.script.meters import Meters
 from depthsweep.trainers.script.numerals import with_whole_counts, without_thousands
 from depthsweep.trainers.script.printed_folds import PrintedFolds
+from depthsweep.trainers.script.progress_bars import after_any_bar
 from depthsweep.trainers.script.qualifiers import Mention, Qualifiers, of_something_else
 from depthsweep.trainers.script.reports import (
     PAIRS,
@@ -48,11 +49,6 @@ _WRAPPED = re.compile(
 _LIST_OF_ONE = re.compile(rf"(?<=[=:]) *\[+ *({_NUMBER})\]+(?=[\s,;|}}]|$)", re.IGNORECASE)
 _SCIKIT_LEARNS_ACCURACY = re.compile(r"accuracy {20,}\d\.\d+ +\d+")
 _EPOCH = re.compile(r"\bepoch ?= *(\d+)(?: ?/ ?\d+)?", re.IGNORECASE)
-# Where a progress bar's figures begin: one with a total, and one without.
-_BAR = re.compile(r".*(?:%\|[^\[\]]*+\[?|\[[\d:]+, +[\d.?]+\w*/\w+)")
-# Keras's, until it is full and is no longer to be rubbed out.
-_KERAS_BAR = re.compile(r"[\s\x08]*(\d+)/(?:(?!\1 )\w+ (?:\[[=>.]+\]|━)|\d+ .*(?:ETA:|\x08$))")
-_BAR_END = re.compile(r"(?:[^\[\]]|\[[^\[\]]*\])*+\](?!,)")
 _HEADING = re.compile(
     rf"(?<![\w./@-])({SPLITS})\b"
     r"(?:[\s\d:|/()\[\]-]|'? subset|set|results?|metrics|epoch|average|avg|mean)*+$",
@@ -96,10 +92,6 @@ Found = Iterable[tuple[re.Match[str], str]]
 def looks_like_a_result(name: str) -> bool:
     """As `test_accuracy` does, and `train_mode` does not."""
     return bool(_HAS_SPLIT.search(name) and _MEASURE.search(name))
-
-
-def is_progress_bar(line: str) -> bool:
-    return bool(_BAR.match(line) or _KERAS_BAR.match(line))
 
 
 def without_colour(line: str) -> str:
@@ -213,7 +205,7 @@ class Reader:
             return [Report(PAIRS, dict(self._as_in_the_spec(values.items())))]
         if _SCIKIT_LEARNS_ACCURACY.fullmatch(line):  # Its report rounds to two places.
             return self._reports(line, shown, earlier_best=True)
-        with_calls = with_whole_counts(without_thousands(_after_any_bar(line)))
+        with_calls = with_whole_counts(without_thousands(after_any_bar(line)))
         if "(" in with_calls or "[" in with_calls:
             with_calls = _LIST_OF_ONE.sub(r"\1", _WRAPPED.sub(r"\1\2", with_calls))
             with_calls = _BRACKET_AFTER_A_VALUE.sub(" ", with_calls)
@@ -351,14 +343,6 @@ def _python_dict(line: str) -> Pairs | None:
             return list((_json_object(line[: line.index("{")] + text) or {}).items())
         return []
     return None
-
-
-def _after_any_bar(line: str) -> str:
-    """A progress bar repeats old values, but a print may follow it."""
-    if not (bar := _BAR.match(line)):
-        return "" if _KERAS_BAR.match(line) else line
-    end = _BAR_END.match(line, bar.end())
-    return line[end.end() :] if end else ""
 
 
 def _place_in_words(line: str) -> tuple[float | None, float | None]:

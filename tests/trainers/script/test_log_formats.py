@@ -31,6 +31,8 @@ SB3 = """| eval/     |    |
         ("Acc@1", "Epoch: [{n}][1/100]\tAcc@1  0.1 ( 0.2)\n *   Acc@1 {v} Acc@5 0.9"),
         ("acc", "Mean acc: {v} (0.02)"),
         ("acc", "acc={v} (0.02)"),
+        ("acc", "{n}/9 [=>..] acc={v} ETA: 3s"),
+        ("acc", " 1/25 ━━━━ 0s 2ms/step - acc: 0.1\n25/25 ━━━━ 1s 4ms/step - acc: {v}"),
         ("loss", "epoch {n} loss: {v}\n   recon loss: 0.21\n   KL loss: 0.01{n}"),
         ("loss", "epoch={n} loss={v}\n   recon loss: 0.21\n   KL loss: 0.01{n}"),
         ("loss", "epoch={n} KL loss=0.0{n}\nepoch={n} loss={v}"),
