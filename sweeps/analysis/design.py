@@ -30,6 +30,8 @@ class Contrast:
     between_trials: Sequence[tuple[float, float]] = ()
     """Standard errors, each with its degrees of freedom."""
     folds: int | None = None
+    unpaired: Sequence[tuple[float, float]] = ()
+    """In a grid, the standard error of each side alone, with its degrees of freedom."""
 
     def __sub__(self, other: "Contrast") -> "Contrast":
         errors = [*self.between_trials, *other.between_trials]
@@ -86,6 +88,10 @@ class Design:
     def seeds(self) -> int:
         return int(self.values.shape[1])
 
+    @property
+    def unit(self) -> str:
+        return "folds" if self._folds else "seeds"
+
     def contrast(self, name: str, a: int, b: int, among: Mask | None = None) -> Contrast | None:
         """Level a minus level b. None if the trials do not allow it."""
         first, second = (self.level_of[name] == level for level in (a, b))
@@ -117,4 +123,5 @@ class Design:
         for side, count in zip((first, second), counts, strict=True):
             used = side & usable[cell]
             means.append((self.values[used] / count[cell[used], None]).sum(axis=0) / usable.sum())
-        return Contrast(means[0] - means[1], folds=self._folds)
+        unpaired = [_standard_error(side, self._folds) for side in means]
+        return Contrast(means[0] - means[1], folds=self._folds, unpaired=unpaired)

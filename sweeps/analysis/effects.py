@@ -22,6 +22,7 @@ from depthsweep.sweeps.spec import relations
 from depthsweep.sweeps.spec.model import ADAPTIVE
 
 _MOST_LEVELS = 12
+_MOST_STEADY = 3
 _MOST_INTERACTION_WORK = 3_000_000
 """In tests times trials, which keeps a page quick."""
 
@@ -101,7 +102,13 @@ def effects(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) ->
         )
     pairs = Counter(effect.parameter for effect in found)
     whole = [name for name in pairs if pairs[name] == math.comb(design.values_taken[name], 2)]
-    note = _limits(design, trials, found, entangled)
+    steady = [
+        one
+        for one, contrast in zip(found, contrasts.values(), strict=True)
+        if judge.is_same_on_all_seeds(contrast)
+    ]
+    notes = [_of_steady(design, steady), _limits(design, trials, found, entangled)]
+    note = " ".join(filter(None, notes)) or None
     return Effects(metric=metric, effects=found, compared_in_full=whole, note=note)
 
 
@@ -162,6 +169,19 @@ def _why_none(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
     return None
 
 
+def _of_steady(design: Design, steady: Sequence[Effect]) -> str | None:
+    """Of the effects that are the same on all seeds, each parameter's largest."""
+    by_size = sorted(steady, key=lambda one: abs(one.difference))
+    largest = list({one.parameter: one for one in by_size}.values())[::-1][:_MOST_STEADY]
+    listed = " and ".join(
+        f"{abs(one.difference):.3g} for {one.parameter} ({show(one.a)} against {show(one.b)})"
+        for one in largest
+    )
+    if not listed:
+        return None
+    return f"All {design.seeds} {design.unit} give the same effect: {listed}."
+
+
 def _limits(
     design: Design, trials: Sequence[Trial], found: Sequence[Effect], entangled: Sequence[str]
 ) -> str | None:
@@ -191,14 +211,21 @@ class _Judge:
         self._design, self._looks_at = design, looks_at
         self._rounding = 1e-12 * float(np.abs(design.values[design.has_result]).mean())
 
+    def is_same_on_all_seeds(self, contrast: Contrast) -> bool:
+        """Whether seeds that differ from each other all give one difference, other than 0."""
+        spread = inference.welch(contrast.unpaired)[0]
+        return contrast.noise()[0] <= self._rounding < min(spread, abs(contrast.difference))
+
     def test(
         self, contrast: Contrast, comparisons: int, typical: TypicalNoise | None = None
     ) -> Tested | None:
-        """None with no spread to test against: one seed, or seeds that all give one difference."""
-        error, df = contrast.noise()
-        if error <= self._rounding:
+        """None with no spread to test against: one seed, or seeds that change nothing."""
+        if self.is_same_on_all_seeds(contrast):
+            # Error counts often coincide, so this is no certainty. Both sides have one spread.
+            error, df = inference.welch(contrast.unpaired)[0], self._design.seeds - 1.0
+        elif contrast.noise()[0] <= self._rounding:
             return None
-        if typical:
+        else:
             error, df = contrast.noise(typical)
         return inference.t_test(
             contrast.difference, error, df, comparisons=comparisons, looks_at=self._looks_at

@@ -13,6 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from depthsweep.service.cli.main import app
+from depthsweep.sweeps.analysis.effects import effects
 from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.spec.plan import make_plan
 from depthsweep.sweeps.storage.files import Storage
@@ -52,6 +53,18 @@ def test_a_false_value_has_its_effect(case, name, macro, effect):
     assert on - off == pytest.approx(effect, abs=0.05)
 
 
+def test_an_effect_that_is_the_same_on_all_seeds_is_stated(case):
+    done = case("false-flag")
+    (effect,) = (e for e in effects(done.sweep, done.trials).effects if e.parameter == "augment")
+    assert (effect.a, effect.difference, effect.verdict) == (
+        False,
+        pytest.approx(0.5),
+        "b is better",
+    )
+    assert done.finding.startswith("val_loss is 0.50 lower with augment=true than with augment=f")
+    assert "All 3 seeds give the same effect: 0.5 for augment" in done.finding
+
+
 def test_a_list_becomes_several_arguments(case):
     assert case("nargs-list").losses() == [[1 / 128], [1 / 96]]
 
@@ -59,6 +72,9 @@ def test_a_list_becomes_several_arguments(case):
 OPTIONS = [
     ("'--on', action='store_true'", "on", True, True),
     ("'--off', action='store_true'", "off", False, False),
+    ("'--unset', action='store_true', default=None", "unset", False, None),
+    ("'--more', action='append', default=['a']", "more", "b", ["a", "b"]),
+    ("'--norm', default='bn', choices=['bn', 'none']", "norm", None, "none"),
     ("'--no-cache', dest='cache', action='store_false'", "cache", False, False),
     ("'--no-tie', dest='tie', action='store_false'", "no_tie", False, True),
     ("'--no-cuda', action='store_true'", "cuda", False, True),
@@ -158,7 +174,8 @@ def test_no_alarm_for_a_value_that_is_taken_another_way(swept, source):
         ("add('--lr', default=9); p.parse_args([])", 0.5, "was not given it, and has 9"),
         ("add('--lr', type=lambda s: int(float(s))); p.parse_args()", 0.5, "parser has 0 from"),
         ("add('--lr', action='store_true', default=True); p.parse_args()", False, "has True"),
-        ("add('--lr', action='append', default=['a']); p.parse_args()", ["b"], "['a', 'b']"),
+        ("add('--lr', default='cos'); p.parse_args(); dict(reduction='none')", None, "not None"),
+        ("add('--lr', default='cos'); add('--b')\np.parse_args().b == 'none'", None, "not None"),
         ("add('--lr', type=int); c = {'lr': 9}\nvars(p.parse_args()).update(c)", 1, "put 9 in its"),
         ("add('--lr', type=list); p.parse_args()", [1, 2], "was sent as [1, 2], but"),
     ],
@@ -169,9 +186,69 @@ def test_a_dropped_or_changed_value_stops_the_sweep(swept, source, value, reason
     assert reason in done.why_unsound()
 
 
+@pytest.mark.parametrize("test", ["got == 'none'", "got in ('off', 'null')", "not eval(a.lr)"])
+def test_null_is_spelt_as_the_script_tests_for_it(swept, test):
+    source = f"{PARSER}add('--lr', default='cos'); a = p.parse_args()\ngot = a.lr\ngot = {test}"
+    assert swept(source, parameters=constants(lr=None)).got() == [True]
+
+
+SETTINGS = {"c.json": '{"train": {"lr": 0.1, "opt": "sgd", "sizes": [1], "amp": false}}'}
+WITH_SETTINGS = f"""{PARSER}add('--lr', type=float, default=1); add('--opt', default='x')
+add('--sizes', type=int, nargs='+'); add('--amp', action='store_true')
+c, a = json.load(open('c.json'))['train'], p.parse_args()
+class Trainer:
+    def __init__(self, lr, opt): self.lr = lr; self.opt = opt; c['lr'] = lr
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "params"),
+    [
+        ("for k, v in c.items(): setattr(a, k, v)", {"lr": 0.5}),
+        ("vars(a).update(c)\na.lr *= 2", {"lr": 0.5}),
+        ("a.lr = c.get('lr', a.lr)", {"lr": 0.5}),
+        ("vars(a).update(c)", {"opt": "adam"}),
+        ("vars(a).update(c)", {"sizes": [2, 3]}),
+        ("vars(a).update(c)", {"amp": True}),
+    ],
+)
+def test_a_file_that_is_laid_over_the_arguments_stops_the_sweep(swept, source, params):
+    done = swept(f"{WITH_SETTINGS}{source}\ngot = 1", SETTINGS, parameters=constants(**params))
+    assert "in its place" in done.why_unsound() and "`config: c.json`" in done.why_unsound()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a.lr /= 5\na.opt = 'sgd' if a.opt else None\na.sizes = [1]",
+        "for k in ['opt']: setattr(a, k, getattr(a, k).lower())",
+        "import pathlib; vars(a).update({k: pathlib.Path(a.opt) for k in ['opt']})",
+        "d = vars(a)\nfor k in ['lr', 'opt']: d[k] *= 2",
+        "own = dict(vars(a)); vars(a).update(c); print(a); vars(a).update(own)",
+    ],
+)
+def test_no_alarm_for_a_value_that_the_script_works_on(swept, source):
+    parameters = constants(lr=0.5, opt="SGD", sizes=[2])
+    assert swept(f"{WITH_SETTINGS}{source}\ngot = 1", SETTINGS, parameters=parameters).got()
+
+
+def test_an_option_with_the_name_of_a_setting_gets_the_value_too(swept):
+    source = f"""{PARSER}add('--lr', type=float, default=9); add('--amp', action='store_true')
+add('--model', choices=['a.pt']); add('--epochs', type=int, default=7)
+got = vars(p.parse_args()), json.load(open('c.json'))"""
+    params = {"lr": 0.5, "amp": True, "model": "cnn", "epoch": 2}
+    files = {"c.json": json.dumps(dict.fromkeys(params))}
+    done = swept(source, files, config="c.json", parameters=constants(**params))
+    assert done.got() == [({"lr": 0.5, "amp": True, "model": None, "epochs": 7}, params)]
+
+
 @pytest.mark.parametrize(
     ("source", "problem"),
-    [("p.parse_known_args()", "has no option --lr"), ("", "has not read lr")],
+    [
+        ("p.parse_known_args()", "has no option --lr"),
+        ("", "has not read lr"),
+        ("add('--lr', type=int); vars(p.parse_args()).update({'lr': 9})", "put 9 in its place"),
+    ],
 )
 def test_try_is_not_ready_while_a_value_has_not_arrived(tmp_path, source, problem):
     source = f"{PARSER}{source}\nimport time\nwhile True: print('val_loss=1'); time.sleep(0.1)"

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from depthsweep.service.cli.main import app
 from depthsweep.service.presentation import schemas
-from tests.support.swept_project import SweptProject, sweeper
+from tests.support.swept_project import SweptProject, sweeper, write
 
 CASES = Path(__file__).parents[1] / "cases"
 START = ["${interpreter}", "${program}"]
@@ -96,6 +96,16 @@ NUMPY = "import numpy as np; "
         ("random.seed(a.seed)\nrandom.seed(7); random.random()", "random.seed(7)"),
         (NUMPY + "np.random.default_rng(7).random(); random.random()", "default_rng(7)"),
         (NUMPY + "np.random.RandomState(seed=7).rand()", "RandomState(seed=7)"),
+        (NUMPY + "np.random.Generator(np.random.PCG64(7)).random()", "PCG64(7)"),
+        (
+            NUMPY + "random.seed(a.seed)\nnp.random.seed(7)\nrandom.random(); np.random.rand()",
+            "(7)",
+        ),
+        (NUMPY + "run_id = np.random.randint(9)\nnp.random.seed(7); np.random.rand()", "seed(7)"),
+        ("import tempfile; tempfile.TemporaryFile()\nrandom.seed(7); random.random()", "seed(7)"),
+        (NUMPY + "np.random.default_rng(7).random(); np.random.default_rng().random()", None),
+        (NUMPY + "np.random.rand(); np.random.seed(7); np.random.rand()", None),
+        (NUMPY + "np.random.seed(7); np.random.rand(); random.seed(a.seed); random.random()", None),
         ("random.Random(7).random(); random.seed(a.seed); random.random()", None),
         ("random.seed(7); random.random(); random.Random(f'{a.seed}').random()", None),
         ("random.seed(7); random.random(); dict(random_state=a.seed)", None),
@@ -110,24 +120,74 @@ def test_a_constant_is_a_pin_unless_something_else_varies(swept, source, line):
     assert line in trial.details["pinned_seed"] if line else "pinned_seed" not in trial.details
 
 
+def test_a_torch_generator_is_heard_and_still_works(swept):
+    source = """
+        import copy, sys, torch
+        sys.argv[1:]; g = torch.Generator().manual_seed(7)
+        assert isinstance(torch.default_generator, torch.Generator)
+        got = torch.rand(1, generator=copy.deepcopy(g)).item()
+    """
+    assert "manual_seed(7)" in swept(source, seeds=2).trials[0].details["pinned_seed"]
+
+
+def test_try_sees_that_training_is_left_to_chance_after_a_fixed_split(tmp_path):
+    source = f"""{OPTIONS}import time
+random.Random(7).random()
+while True: print('val_loss=', random.random()); time.sleep(0.1)"""
+    write(tmp_path / "p", source, seeds=2)
+    done = CliRunner().invoke(app, ["try", f"{tmp_path}/p/sweep.yaml", "--home", f"{tmp_path}/h"])
+    assert "Ready to run" in done.stdout
+
+
 def test_reseed_keeps_the_first_replicate_and_varies_the_others_and_a_rerun(swept):
     source = """
         import pickle, random, sys, numpy as np
         sys.argv[1:]; random.seed(0); np.random.seed(0); pickle.dumps([random.seed, np.random.seed])
         assert isinstance(np.random.mtrand._rand, np.random.RandomState)
         own = random.Random("a"), np.random.default_rng(0), np.random.RandomState(0)
+        own += (pickle.loads(pickle.dumps(np.random.Generator(np.random.PCG64(0)))),)
         got = [one.random() for one in (random, np.random, *own)]
     """
     done = swept(source, seeds=2, reseed=True, confirm={"top": 1, "seeds": 1})
     runs = [*done.got(), *done.got(1)]
     assert runs[0][:2] == [0.8444218515250481, 0.5488135039273248]
-    assert [len(set(draws)) for draws in zip(*runs, strict=True)] == [3] * 5
+    assert [len(set(draws)) for draws in zip(*runs, strict=True)] == [3] * 6
 
 
 def test_a_fork_that_reports_its_parents_value_stops_the_sweep(case):
     done = case("pbt-lr-restored")
     assert done.sweep.state == "failed" and "reports its parent's" in done.sweep.reason
     assert done.finding.startswith("There is no winner")
+
+
+RESUMES = """
+import argparse, json, os
+p = argparse.ArgumentParser(); p.add_argument("--lr", type=float)
+p.add_argument("--epochs", type=int); a = p.parse_args()
+epochs, lr, shown = a.epochs, None, ""
+saved = json.load(open("last.json")) if os.path.exists("last.json") else dict(vars(a))
+{restore}
+lr = lr or a.lr
+print(f"epoch={{epochs}} val_loss={{lr}}", shown)
+json.dump({{"lr": lr}}, open("last.json", "w"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("restore", "reason"),
+    [
+        ("a = argparse.Namespace(**saved)", "that is its parent's"),
+        ("a.lr = saved['lr']", "that is its parent's"),
+        ("lr = saved['lr']; shown = f'lr={lr:.2f}'", "reports its parent's"),
+        ("before = argparse.Namespace(**saved)", None),
+        ("lr = a.lr; a = argparse.Namespace(**saved)", None),
+    ],
+)
+def test_a_fork_that_restores_its_parents_arguments_stops_the_sweep(swept, restore, reason):
+    keys = {"method": "pbt", "pbt": {"population": 2, "every": 1}, "seed": 2}
+    parameters = {"lr": {"min": 0.01, "max": 0.1}, "epochs": 2}
+    done = swept(RESUMES.format(restore=restore), parameters=parameters, **keys)
+    assert reason in done.sweep.reason if reason else done.sweep.state == "finished"
 
 
 def test_a_fork_gets_its_config_and_may_tell_what_its_checkpoint_held(swept):

@@ -46,6 +46,11 @@ class ConfigFile:
         """At any depth."""
         return any(f".{name}." in f".{known}." for known, _ in leaves(self._settings))
 
+    def values_of(self, name: str) -> list[Any]:
+        """Of each setting with that name, at any depth."""
+        found = ((f".{known}".replace("-", "_"), value) for known, value in leaves(self._settings))
+        return [value for known, value in found if known.endswith(f".{name}")]
+
     def seed_names(self) -> list[str]:
         return seed_paths(self._settings)
 

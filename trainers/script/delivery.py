@@ -5,9 +5,11 @@ from typing import Any
 
 from depthsweep.trainers.interface import UNREAD_PARAMETERS, Unsound
 from depthsweep.trainers.script import command as macros
+from depthsweep.trainers.script.adapters.options import agrees
 from depthsweep.trainers.script.adapters.parsing import ARRIVED, CHANGED, LEFT, NOT_GIVEN
 from depthsweep.trainers.script.by_hand import ByHand
 from depthsweep.trainers.script.checks import RunCheck
+from depthsweep.trainers.script.config_file import SUFFIXES
 from depthsweep.trainers.script.details import COMMAND, PINNED_SEED
 from depthsweep.trainers.script.forks import ReportedValues
 from depthsweep.trainers.script.invocation import Invocation
@@ -23,6 +25,8 @@ class Delivery(RunCheck):
         self._reported = ReportedValues(self._params)
         self._fates: dict[str, tuple[str, str]] = {}
         """What its parsers have made of each parameter, and how."""
+        self._overwrites: dict[str, Mapping[str, Any]] = {}
+        """The latest word on each destination, since a script may put its arguments back."""
         self._from_wandb: set[str] = set()
         self._looks = 0
         """At its arguments, other than by a parser."""
@@ -37,10 +41,8 @@ class Delivery(RunCheck):
             self._hear_fate(message["parameter"], message["fate"], message["how"])
         elif "read" in message:
             self._from_wandb.add(message["read"])
-        elif "overwritten" in message and not self._invocation.sources.assigns(message["dest"]):
-            how = f"the script put {message['value']} in its place after parsing it"
-            cure = "if that is from a file, name the file in `config:`"
-            self._hear_fate(message["overwritten"], CHANGED, f"{how}; {cure}")
+        elif "overwritten" in message:
+            self._overwrites[message["dest"]] = message
         elif "unrecognized" in message:
             for name, (fate, how) in self._fates.items():
                 if fate == LEFT and name in message["unrecognized"]:
@@ -71,9 +73,33 @@ class Delivery(RunCheck):
 
     def check(self) -> None:
         """Raises `Unsound` for what has not arrived so far."""
+        self._judge_overwrites()
         for name in self._params:
             self._check(name)
-        self._reported.check(self._invocation.inherited)
+        self._reported.check(self._invocation.inherited, self._invocation.sources)
+
+    def _judge_overwrites(self) -> None:
+        for message in self._overwrites.values():
+            name, value = message["overwritten"], message.get("value")
+            if "value" in message and (cure := self._cure_for_overwrite(message)):
+                how = f"the script put {value!r:.200} in its place after parsing it"
+                self._hear_fate(name, CHANGED, f"{how}; {cure}")
+
+    def _cure_for_overwrite(self, message: Mapping[str, Any]) -> str | None:
+        """None if the script may have worked the value out from the parameter."""
+        name, dest, value = message["overwritten"], message["dest"], message["value"]
+        invocation, sources = self._invocation, self._invocation.sources
+        if name in invocation.inherited and agrees(invocation.inherited[name], value):
+            return f"that is its parent's, and a fork must keep its own {name} when it resumes"
+        file = sources.file_that_sets(dest, value)
+        if file and file.lower().endswith(SUFFIXES):
+            return f"if that is from {file}, set `config: {invocation.named(file)}`"
+        if file:
+            return f"{file} must let its arguments win over its own settings"
+        are_numbers = all(isinstance(one, (int, float)) for one in (value, message["parsed"]))
+        if are_numbers and not sources.may_assign(dest):
+            return "if that is from a file, name the file in `config:`"
+        return None
 
     def _check(self, name: str) -> None:
         if not self._is_unread(name):
@@ -128,6 +154,7 @@ class Delivery(RunCheck):
 
     def received(self) -> dict[str, str]:
         """How the script has taken each parameter so far."""
+        self._judge_overwrites()
         return {name: self._how_received(name) for name in self._params}
 
     def _how_received(self, name: str) -> str:

@@ -12,9 +12,11 @@ from typing import Any
 from depthsweep.trainers.interface import Params, Unsound
 from depthsweep.trainers.script.adapters.seed_settings import leaves
 from depthsweep.trainers.script.reports import LOGGED, Report, rank
+from depthsweep.trainers.script.sources import Sources
 
 _INHERITED = "inherited.json"
 _IS_A_LENGTH = re.compile(r"(epoch|step|iter|iteration|round|episode)s?$", re.IGNORECASE)
+_SCHEDULES = r"sched|(?<!weight.)decay|warm|anneal|gamma|\bcos|(?:lr|rate)\W{0,3}[*/]=?[ \t]*[\w(]"
 _SYNONYMS = {"learningrate": "lr", "weightdecay": "wd"}
 
 
@@ -42,6 +44,7 @@ class ReportedValues:
         self._params = dict(leaves(params))
         self._latest: dict[str, tuple[Report, float]] = {}
         self._counts: Counter[str] = Counter()
+        self._varying: set[str] = set()
         self._last: Report | None = None
         self._epoch: float | None = None
 
@@ -52,13 +55,18 @@ class ReportedValues:
         self._epoch = self._epoch if epoch is None else epoch
         for reported, value in report.values.items():
             for name in (name for name in inherited if _plain(name) == _plain(reported)):
+                if self._latest.get(name, (report, value))[1] != value:
+                    self._varying.add(name)
                 self._latest[name] = report, value
                 self._counts[name] += 1
 
-    def check(self, inherited: Mapping[str, Any]) -> None:
+    def check(self, inherited: Mapping[str, Any], sources: Sources) -> None:
         for name, (report, value) in self._latest.items():
             old, own = inherited[name], self._params[name]
-            if _shows(value, old) and not _shows(value, own) and self._is_of_training(name, report):
+            # A schedule would soon pass through any one digit.
+            may_be_scheduled = name in self._varying or any(sources.lines(_SCHEDULES))
+            is_old = _shows(value, old, least_digits=2 if may_be_scheduled else 1)
+            if is_old and not _shows(value, own) and self._is_of_training(name, report):
                 raise Unsound(
                     f"this fork was given {name}={own:.6g}, and reports its parent's {value:.6g}; "
                     f"after loading a checkpoint, the script must set {name} from its parameters"
@@ -77,9 +85,9 @@ def _plain(name: str) -> str:
     return _SYNONYMS.get(last, last)
 
 
-def _shows(reported: float, value: Any) -> bool:
-    """Whether it is the value, perhaps rounded to no fewer than two digits."""
+def _shows(reported: float, value: Any, least_digits: int = 1) -> bool:
+    """Whether it is the value, perhaps rounded."""
     if not isinstance(value, (int, float)):
         return False
-    rounded = (float(f"{value:.{digits}g}") for digits in range(2, 8))
+    rounded = (float(f"{value:.{digits}g}") for digits in range(least_digits, 8))
     return math.isclose(reported, value, rel_tol=1e-6) or reported in rounded

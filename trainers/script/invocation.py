@@ -5,13 +5,13 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
 from depthsweep.trainers.interface import Failed, Unsound
 from depthsweep.trainers.script import command as macros
-from depthsweep.trainers.script.adapters import handover, hooks
+from depthsweep.trainers.script.adapters import handover, hooks, null_text
 from depthsweep.trainers.script.adapters.handover import Handover
 from depthsweep.trainers.script.adapters.seed_settings import leaves, seed_names
 from depthsweep.trainers.script.config_file import ConfigFile
@@ -32,6 +32,8 @@ _DEFAULTS = {
     "WANDB_ERROR_REPORTING": "false",
 }
 _IMPORTS_HYDRA = re.compile(rb"^\s*(?:import|from) hydra\b", re.MULTILINE)
+_MOST_NULL_TESTS = 100
+"""They travel in a variable, whose size is limited."""
 _SHELL_SUFFIXES = (".sh", ".bash")
 _USES_ARGUMENTS = re.compile(
     r"\$\{?[@*#!1-9]|getopts|\bfor \w+\s*(;|do)|\bsource\b|^\s*\. ", re.MULTILINE
@@ -147,6 +149,8 @@ class Invocation:
         script = self.script
         # Folds differ by their data, which a script may divide by its own seed.
         has_several = script.several_seeds and not script.fold
+        has_null = None in script.params.values()
+        null_tests = self.sources.lines(null_text.TESTS_FOR_IT) if has_null else ()
         return Handover(
             sent={name: self.arguments.get(name) for name in self._flag_params},
             fixed_words=[word for word in script.command if word.startswith("-")],
@@ -155,6 +159,8 @@ class Invocation:
             shifts_constants=script.reseed and script.replicate > 0,
             project=str(self._code),
             inherited=self.inherited,
+            in_config=bool(script.config),
+            null_tests=[line.text.strip()[:200] for line in islice(null_tests, _MOST_NULL_TESTS)],
         )
 
     @property

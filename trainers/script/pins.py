@@ -14,19 +14,23 @@ _LARGEST_OFFSET = 100_000
 _MODULI = (*(10**k for k in range(3, 10)), *(2**k - d for k in range(10, 31) for d in (0, 1)))
 _SEEDS_UNSEEN = (
     r"""(?:random_state|seed)["']?[ \t]*[=:][ \t]*(?:int\()?[\w.\["']*seed\b(?![ \t]*\()"""
-    r"|(?:gen\w*|\bg|Generator\(.*\))\.manual_seed\(.*seed|(?:key|set_seed)\(\S*[.\[]\S*seed"
+    r"|(?:key|set_seed)\(\S*[.\[]\S*seed"
 )
 """Code that hands a seed on to a generator that no adapter hears."""
+_DRAWS_A_NAME = r"(?:(?:name|\bid|_id|dir|port|tag|suffix)\w* *=|\.join\().*random\.\w+\("
 
 
 @dataclass
 class _Stream:
+    name: str
     library: str
     shared: bool
     value: Any
     lines: list[Line]
     may_be_chance: bool
     is_for_data: bool
+    beside: list[str | None]
+    """The global streams that had been seeded before it, and not yet drawn from."""
     drawn: bool = True
 
 
@@ -42,12 +46,14 @@ class Pins:
         if "stream" in message:
             lines = [Line(*line) for line in message["lines"]]
             self._streams[message["stream"]] = _Stream(
+                message["stream"],
                 message["library"],
                 message["shared"],
                 message["value"],
                 lines,
                 message["may_be_chance"],
                 message["is_for_data"],
+                message["beside"],
             )
         elif message.get("unused_stream") in self._streams:
             self._streams[message["unused_stream"]].drawn = False
@@ -61,15 +67,23 @@ class Pins:
         others = [one for one in streams if one not in constants]
         own = [one for one in others if was_given_seed or _follows(one.value, seed)]
         constants = [one for one in constants if not one.is_for_data]
-        if not constants or any(one.drawn for one in own):
+        if not constants:
+            return None
+        pin = max(constants, key=_weight)
+        if any(one.drawn and not _is_outweighed(one, pin) for one in own):
             return None
         if was_given_seed and not own and self._hands_its_seed_on():
             return None
-        pin = max(constants, key=_weight)
         by_chance = self._unseeded | {one.library for one in others if one.shared and one.drawn}
-        if any((True, _LIBRARIES.index(library), True) > _weight(pin) for library in by_chance):
+        if any(self._outweighs(library, pin) for library in by_chance):
             return None
         return str(next(self._lines_with(pin), None) or pin.lines[0])
+
+    def _outweighs(self, library: str, pin: _Stream) -> bool:
+        """Whether what was left to chance in that library is likelier to be the training."""
+        if (True, _LIBRARIES.index(library), True) > _weight(pin):
+            return True
+        return library == pin.library and not any(self._sources.lines(_DRAWS_A_NAME))
 
     def _is_constant(self, stream: _Stream, seed: int) -> bool:
         value = stream.value
@@ -100,6 +114,12 @@ class Pins:
 
 def _weight(stream: _Stream) -> tuple[bool, int, bool]:
     return stream.drawn, _LIBRARIES.index(stream.library), stream.shared
+
+
+def _is_outweighed(own: _Stream, pin: _Stream) -> bool:
+    """As in a `set_seed` that gives `random` the run's seed, and numpy or torch a constant."""
+    are_set_together = own.name in pin.beside or pin.name in own.beside
+    return are_set_together and pin.drawn and own.library == "random" != pin.library
 
 
 def _is_near(value: Any, seed: int) -> bool:

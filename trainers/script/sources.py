@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from depthsweep.trainers.script.adapters.options import agrees
 from depthsweep.trainers.script.config_file import SUFFIXES, ConfigError, ConfigFile
 from depthsweep.trainers.script.function import PICKLE
 
@@ -74,22 +75,35 @@ class Sources:
                 number = source.count("\n", 0, found.start()) + 1
                 yield Line(file, number, source.split("\n")[number - 1])
 
-    def assigns(self, name: str) -> bool:
-        """Whether the code sets that attribute or key by its name, and so on purpose."""
+    def may_assign(self, name: str) -> bool:
+        """Whether the code sets an attribute or key of that name, on whatever object."""
         name, becomes = re.escape(name), r"[-+*/]*=(?!=)"
         attribute = rf"\.{name}\b[\w., ]*{becomes}"
-        key = rf"""["']{name}["']\] *{becomes}|(setattr|update)\(.*\b{name}\b"""
+        key = rf"""["']{name}["']\] *{becomes}|(setattr\(|update\(|for \w+ in [\[(]).*\b{name}\b"""
         return any(self.lines(f"{attribute}|{key}"))
 
+    def file_that_sets(self, name: str, value: Any) -> str | None:
+        """One that has this value for a setting of that name: a config, or code."""
+        for file, config in self._configs_with(name):
+            if any(agrees(value, held) or agrees(held, value) for held in config.values_of(name)):
+                return file
+        written = re.escape(repr(value)).replace("'", "[\"']")
+        key = re.escape(name)
+        entry = rf"""(?m:(?:["']{key}["'] *:|^{key} *=) *{written} *(?:[,}}#]|$))"""
+        return next((line.file for line in self.lines(entry)), None)
+
     def config_with(self, name: str) -> str | None:
-        """A file that has a setting of that name, and is no sweep's spec."""
+        """A file that has a setting of that name."""
+        return next((file for file, config in self._configs_with(name) if config.has(name)), None)
+
+    def _configs_with(self, name: str) -> Iterator[tuple[str, ConfigFile]]:
+        """Those that hold that word, and are no sweep's spec."""
         for file, text in self._configs.items():
             with suppress(ConfigError):
-                if name.rpartition(".")[2] in text:
+                if name.rpartition(".")[2].replace("-", "_") in text.replace("-", "_"):
                     config = ConfigFile(file, text.encode())
-                    if config.has(name) and not config.has("parameters"):
-                        return file
-        return None
+                    if not config.has("parameters"):
+                        yield file, config
 
 
 def _files_named(text: str) -> set[str]:

@@ -98,6 +98,16 @@ def test_one_seed_gives_differences_but_no_verdict():
     }
 
 
+@pytest.mark.parametrize(
+    ("values", "verdict"), [([1.0, 5.0, 9.0], "cannot tell apart"), ([1.0] * 3, "cannot judge")]
+)
+def test_a_difference_that_all_seeds_share_is_stated_but_no_certainty(values, verdict):
+    trials = [trial(x, {"depth": x}, [value + x for value in values]) for x in (0, 1)]
+    result = found(trials)
+    assert result.effects[0].verdict == verdict
+    assert ("the same effect: 1 for depth" in (result.note or "")) == (verdict != "cannot judge")
+
+
 def test_a_search_that_chooses_or_stops_trials_says_what_it_cannot_show():
     trials = grid(by_arch)
     pruned = [*trials[:5], replace(trials[5], state=type(trials[5].state).PRUNED)]

@@ -8,18 +8,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from . import arguments, channel, edits, hydra_overrides, parsing
+from . import arguments, channel, edits, hydra_overrides, overwrites, parsing
 from .options import UNKNOWN, Option
 
 _STORING = {"_StoreAction", "_AppendAction", "_ExtendAction"}
 _under_way: list[tuple[Any, bool]] = []
 """Each parser that is at work, outermost first, and whether it has the command line."""
+_names: dict[str, str] = {}
+"""The parameter of each destination of theirs. All end up in the outermost's namespace."""
 
 
 def adapt(module: Any) -> None:
     parser = module.ArgumentParser
     for name in ("parse_known_args", "parse_known_intermixed_args"):
         setattr(parser, name, _delivering(getattr(parser, name), module))
+    overwrites.hear_assignments(module.Namespace)
     error = parser.error
 
     @functools.wraps(error)
@@ -62,7 +65,10 @@ def _delivering(original: Callable[..., Any], module: Any) -> Callable[..., Any]
             _under_way.pop()
         if is_hydras:
             hydra_overrides.note_command_line()
-        parse.watch_for_overwrites(parsing.attribute_of(parsed))
+        _names.update(parse.names())
+        if not _under_way:
+            overwrites.watch(parsed, _names)
+            _names.clear()
         leftover = parse.ended(parsing.attribute_of(parsed), leftover)
         return parsed, parsing.hand_back(leftover) if ours and not _under_way else leftover
 

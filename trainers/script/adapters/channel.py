@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from . import before_reports
+
 PATH, OUTPUT = "DEPTHSWEEP_CHANNEL", "DEPTHSWEEP_CHANNEL_OUTPUT"
 """The variables that name the file, and the inode of the pipe that the script prints to."""
 MARK = b"\x1e"
@@ -36,6 +38,7 @@ def send(**message: Any) -> None:
 def send_values(source: str, values: Mapping[Any, Any], **place: Any) -> None:
     """`place` is any of `step`, `epoch` and `final`."""
     if found := numbers(values):
+        before_reports.take_looks()
         send(source=source, values=found, **numbers(place), final=bool(place.get("final")))
 
 

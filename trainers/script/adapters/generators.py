@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from . import channel
+from . import before_reports, channel
 from .handover import handover
 
 _MOST_STREAMS = 100
@@ -26,6 +26,7 @@ _DATA_WORKER = "torch.utils.data._utils.worker"
 """Its seed was drawn by its parent."""
 _MAKE_DATA = ("sklearn.datasets", "sklearn.model_selection._split")
 _SEED_KEYWORDS = ("seed", "a", "x")
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 class _Shared:
@@ -41,6 +42,9 @@ class _Shared:
     def begin_stream(self, stream: str | None) -> None:
         self._stream, self._at_start = stream, self._state()
 
+    def untouched_stream(self) -> str | None:
+        return self._stream if self._state() == self._at_start else None
+
     def end_stream(self) -> None:
         drawn = self._state() != self._at_start
         if os.getpid() != self._pid:  # A fork seeds anew.
@@ -53,8 +57,17 @@ class _Shared:
     def tell_if_unseeded(self) -> bool:
         unseeded = self._stream is None and os.getpid() == self._pid
         if drawn := unseeded and self._state() != self._at_start:
-            channel.send(unseeded=self._library)
+            _tell_unseeded(self._library)
         return drawn
+
+
+@functools.cache
+def _tell_unseeded(library: str) -> None:
+    channel.send(unseeded=library)
+
+
+def _look_for_chance() -> bool:
+    return any([one.tell_if_unseeded() for one in _shared])  # noqa: C419
 
 
 _shared: list[_Shared] = []
@@ -75,6 +88,18 @@ def _own_lines() -> list[tuple[str, str, int]]:
             return []
         frame = frame.f_back  # type: ignore[assignment]
     return lines
+
+
+def _is_own(file: str) -> bool:
+    return file.startswith(handover().project + os.sep) and "-packages" not in file
+
+
+def _is_called_by_script() -> bool:
+    """Libraries make generators of their own, as for the names of temporary files."""
+    frame: Any = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "random"):
+        frame = frame.f_back
+    return _is_own(frame.f_code.co_filename)
 
 
 def _is_for_data() -> bool:
@@ -109,7 +134,7 @@ def _seeding(
     """`place` is that of the seed among the arguments."""
     seed, shifts = handover().seed or 0, handover().shifts_constants
 
-    @functools.wraps(original)
+    @functools.wraps(original, updated=())
     def seeding(*args: Any, **keywords: Any) -> Any:
         watches = len(_streams) < _MOST_STREAMS
         if getattr(_busy, "seeding", False) or not (watches or shifts):
@@ -118,6 +143,9 @@ def _seeding(
         given = keywords[keyword] if keyword else args[place] if args[place:] else None
         value = _plain(given)
         lines = [] if value is None else _own_lines()
+        is_unseeded = given is None and not (shared or "key" in keywords)
+        if is_unseeded and _is_called_by_script():
+            _tell_unseeded(library)
         if shifts and lines and value != seed:
             spawned = getattr(given, "spawn_key", ())  # Children of one SeedSequence differ by it.
             new = _shifted([value, spawned] if spawned else value, seed)
@@ -139,13 +167,14 @@ def _seeding(
 
 
 def _tell(library: str, shared: _Shared | None, value: Any, lines: list[Any]) -> str | None:
-    after_chance = bool(lines) and any([one.tell_if_unseeded() for one in _shared])  # noqa: C419
+    after_chance = bool(lines) and _look_for_chance()
     if shared:
         shared.end_stream()
     if not lines:
         return None if value is None else "a library's"
     from linecache import getline
 
+    before_reports.add(_look_for_chance)  # `try` judges a script that is still running.
     _streams.append(stream := f"{os.getpid()}/{len(_streams)}")
     channel.send(
         stream=stream,
@@ -154,6 +183,7 @@ def _tell(library: str, shared: _Shared | None, value: Any, lines: list[Any]) ->
         value=value,
         lines=[(name, line, getline(file, line)[:300]) for name, file, line in lines[:8]],
         is_for_data=_is_for_data(),
+        beside=[one.untouched_stream() for one in _shared] if shared else [],
         may_be_chance=after_chance or value == os.getpid(),
     )
     return stream
@@ -184,7 +214,9 @@ def adapt_numpy(module: Any) -> None:
     module.seed = _within_32_bits(module.seed)
     _replace(module, "seed", "numpy", _Shared("numpy", state))
     _replace(module, "default_rng", "numpy")
-    _watch_random_state(module)
+    classes = {name: vars(module)[name] for name in _BIT_GENERATORS if name in vars(module)}
+    classes["RandomState"] = _within_32_bits(module.RandomState)
+    _show_stand_ins(module, {name: _seeding(make, "numpy") for name, make in classes.items()})
 
 
 def _within_32_bits(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -199,25 +231,33 @@ def _within_32_bits(original: Callable[..., Any]) -> Callable[..., Any]:
     return seeding
 
 
-def _watch_random_state(module: Any) -> None:
-    """A compiled class cannot be changed, so the script's own code is shown a stand-in for it."""
-    real, project = vars(module).pop("RandomState"), handover().project + os.sep
-    make = _seeding(_within_32_bits(real), "numpy")
+def _take_out(module: Any, name: str, make: Callable[..., Any]) -> tuple[Any, Any]:
+    """That class, and a stand-in for it that calls `make`."""
+    real = vars(module).pop(name)
 
-    class Factory(type):
+    class Factory(type(real)):  # type: ignore[misc]
         def __call__(cls, *args: Any, **keywords: Any) -> Any:
             return (make if cls is stand_in else super().__call__)(*args, **keywords)
 
         def __instancecheck__(cls, instance: Any) -> bool:
             return isinstance(instance, real) if cls is stand_in else cls in type(instance).mro()
 
-    stand_in = Factory("RandomState", (real,), {"__module__": module.__name__})
+    stand_in = Factory(name, (real,), {"__module__": module.__name__})
+    return real, stand_in
+
+
+def _show_stand_ins(module: Any, makers: dict[str, Callable[..., Any]]) -> None:
+    """A compiled class cannot be changed, so the script's own code is shown a stand-in for it."""
+    classes = {name: _take_out(module, name, make) for name, make in makers.items()}
+    others = vars(module).get("__getattr__")
 
     def attribute(name: str) -> Any:
-        if name != "RandomState":
+        if name in classes:
+            real, stand_in = classes[name]
+            return stand_in if _is_own(sys._getframe(1).f_code.co_filename) else real
+        if others is None:
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-        file = sys._getframe(1).f_code.co_filename
-        return stand_in if file.startswith(project) and "-packages" not in file else real
+        return others(name)
 
     module.__getattr__ = attribute
 
@@ -237,6 +277,19 @@ def adapt_torch(module: Any) -> None:
         return not fresh.get_state().equal(generator.get_state())
 
     _replace(module, "manual_seed", "torch", _Shared("torch", state))
+
+
+@_if_several_seeds
+def adapt_torch_generator(module: Any) -> None:
+    real = module.Generator
+
+    class Generator(real):  # type: ignore[misc,valid-type]
+        manual_seed = _seeding(real.manual_seed, "torch", place=1)
+
+        def __reduce__(self) -> Any:
+            return real, *super().__reduce__()[1:]
+
+    _show_stand_ins(module, {"Generator": Generator})
 
 
 @_if_several_seeds

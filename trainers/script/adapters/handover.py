@@ -24,6 +24,10 @@ class Handover(NamedTuple):
     """The folder that holds the script's own code."""
     inherited: dict[str, Any] = {}  # noqa: RUF012
     """For a pbt fork, its parent's value of each parameter that has changed."""
+    in_config: bool = False
+    """Whether the parameters are in the file that `config` names."""
+    null_tests: list[str] = []  # noqa: RUF012
+    """If a parameter is null, the lines of code that may take a text for that."""
 
 
 @cache

@@ -41,6 +41,7 @@ _DELIVERING = {
     "hydra._internal.hydra": "hydra_overrides.adapt",
     "random": "generators.adapt_random",
     "numpy.random": "generators.adapt_numpy",
+    "torch": "generators.adapt_torch_generator",
     "torch.random": "generators.adapt_torch",
     "sklearn.utils.validation": "generators.adapt_sklearn",
     "torch.optim.optimizer": "optimizers.adapt_optimizer",

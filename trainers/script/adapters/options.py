@@ -32,6 +32,8 @@ class Option(NamedTuple):
     positional: bool = False
     opaque: bool = False
     """Whether code of the script's own decides what is stored."""
+    null_text: str | None = None
+    """The text that the script takes for null, if it shows one."""
 
 
 class Form(NamedTuple):
@@ -139,7 +141,8 @@ def _without_exponent(text: str) -> str:
 
 def _text(option: Option, value: Any) -> str:
     """The first spelling that the option turns back into the value."""
-    spellings = list(dict.fromkeys(_spellings(value)))
+    own = [option.null_text] if value is None and option.null_text else []
+    spellings = list(dict.fromkeys([*own, *_spellings(value)]))
     if len(spellings) == 1:  # A converter may open a file, so it is not called without need.
         return spellings[0]
     if option.convert is None:
@@ -199,12 +202,56 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, (int, float))
 
 
+def fits(form: Form) -> bool:
+    """Whether the option would take it, unlike one that only shares a setting's name."""
+    option, value = form.option, form.expected
+    if option.opaque or not form.words or (option.repeated and option.default):
+        return False
+    if not option.flags:
+        return True
+    is_list = (option.several or option.repeated) and isinstance(value, list)
+    for item in value if is_list else [value]:
+        try:
+            parsed = (option.convert or str)(_text(option, item))
+        except (Exception, SystemExit):
+            return False
+        if (option.choices and parsed not in option.choices) or _is_mere_text(option, item, parsed):
+            return False
+        # With no type, the script would get text where the file has a number.
+        if isinstance(parsed, str) and not (isinstance(item, str) or type(option.default) is str):
+            return False
+    return True
+
+
+def _is_mere_text(option: Option, value: Any, parsed: Any) -> bool:
+    """Whether null has become text that the script does not know."""
+    is_text = value is None and isinstance(parsed, str) and parsed.lower() in ("none", "null")
+    return is_text and not option.null_text
+
+
+def _without_default(option: Option, parsed: Any, count: int) -> Any:
+    """argparse's `append` and `extend` add to the default, as they do by hand."""
+    default = option.default
+    are_lists = isinstance(parsed, list) and isinstance(default, list)
+    if are_lists and count and parsed[:-count] == default:
+        return parsed[-count:]
+    return parsed
+
+
 def was_changed(form: Form, parsed: Any) -> bool:
     """A converter may make anything of a value, as long as it makes something else of another."""
     option, expected = form.option, form.expected
-    if UNKNOWN is expected or UNKNOWN is parsed or option.opaque or agrees(expected, parsed):
+    if UNKNOWN is expected or UNKNOWN is parsed or option.opaque:
         return False
-    if not form.words or option.switches:
+    if isinstance(expected, list):
+        parsed = _without_default(option, parsed, len(expected))
+    if _is_mere_text(option, expected, parsed):
+        return True
+    if agrees(expected, parsed) or (expected is None and str(parsed) == option.null_text):
+        return False
+    if not form.words:
+        return not (expected is False and parsed is None)  # A switch that was never turned on.
+    if option.switches:
         return True
     if isinstance(parsed, bool):
         return bool(_as_truth(expected) != parsed)

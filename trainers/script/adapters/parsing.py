@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,23 +9,14 @@ from typing import Any, NamedTuple
 from . import arguments, channel, edits
 from .edits import Edit
 from .handover import handover, parameters
-from .options import UNKNOWN, Form, Option, agrees, forms_for, plain_name, was_changed
-from .seed_settings import seed_names
+from .null_text import with_null_text
+from .options import UNKNOWN, Form, Option, agrees, fits, forms_for, plain_name, was_changed
+from .seed_settings import leaves, seed_names
 
 ARRIVED, CHANGED, LEFT, NOT_GIVEN = "arrived", "changed", "left", "not given"
 """What a parser can make of a parameter."""
 
 _leftovers: list[list[str]] = []
-_watched: dict[str, tuple[str, Callable[[str], Any], Any]] = {}
-"""By destination: the parameter, how to look its value up, and what was parsed."""
-
-
-@atexit.register
-def _tell_of_overwrites() -> None:
-    for dest, (name, value_of, parsed) in _watched.items():
-        now = value_of(dest)
-        if all(isinstance(value, (int, float)) for value in (parsed, now)) and now != parsed:
-            channel.send(overwritten=name, dest=dest, value=repr(now))
 
 
 class Subcommand(NamedTuple):
@@ -62,6 +52,8 @@ class Parse:
         as_override: Callable[[str, Any], str] | None = None,
         before: str | None = None,
     ) -> None:
+        if None in parameters().values():
+            options = with_null_text(options)
         self._given, self._options = arguments.unwatched(given), options
         self._subcommand, self._abbreviates = subcommand, abbreviates
         self._as_override, self._from_command_line = as_override, from_command_line
@@ -74,6 +66,8 @@ class Parse:
         self._positionals: list[tuple[int, Edit]] = []
         for name, sent in handover().sent.items():
             self._plan(name, sent)
+        if handover().in_config and from_command_line and not as_override:
+            self._repeat_config()
         self._edits += [edit for _, edit in sorted(self._positionals)]
         self._seeds = self._seed_forms() if from_command_line else []
         self.words = edits.apply(self._given, [*self._edits, *self._seed_edits(handover().seed)])
@@ -116,6 +110,21 @@ class Parse:
             self._positionals.append(([one.dest for one in self._options].index(option.dest), edit))
         else:
             self._edits.append(edit)
+
+    def _repeat_config(self) -> None:
+        """An option's default may be laid over the file's setting of that name."""
+        used = {str(word).partition("=")[0] for word in self._given}
+        free = [
+            option
+            for option in self._options
+            if not option.positional and used.isdisjoint([*option.flags, *option.switches])
+        ]
+        for name, value in leaves(parameters()):
+            # `epochs` is not `epoch` here, where nothing says that an option is meant.
+            named = [one for one in free if plain_name(one.dest) != plain_name(f"{name}s")]
+            for form in filter(fits, forms_for(name, value, named)):
+                greedy = form.option.several
+                self._edits.append(Edit([], form.words, greedy=greedy, before=self._before))
 
     def _longer_flags(self, name: str) -> list[str]:
         return [flag for flag in self._flags() if flag.startswith(f"--{name}")]
@@ -171,15 +180,19 @@ class Parse:
         for form in forms:
             if was_changed(form, parsed := value_of(form.option.dest)):
                 how = f"from {' '.join(form.words)}" if form.words else "as no argument gives that"
+                if form.expected is None and isinstance(parsed, str):
+                    how += (
+                        ", which is text and not None; make None the option's default, or write "
+                        "in the spec the text that the script takes for it"
+                    )
                 _tell(name, CHANGED, f"the script's parser has {parsed!r:.200} {how}")
                 return
         words = " ".join(word for form in forms for word in form.words)
         _tell(name, ARRIVED, f"its arguments, as {words or 'the default'}" if forms else "Hydra")
 
-    def watch_for_overwrites(self, value_of: Callable[[str], Any]) -> None:
-        """Scripts often lay a file's settings over what they have parsed."""
-        dests = {form.option.dest: name for name, forms in self._forms.items() for form in forms}
-        _watched.update({dest: (name, value_of, value_of(dest)) for dest, name in dests.items()})
+    def names(self) -> dict[str, str]:
+        """The parameter of each destination that was given one."""
+        return {form.option.dest: name for name, forms in self._forms.items() for form in forms}
 
     def _no_option(self, name: str) -> str:
         from difflib import get_close_matches
