@@ -153,6 +153,11 @@ def take(
     rest = layout.survey(
         workplace.roots, {root / path for path in [*packed, *map(Path, added)]}, homes
     )
+    if workplace.folder:
+        texts = ((root / path).read_bytes() for path in packed.keys() & counted.keys())
+        rest.neighbours.extend(
+            layout.neighbours_named(texts, Path(workplace.folder), workplace.roots)
+        )
     workplace = replace(workplace, layout=rest)
     executables = [str(path) for path in packed if os.access(root / path, os.X_OK)]
     digest, buffer = hashlib.sha256(os.fsencode(workplace.folder or "")), BytesIO()

@@ -12,7 +12,6 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from depthsweep.sweeps.domain.hardware import GpuFault, Resources
-from depthsweep.sweeps.tune import scratch
 from depthsweep.sweeps.tune.environment import restore_home
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.gpu.probe import Probed, probe
@@ -40,8 +39,7 @@ class _Agent:
 
     def __init__(self) -> None:
         restore_home()
-        self._folder = scratch.working_folder()
-        self._follower = Follower(self._folder.__enter__())
+        self._follower = Follower()
 
     def bundle(self) -> _Bundle:
         return _own_bundle()

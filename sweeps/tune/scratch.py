@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from depthsweep.trainers.script.folder import place
+
 _PREFIX, _LOCK = "ds-ray-", "in-use"
 _NODE_FOLDER = "DEPTHSWEEP_NODE_FOLDER"
 _SOCKETS, _LONGEST_SOCKET_FOLDER = "sockets", 90
@@ -18,6 +20,7 @@ _SOCKETS, _LONGEST_SOCKET_FOLDER = "sockets", 90
 def node_folder() -> Iterator[Path]:
     """Not under the home, which may be shared between nodes and slow."""
     with ExitStack() as stack:
+        stack.callback(place.remove_abandoned, Path(tempfile.gettempdir()))
         folder = stack.enter_context(_locked_folder(Path(tempfile.gettempdir())))
         if len(bytes(folder)) > _LONGEST_SOCKET_FOLDER:
             (folder / _SOCKETS).symlink_to(stack.enter_context(_locked_folder(Path("/tmp"))))

@@ -164,9 +164,10 @@ def test_runs_as_another_user_share_a_download_and_keep_their_outputs(
 ):
     script = """
         import os, sys
+        from urllib.request import urlretrieve
         downloads = not os.path.exists("data")
         if downloads:
-            os.mkdir("data"), open("data/rows", "w").write("10")
+            os.mkdir("data"), urlretrieve("data:,10", "data/rows")
         open("best.pt", "w").write(sys.argv[1])
         os.symlink("/etc/shadow", "stolen")
         loss = int(open("data/rows").read()) + int(sys.argv[1][4:])

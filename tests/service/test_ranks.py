@@ -25,9 +25,9 @@ saved = pathlib.Path(os.environ["DEPTHSWEEP_CHECKPOINT_DIR"], "deep", "state")
 @pytest.fixture
 def sweep(rig, tmp_path):
     """Runs a script as ranks 0 and 1 here, and rank 2 elsewhere. Nothing of it may be left."""
-    for name in ("code", "notes", "elsewhere"):
+    for name in ("code", "notes"):
         (tmp_path / name).mkdir()
-    follower = Follower(tmp_path / "elsewhere")
+    follower = Follower()
     hosts = [
         Host(address="127.0.0.1", ranks=2, gpus=("5", "6")),
         Host(

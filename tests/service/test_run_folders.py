@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import sqlite3
+import tempfile
 import time
 import zipfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -122,6 +124,8 @@ WRITERS = {
     "rename": "Path('new').write_text(str(x)); os.replace('new', name)",
     "remove": "os.remove(name); Path(name).write_text(str(x))",
     "chdir": "os.chdir(Path(name).parent); Path(name := Path(name).name).write_text(str(x))",
+    "resolve": "Path(name).resolve().write_text(str(x))",
+    "up from a link": "open(f'runs/../{name}', 'w').write(str(x))",
     "rmtree": "shutil.rmtree('runs/a'); os.mkdir('runs/a'); open(name, 'w').write(str(x))",
 }
 
@@ -183,10 +187,84 @@ def test_a_write_through_a_link_is_noticed(rig, project, nothing_is_copied):
     assert "shared: [runs]" in found(rig, sweep_id)
 
 
+@pytest.mark.parametrize("makes_folder", [True, False])
+def test_another_program_writes_beside_the_project(rig, project, makes_folder):
+    write(project, {"../out/model": "99"})
+    body = f"""
+        {makes_folder} and os.makedirs("../out", exist_ok=True)
+        os.system(f"echo {{x}} > ../out/model")
+        print(f"loss={{open('../out/model').read()}}")
+    """
+    sweep_id = sweep(rig, project, body)
+    if makes_folder:
+        assert (results(rig, sweep_id), (project / "../out/model").read_text()) == ([1, 2], "99")
+    else:
+        assert rig.sweep(sweep_id).state == "failed"
+        assert f"{project.parent}/out/model" in rig.sweep(sweep_id).reason
+
+
+def test_a_log_that_grows_behind_a_link_stops_nothing(rig, project, nothing_is_copied):
+    write(project, {"logs/old.log": ""})
+    body = f"os.system('echo a >> {project}/logs/new.log'); print(f'loss={{x}}')"
+    assert results(rig, sweep(rig, project, body)) == [1, 2]
+
+
+def test_a_large_database_that_is_only_read_is_no_output(rig, project, nothing_is_copied):
+    with closing(sqlite3.connect(project / "rows.db")) as database:
+        database.executescript("create table t(v); insert into t values (5)")
+    body = """
+        import sqlite3
+        print(f"loss={x * sqlite3.connect('rows.db').execute('select v from t').fetchone()[0]}")
+    """
+    sweep_id = sweep(rig, project, body)
+    assert (results(rig, sweep_id), written(rig, sweep_id, 0)) == ([5, 10], None)
+
+
+def test_the_projects_times_and_links_are_as_by_hand(rig, project):
+    write(project, {"runs/10": "10", "runs/9": "9"})
+    os.utime(project / "runs/9", (1000, 1000))
+    (project / "latest").symlink_to("runs/9")
+    body = """
+        newest = max(Path("runs").iterdir(), key=os.path.getmtime).name
+        Path("runs/9").write_text(str(x))
+        print(f"loss={int(newest) + int(open('latest').read())}")
+    """
+    assert results(rig, sweep(rig, project, body)) == [11, 12]
+
+
+def test_walks_go_through_shared_folders_and_those_beside_the_project(rig, project):
+    write(project, {"data/raw/a/1.png": "", "../images/a/2.png": "", "../images/b/3.png": ""})
+    body = """
+        os.makedirs("../images/processed")
+        walked = [name for _, _, names in os.walk("../images") for name in names]
+        print(f"loss={x * len([*walked, *Path('data').rglob('*.png')])}")
+    """
+    assert results(rig, sweep(rig, project, body, shared=["data/raw"])) == [3, 6]
+
+
+def test_a_package_that_an_editable_install_finds_is_the_runs_own(rig, project):
+    finder = f"""
+        import importlib.util, sys
+        class Finder:
+            def find_spec(name, path=None, target=None):
+                if name == "lib":
+                    return importlib.util.spec_from_file_location(name, "{project}/src/lib.py")
+        sys.meta_path.append(Finder)
+    """
+    site = write(project.parent.parent / "site", {"finder.py": finder})
+    write(project, {"src/lib.py": "VALUE = 1"})
+    startup = f"import sys; sys.path.append({str(site)!r}); import finder, sitecustomize"
+    script(project, "import lib; print(f'loss={x * lib.VALUE}')")
+    command = ["${interpreter}", "-S", "-c", f"{startup}; exec(open('train.py').read())", "${args}"]
+    planned = plan(rig, SPEC | {"command": command}, project)
+    write(project, {"src/lib.py": "VALUE = 7"})
+    assert results(rig, to_its_end(rig, planned)) == [1, 2]
+
+
 def test_a_large_folder_is_linked_and_walked_as_by_hand(rig, project, nothing_is_copied):
     write(project, {"data/a/1.txt": "1", "data/b/c/2.txt": "2", "../corpus/3.txt": "3"})
     body = """
-        is_linked = Path("data").is_symlink()
+        is_linked = os.readlink("data").endswith("/data")
         Path("data/index").write_text("")
         walked = [name for _, _, names in os.walk("data") for name in names if name != "index"]
         total = sum(int(path.read_text()) for path in Path().rglob("*.txt"))
@@ -249,8 +327,11 @@ RESUMES_FROM = """
 """
 
 
-def test_a_run_that_reads_anothers_file_by_an_absolute_path_stops_the_sweep(rig, project, tmp_path):
-    path = str(tmp_path.resolve() / "elsewhere" / "last")
+@pytest.mark.parametrize("folder", ["elsewhere", "data"])
+def test_a_run_that_reads_anothers_file_by_an_absolute_path_stops_the_sweep(
+    rig, project, tmp_path, folder
+):
+    path = str(tmp_path.resolve() / folder / "last")
     Path(path).parent.mkdir()
     sweep_id = sweep(rig, project, RESUMES_FROM.format(path=path), slots=1)
     assert [trial.state for trial in rig.trials(sweep_id)] == ["complete", "failed"]
@@ -297,12 +378,13 @@ def test_the_finding_names_a_checkpoint_that_a_run_by_hand_left(rig, project):
 
 
 DOWNLOADS = """
+    import urllib.request
     if not os.path.exists("data/rows"):
         print(x, file=open({counter!r}, "a"))
         os.makedirs("data", exist_ok=True)
-        with open("data/rows", "w") as file:
+        with open("data/rows", "wb") as file:
             time.sleep(0.2)
-            file.write({rows})
+            file.write(urllib.request.urlopen("data:," + {rows}).read())
     print(f"loss={{x + int(open('data/rows').read())}}")
 """
 
@@ -335,6 +417,16 @@ def test_data_that_depends_on_a_parameter_is_not_passed_on(rig, project, tmp_pat
     sweep_id = sweep(rig, project, body, slots=1, parameters=space, try_first=first)
     trials = rig.trials(sweep_id)
     assert results(rig, sweep_id) == [t.params["x"] + t.params["size"] for t in trials]
+
+
+def test_a_cache_that_two_runs_happen_to_make_alike_is_not_passed_on(rig, project):
+    body = """
+        if not os.path.exists("cache/words"):
+            os.mkdir("cache"), Path("cache/words").write_text(str(min(x, 100)))
+        print(f"loss={open('cache/words').read()}")
+    """
+    sweep_id = sweep(rig, project, body, slots=1, parameters={"x": [1000, 500, 10]})
+    assert results(rig, sweep_id) == [100, 100, 10]
 
 
 @pytest.mark.parametrize("name", [".", "./", "..", "data/..", "/"])
@@ -425,6 +517,30 @@ def test_links_removals_and_times_outlive_a_pause(rig, project):
         rig.driver(sweep_id).rounds(1).die()
         rig.run(sweep_id)
     assert (results(rig, sweep_id), rig.trials(sweep_id)[0].epochs_done) == ([1], 2)
+
+
+@pytest.mark.parametrize("moves", [False, True])
+def test_paths_and_open_tables_outlive_a_crash(rig, project, tmp_path, monkeypatch, moves):
+    body = f"""
+        best, last = Path("runs/data_aug/best").resolve(), Path("last")
+        if not last.exists():
+            best.parent.mkdir(parents=True), best.write_text("1"), last.write_text(str(best))
+            print("1", file=(table := open("history.csv", "w")), flush=True)
+            print("epoch=1 loss=9\\nepoch=2 loss=9")
+            while not os.path.exists({str(tmp_path / "gate")!r}):
+                time.sleep(0.01)
+        total = int(open(last.read_text()).read()) + int(open("history.csv").read())
+        print(f"epoch=3 loss={{total}}")
+    """
+    script(project, body)
+    with submitted(rig, plan(rig, SPEC | {"parameters": {"x": [1]}}, project)) as sweep_id:
+        rig.driver(sweep_id).rounds(1).die()
+        (tmp_path / "gate").touch()
+        if moves:
+            monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+        rig.run(sweep_id)
+    assert results(rig, sweep_id) == [2]
+    assert ("starts over" in log_of(rig, sweep_id)) == moves
 
 
 PBT = {"method": "pbt", "pbt": {"population": 4, "every": 2}, "metric": "loss"}

@@ -1,6 +1,5 @@
 """Runs a trial's ranks on a node other than rank 0's, whose worker calls it."""
 
-import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.script import rendezvous
+from depthsweep.trainers.script.adapters.data_folders import is_log
 from depthsweep.trainers.script.environments.recipe import Preparing
 from depthsweep.trainers.script.file_times import file_times
 from depthsweep.trainers.script.folder.run_folder import Changes, Stamp
@@ -16,12 +16,11 @@ from depthsweep.trainers.script.job_site import Script, Site
 from depthsweep.trainers.script.process import Process
 from depthsweep.trainers.script.resumption import WROTE_ON_ANOTHER_NODE
 
-_LOG = re.compile(r"tfevents|\.(log|txt|out|csv|ya?ml)$")
+_RECORDS = (".txt", ".csv", ".yaml", ".yml")
 
 
 class Follower:
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self) -> None:
         self._site: Site | None = None
         self._said: list[str] = []
         self._process: Process | None = None
@@ -41,7 +40,7 @@ class Follower:
 
     def prepare(self, script: Script) -> tuple[Preparing | None, list[str]]:
         """As `Site.prepare`, with the lines for the log."""
-        self._site = self._site or Site(script, self._scratch, self._said.append)
+        self._site = self._site or Site(script, self._said.append)
         busy, said = self._site.prepare(), self._said.copy()
         self._said.clear()
         return busy, said
@@ -83,7 +82,7 @@ class Follower:
         self._messages.clear()
         assert self._site
         written_here = dict(self._site.files.state().files.items() - self._restored_files.items())
-        if any(not _LOG.search(Path(name).name) for name in written_here):
+        if any(not (is_log(name) or name.endswith(_RECORDS)) for name in written_here):
             heard.append({WROTE_ON_ANOTHER_NODE: True})
         if status == 0:
             self._site.files.has_reported()

@@ -17,6 +17,7 @@ from depthsweep.trainers.script.containment.os_user import OsUser
 from depthsweep.trainers.script.environments import steps
 from depthsweep.trainers.script.environments.building import Builder
 from depthsweep.trainers.script.environments.recipe import Interpreter, Packages, Preparing, Recipe
+from depthsweep.trainers.script.folder.place import job_folder
 from depthsweep.trainers.script.folder.run_files import RunFiles
 from depthsweep.trainers.script.folder.run_folder import RunFolder
 from depthsweep.trainers.script.folder.shared import SharedFolders
@@ -55,7 +56,7 @@ class Script:
 class Site:
     """Made in the folder that the sweep's code was unpacked into, which is where Ray puts it."""
 
-    def __init__(self, script: Script, scratch: Path | None, log: Callable[[str], None]) -> None:
+    def __init__(self, script: Script, log: Callable[[str], None]) -> None:
         self.script, self._log = script, log
         self.workplace = Workplace.unpacked_at(Path.cwd())
         self.original = Path.cwd() / CODE
@@ -67,13 +68,14 @@ class Site:
         self._handed_over = False
         with ExitStack() as cleanup:
             if self.workplace.contained and self._node.sweep_uids:
-                scratch = common = self._enter_sweeps_folder(cleanup)
+                parent = common = self._enter_sweeps_folder(cleanup)
             else:
+                parent = Path(tempfile.gettempdir())
                 (common := Path.cwd() / "common" / script.sweep_id).mkdir(
                     parents=True, exist_ok=True
                 )
-            self.folder = Path(tempfile.mkdtemp(prefix="job-", dir=scratch)).resolve()
-            cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
+            name = f"{script.sweep_id}-{script.trial}-{script.replicate}"
+            self.folder = cleanup.enter_context(job_folder(parent, name))
             self.runs = self.new_folder("runs")
             if self.workplace.contained:
                 temporary = self.new_folder("tmp")

@@ -15,7 +15,7 @@ from depthsweep.trainers.script.ranks import Ranks
 
 class Launcher:
     def __init__(self, script: Script, processes: int | None, context: Context) -> None:
-        self.site = Site(script, context.scratch, context.log)
+        self.site = Site(script, context.log)
         self._processes, self._context = processes, context
         self._followers = [host.follower for host in context.hosts if host.follower]
         self._has_told_packages = False

@@ -32,6 +32,7 @@ from depthsweep.trainers.interface import (
     Unsound,
 )
 from depthsweep.trainers.recent_reports import RecentReports
+from depthsweep.trainers.script.adapters.data_folders import is_log
 from depthsweep.trainers.script.delivery import Delivery
 from depthsweep.trainers.script.file_times import file_times
 from depthsweep.trainers.script.folder.isolation import Isolation
@@ -47,6 +48,7 @@ from depthsweep.trainers.script.run import Rules, Run
 FORMAT = 3
 WRITE_SECONDS = 5.0
 """How long a copy waits for the script to close a file."""
+_TABLES = (".csv", ".tsv", ".jsonl", ".txt")
 _POLL_SECONDS = 0.3
 _SETTLE_SECONDS = 0.2
 """An epoch waits this long for its other values, and for further epochs to be recorded with it."""
@@ -160,6 +162,8 @@ class ScriptTraining(Training):
         self._build_folder()
         run, folder, context = self._runs[self._current], self._files.folder, self._context
         self.delivery = Delivery(self._launcher.invocation)
+        if self._files.names_another_folder and not self._site.script.pbt:
+            raise StartOver("its files name the folder that it had before, which is not to be had")
         self._resumption = Resumption(
             self._progress,
             run,
@@ -168,7 +172,7 @@ class ScriptTraining(Training):
             has_checkpoint=bool(self._checkpoint_files()),
             generation_end=context.generation_end,
         )
-        checks = [Isolation(folder), self._resumption, self.delivery]
+        checks = [Isolation(self._files), self._resumption, self.delivery]
         self._listener = Listener(
             run, self._rules, context, folder.working, checks, folder.restored
         )
@@ -263,7 +267,7 @@ class ScriptTraining(Training):
         deadline = time.monotonic() + WRITE_SECONDS
         while True:
             with self._process.frozen() if self._process else nullcontext(set[Path]()) as writing:
-                writing = {path for path in writing if self._is_saved(path)}
+                writing = {path for path in writing if self._must_be_whole(path)}
                 if writing <= self._held_open or time.monotonic() > deadline:
                     # All that it reported before the state that is copied.
                     self._listen(0, is_saving=True)
@@ -272,8 +276,11 @@ class ScriptTraining(Training):
             self._listen(0)
             time.sleep(0.02)
 
-    def _is_saved(self, path: Path) -> bool:
-        return path.is_relative_to(self._root) or path.is_relative_to(self._files.folder.root)
+    def _must_be_whole(self, path: Path) -> bool:
+        """A table that grows by the row is of use as far as it goes. Half a model is not."""
+        grows = is_log(path.name) or path.suffix in _TABLES
+        in_run_folder = path.is_relative_to(self._files.folder.root)
+        return path.is_relative_to(self._root) or (in_run_folder and not grows)
 
     def _copy(self, folder: Path, leave_out: set[Path]) -> None:
         for path in leave_out - self._held_open:

@@ -3,12 +3,15 @@
 This runs at every file that a script opens, and pathlib is slow to import and to use.
 """
 
-# ruff: noqa: PTH102, PTH104, PTH108, PTH110, PTH112, PTH113, PTH114
+# ruff: noqa: PTH100, PTH102, PTH104, PTH108, PTH112, PTH113, PTH114
 # ruff: noqa: PTH115, PTH116, PTH118, PTH120, PTH208, PTH211
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from typing import Any
+
+_SMALL_FOLDER_ENTRIES, _SMALL_FOLDER_BYTES = 2000, 128 * 2**20
 
 
 def is_within(path: str, *folders: str) -> bool:
@@ -41,20 +44,35 @@ class CopyOnWrite:
         if is_within(path, self._root) and self._leads_out(path) and os.path.isfile(path):
             self._replace(path, _copy if keep_content else _make_empty)
 
-    def own_tree(self, path: str) -> None:
-        """No folder below it is a link afterwards. Python's walks would pass those over."""
-        if not is_within(os.path.realpath(path), self._root):
+    def own_small_folder(self, path: str) -> None:
+        """With copies of its files, so that compiled code can write over them too."""
+        if not (is_within(path, self._root) and self._leads_out(path) and os.path.isdir(path)):
             return
-        for name in os.listdir(path):
-            inner = os.path.join(path, name)
-            is_passed_over = name[0] == "." or os.path.exists(os.path.join(inner, "pyvenv.cfg"))
-            if not os.path.isdir(inner) or is_passed_over:
-                continue
-            # A link of the user's own stays one, as it is by hand.
-            if self._leads_out(inner) and not os.path.islink(os.readlink(inner)):
-                self._replace(inner, _link_each_entry)
-            if not os.path.islink(inner):
-                self.own_tree(inner)
+        if len(names := os.listdir(path)) <= _SMALL_FOLDER_ENTRIES:
+            self.own_folder(path)
+            room = _SMALL_FOLDER_BYTES
+            for inner in filter(os.path.isfile, (os.path.join(path, name) for name in names)):
+                if (size := os.stat(inner).st_size) <= room and os.access(inner, os.R_OK):
+                    room -= size
+                    self.own_file(inner, keep_content=True)
+
+    def absolute(self, given: Any) -> str:
+        """The kernel follows a link before it follows `..`, and would leave the run's folder."""
+        path = os.fsdecode(given)
+        if "/.." not in path:
+            return os.path.abspath(path)
+        reached = "/" if path.startswith("/") else os.getcwd()  # noqa: PTH109
+        for part in path.split("/"):
+            if part == "..":
+                if is_within(reached, self._root) and self._mirrors_a_folder(reached):
+                    self.own_folder(reached)
+                reached = os.path.realpath(reached)
+            reached = os.path.normpath(os.path.join(reached, part))
+        return reached
+
+    def _mirrors_a_folder(self, path: str) -> bool:
+        """False behind a link of the user's own, where `..` leads elsewhere by hand too."""
+        return self._root + os.path.realpath(path) == path
 
     def _replace(self, link: str, make: Callable[[str, str], None]) -> None:
         import fcntl

@@ -3,7 +3,7 @@
 This runs at every file that a script opens, and pathlib is slow to import and to use.
 """
 
-# ruff: noqa: PTH100, PTH103, PTH110, PTH111, PTH112, PTH113, PTH114
+# ruff: noqa: PTH103, PTH110, PTH111, PTH112, PTH113, PTH114
 # ruff: noqa: PTH116, PTH117, PTH118, PTH120, PTH123
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from . import downloads, hidden_links, project_imports
 from .copy_on_write import CopyOnWrite, is_within
 
 SETTINGS = "DEPTHSWEEP_FOLDER_SETTINGS"
 """The variable that names the file of this adapter's settings."""
 _CACHE_VARIABLES = ("_HOME", "_CACHE", "_CACHE_DIR", "_CONFIG_DIR", "CONFIGDIR", "NLTK_DATA")
 _REMEMBERED_READS = 10_000
+_DATABASE_BYTES = 2**30
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 
@@ -38,6 +40,9 @@ class _Watcher:
         self._busy: set[int] = set()
         self._read: set[str] = set()
         self._written: set[str] = set()
+        self._downloads = downloads.Downloads()
+        self._read_from: dict[str, str] = {}
+        """The files in data folders that it has read from another run, each with that run."""
         self._told: set[tuple[str, str]] = set()
         self._home = os.path.realpath(os.path.expanduser("~"))
         caches = (path for name, path in os.environ.items() if name.endswith(_CACHE_VARIABLES))
@@ -61,18 +66,18 @@ class _Watcher:
             "os.chmod": self._change_status,
             "os.utime": self._change_status,
             "os.chdir": self._change_folder,
-            "sqlite3.connect": self._change_status,
+            "sqlite3.connect": self._connect,
             "shutil.rmtree": self._remove_tree,
-            "os.walk": self._walk,
-            "os.fwalk": self._walk,
-            "pathlib.Path.walk": self._walk,
-            "pathlib.Path.rglob": self._walk,
-            "pathlib.Path.glob": lambda top, pattern: self._walk(top, wanted="**" in str(pattern)),
+            **dict.fromkeys(downloads.REQUESTS, self._request),
+            **dict.fromkeys(downloads.COMMANDS, self._command),
         }
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in self._events and not isinstance(arguments[0], (int, type(None))):
             self.guarded(self._events[event], *arguments)
+
+    def is_busy(self) -> bool:
+        return get_ident() in self._busy
 
     def guarded(self, act: Callable[..., None], *arguments: Any, **options: Any) -> None:
         """The files that we open meanwhile are not the script's."""
@@ -87,7 +92,8 @@ class _Watcher:
             self._busy.discard(thread)
 
     def _tell(self, what: str, path: str, **more: Any) -> None:
-        if (what, path) not in self._told and len(self._told) < _REMEMBERED_READS:
+        is_one_of_many = what == "worked out" and len(self._told) >= _REMEMBERED_READS
+        if (what, path) not in self._told and not is_one_of_many:
             self._told.add((what, path))
             _own("channel").send(file=path, what=what, **more)
 
@@ -98,7 +104,7 @@ class _Watcher:
             self.write(path, keep_content=not flags & os.O_TRUNC, appends=bool(flags & os.O_APPEND))
 
     def read(self, given: Any) -> None:
-        path = _absolute(given)
+        path = self._links.absolute(given)
         try:
             status = os.stat(path)
         except OSError:
@@ -118,25 +124,49 @@ class _Watcher:
                 # A file that one run has put among the data is a download.
                 if len(writers) > 1 or not _own("data_folders").is_in_data_folder(real):
                     self._tell("read from another run", real, writer=writers[-1])
+                self._read_from[real] = writers[-1]
             elif not writers and is_the_projects and status.st_mtime <= time.time():
                 self._tell("read after a change", real)
 
     def write(self, given: Any, *, keep_content: bool = False, appends: bool = False) -> None:
-        path = _absolute(given)
+        path = self._links.absolute(given)
         self._note_write(path)
         self._links.own_file(path, keep_content=keep_content)
         self._write_outside(os.path.realpath(path), appends=appends)
 
-    def _note_write(self, path: str) -> None:
+    def _request(self, *_: Any) -> None:
+        if path := self._downloads.hear_request():
+            self._tell("downloaded", path)
+
+    def _command(self, *command: Any) -> None:
+        if downloads.is_download_tool(*command):
+            self._tell("ran a download tool", "")
+
+    def _note_write(self, path: str, moved_from: str | None = None) -> None:
+        if "/__pycache__/" in path:
+            return
+        is_fetched = self._downloads.is_fetched(path, moved_from)
+        if is_within(path, self._root) and self._is_data(path):
+            # An archive may hold a million files, so only their folders are told.
+            told = (
+                ("downloaded into", os.path.dirname(path)) if is_fetched else ("worked out", path)
+            )
+            self._tell(*told)
         if path in self._read:
             self._tell("rewrote", path)
         elif len(self._written) < _REMEMBERED_READS:
             self._written.add(path)
 
+    def _is_data(self, path: str) -> bool:
+        name = os.path.relpath(path, self._settings["working"])
+        return bool(_own("data_folders").is_in_data_folder(name))
+
     def _write_outside(self, real: str, *, appends: bool = False) -> None:
         if self._is_ignored(real) or (os.path.exists(real) and not os.path.isfile(real)):
             return
         writers, run = self._writers(real), self._settings["run"]
+        if real in self._read_from:  # So it was no download.
+            self._tell("read from another run", real, writer=self._read_from[real])
         if self._would_change_the_project(real, is_a_runs=bool(writers)):
             self._tell("wrote in the project", real)
             raise PermissionError(f"depthsweep keeps a run from changing the project's {real}")
@@ -169,8 +199,7 @@ class _Watcher:
         return (in_home or "/torchinductor_" in real) and not is_the_projects
 
     def _journal(self, real: str) -> str:
-        name = import_module("hashlib").sha256(os.fsencode(real)).hexdigest()
-        return f"{self._settings['journal']}/{name}"
+        return f"{self._settings['journal']}/{journal_name(real)}"
 
     def _writers(self, real: str) -> list[str]:
         """The sweep's runs on this node that have written the file, in order."""
@@ -180,17 +209,27 @@ class _Watcher:
             return file.read().splitlines()
 
     def _change_folder(self, path: Any) -> None:
-        self._links.own_folder(_absolute(path))
+        self._links.own_folder(self._links.absolute(path))
 
     def _change_parent(self, path: Any) -> None:
-        self._links.own_folder(os.path.dirname(_absolute(path)))
+        self._links.own_folder(os.path.dirname(self._links.absolute(path)))
 
     def _make_folder(self, path: Any, *_: Any) -> None:
         if not os.path.lexists(path):
             self._change_parent(path)
+        # With `exist_ok`, it is about to write there.
+        elif not self._is_data(os.path.join(folder := self._links.absolute(path), "file")):
+            self._links.own_small_folder(folder)
+
+    def _connect(self, database: Any) -> None:
+        """It may only be queried, so a data set is not copied. A write to one is noticed later."""
+        path = self._links.absolute(database)
+        self._change_parent(path)
+        if not self._is_data(path) and os.stat(path).st_size <= _DATABASE_BYTES:
+            self._change_status(path)
 
     def _change_status(self, path: Any, *_: Any) -> None:
-        self._links.own_file(_absolute(path), keep_content=True)
+        self._links.own_file(self._links.absolute(path), keep_content=True)
 
     def _link(self, source: Any, target: Any, *_: Any) -> None:
         self._change_status(source)
@@ -199,14 +238,14 @@ class _Watcher:
     def _remove(self, given: Any, folder_descriptor: int = -1) -> None:
         if folder_descriptor == -1:  # Otherwise it is part of removing a tree.
             self._change_parent(given)
-            if os.path.lexists(real := _without_following(given)) and not os.path.islink(real):
+            if os.path.lexists(real := self._without_following(given)) and not os.path.islink(real):
                 self._write_outside(real, appends=True)
 
     def _rename(self, source: Any, target: Any, *_: Any) -> None:
         self._remove(source)
         self._change_parent(target)
-        self._note_write(_absolute(target))
-        self._write_outside(_without_following(target))
+        self._note_write(self._links.absolute(target), self._links.absolute(source))
+        self._write_outside(self._without_following(target))
 
     def _remove_tree(self, given: Any, *_: Any) -> None:
         self._change_folder(given)  # Python refuses to remove a link as a tree.
@@ -216,19 +255,14 @@ class _Watcher:
                 for name in names:
                     self._write_outside(os.path.join(at, name), appends=True)
 
-    def _walk(self, top: Any, *_: Any, wanted: bool = True) -> None:
-        path = _absolute(top)
-        if wanted and is_within(path, *(self._root + p for p in self._settings["projects"])):
-            self._links.own_tree(path)
+    def _without_following(self, path: Any) -> str:
+        folder, name = os.path.split(self._links.absolute(path))
+        return os.path.join(os.path.realpath(folder), name)
 
 
-def _absolute(path: Any) -> str:
-    return os.path.abspath(os.fsdecode(path))
-
-
-def _without_following(path: Any) -> str:
-    folder, name = os.path.split(_absolute(path))
-    return os.path.join(os.path.realpath(folder), name)
+def journal_name(path: str) -> str:
+    """Of the file that lists the runs which have written to this one."""
+    return str(import_module("hashlib").sha256(os.fsencode(path)).hexdigest())
 
 
 _watcher: _Watcher | None = None
@@ -240,12 +274,9 @@ def install() -> None:
         return
     with open(path, "rb") as file:
         settings = marshal.load(file)  # Importing json would slow every start.
-    # A project that is installed as editable, or is on PYTHONPATH, is imported from the copy too.
-    for place, folder in enumerate(sys.path):
-        copied = settings["root"] + (real := os.path.realpath(folder))
-        if is_within(real, *settings["projects"]) and os.path.realpath(copied) == copied:
-            sys.path[place] = copied if os.path.isdir(copied) else folder
-    _watcher = _Watcher(settings)
+    root, projects, _watcher = settings["root"], settings["projects"], _Watcher(settings)
+    project_imports.install(root, projects)
+    hidden_links.install(root, projects, settings["shared"], _watcher.is_busy)
     sys.addaudithook(_watcher.hear)
 
 

@@ -1,14 +1,14 @@
 """Spares later runs the download that earlier ones made into a folder such as `./data`.
 
-What a script puts there may depend on its parameters, so it is passed on only after two runs have
-made the very same bytes, and only to runs that differ from those in nothing new.
+Which file a script downloads may depend on its parameters. So downloads are passed on only after
+two runs have got the very same bytes, and only to runs that differ from those in nothing new.
 """
 
 import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,6 @@ class FetchedData:
     def __init__(self, common: Path, root: Path, settings: Settings) -> None:
         """`common` is the sweep's folder on this node, and `root` is the run's folder."""
         self._cache, self._root, self._settings = common / "fetched", root, settings
-        self._digest: str | None = None
-        self._names: Collection[str] = ()
 
     def offered(self) -> dict[Path, Path]:
         """Paths in the run's folder, each with the file that earlier runs made there."""
@@ -37,25 +35,19 @@ class FetchedData:
                 return {self._root / path.relative_to(files): path for path in found}
         return {}
 
-    def note(self, names: Collection[str], copy_out: Callable[[Path], None]) -> None:
-        """The run made these files before its first report. `copy_out` copies them to a folder."""
+    def note(self, copy_out: Callable[[Path], None]) -> None:
+        """`copy_out` copies the files that the run has downloaded to a folder."""
         self._cache.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._cache.parent) as scratch:
             copy_out(draft := Path(scratch, _FILES))
-            self._digest, self._names = _digest(draft), names
-            (known := self._cache / self._digest / _MAKERS).mkdir(parents=True, exist_ok=True)
+            (known := self._cache / _digest(draft) / _MAKERS).mkdir(parents=True, exist_ok=True)
             (maker := Path(scratch, "maker")).write_text(json.dumps(self._settings, sort_keys=True))
             maker.replace(known / hashlib.sha256(maker.read_bytes()).hexdigest())
-            if self.common_files():
+            if len(_makers(known.parent)) > 1:
                 for path in (self._cache, known.parent, draft, *draft.rglob("*")):
                     path.chmod(0o755)  # The script may run as another OS user.
                 with suppress(OSError):  # Another run has put them there.
                     draft.rename(known.with_name(_FILES))
-
-    def common_files(self) -> Collection[str]:
-        """Those that another run has made too, and that are thus no results of this one."""
-        is_common = self._digest and len(_makers(self._cache / self._digest)) > 1
-        return self._names if is_common else ()
 
 
 def _makers(known: Path) -> list[Settings]:

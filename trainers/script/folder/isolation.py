@@ -7,7 +7,7 @@ from typing import Any
 
 from depthsweep.trainers.interface import LEFTOVER_FILES, OUTSIDE_FILES, Unsound
 from depthsweep.trainers.script.checks import RunCheck
-from depthsweep.trainers.script.folder.run_folder import RunFolder
+from depthsweep.trainers.script.folder.run_files import RunFiles
 
 _NOT_STATE = (".py", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin", ".log")
 _MOST_NAMED = 3
@@ -16,8 +16,8 @@ _MOST_NAMED = 3
 class Isolation(RunCheck):
     """It hears the adapter `files`."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self, files: RunFiles) -> None:
+        self._files, self._folder = files, files.folder
         self._outside: list[str] = []
         self._leftovers: list[str] = []
 
@@ -25,6 +25,7 @@ class Isolation(RunCheck):
         if "file" not in message:
             return
         what, path, folder = message["what"], message["file"], self._folder
+        self._files.hear(what, path)
         cure = f"use a relative path or ${{model_dir}}, or {self._share(path)}"
         if what == "read from another run":
             raise Unsound(f"the script read {path}, which {message['writer']} had written; {cure}")
@@ -43,10 +44,10 @@ class Isolation(RunCheck):
             self._leftovers.append(folder.name_of(path))
 
     def conclude(self) -> None:
-        if path := self._folder.written_through_a_link():
+        if path := self._folder.written_through_a_link(self._files.journal):
             raise Unsound(
-                f"{path} changed while the script ran. It is too large to copy for each run, so "
-                "a write may have gone through the run's link to it; move it out of the project, "
+                f"{path} changed while the script ran. It is not copied for each run, so "
+                "a write may have gone through the run's link to it; move it away, "
                 f"write to another name, or {self._share(str(path))}"
             )
 

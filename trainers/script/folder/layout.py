@@ -1,6 +1,7 @@
 """What a project held at submission, beside the files that the sweep has a copy of."""
 
 import os
+import re
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
@@ -16,6 +17,7 @@ MAX_ENTRIES = 2000
 TOOL_FOLDERS = {".git", ".hg", "node_modules", "site-packages", "mlruns", "wandb"}
 NOT_CODE_IF_HOLDING = {"pyvenv.cfg", "conda-meta", "ray-token"}
 """Virtual environments, and homes of ours."""
+_NEIGHBOUR = re.compile(rb"""["'=>] ?((?:\.\./)+\w[\w.-]*)""")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,10 @@ class Layout:
     """These change all the time, and no result depends on that."""
     links: dict[str, str] = field(default_factory=dict)
     """The project's links to its own files, each with its relative target."""
+    modified_ns: dict[str, int] = field(default_factory=dict)
+    """Of the files that the sweep has a copy of. Scripts pick files, and renew caches, by these."""
+    neighbours: list[str] = field(default_factory=list)
+    """What the source names beside the project, as in `../outputs`."""
 
 
 def survey(roots: Iterable[Path], packed: Collection[Path], homes: Collection[Path] = ()) -> Layout:
@@ -43,11 +49,13 @@ def survey(roots: Iterable[Path], packed: Collection[Path], homes: Collection[Pa
         layout.folders.append(str(folder))
         for entry in sorted(entries(folder), key=lambda entry: entry.name):
             path = Path(entry.path)
-            if path in packed or path in holding or entry.name == "__pycache__":
+            if path in holding or entry.name == "__pycache__":
                 continue
             target = Path(os.path.realpath(path)) if entry.is_symlink() else None
             if target and any(map(target.is_relative_to, roots)):
                 layout.links[entry.path] = os.path.relpath(target, folder)
+            elif path in packed:
+                layout.modified_ns[entry.path] = entry.stat().st_mtime_ns
             elif not os.path.isdir(path):  # noqa: PTH112
                 layout.files.append(entry.path)
             elif path in homes or _belongs_to_a_tool(path):
@@ -66,6 +74,14 @@ def survey(roots: Iterable[Path], packed: Collection[Path], homes: Collection[Pa
             else:
                 layout.large_folders.append(entry.path)
     return layout
+
+
+def neighbours_named(sources: Iterable[bytes], folder: Path, roots: Collection[Path]) -> list[str]:
+    """`folder` is where the script works."""
+    names = {name for source in sources for name in _NEIGHBOUR.findall(source)}
+    paths = (Path(os.path.normpath(folder / os.fsdecode(name))) for name in names)
+    apart = (p for p in paths if not any(p.is_relative_to(r) or r.is_relative_to(p) for r in roots))
+    return sorted(str(path) for path in apart if os.path.exists(path))  # noqa: PTH110
 
 
 def entries(folder: Path | str) -> Iterator[os.DirEntry[str]]:

@@ -1,6 +1,7 @@
 """The life of one run's files: what it starts with, what a checkpoint holds, and what is kept."""
 
 import marshal
+import mmap
 import os
 import time
 from collections.abc import Callable, Collection, Container
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from depthsweep.trainers.script.adapters import files as files_adapter
-from depthsweep.trainers.script.adapters.data_folders import is_in_data_folder
+from depthsweep.trainers.script.adapters.data_folders import is_in_data_folder, is_log
 from depthsweep.trainers.script.folder import kept_files
 from depthsweep.trainers.script.folder.fetched import FetchedData, Settings
 from depthsweep.trainers.script.folder.run_folder import Changes, RunFolder, Stamp
@@ -35,9 +36,16 @@ class RunFiles:
     ) -> None:
         self.folder, self.shared, self._common = folder, shared, common
         self._copy_out, self._log = partial(copy_out, folder.root), log
+        self.journal = common / "home" / ".writers"
+        """Has a list of the runs that wrote it, for each file outside their folders."""
+        self.names_another_folder = False
+        """Whether the files that were restored hold the path that the run's folder had before."""
+        self._ran_a_download_tool = False
+        self._download_folders: set[str] = set()
+        self._worked_out: set[str] = set()
         self._fetched: FetchedData | None = None
         self._inputs: dict[str, Stamp] | None = None
-        """What it put in data folders before its first report. None until that report."""
+        """What it downloaded before its first report. None until that report."""
         self._has_said_what_it_lacks = False
         self._state = Changes()
         self._next_look = 0.0
@@ -51,7 +59,7 @@ class RunFiles:
         offered = self._fetched.offered()
         self.folder.build(self.shared.links(), offered)
         if offered:
-            self._log("its data folder has the files that earlier runs made alike")
+            self._log("its data folder has what earlier runs downloaded")
 
     def adapter_variables(self, workplace: Workplace, run_name: str) -> dict[str, str]:
         folder, job = self.folder, self.folder.root.parent
@@ -59,7 +67,8 @@ class RunFiles:
             "root": str(folder.root),
             "job": str(job),
             "run": run_name,
-            "journal": str(self._common / "home" / ".writers"),
+            "journal": str(self.journal),
+            "working": str(folder.working),
             "projects": [str(root) for root in workplace.roots],
             "tool_folders": [os.path.realpath(path) for path in folder.layout.tool_folders],
             "shared": [str(path) for path in self.shared.paths],
@@ -70,6 +79,18 @@ class RunFiles:
         path.chmod(0o644)
         return {files_adapter.SETTINGS: str(path)}
 
+    def hear(self, what: str, path: str) -> None:
+        """How the script came by a file in a data folder."""
+        self._ran_a_download_tool |= what == "ran a download tool"
+        name = path.removeprefix(f"{self.folder.root}/")
+        if what == "worked out":
+            self._worked_out.add(name)
+        elif what == "downloaded":
+            self._worked_out.discard(name)
+            self._download_folders.add(name.rpartition("/")[0])
+        elif what == "downloaded into":
+            self._download_folders.add(name)
+
     def has_reported(self, frozen: Callable[[], AbstractContextManager[Any]] = nullcontext) -> None:
         """By now the script has its data. `frozen` holds it still."""
         if self._inputs is not None and not self.shared.unpublished:
@@ -77,9 +98,20 @@ class RunFiles:
         with frozen() if self.shared.unpublished else nullcontext():
             self.shared.publish()
         if self._inputs is None and self._fetched:
-            self._inputs = inputs = self._in_data_folders(self.folder.changes())
-            if inputs and not self.folder.restored:
-                self._fetched.note(inputs, lambda target: self._copy_out(target, inputs))
+            self._inputs = inputs = self._downloaded(changes := self.folder.changes())
+            # A script that finds its download there may take the rest to be prepared too.
+            if inputs and inputs != self._in_data_folders(changes):
+                self._log("each run downloads its data anew; `shared` can name a folder for that")
+            elif inputs and not self.folder.restored:
+                self._fetched.note(lambda target: self._copy_out(target, inputs))
+
+    def _downloaded(self, changes: Changes) -> dict[str, Stamp]:
+        return {
+            name: stamp
+            for name, stamp in self._in_data_folders(changes).items()
+            if name not in self._worked_out
+            and (self._ran_a_download_tool or name.rpartition("/")[0] in self._download_folders)
+        }
 
     def _in_data_folders(self, changes: Changes) -> dict[str, Stamp]:
         files = changes.files.items()
@@ -93,16 +125,20 @@ class RunFiles:
 
         return replace(
             changes,
-            files={name: stamp for name, stamp in changes.files.items() if is_own(name)},
+            files={
+                name: stamp
+                for name, stamp in changes.files.items()
+                if is_own(name) and not self.folder.is_unchanged_copy(name, stamp)
+            },
             folders=list(filter(is_own, changes.folders)),
             removed=list(filter(is_own, changes.removed)),
         )
 
     def state(self, *, now: bool = False) -> Changes:
-        """What a checkpoint holds. Data is left out, since the script can fetch it again."""
+        """What a checkpoint holds. Downloads are left out, since the script can fetch it again."""
         if self.is_built and (now or time.monotonic() >= self._next_look):
             began, changes = time.monotonic(), self._own_changes()
-            inputs = self._in_data_folders(changes) if self._inputs is None else self._inputs
+            inputs = self._downloaded(changes) if self._inputs is None else self._inputs
             files = {name: one for name, one in changes.files.items() if inputs.get(name) != one}
             # A script may take an empty data folder for a finished download.
             folders = [
@@ -121,27 +157,38 @@ class RunFiles:
             self._log(f"the checkpoint lacks {self.folder.name_of(name)}: {why}")
         self._copy_out(target, kept)
         copied = {name: stamp for name, stamp in kept.items() if (target / name).is_file()}
-        return asdict(replace(state, files=copied))
+        return asdict(replace(state, files=copied)) | {"root": str(self.folder.root)}
 
     def restore(self, saved: dict[str, Any], source: Path) -> None:
         files = {name: Stamp(*stamp) for name, stamp in saved["files"].items()}
-        self.folder.apply(replace(Changes(**saved), files=files), source)
+        changes = Changes(files, saved["folders"], saved["links"], saved["removed"])
+        if saved["root"] != str(self.folder.root):
+            old = os.fsencode(saved["root"])
+            self.names_another_folder = any(_holds(source / name, old) for name in files)
+        self.folder.apply(changes, source)
 
     def export(self, target: Path) -> dict[str, str]:
         """Copies what the run wrote. Returns the files that are left out, each with the reason."""
         if not self._fetched:
             return {}
         files, inputs = self._own_changes().files, self._inputs or {}
-        data = {name for name in self._fetched.common_files() if files.get(name) == inputs[name]}
+        data = {name for name, stamp in inputs.items() if files.get(name) == stamp}
         kept, reasons = kept_files.choose({k: v for k, v in files.items() if k not in data})
         self._copy_out(staged := target.with_name(f"{target.name}-staged"), kept)
         for name in kept:
             if (staged / name).is_file():
                 (path := target / self._output_name(name)).parent.mkdir(parents=True, exist_ok=True)
                 (staged / name).rename(path)
-        reasons |= dict.fromkeys(sorted(data), "it is data that other runs made alike")
+        reasons |= dict.fromkeys(sorted(data), "it is downloaded data")
         return {self._output_name(name): why for name, why in reasons.items()}
 
     def _output_name(self, name: str) -> str:
         parts = Path(self.folder.name_of(name)).parts
         return "/".join(_PARENT if part == ".." else part for part in parts)
+
+
+def _holds(path: Path, text: bytes) -> bool:
+    if is_log(path.name) or not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(text) >= 0

@@ -14,14 +14,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from depthsweep.trainers.script.adapters.data_folders import is_in_data_folder
+from depthsweep.trainers.script.adapters.data_folders import is_in_data_folder, is_log
+from depthsweep.trainers.script.adapters.files import journal_name
 from depthsweep.trainers.script.folder.layout import MAX_ENTRIES, entries, entries_below
 from depthsweep.trainers.script.workplace import CODE, Workplace
 
 COPY_BYTES = 128 * 2**20
 """So much of the project's other files is copied for each run. The rest is linked."""
 _WATCHED_ENTRIES = 20_000
-_LOGS = (".log", ".out", ".err")
 
 
 class Stamp(NamedTuple):
@@ -78,15 +78,14 @@ class RunFolder:
         if Path(self._workplace.origin or os.devnull).is_dir():
             for folder in layout.folders:
                 self.inside(folder).mkdir(parents=True, exist_ok=True)
-            for link, target in layout.links.items():
-                self.inside(link).symlink_to(target)
             for folder in (*layout.large_folders, *layout.tool_folders):
                 self.inside(folder).symlink_to(folder)
-            self._linked += map(Path, layout.large_folders)
+            self._linked += map(Path, [*layout.large_folders, *layout.neighbours])
             self._link_neighbours()
         files = {self.inside(path): Path(path) for path in layout.files}
         wanted = (path for path in files if not any(map(path.is_relative_to, shared)))
         self._add_files({path: files[path] for path in wanted})
+        self._restore_links_and_times()
         for path, source in {**fetched, **shared}.items():
             self.make_real(path.parent)
             _remove(path)
@@ -96,6 +95,16 @@ class RunFolder:
         self._linked = [p for p in self._linked if not any(map(p.is_relative_to, shared.values()))]
         self.accept()
         self._built_at_ns = time.time_ns()
+
+    def _restore_links_and_times(self) -> None:
+        """The sweep's copy has neither. A link stays a copy on a node that lacks its target."""
+        for name, modified in self.layout.modified_ns.items():
+            os.utime(self.inside(name), ns=(modified, modified))
+        for name, target in self.layout.links.items():
+            link = self.inside(name)
+            if link.parent.is_dir() and (not link.exists() or (link.parent / target).exists()):
+                link.unlink(missing_ok=True)
+                link.symlink_to(target)
 
     def _link_neighbours(self) -> None:
         """Of a project that is the user's own, and not the operator's."""
@@ -122,11 +131,11 @@ class RunFolder:
                 room -= status.st_size
                 shutil.copy2(source, path)
                 is_newer = self.layout.taken_at < min(status.st_mtime, status.st_ctime)
-                if is_newer and path == self.inside(source) and not path.name.endswith(_LOGS):
+                if is_newer and path == self.inside(source) and not is_log(path.name):
                     self.changed_since_submission[str(path)] = path.stat().st_mtime_ns
             else:
                 path.symlink_to(source)
-                self._linked += [source] if is_plain and not path.name.endswith(_LOGS) else []
+                self._linked += [source] if is_plain and not is_log(path.name) else []
 
     def make_real(self, folder: Path) -> None:
         """Afterwards it is a folder of the run's own, with a link for each thing that it had."""
@@ -150,6 +159,12 @@ class RunFolder:
         wanted = changes.files.keys() if names is None else changes.files.keys() & set(names)
         self._given |= {name: changes.files[name] for name in wanted}
 
+    def is_unchanged_copy(self, name: str, stamp: Stamp) -> bool:
+        """As of a database that the script opened, and only read."""
+        with suppress(OSError):
+            return stamp == Stamp.of(Path("/", name).stat())
+        return False
+
     def was_given(self, path: Path) -> bool:
         return os.path.relpath(path, self.root) in self._given or path in map(
             self.inside, self._linked
@@ -165,7 +180,7 @@ class RunFolder:
                     # Our own links lead out by an absolute path, and there may be thousands.
                     text = os.readlink(entry.path)  # noqa: PTH115
                     may_stay_inside = text[0] != "/" or text.startswith(f"{self.root}/")
-                    if may_stay_inside and f"/{name}" not in self.layout.links:
+                    if may_stay_inside and self.layout.links.get(f"/{name}") != text:
                         folder = Path(entry.path).parent
                         changes.links[name] = os.path.relpath(folder / text, folder)
                 elif entry.is_dir():
@@ -189,18 +204,27 @@ class RunFolder:
         for name, target in changes.links.items():
             (self.root / name).symlink_to(target)
 
-    def written_through_a_link(self) -> Path | None:
-        """A file of the project's that has changed since the folder was built."""
-        changed = None
+    def written_through_a_link(self, journal: Path) -> Path | None:
+        """A file of the user's that has changed since the folder was built.
+
+        Logs are exempt, and so are the files in the `journal`, whose readers are watched.
+        """
+        folders, explained = set(), set()
         for path in islice(self._behind_links(), _WATCHED_ENTRIES + len(self._linked)):
             with suppress(OSError):
                 status = os.stat(path)  # noqa: PTH116
                 is_new = self._built_at_ns < min(status.st_mtime_ns, status.st_ctime_ns)
-                if is_new and status.st_uid == os.getuid():
-                    if not stat.S_ISDIR(status.st_mode):
-                        return Path(path)
-                    changed = Path(path)
-        return changed
+                if not is_new or status.st_uid != os.getuid():
+                    continue
+                changed = Path(path)
+                explained.add(changed.parent)
+                if stat.S_ISDIR(status.st_mode):
+                    folders.add(changed)
+                elif not is_log(changed.name) and not (journal / journal_name(str(path))).exists():
+                    return changed
+        # Of a folder too large to look through, only its own time shows a new file.
+        unexplained = (one for one in folders - explained if not (one / "__pycache__").exists())
+        return min(unexplained, default=None)
 
     def _behind_links(self) -> Iterator[Path | str]:
         below = (entry.path for folder in self._linked for entry in entries_below(folder))
