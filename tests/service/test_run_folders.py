@@ -203,6 +203,20 @@ def test_another_program_writes_beside_the_project(rig, project, makes_folder):
         assert f"{project.parent}/out/model" in rig.sweep(sweep_id).reason
 
 
+@pytest.mark.parametrize("find", ["find data", "find .", "find -L data", "find data/"])
+def test_find_does_not_pass_over_large_data_in_silence(rig, project, nothing_is_copied, find):
+    write(project, {"data/a/1.png": "", "data/2.png": ""})
+    body = f"""
+        count = subprocess.getoutput("{find} -name '*.png' | wc -l")
+        print(f"loss={{x * int(count)}}")
+    """
+    sweep_id = sweep(rig, project, body)
+    if find in ("find data", "find ."):
+        assert "write `find -L` in train.py:" in found(rig, sweep_id)
+    else:
+        assert results(rig, sweep_id) == [2, 4]
+
+
 def test_a_log_that_grows_behind_a_link_stops_nothing(rig, project, nothing_is_copied):
     write(project, {"logs/old.log": ""})
     body = f"os.system('echo a >> {project}/logs/new.log'); print(f'loss={{x}}')"

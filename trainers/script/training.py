@@ -35,7 +35,7 @@ from depthsweep.trainers.recent_reports import RecentReports
 from depthsweep.trainers.script.adapters.data_folders import is_log
 from depthsweep.trainers.script.delivery import Delivery
 from depthsweep.trainers.script.file_times import file_times
-from depthsweep.trainers.script.folder.isolation import Isolation
+from depthsweep.trainers.script.folder.isolation import FIND_COMMAND, Isolation
 from depthsweep.trainers.script.invocation import CHECKPOINT, MODEL
 from depthsweep.trainers.script.launcher import Launcher
 from depthsweep.trainers.script.listener import Listener
@@ -172,7 +172,11 @@ class ScriptTraining(Training):
             has_checkpoint=bool(self._checkpoint_files()),
             generation_end=context.generation_end,
         )
-        checks = [Isolation(self._files), self._resumption, self.delivery]
+        isolation, sources = Isolation(self._files), self._launcher.invocation.sources
+        isolation.check_listings(
+            [*self._site.script.command, *map(str, sources.lines(FIND_COMMAND))]
+        )
+        checks = [isolation, self._resumption, self.delivery]
         self._listener = Listener(
             run, self._rules, context, folder.working, checks, folder.restored
         )

@@ -84,5 +84,5 @@ def install(root: str, projects: Sequence[str], shared: Sequence[str], is_busy: 
         return root + real if is_mirrored else real
 
     os.supports_fd.add(scandir_through_links)
-    os.scandir = scandir_through_links  # type: ignore[assignment]
-    os.path.islink, os.path.realpath = islink_of_the_users, realpath_inside  # type: ignore[assignment]
+    os.scandir = scandir_through_links
+    os.path.islink, os.path.realpath = islink_of_the_users, realpath_inside

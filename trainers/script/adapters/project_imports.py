@@ -30,7 +30,7 @@ class _FromTheCopy:
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         for finder in self._later:
             spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None
-            if spec and spec.has_location and (copied := self.copy_of(spec.origin)):
+            if spec and spec.has_location and spec.origin and (copied := self.copy_of(spec.origin)):
                 return spec_from_file_location(name, copied)
             if spec:
                 return spec

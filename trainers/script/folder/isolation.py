@@ -1,7 +1,8 @@
 """Checks that no file carried anything into a run from another run, or from a later edit."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from depthsweep.trainers.script.folder.run_files import RunFiles
 
 _NOT_STATE = (".py", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin", ".log")
 _MOST_NAMED = 3
+FIND_COMMAND = r"(?<![\w.])find +([^\s-]\S*) +-(?:type|i?name|m..depth)"
+"""As it is when it follows no link."""
 
 
 class Isolation(RunCheck):
@@ -50,6 +53,17 @@ class Isolation(RunCheck):
                 "a write may have gone through the run's link to it; move it away, "
                 f"write to another name, or {self._share(str(path))}"
             )
+
+    def check_listings(self, commands: Iterable[str]) -> None:
+        """`find` would list nothing of large data, and the script would train on the rest."""
+        for command in commands:
+            for start in re.findall(FIND_COMMAND, command):
+                folder = os.path.normpath(self._folder.working / start.strip("\"'"))
+                if (link := self._folder.link_in(Path(folder))) and not start.endswith("/"):
+                    raise Unsound(
+                        f"{self._folder.name_of(link)} is too large to copy for each run, and "
+                        f"`find` passes over the run's link to it; write `find -L` in {command}"
+                    )
 
     def _share(self, path: str) -> str:
         project = "/" + os.path.relpath(self._folder.working, self._folder.root)

@@ -165,6 +165,11 @@ class RunFolder:
             return stamp == Stamp.of(Path("/", name).stat())
         return False
 
+    def link_in(self, folder: Path) -> Path | None:
+        """One of the links to large data that lies in that folder, or is that folder."""
+        links = (path for path in map(self.inside, self._linked) if path.is_symlink())
+        return next((link for link in links if link.is_relative_to(folder)), None)
+
     def was_given(self, path: Path) -> bool:
         return os.path.relpath(path, self.root) in self._given or path in map(
             self.inside, self._linked
