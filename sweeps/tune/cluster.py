@@ -80,7 +80,7 @@ def _keep_up(orders: NodeOrders, leaving: threading.Event, folder: Path) -> None
                 demand.show(
                     [Resources(*each) for each in json.loads(cluster.demand_file.read_text())]
                 )
-            scratch.remove_abandoned(folder)  # What killed workers and drivers have left.
+            scratch.clean_node(folder)
             leaving.wait(orders.survey_seconds)
         if orders.address:
             ray_internals.leave(own)

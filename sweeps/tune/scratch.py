@@ -37,7 +37,13 @@ def working_folder(node: Path | None = None) -> AbstractContextManager[Path]:
     return _locked_folder(Path(node or os.environ.get(_NODE_FOLDER) or tempfile.gettempdir()))
 
 
-def remove_abandoned(parent: Path) -> None:
+def clean_node(folder: Path) -> None:
+    """Of what killed workers and drivers have left."""
+    _remove_abandoned(folder)
+    place.remove_abandoned(Path(tempfile.gettempdir()))
+
+
+def _remove_abandoned(parent: Path) -> None:
     for other in parent.glob(f"{_PREFIX}*/{_LOCK}"):
         with suppress(OSError), other.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -58,7 +64,7 @@ def _remove(folder: Path) -> None:
 
 @contextmanager
 def _locked_folder(parent: Path) -> Iterator[Path]:
-    remove_abandoned(parent)
+    _remove_abandoned(parent)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     try:
         with (folder / "new").open("w") as lock:

@@ -39,7 +39,7 @@ FAMILY = """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     child = subprocess.Popen(["sleep", "600"])
     print("pids", os.getpid(), child.pid)
-    print(f"val_error={params.get('x', 0)}")
+    print(f"epoch=1/9 val_error={params.get('x', 0)}")
     time.sleep(600)
 """
 """Ignores SIGTERM, as its child does."""
