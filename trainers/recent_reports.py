@@ -10,6 +10,8 @@ MANY_REPORTS = 50
 """A goal that is reported this often, with no epoch of its own each time, may be a batch's."""
 LAST_TENTH = Window(share=0.1)
 _LEAST_TO_SEE_NOISE = 8
+_SMOOTH = 0.1
+"""A curve is smooth if its noise is less than this share of the lag of its last tenth's mean."""
 
 
 @dataclass
@@ -44,9 +46,9 @@ class RecentReports:
         return max(deviation, abs(bends[-1] - median(bends)) / 2)
 
     def is_better_averaged(self) -> bool:
-        """Whether the noise of one report outweighs the lag of the last tenth's mean."""
+        """Unless the curve is smooth. A close call would score like runs in two ways."""
         if self.count < MANY_REPORTS:
             return False
         size = LAST_TENTH.size(self.count)
         lag = abs(self.mean(LAST_TENTH) - fmean(self.values[-2 * size : -size])) / 2
-        return self.noise() > lag
+        return self.noise() > _SMOOTH * lag

@@ -6,7 +6,8 @@ import pytest
 
 from depthsweep import Diverged, Failed
 from depthsweep.sweeps.spec.formula import Formula
-from depthsweep.trainers.metric_reading import Window
+from depthsweep.trainers.metric_reading import MetricReading, Window
+from depthsweep.trainers.recent_reports import LAST_TENTH, RecentReports
 from tests.trainers.script.test_printed import goals, heard, logged
 
 
@@ -162,6 +163,13 @@ def test_other_results_on_the_goals_line_are_metrics():
 )
 def test_the_mean_of_a_window(window, mean):
     assert goals(*(f"val_loss={n}" for n in range(1, 101)), mean_of=window)[1] == mean
+
+
+def test_a_noisy_goal_that_still_rises_is_averaged_too():
+    recent = RecentReports()
+    for value in [*range(90), *[300, 340] * 4, 320, 240]:
+        recent.add(value, MetricReading())
+    assert (recent.is_better_averaged(), recent.mean(LAST_TENTH)) == (True, 312)
 
 
 def test_only_a_noisy_goal_of_batches_is_averaged_unasked():
