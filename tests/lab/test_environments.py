@@ -12,10 +12,11 @@ from uv import find_uv_bin
 
 from depthsweep.service.client import ApiError
 from depthsweep.service.python_api import running
-from depthsweep.service.submission import functions
+from depthsweep.service.submission import functions, snapshot
 from depthsweep.service.submission.environments import build_inputs
 from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.trainers.script.containment import upkeep
+from depthsweep.trainers.script.folder import layout
 from depthsweep.trainers.script.node_settings import NodeSettings
 from tests.support import script_rig
 from tests.support.projects import needing, project, wheel, write
@@ -140,6 +141,33 @@ def older_python():
         p for p in found if p and not subprocess.run([p, "-V"], capture_output=True).returncode
     )
     return str(next(works, None) or pytest.skip("needs Python 3.8, 3.9 or 3.10"))
+
+
+@pytest.mark.parametrize("minor", [8, 9, 10, 12, 13])
+def test_another_python_gets_its_folder_its_switches_and_its_seed(rig, laptop, monkeypatch, minor):
+    found = Path(sys.base_prefix).parent.glob(f"3.{minor}.*/bin/python")
+    python = next(found, None) or pytest.skip(f"needs Python 3.{minor} beside this one")
+    script = """
+        import argparse, os, pathlib, random, shutil
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--is-fast", action="store_true")
+        parser.add_argument("--seed", type=int)
+        options = parser.parse_args()
+        random.seed(options.seed), random.random()
+        open("data/a/1.png", "w").write("own")
+        walked = [name for _, _, names in os.walk(".") for name in names if name.endswith(".png")]
+        count = len(walked) + len(list(pathlib.Path().rglob("*.png")))
+        shutil.copytree("data", "copy"), shutil.rmtree("data")
+        print(f"loss={count + options.is_fast} given={options.seed}")
+    """
+    monkeypatch.setattr(layout, "MAX_ENTRIES", 0)
+    monkeypatch.setattr(snapshot, "MAX_DATA_FILE_BYTES", -1)
+    data = {"data/a/1.png": "mine", "data/b/2.png": "mine"}
+    keys = {"environment": {"python": str(python)}, "parameters": {"is_fast": True}, "seeds": 2}
+    spec = project(laptop, script, data, **keys)
+    (trial,), log = script_rig.run(rig, script_rig.plan(rig, spec.read_bytes(), laptop))
+    assert trial.metrics == {"loss": [5, 5], "given": trial.seeds}, log
+    assert {name: (laptop / name).read_text() for name in data} == data
 
 
 @pytest.mark.parametrize("processes", [None, 2])

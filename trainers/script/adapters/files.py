@@ -283,7 +283,6 @@ def install() -> None:
 def _announcing(function: Any, place: int, name: str, mode: Callable[..., str]) -> Any:
     """For a function that opens its file in compiled code, where no audit hook hears of it."""
 
-    @import_module("functools").wraps(function)  # type: ignore[untyped-decorator]
     def announcing(*arguments: Any, **options: Any) -> Any:
         path = arguments[place] if len(arguments) > place else options.get(name)
         if _watcher and isinstance(path, (str, bytes, os.PathLike)):
@@ -294,7 +293,7 @@ def _announcing(function: Any, place: int, name: str, mode: Callable[..., str]) 
                 _watcher.guarded(_watcher.write, path, keep_content=opened_to != "w")
         return function(*arguments, **options)
 
-    return announcing
+    return import_module("functools").wraps(function)(announcing)
 
 
 def adapt_torch(serialization: Any) -> None:

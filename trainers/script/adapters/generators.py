@@ -61,7 +61,7 @@ class _Shared:
         return drawn
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def _tell_unseeded(library: str) -> None:
     channel.send(unseeded=library)
 
@@ -83,7 +83,9 @@ def _own_lines() -> list[tuple[str, str, int]]:
         path = file if file.startswith("<") else os.path.abspath(file)  # noqa: PTH100
         is_own = path.startswith(project) and "-packages" not in path[len(project) :]
         if is_own or module == "__main__":
-            lines.append((path.removeprefix(project), path, frame.f_lineno))
+            lines.append(
+                (path[len(project) :] if path.startswith(project) else path, path, frame.f_lineno)
+            )
         elif module == _DATA_WORKER or (module.startswith("importlib") and not lines):
             return []
         frame = frame.f_back  # type: ignore[assignment]

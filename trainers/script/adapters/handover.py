@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 VARIABLE = "DEPTHSWEEP_HANDOVER"
@@ -30,11 +30,11 @@ class Handover(NamedTuple):
     """If a parameter is null, the lines of code that may take a text for that."""
 
 
-@cache
+@lru_cache(maxsize=1)
 def handover() -> Handover:
     return Handover(**json.loads(os.environ.get(VARIABLE, "{}")))
 
 
-@cache
+@lru_cache(maxsize=1)
 def parameters() -> dict[str, Any]:
     return dict(json.loads(os.environ.get("DEPTHSWEEP_PARAMS", "{}")))

@@ -56,6 +56,16 @@ class _Listing:
         self.close()
 
 
+class _NeverAMethod:
+    """Before Python 3.11, pathlib keeps `scandir` in a class, where a function would be bound."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self.__name__ = function, "scandir"
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._function(*arguments, **options)
+
+
 def install(root: str, projects: Sequence[str], shared: Sequence[str], is_busy: Any) -> None:
     """`is_busy` tells whether it is an adapter that asks, which needs the truth."""
     scandir, islink, realpath = os.scandir, os.path.islink, os.path.realpath
@@ -83,6 +93,6 @@ def install(root: str, projects: Sequence[str], shared: Sequence[str], is_busy: 
         is_mirrored = is_within(real, *projects) or realpath(root + real) == real
         return root + real if is_mirrored else real
 
-    os.supports_fd.add(scandir_through_links)
-    os.scandir = scandir_through_links
+    os.scandir = _NeverAMethod(scandir_through_links)
+    os.supports_fd.add(os.scandir)
     os.path.islink, os.path.realpath = islink_of_the_users, realpath_inside

@@ -125,7 +125,7 @@ def install() -> None:
     loggers = {name: how for name, (kind, how) in _ADAPTERS.items() if kind in wanted.split(",")}
     delivering = _DELIVERING if wanted else {}
     loaded = [name for name in delivering if name in sys.modules]  # by a .pth file
-    sys.meta_path.insert(0, _Finder(loggers | delivering | _WRITING))
+    sys.meta_path.insert(0, _Finder({**loggers, **delivering, **_WRITING}))
     _own("files").install()
     for name in loaded:
         _adapt(sys.modules[name], delivering[name])
