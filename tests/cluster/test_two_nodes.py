@@ -10,7 +10,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from depthsweep.trainers.script.workplace import CODE
 from tests.cluster import ddp
 from tests.support.checks import assert_undisturbed
 from tests.support.cluster import Cluster
@@ -37,7 +36,7 @@ def script_processes():
     return [
         process
         for process in psutil.process_iter(["cmdline"])
-        if any(word.endswith(f"{CODE}/ddp.py") for word in process.info["cmdline"] or ())
+        if any(word.endswith("/programs/ddp.py") for word in process.info["cmdline"] or ())
     ]
 
 
