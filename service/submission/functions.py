@@ -23,6 +23,7 @@ from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.script import function as runner
 from depthsweep.trainers.script.workplace import Workplace
 
+_INSTALLED = sysconfig.get_path("stdlib"), str(Path(depthsweep.__file__).parent)
 MAX_PICKLE_BYTES = 400 * 2**20
 """Ray carries no more than 500 MiB of code."""
 _MOST_NAMED = 5
@@ -161,5 +162,4 @@ def _users_modules() -> dict[str, Path]:
 
 
 def _is_installed(path: Path) -> bool:
-    roots = sysconfig.get_path("stdlib"), str(Path(depthsweep.__file__).parent)
-    return "-packages" in str(path) or str(path).startswith(roots)
+    return "-packages" in str(path) or str(path).startswith(_INSTALLED)

@@ -14,7 +14,15 @@ from depthsweep.trainers.script.adapters.data_folders import is_data_folder
 
 MAX_ENTRIES = 2000
 """How many files and folders a run gets one by one. Beyond that, it gets links to whole folders."""
-TOOL_FOLDERS = {".git", ".hg", "node_modules", "site-packages", "mlruns", "wandb"}
+TOOL_FOLDERS = {
+    ".git",
+    ".hg",
+    "node_modules",
+    "site-packages",
+    "mlruns",
+    "wandb",
+    *(".mypy_cache", ".ruff_cache", ".pytest_cache", ".hypothesis", ".tox", ".idea", ".vscode"),
+}
 NOT_CODE_IF_HOLDING = {"pyvenv.cfg", "conda-meta", "ray-token"}
 """Virtual environments, and homes of ours."""
 _NEIGHBOUR = re.compile(rb"""["'=>] ?((?:\.\./)+\w[\w.-]*)""")

@@ -120,10 +120,17 @@ class RunFolder:
 
     def _add_files(self, sources: Mapping[Path, Path]) -> None:
         """Data is the last to be copied, since it is the least likely to be overwritten."""
-        found = []
+        found, project = [], str(self.project)
         for path, source in sources.items():
             with suppress(OSError):
-                found.append((is_in_data_folder(self.name_of(path)), source.stat(), path, source))
+                found.append(
+                    (
+                        is_in_data_folder(str(path).removeprefix(project)),
+                        source.stat(),
+                        path,
+                        source,
+                    )
+                )
         room = COPY_BYTES if self._may_copy else -1
         for _, status, path, source in sorted(found, key=lambda one: (one[0], one[1].st_size)):
             is_plain = stat.S_ISREG(status.st_mode) and os.access(source, os.R_OK)
