@@ -1,7 +1,11 @@
-"""Run by `make`, with the release's code: pauses a script's sweep after two of its four epochs."""
+"""Run by `make`, with the release's code: pauses a script's sweep, and queues a function's."""
 
+import json
+import os
+import sys
 from pathlib import Path
 
+from depthsweep.service.submission import functions, submission
 from depthsweep.sweeps.ledger import control
 from tests.support.rig import Rig
 from tests.support.script_rig import plan, submitted
@@ -33,4 +37,19 @@ with submitted(rig, plan(rig, spec, project)) as sweep_id:
         driver.round()
     control.pause(rig.db, sweep_id)
     driver.finish()
+
+
+def halved(value):
+    return value / 2
+
+
+def train(params):
+    return halved(params["x"])
+
+
+os.chdir(project)
+raw = json.dumps(functions.spec_for(train, {"metric": "loss", "parameters": {"x": [1, 3]}}))
+submission.plan(rig.settings, raw.encode(), function=train)  # This does the imports.
+sys.path[:] = [str(project)]  # The pickle holds these folders.
+submission.submit(rig.db, submission.plan(rig.settings, raw.encode(), function=train))
 rig.db.close()
