@@ -74,11 +74,11 @@ class Conductor:
         self.sweep = reading.sweep(self._db, self._id)
         self._spec = spec = Spec.from_json(self.sweep.spec)
         self._trainer, self.is_script = spec.make_trainer(), spec.is_script
+        self._scripts = ScriptJobs(writer)
         self._packing = Packing(resources.gpus > 0 and may_pack(spec))
         self._learners = Learners(self._db, self.sweep, spec)
         self._storage = Storage(storage_url, self._id)
         self._storage.write(MARKER, b"", durable=False)
-        self._scripts = ScriptJobs(writer, self._storage)
         self._outputs = KeptOutputs(self._db, self._id, self._storage)
         self._generations = spec.pbt and Generations(writer, self._storage, self._learners.space)
         self._clock_zero = time.monotonic() - self.sweep.seconds

@@ -1,7 +1,6 @@
 """Which runs keep the files that they wrote."""
 
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
@@ -22,9 +21,7 @@ class KeptOutputs:
         ended = [trial for trial in trials if not trial.open_jobs]
         searched = [trial for trial in ended if trial.confirms is None]
         reruns = [trial for trial in ended if trial.confirms is not None]
-        wanted = {
-            t.number for group in (searched, reruns) for t in _ranked(objective, group)[:keep]
-        }
+        wanted = {t.number for group in (searched, reruns) for t in objective.leaders(group)[:keep]}
         for trial in ended:
             if trial.number not in wanted:
                 replicates = reading.replicates(self._db, self._id, trial.number)
@@ -32,8 +29,3 @@ class KeptOutputs:
                 for job in jobs:
                     if job.trial == trial.number and job.first_replicate not in failed:
                         outputs.drop(self._storage, job)
-
-
-def _ranked(objective: Objective, trials: list[Trial]) -> list[Trial]:
-    several = objective.others or objective.constraints
-    return objective.leaders(trials) if several else objective.best_first(trials)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.driver_writer import DriverWriter
-from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.interface import Trainer
 from depthsweep.trainers.script.environments.recipe import Packages, differences
 from depthsweep.trainers.script.environments.starter import Starter
@@ -16,7 +15,7 @@ STARTER: ContextVar[Starter | None] = ContextVar("starter", default=None)
 
 
 class ScriptJobs:
-    def __init__(self, writer: DriverWriter, storage: Storage) -> None:
+    def __init__(self, writer: DriverWriter) -> None:
         self._writer, self._starter = writer, STARTER.get()
         self._secrets = reading.secrets(writer.db, writer.sweep_id)
         self._packages = reading.packages(writer.db, writer.sweep_id)

@@ -207,7 +207,7 @@ class Invocation:
             if os.access(self.site.original / path.relative_to(self._code), os.X_OK)
             else 0o644
         )
-        folder.accept([str(path.relative_to(folder.root))])
+        folder.accept(path)
 
     def named(self, file: str) -> str:
         """A file of the project, as the spec would name it."""

@@ -135,7 +135,7 @@ class RunFiles:
         )
 
     def state(self, *, now: bool = False) -> Changes:
-        """What a checkpoint holds. Downloads are left out, since the script can fetch it again."""
+        """What a checkpoint holds. Downloads are left out, since the script can fetch them anew."""
         if self.is_built and (now or time.monotonic() >= self._next_look):
             began, changes = time.monotonic(), self._own_changes()
             inputs = self._downloaded(changes) if self._inputs is None else self._inputs

@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -93,7 +93,9 @@ class RunFolder:
                 path.symlink_to(source)
         self._add_files(fetched)
         self._linked = [p for p in self._linked if not any(map(p.is_relative_to, shared.values()))]
-        self.accept()
+        self._given, self._given_folders = {}, set()
+        built = self.changes()
+        self._given, self._given_folders = built.files, set(built.folders)
         self._built_at_ns = time.time_ns()
 
     def _restore_links_and_times(self) -> None:
@@ -122,15 +124,9 @@ class RunFolder:
         """Data is the last to be copied, since it is the least likely to be overwritten."""
         found, project = [], str(self.project)
         for path, source in sources.items():
+            is_data = is_in_data_folder(str(path).removeprefix(project))
             with suppress(OSError):
-                found.append(
-                    (
-                        is_in_data_folder(str(path).removeprefix(project)),
-                        source.stat(),
-                        path,
-                        source,
-                    )
-                )
+                found.append((is_data, source.stat(), path, source))
         room = COPY_BYTES if self._may_copy else -1
         for _, status, path, source in sorted(found, key=lambda one: (one[0], one[1].st_size)):
             is_plain = stat.S_ISREG(status.st_mode) and os.access(source, os.R_OK)
@@ -156,15 +152,9 @@ class RunFolder:
                 (folder / entry.name).symlink_to(entry.path)
         folder.mkdir(exist_ok=True)
 
-    def accept(self, names: Iterable[str] | None = None) -> None:
-        """These files, by default all, are from now on no changes of the run's."""
-        if names is None:
-            self._given, self._given_folders = {}, set()
-        changes = self.changes()
-        if names is None:
-            self._given_folders = set(changes.folders)
-        wanted = changes.files.keys() if names is None else changes.files.keys() & set(names)
-        self._given |= {name: changes.files[name] for name in wanted}
+    def accept(self, path: Path) -> None:
+        """This file, as it is now, is no change of the run's."""
+        self._given[str(path.resolve().relative_to(self.root))] = Stamp.of(path.stat())
 
     def is_unchanged_copy(self, name: str, stamp: Stamp) -> bool:
         """As of a database that the script opened, and only read."""
