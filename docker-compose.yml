@@ -103,6 +103,7 @@ services:
       dockerfile: docker/Dockerfile
       args:
         PYTHON_IMAGE: ${DEPTHSWEEP_PYTHON_IMAGE:-python:3.11-slim-bookworm}
+        TORCH_INDEX: ${DEPTHSWEEP_TORCH_BUILD:+https://download.pytorch.org/whl/${DEPTHSWEEP_TORCH_BUILD}}
     command: [start-worker, --ready-file=/tmp/ready]
     # With uploads it starts as root, only to keep these rights as user 1000. See start-worker.
     user: ${DEPTHSWEEP_ALLOW_CODE:+root}
@@ -113,6 +114,16 @@ services:
       DEPTHSWEEP_TRIAL_MEMORY_GIB:
       DEPTHSWEEP_TRIAL_DISK_GIB:
       UV_DEFAULT_INDEX:
+      GLOO_SOCKET_IFNAME:
+      NCCL_SOCKET_IFNAME:
+      NCCL_DEBUG:
+      NCCL_DEBUG_SUBSYS:
+      NCCL_P2P_DISABLE:
+      NCCL_P2P_LEVEL:
+      NCCL_SHM_DISABLE:
+      NCCL_IB_DISABLE:
+      NCCL_IB_HCA:
+      NCCL_IB_GID_INDEX:
     volumes:
       - ${DEPTHSWEEP_STORAGE_DIR:-storage}:/storage
       - environments:/cache/environments
@@ -122,7 +133,7 @@ services:
         reservations:
           devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
     healthcheck: *in-cluster
-    stop_grace_period: 45s # Its jobs get 30 s to save and move.
+    stop_grace_period: 168h # A job that cannot resume runs to its end.
     depends_on:
       head: {condition: service_healthy}
 
@@ -132,6 +143,7 @@ services:
     environment:
       <<: [*node-environment, *service-environment]
       DEPTHSWEEP_ALLOW_CODE:
+      DEPTHSWEEP_TRUST_MEMBERS:
       DEPTHSWEEP_STORAGE: ${DEPTHSWEEP_STORAGE:-/storage}
       DEPTHSWEEP_MLFLOW_TRACKING_URI: http://mlflow:5000
       DEPTHSWEEP_MLFLOW_TOKEN_FILE: /secrets/token
@@ -157,24 +169,28 @@ services:
     healthcheck:
       <<: *health
       test: [CMD, probe, "http://api:8000/readyz"]
-    # Trials get 30 s to save. The API starts last, so it stops first, while the rest is still up.
-    stop_grace_period: 90s
+    # It waits for its jobs too. It starts last, so it stops first, while the rest is still up.
+    stop_grace_period: 168h
     depends_on:
       postgres: {condition: service_healthy}
       mlflow: {condition: service_healthy}
       head: {condition: service_healthy}
       worker: {condition: service_started}
 
-  # Not started with the rest: it is `tar` over every volume that holds state.
+  # Not started with the rest: it dumps the databases, and packs the volumes that hold state.
   backup:
-    image: ${COMPOSE_PROJECT_NAME}:local
-    pull_policy: never
+    image: ${DEPTHSWEEP_POSTGRES_IMAGE:-postgres:17-bookworm}
     profiles: [backup]
     user: root
     network_mode: none
     logging: {driver: none}
-    entrypoint: [tar, --directory=/volumes, --numeric-owner, --file=-]
+    entrypoint: [bash, /backup-volumes]
+    environment: {PGHOST: /postgres, PGUSER: depthsweep, PGPASSFILE: /volumes/secrets/pgpass}
+    depends_on:
+      postgres: {condition: service_healthy}
     volumes:
+      - ./docker/backup-volumes:/backup-volumes:ro
+      - postgres-socket:/postgres
       - secrets:/volumes/secrets
       - ray-token:/volumes/ray-token
       - postgres:/volumes/postgres

@@ -20,10 +20,13 @@ from benchmarks.results import Options, Row, table
 
 BENCHMARKS = {
     "short": ("whole_sweeps:short", 3, "24 short trials, against the usual and the tuned glue"),
+    "finding": ("commands:finding", 7, "two trivial trials, against a plain Optuna study"),
+    "reading": ("commands:reading", 5, "the commands that read a home, with no service"),
     "trial-cost": ("warm_service:trial_cost", 2, "the service's cost for one more trial"),
     "overhead": ("whole_sweeps:overhead", 3, "16 trials of 30 s, against our trainer run bare"),
     "first-epoch": ("warm_service:first_epoch", 3, "POST to first recorded epoch"),
     "scale": ("warm_service:scale", 3, "cost and memory at 2,000 trials against 200"),
+    "mirror": ("mirror:keeping_up", 1, "how soon MLflow has 3,000 trials, or 4 behind a backlog"),
     "steps": ("scripts:steps", 1, "what 100,000 logged steps add to a script of ten minutes"),
     "second-call": ("scripts:second_call", 5, "a further call of depthsweep.run"),
     "run-folder": ("scripts:run_folder", 5, "what 50 GB in a million files add to a run's start"),
@@ -33,7 +36,7 @@ BENCHMARKS = {
     "gpu": ("gpu:throughput", 3, "on a GPU: a search of one-seed trials, and 8 seeds of one"),
     "search": ("search:efficiency", 1, "epochs that bayes with early stopping spends"),
     "peers": ("tables.summary:against_peers", 1, "method: auto against other libraries"),
-    "seeds": ("seeds:savings", 1, "runs that seeds: auto takes to reach a conclusion"),
+    "seeds": ("seeds:savings", 1, "how often races and confirm are right, and their runs"),
     "data": ("__main__:data", 2, "registering a large CSV"),
     "ledger": ("__main__:ledger", 1, "reading a large ledger"),
 }

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from benchmarks import stand_in, textbook, training
-from benchmarks.results import Options, Row, ratios, spread
+from benchmarks.results import Options, Row, ratios, spread, table
 from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.interface import Context, Params
+from depthsweep.trainers.loop import spare_lanes
 from depthsweep.trainers.packing import LANES_PER_GPU, Pack
 from depthsweep.trainers.sresnet import SResNetTrainer
 
@@ -25,10 +26,10 @@ def throughput(options: Options) -> list[Row]:
     if not torch.cuda.is_available():
         return [Row("GPU training", "not measured: no CUDA device")]
     name, depth = ("digits", 8) if options.smoke else ("usps", 54)
-    return [
-        search(name, depth=depth, trials=2 if options.smoke else TRIALS, rounds=options.rounds),
-        training.compare(name, depth=depth, seeds=8, rounds=3 * options.rounds, gpu=True),
-    ]
+    seeds = training.compare(name, depth=depth, seeds=8, rounds=3 * options.rounds, gpu=True)
+    print(table([seeds]), end="\n\n", flush=True)  # A run that is cut short keeps what it has.
+    trials = 2 if options.smoke else TRIALS
+    return [search(name, depth=depth, trials=trials, rounds=options.rounds), seeds]
 
 
 def search(name: str, *, depth: int, trials: int, rounds: int, gpus: int = 1) -> Row:
@@ -47,6 +48,7 @@ def search(name: str, *, depth: int, trials: int, rounds: int, gpus: int = 1) ->
         for _ in range(rounds):
             own.append(ours.submit(_packed_rate, points, data, gpus).result())
             baseline.append(theirs.submit(_textbook_rate, points[0], data, gpus).result())
+            print(f"Search: ours {own[-1]:.3g}, textbook {baseline[-1]:.3g} a second", flush=True)
     return Row(
         f"Replicate-epochs a second: {data.info.name}, depth {depth}, a search of {trials} "
         f"one-seed trials of {points[0]['epochs']} epochs, against the textbook loop",
@@ -64,6 +66,7 @@ def _packed_rate(points: list[Params], data: Dataset, gpus: int) -> float:
             yield from iter(trial.train_epoch, None)
             trial.finish()
 
+    spare_lanes.release_if_idle()  # Each round captures its own lanes, as a sweep does.
     waiting, done, began = list(enumerate(points)), 0, time.perf_counter()
     with closing(Pack()) as pack:
         while waiting or len(pack):

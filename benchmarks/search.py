@@ -11,7 +11,7 @@ from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.search.stopping import make_stopper
-from depthsweep.sweeps.spec.plan import make_plan
+from depthsweep.sweeps.studies.plan import make_plan
 
 BEST_SHARE = 0.05
 HYPERBAND = {"type": "hyperband", "min_iter": 1, "eta": 3}

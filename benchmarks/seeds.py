@@ -1,96 +1,95 @@
-"""`seeds: auto` against equal seeds for all: the runs that each takes to conclude rightly.
+"""How often `seeds: auto` and `confirm` are right, and the runs that they take.
 
 The recorded runs are ARLBench's (Becktepe et al. 2024, arXiv:2409.18827; BSD-3-Clause, © 2024
 AutoML Hannover), as `arl_*.npz` in DEPTHSWEEP_DATA_DIR/curves.
 """
 
 import os
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
+from benchmarks import races
+from benchmarks.races import Array, Random, Sample
 from benchmarks.results import Options, Row
-from depthsweep.sweeps.domain import race
-from depthsweep.sweeps.search.allocation import FRESH_SEEDS
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.studies.confirmation_plan import first_plan
+from depthsweep.sweeps.studies.reruns import FRESH_SEEDS
 
-TRIALS, LEAST, MOST = 12, 3, 40
-Array = NDArray[np.float64]
-Sample = tuple[Array, Array, float]
-"""Each trial's true mean, its results on `MOST` seeds, and the margin."""
+TRIALS, RUNS_ALLOWED, SEARCHED = 12, 130, 40
 
 
-def simulated(random: np.random.Generator) -> Sample:
-    """The true means lie anywhere within six deviations of the noise."""
-    truth = random.uniform(0, 6, TRIALS)
-    return truth, truth[:, None] + random.normal(size=(TRIALS, MOST)), 0.5
+def of_races(name: str, samples: Iterable[tuple[Sample, float]], target: str) -> Row:
+    """The baseline gives every trial as many seeds as the race gave any."""
+    ended = [races.race(sample, margin) for sample, margin in samples]
+    runs = np.mean([one.runs for one in ended])
+    equal = np.mean([TRIALS * max(one.seeds.values()) + FRESH_SEEDS for one in ended])
+    right = np.mean([one.is_right for one in ended])
+    soon = np.mean([one.is_right and one.runs <= RUNS_ALLOWED for one in ended])
+    wrong = np.mean([one.is_wrong for one in ended])
+    return Row(
+        f"{name}, {len(ended)} races",
+        f"{runs:.0f} runs; {right:.0%} right, {soon:.0%} within {RUNS_ALLOWED}; {wrong:.1%} wrong",
+        f"{equal:.0f} runs",
+        f"{equal / runs:.2f}×",
+        target,
+    )
 
 
-def recorded(table: Array, random: np.random.Generator) -> Sample:
-    """Seeds are drawn again from the table's ten, whose mean is then the truth."""
-    own = table[random.choice(len(table), TRIALS, replace=False)]
-    draws = random.integers(own.shape[1], size=(TRIALS, MOST))
-    return own.mean(axis=1), np.take_along_axis(own, draws, 1), 0.5 * own.std(axis=1).mean()
+def of_hardest_case(noise: str, sweeps: int, random: Random) -> Row:
+    """Five trials lie just beyond the margin of the best."""
+    truth = np.array([0, *[1.01] * 5])
+    ended = [races.race(races.simulated(noise, truth, random), 1) for _ in range(sweeps)]
+    wrong = np.mean([one.is_wrong for one in ended])
+    ruled_out = np.mean([one.rules_out_the_best for one in ended])
+    return Row(
+        f"The hardest case, {noise}", f"{wrong:.1%} wrong; the best ruled out in {ruled_out:.1%}"
+    )
 
 
-def is_right(ending: str | None, live: list[int], truth: Array, margin: float) -> bool:
-    """To reach the limit of seeds is no conclusion, and so no right one."""
-    equal = ending == "equal" and np.abs(truth[live] - truth[live[0]]).max() <= margin
-    return bool((ending == "ahead" or equal) and truth[live].min() == truth.min())
+def of_advice(noise: str, sweeps: int, random: Random) -> Row:
+    followed = [one for _ in range(sweeps) if (one := races.following_advice(noise, random))]
+    settled, runs, forecast = np.mean(followed or [[np.nan] * 3], axis=0)
+    found = f"{settled:.0%} of {len(followed)} settled, in {runs:.0f} runs; {forecast:.0f} forecast"
+    return Row(f"The advised seeds, {noise}", found)
 
 
-def with_equal_seeds(values: Array, margin: float) -> tuple[str | None, list[int]]:
-    """One look, with an ordinary paired t test at the race's level."""
-    seeds, leader = values.shape[1], int(values.mean(axis=1).argmin())
-    gaps = values - values[leader]
-    t = stats.t.isf(race.level(TRIALS) / 2, seeds - 1)
-    centre, half = gaps.mean(axis=1), t * gaps.std(axis=1, ddof=1) / np.sqrt(seeds)
-    rivals = [k for k in range(TRIALS) if k != leader and centre[k] - half[k] <= 0]
-    equal = all(abs(centre[k]) + half[k] <= margin for k in rivals)
-    return ("equal" if rivals else "ahead") if equal else None, [leader, *rivals]
-
-
-def measure(name: str, draw: Callable[[np.random.Generator], Sample], sweeps: int) -> list[Row]:
-    random = np.random.default_rng(0)
-    runs, in_step, right, wrong, fixed = [], [], [], [], []
-    for truth, values, margin in (draw(random) for _ in range(sweeps)):
-        found = race.run(dict(enumerate(values.tolist())), LEAST, MOST, margin)
-        runs.append(sum(found.dropped.values()) + len(found.live) * found.seeds + FRESH_SEEDS)
-        in_step.append(TRIALS * found.seeds + FRESH_SEEDS)
-        right.append(is_right(found.ending, found.live, truth, margin))
-        wrong.append(found.ending != "max" and not right[-1])
-        looks = (with_equal_seeds(values[:, :n], margin) for n in range(LEAST, MOST + 1))
-        fixed.append([is_right(*look, truth, margin) for look in looks])
-    rates, ours = np.mean(fixed, axis=0), np.mean(runs)
-    fewest = int(np.argmax(rates >= np.mean(right))) if rates.max() >= np.mean(right) else -1
-    seeds = range(LEAST, MOST + 1)[fewest]
-    baselines = {
-        "equal seeds, added until the same ending": (np.mean(in_step), np.mean(right)),
-        f"{seeds} seeds for all, chosen in hindsight": (
-            TRIALS * seeds + FRESH_SEEDS,
-            rates[fewest],
-        ),
-    }
-    return [
-        Row(
-            f"{name}, {sweeps} sweeps, against {baseline}",
-            f"{ours:.0f} runs; {np.mean(right):.0%} right, {np.mean(wrong):.1%} wrong",
-            f"{theirs:.0f} runs; {rate:.0%} right",
-            f"{theirs / ours:.2f}×",
-            "2.5×",
-        )
-        for baseline, (theirs, rate) in baselines.items()
-    ]
+def of_confirming(name: str, table: Array, sweeps: int, random: Random) -> Row:
+    """After a random search on one seed. Regret is 0 for its best point, and 1 for its median."""
+    plan = first_plan(Spec(), SEARCHED).confirm
+    regrets, flattery, covered = [], [], []
+    for _ in range(sweeps):
+        truth, values = races.resampled(random.choice(table, SEARCHED, replace=False), random)
+        leaders = values[:, 0].argsort()[: plan["top"]]
+        winner = leaders[values[leaders, 1 : 1 + plan["seeds"]].mean(axis=1).argmin()]
+        fresh, scale = values[winner, -plan["winner_seeds"] :], np.median(truth) - truth.min()
+        regrets.append((truth[[leaders[0], winner]] - truth.min()) / scale)
+        scores = np.array([values[leaders[0], 0], fresh.mean()])
+        flattery.append((truth[[leaders[0], winner]] - scores) / scale)
+        half = stats.t.isf(0.025, len(fresh) - 1) * fresh.std(ddof=1) / np.sqrt(len(fresh))
+        covered.append(abs(fresh.mean() - truth[winner]) <= half)
+    regret, bias = np.mean(regrets, axis=0), np.mean(flattery, axis=0)
+    return Row(
+        f"confirm on {name}, {sweeps} searches",
+        f"regret {regret[1]:.2f}, flattered by {bias[1]:.2f}; {np.mean(covered):.0%} covered",
+        f"regret {regret[0]:.2f}, flattered by {bias[0]:.2f}",
+    )
 
 
 def savings(options: Options) -> list[Row]:
-    sweeps = 5 if options.smoke else 500 * options.rounds
-    rows = measure("Simulated", simulated, sweeps)
+    sweeps, random = 5 if options.smoke else 500 * options.rounds, np.random.default_rng(0)
+    truths = (random.uniform(0, 6, TRIALS) for _ in range(sweeps))
+    samples = ((races.simulated("normal", truth, random), 1.0) for truth in truths)
+    rows = [of_races("Simulated", samples, f"90% within {RUNS_ALLOWED}")]
+    rows += [of_hardest_case(noise, sweeps, random) for noise in races.NOISES]
+    rows += [of_advice(noise, sweeps, random) for noise in ("normal", "uneven", "skewed")]
     folder = Path(os.environ.get("DEPTHSWEEP_DATA_DIR", os.devnull), "curves")
     for path in (paths := sorted(folder.glob("arl_*.npz"))):
         table = np.load(path)["values"][:, :, -1].astype(float)
-        rows += measure(path.stem, partial(recorded, table), sweeps)
+        points = (random.choice(table, TRIALS, replace=False) for _ in range(sweeps))
+        samples = ((races.resampled(own, random), own.std(axis=1).mean()) for own in points)
+        rows.append(of_races(path.stem, samples, "60% right"))
+        rows.append(of_confirming(path.stem, table, sweeps, random))
     return rows + [Row("ARLBench", "not measured: its tables were not found")] * (not paths)

@@ -135,7 +135,7 @@ def _settle(stack: Stack) -> None:
 def _driver_bytes(stack: Stack) -> int:
     """The spare driver is always the smaller."""
     sizes = [0]
-    for child in psutil.Process(stack.process.pid).children():
+    for child in psutil.Process(stack.process.pid).children(recursive=True):
         with suppress(psutil.Error):
             if "depthsweep.sweeps.tune.driver" in child.cmdline():
                 sizes.append(child.memory_info().rss)

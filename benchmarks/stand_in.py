@@ -25,7 +25,7 @@ def random_images(name: str) -> Dataset:
         shape=[1, side, side],
         classes=list("0123456789"),
         sizes={"train": train, "test": test},
-        fingerprint=None,
+        fingerprint=f"random {name}",
     )
     return Dataset(info=info, train=split(train), test=split(test))
 

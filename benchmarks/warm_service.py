@@ -7,7 +7,7 @@ from benchmarks.whole_sweeps import digits_spec
 from tests.support.stack import Stack, toy_spec
 
 
-def _empty_trials(count: int) -> Spec:
+def empty_trials(count: int) -> Spec:
     return {
         "trainer": "toy",
         "method": "random",
@@ -18,7 +18,7 @@ def _empty_trials(count: int) -> Spec:
 
 def trial_cost(options: Options) -> list[Row]:
     """One trial at a time, so that no trial's cost hides behind another's."""
-    spec = _empty_trials(10 if options.smoke else 100) | {"max_concurrent": 1}
+    spec = empty_trials(10 if options.smoke else 100) | {"max_concurrent": 1}
     with sides.service(options.cores) as stack:
         ours = [sides.warm(stack, spec) for _ in range(options.rounds)]
     tuned = [sides.glue("tuned", spec, options.cores) for _ in range(options.rounds)]
@@ -70,8 +70,8 @@ def scale(options: Options) -> list[Row]:
     small, large = [], []
     for _ in range(options.rounds):
         with sides.service(options.cores) as stack:
-            small.append(sides.warm(stack, _empty_trials(few)))
-            large.append(sides.warm(stack, _empty_trials(many), until_mirrored=False))
+            small.append(sides.warm(stack, empty_trials(few)))
+            large.append(sides.warm(stack, empty_trials(many), until_mirrored=False))
 
     def row(what: str, at_many: list[float], at_few: list[float], unit: str) -> Row:
         return Row(

@@ -49,8 +49,8 @@ def short(options: Options) -> list[Row]:
         )
 
     return [
-        row("cold, against the usual glue", ours, usual, [r.seconds for r in usual], "5×"),
-        row("cold, against the tuned glue", ours, tuned, [r.seconds for r in tuned], "1.2×"),
+        row("cold, against the usual glue", ours, usual, [r.seconds for r in usual], "6×"),
+        row("cold, against the tuned glue", ours, tuned, [r.seconds for r in tuned], "1.7×"),
         row(
             "warm service, against the tuned glue's `fit` alone",
             warm,

@@ -21,9 +21,11 @@ COPY --from=dependencies /dependencies.txt /opt/
 # Left empty, torch is the CUDA build, which brings its own CUDA libraries.
 ARG TORCH_INDEX=
 # That build can call Triton, even in eager mode, and Triton calls a C compiler.
-RUN case "$TORCH_INDEX" in */cpu) exit ;; esac; command -v gcc || { \
-      apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
-      && rm -r /var/lib/apt/lists; }
+# A project's requirements may name a git repository.
+RUN case "$TORCH_INDEX" in */cpu) compiler= ;; *) compiler="gcc libc6-dev" ;; esac \
+    && apt-get update \
+    && apt-get install --yes --no-install-recommends git $compiler \
+    && rm -r /var/lib/apt/lists
 RUN if [ -n "$TORCH_INDEX" ]; then \
       pip install --constraint /opt/requirements.txt --no-deps --index-url "$TORCH_INDEX" torch; \
     fi \

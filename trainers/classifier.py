@@ -92,15 +92,18 @@ class ClassifierTrainer(Trainer):
         super().__init_subclass__(**options)
         if "parameters" in vars(cls):
             raise TypeError(f"{cls.__name__} must declare `network_parameters`, not `parameters`")
-        own = {parameter.name for parameter in cls.network_parameters}
-        shared = [parameter for parameter in TRAINING_PARAMETERS if parameter.name not in own]
+        of_network = {parameter.name for parameter in cls.network_parameters}
+        shared = [
+            parameter for parameter in TRAINING_PARAMETERS if parameter.name not in of_network
+        ]
         cls.parameters = (*cls.network_parameters, *shared)
 
     @abstractmethod
     def build(self, params: Params, data: DataInfo) -> nn.Module:
         """A fresh network, on the CPU, from standardised N × C × H × W images to logits.
 
-        It must take its randomness from torch, and keep its state in parameters and buffers.
+        It must keep its state in parameters and buffers. The default generators of torch, Python
+        and NumPy are seeded for it.
         """
 
     def resolve(self, params: Mapping[str, Any], data: DataInfo | None) -> Params:

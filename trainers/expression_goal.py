@@ -6,7 +6,7 @@ from typing import Any
 
 from depthsweep.trainers.interface import Diverged, Failed, Metrics
 from depthsweep.trainers.metric_reading import Expression
-from depthsweep.trainers.metric_words import fold
+from depthsweep.trainers.metric_words import normalize_metric_name
 
 
 def _numbers(params: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
@@ -29,8 +29,11 @@ class ExpressionGoal:
         """The metrics that it needs."""
 
     def inputs_in(self, values: Mapping[str, float]) -> dict[str, float]:
-        folded = {fold(name): value for name, value in values.items()}
-        found = {name: values.get(name, folded.get(fold(name))) for name in self.inputs}
+        normalized = {normalize_metric_name(name): value for name, value in values.items()}
+        found = {
+            name: values.get(name, normalized.get(normalize_metric_name(name)))
+            for name in self.inputs
+        }
         return {name: value for name, value in found.items() if value is not None}
 
     def value(self, values: Mapping[str, float]) -> float | None:
@@ -50,8 +53,10 @@ class ExpressionGoal:
         """For a trainer, among whose details is its `model_size`."""
         found = []
         for place in range(max(map(len, metrics.values()), default=0)):
-            own = {name: values[place] for name, values in metrics.items() if place < len(values)}
-            if (value := self.value(_numbers(details) | own)) is None:
+            of_replicate = {
+                name: values[place] for name, values in metrics.items() if place < len(values)
+            }
+            if (value := self.value(_numbers(details) | of_replicate)) is None:
                 break
             found.append(value)
         return metrics | {goal: found} if found else metrics

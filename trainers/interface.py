@@ -57,6 +57,12 @@ REPORT_NOISE = "report_noise"
 REPORTS_EACH = "reports_each"
 """Among a trial's details: `epoch`, if its script numbers each report of the goal as one."""
 
+AT_BEST_EPOCH = "at_best_epoch"
+"""Among a trial's details: its trainer measured and kept the best epoch's model."""
+
+AFTER_BEST_EPOCH = "after_best_epoch"
+"""Among a trial's details: the held-out metrics that it measured later than its best epoch."""
+
 
 class Outlook(StrEnum):
     """Whether another epoch follows the newest."""
@@ -78,6 +84,10 @@ class Failed(Exception):
 
 class Crashed(Failed):
     """One of the trial's processes was killed, or its node was lost. The trial is started again."""
+
+
+class Crowded(Crashed):
+    """The trial lacks memory on a GPU that it shares. It is started again on a whole one."""
 
 
 class Unsound(Failed):
@@ -165,6 +175,8 @@ class Context:
     threads: int = 1
     gpus: float = 0.0
     """GPUs granted: 0, a fraction of one, or several. Only those are visible."""
+    may_claim_whole_gpu: bool = False
+    """Whether it shares its GPU only by the service's choice, and so may raise `Crowded`."""
     hosts: Sequence[Host] = ()
     """Where a script's ranks run. `threads` and `gpus` are each rank's."""
     log: Callable[[str], None] = print
@@ -222,6 +234,21 @@ class Training(ABC):
     @abstractmethod
     def restore(self, folder: Path) -> None:
         """Go on from what `save` wrote, as if there had been no break."""
+
+    def forget_results(self) -> None:  # noqa: B027
+        """What was restored is another trial's. A training that `picks_best_epoch` starts anew."""
+
+    def keep_as_best(self, replicate: int) -> None:  # noqa: B027
+        """Under `metric.summary: best`, the epoch just trained is this replicate's best so far.
+
+        A trainer may set that model aside, `save` it with the rest, and use it in `finish` and
+        `export`. It then says so in `has_best_models`.
+        """
+
+    @property
+    def has_best_models(self) -> bool:
+        """Whether `finish` and `export` use, for every replicate, what `keep_as_best` set aside."""
+        return False
 
     def finish(self) -> Metrics:
         """Measure the final models. These values are laid over the last epoch's."""

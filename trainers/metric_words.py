@@ -41,6 +41,6 @@ def is_held_out(name: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def fold(name: str) -> str:
+def normalize_metric_name(name: str) -> str:
     """Equal for `Val Loss` and `val_loss`."""
     return re.sub(r"[\s_/.-]+", "_", name.lower())

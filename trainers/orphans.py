@@ -37,8 +37,6 @@ class Family:
         env = env | {MARK: self.mark}
         process = subprocess.Popen(command, env=env, start_new_session=True, **options)
         self.adopt(process.pid)
-        if self._guardian and self._guardian.stdin:
-            self._guardian.stdin.write(b"%d\n" % process.pid)
         return process
 
     def adopt(self, leader: int) -> None:
@@ -47,6 +45,8 @@ class Family:
         self._group = leader
         with suppress(psutil.Error):  # Unlike its id, this is never taken for a later process.
             self._leader = [psutil.Process(leader)]
+        if self._guardian and self._guardian.stdin:
+            self._guardian.stdin.write(b"%d\n" % leader)
 
     def guard(self, delay: int = 0) -> None:
         """Have the family ended `delay` seconds after this process dies. Call it before `start`."""
@@ -95,6 +95,10 @@ class Family:
             with suppress(psutil.Error):
                 if process in self._seen or process.environ().get(MARK) == self.mark:
                     process.kill()
+        self.let_go()
+
+    def let_go(self) -> None:
+        """Dismiss the guardian, and leave alone whatever still runs."""
         if self._guardian:
             self._guardian.communicate(b"all is well\n" if self._group else None)
         self._group, self._guardian = 0, None

@@ -188,9 +188,9 @@ class SResNetTrainer(ClassifierTrainer):
     def build(self, params: Params, data: DataInfo) -> nn.Module:
         from depthsweep.trainers.networks.residual import SResNet
 
-        own = {p.name: params[p.name] for p in self.network_parameters if p.name in params}
-        own.pop("log_gradients", None)
-        return SResNet(shape=data.shape, classes=len(data.classes), **own)
+        of_network = {p.name: params[p.name] for p in self.network_parameters if p.name in params}
+        of_network.pop("log_gradients", None)
+        return SResNet(shape=data.shape, classes=len(data.classes), **of_network)
 
 
 def _has_effect(name: str, params: Params) -> bool:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from benchmarks.paper.recorded import load, sweep_of
 from depthsweep.sweeps.analysis import scope
-from depthsweep.sweeps.analysis.effects import effects
 from depthsweep.sweeps.analysis.parameters import values_of
 from depthsweep.sweeps.analysis.sentences import plus_minus
-from depthsweep.sweeps.analysis.versus import EQUAL, versus
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.summary import Interval
+from depthsweep.sweeps.studies.results import effects
+from depthsweep.sweeps.studies.versus.comparison import EQUAL, versus
 
 
 class _Pair(NamedTuple):

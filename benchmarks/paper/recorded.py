@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from depthsweep.sweeps.domain.records import Sweep, Trial
+from depthsweep.sweeps.domain.records import Role, SearchId, Sweep, Trial
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
@@ -40,7 +40,7 @@ def _write(sweep: Sweep, trials: Sequence[Trial]) -> None:
 def _with_roles(table: Table, trials: Sequence[Trial]) -> Table:
     """What a finding must know of a trial besides its results."""
     roles = {
-        t.number: [t.first_seeds, t.confirms, t.draw.get("search"), t.details.get(FLAW)]
+        t.number: [t.first_seeds, t.confirms, t.group and list(t.group), t.details.get(FLAW)]
         for t in trials
     }
     at = table.header.index("seconds")
@@ -79,8 +79,9 @@ def load(name: str) -> list[Trial]:
                 params={key: _value(first[key]) for key in params if first[key]},
                 seeds=[int(row["seed"]) for row in seeds],
                 first_seeds=int(first.get("first_seeds") or len(seeds)),
-                confirms=int(first["confirms"]) if first.get("confirms") else None,
-                draw={"search": _value(first["search"])} if first.get("search") else {},
+                role=Role.RERUN if first.get("confirms") else Role.SEARCH,
+                parent=int(first["confirms"]) if first.get("confirms") else None,
+                group=SearchId(*_value(first["search"])) if first.get("search") else None,
                 details={FLAW: first[FLAW]} if first.get(FLAW) else {},
                 seconds=sum(float(row["seconds"]) for row in seeds),
                 metrics={key: [float(row[key]) for row in seeds] for key in metrics if first[key]},

@@ -7,10 +7,10 @@ from typing import Any
 
 from benchmarks.paper import claims
 from benchmarks.paper.recorded import find, load, sweep_of
-from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.parameters import values_of
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.summary import summarize
+from depthsweep.sweeps.studies.results import finding
 
 Arm = dict[str, Any]
 RESNET: Arm = {"arch": "resnet"}

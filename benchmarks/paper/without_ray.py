@@ -19,7 +19,6 @@ from depthsweep.service.config.settings import Settings
 from depthsweep.service.home.ledger import open_ledger
 from depthsweep.service.submission import submission
 from depthsweep.service.submission.spec_files import read_spec
-from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.records import Sweep
@@ -29,6 +28,7 @@ from depthsweep.sweeps.driver.runner import JobRunner
 from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.driver_writer import DriverWriter
+from depthsweep.sweeps.studies.results import finding
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.loop.devices import use_all_queues
 from depthsweep.trainers.packing import LANES_PER_GPU, Pack

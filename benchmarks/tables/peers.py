@@ -1,6 +1,7 @@
 """Other libraries' searches at their defaults. All get a list of ordered values by its indices."""
 
 import logging
+import math
 import tempfile
 import warnings
 from datetime import datetime
@@ -25,15 +26,16 @@ def _natural(table: Table, drawn: Config) -> Config:
 
 
 class Optuna:
-    """TPE with Hyperband, or the Gaussian process, which learns nothing from a pruned trial."""
+    """TPE with a pruner, or the Gaussian process, which learns nothing from a pruned trial."""
 
-    def __init__(self, table: Table, seed: int, gp: bool = False) -> None:
+    def __init__(self, table: Table, seed: int, gp: bool = False, median: bool = False) -> None:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.simplefilter("ignore")
         sampler = (optuna.samplers.GPSampler if gp else optuna.samplers.TPESampler)(seed=seed)
         pruner = optuna.pruners.HyperbandPruner(max_resource=table.epochs)
+        pruner = optuna.pruners.MedianPruner() if median else pruner
         self._study = optuna.create_study(
             study_name=str(seed),
             sampler=sampler,
@@ -45,7 +47,8 @@ class Optuna:
         trial = self._study.ask()
         self._trials[trial.number] = trial
         for name, one in self._table.space.items():
-            if "when" in one and not _natural(self._table, trial.params)[one["when"]]:
+            parent = one.get("when")
+            if parent and _natural(self._table, trial.params)[parent] != one.get("is", True):
                 continue
             if "choices" in one:
                 trial.suggest_categorical(name, range(len(one["choices"])))
@@ -57,6 +60,10 @@ class Optuna:
         return trial.number, _natural(self._table, trial.params)
 
     def tell(self, trial: int, epoch: int, value: float) -> bool:
+        if math.isnan(value):  # TPE ignores a failed trial, but keeps away from this one.
+            self._trials[trial].report(value, epoch)
+            self._study.tell(trial, state=self._pruned)
+            return False
         if epoch == self._table.epochs:
             self._study.tell(trial, value)
             return False
@@ -98,6 +105,9 @@ class SyneTune:
         return trial.trial_id, _natural(self._table, trial.config)
 
     def tell(self, trial: int, epoch: int, value: float) -> bool:
+        if math.isnan(value):
+            self._scheduler.on_trial_error(self._trials[trial])
+            return False
         result = {"value": value, "epoch": epoch}
         return bool(self._scheduler.on_trial_result(self._trials[trial], result) == "CONTINUE")
 
@@ -134,7 +144,9 @@ class Smac:
     def tell(self, trial: int, epoch: int, value: float) -> bool:
         from smac.runhistory import TrialValue
 
-        if epoch < round(self._asked[trial].budget or 1):
+        if math.isnan(value):
+            value = math.inf  # SMAC's own cost for a crash.
+        elif epoch < round(self._asked[trial].budget or 1):
             return True
         self._smac.tell(self._asked.pop(trial), TrialValue(cost=value), save=False)
         return False

@@ -1,21 +1,24 @@
-"""The recorded runs as one table and one figure, and the other measures of `method: auto`."""
+"""The recorded runs as the manual's tables, and the other measures of `method: auto`."""
 
+import re
 import time
+from collections.abc import Sequence
+from functools import cache
+from itertools import product
 from pathlib import Path
-from statistics import median
 
 import numpy as np
-from scipy.stats import rankdata
 
 from benchmarks.results import Options, Row, spread
 from benchmarks.tables import record, table
 from benchmarks.tables.ours import Ours
 from benchmarks.tables.replay import LOOKS
 
-FIGURE = Path(__file__).parents[2] / "docs" / "images" / "search-peers.png"
+PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 LABELS = {
     "auto": "depthsweep `auto`",
     "optuna-tpe": "Optuna TPE, Hyperband",
+    "optuna-tpe-median": "Optuna TPE, median pruner",
     "optuna-gp": "Optuna GP",
     "syne-tune-cqr": "Syne Tune CQR",
     "syne-tune-asha": "Syne Tune ASHA",
@@ -24,58 +27,124 @@ LABELS = {
 }
 MOST_UNITS = 192
 """In both hidden layers together. The table's best point has more."""
+_BUDGETS = {"Time": None, f"{record.CAP} trials": record.CAP}
+_read = cache(record.read)
 
 
-def regrets(method: str) -> np.ndarray:
-    """By table, workers, search seed and look. Only the seeds that all tables have."""
-    runs = record.read(method)
-    cells = [(name, workers) for name in table.NAMES for workers in record.WORKERS]
-    seeds = [s for s in range(record.SEEDS) if all((*cell, s) in runs for cell in cells)]
-    found = [[runs[(*cell, seed)] for seed in seeds] for cell in cells]
-    return np.array(found).reshape(len(table.NAMES), len(record.WORKERS), len(seeds), LOOKS)
+def regrets(method: str, name: str, cap: int | None = None) -> np.ndarray:
+    """By search seed, workers and look. Only the seeds that were run on both numbers of workers."""
+    if name in table.WITHOUT_CURVES and method == "optuna-tpe-median":
+        return regrets("optuna-tpe", name, cap)
+    if name in table.WITHOUT_CURVES and cap:
+        return regrets(method, name)[..., : LOOKS // 2]
+    runs = _read(method, cap)
+    seeds = [s for s in range(record.SEEDS) if all((name, w, s) in runs for w in record.WORKERS)]
+    found = [runs[name, workers, seed] for seed, workers in product(seeds, record.WORKERS)]
+    return np.array(found).reshape(len(seeds), len(record.WORKERS), LOOKS)
 
 
-def budget_to_match(ours: np.ndarray, theirs: np.ndarray) -> list[float]:
-    """For each table, the share of the budget from which our mean is as good as their last."""
-    behind = ours.mean(axis=(1, 2)) > theirs[..., -1].mean(axis=(1, 2))[:, None]
-    looks = [1 + max(np.flatnonzero(row) + 1, default=0) for row in behind]
-    return [float(look / LOOKS) if look <= LOOKS else np.inf for look in looks]
+def better_tpe(name: str, cap: int | None = None) -> np.ndarray:
+    """With whichever pruner ends better on this problem."""
+    both = [regrets(method, name, cap) for method in ("optuna-tpe", "optuna-tpe-median")]
+    if not all(map(len, both)):
+        return min(both, key=len)
+    return min(both, key=lambda runs: runs[..., -1].mean())
 
 
-def clearly_worse(ours: np.ndarray, theirs: np.ndarray) -> list[str]:
-    """The tables on which the last pick is worse by more than two standard errors."""
-    a, b = (runs[..., -1].mean(axis=1) for runs in (ours, theirs))
-    error = np.sqrt(sum(own.var(axis=1, ddof=1) / own.shape[1] for own in (a, b)))
-    return [table.NAMES[k] for k in np.flatnonzero(a.mean(axis=1) - b.mean(axis=1) > 2 * error)]
+def budget_to_match(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """The share of the budget from which our mean is as good as their last."""
+    behind = ours.mean(axis=(0, 1)) > theirs[..., -1].mean()
+    look = 1 + max(np.flatnonzero(behind) + 1, default=0)
+    return float(look / LOOKS) if look <= LOOKS else np.inf
 
 
-def markdown() -> str:
-    found = {method: regrets(method)[..., -1] for method in LABELS}
-    ranks = rankdata([runs.mean(axis=2) for runs in found.values()], axis=0)
-    names = [name.split("_")[-1] for name in table.NAMES]
-    lines = [["Method", "Seeds", "Rank", "Rank, held out", *names], ["---"] * (4 + len(names))]
-    for (method, runs), own in zip(found.items(), ranks, strict=True):
-        places = [f"{part.mean():.1f}" for part in (own, own[len(table.TUNED_ON) :])]
-        cells = [f"{mean:.2f}" for mean in runs.mean(axis=(1, 2))]
-        lines.append([LABELS[method], str(runs.shape[2]), *places, *cells])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def _last(tables: Sequence[np.ndarray]) -> str:
+    """The mean over these tables of the last pick's regret, with its standard error."""
+    if (seeds := min(map(len, tables))) < 2:
+        return "not run"
+    by_seed = [runs[..., -1].mean(axis=1) for runs in tables]
+    error = np.sqrt(sum(own.var(ddof=1) / len(own) for own in by_seed)) / len(tables)
+    fewer = f" ({seeds} seeds)" if seeds < record.SEEDS else ""
+    return f"{np.mean([own.mean() for own in by_seed]):.3f} ± {error:.3f}{fewer}"
 
 
-def draw(path: Path = FIGURE) -> None:
-    from matplotlib.figure import Figure
+def _short(name: str) -> str:
+    return f"`{re.sub('^(arl_..._|fcnet_|nb201_|taskset_imdb_)', '', name)}`"
 
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
-    for k, axes in enumerate(figure.subplots(1, len(record.WORKERS), sharey=True)):
-        for method, label in LABELS.items():
-            runs = regrets(method)[:, k]
-            spent = np.arange(1, LOOKS + 1) * 100 / LOOKS
-            label = f"{label.replace('`', '')} ({runs.shape[1]})"
-            width = 2.6 if method == "auto" else 1.2
-            axes.plot(spent[1:], runs.mean(axis=(0, 1))[1:], label=label, linewidth=width)
-        axes.set(title=f"Workers: {record.WORKERS[k]}", xlabel="Budget spent (%)", ylim=(0, 1))
-        axes.set_ylabel("" if k else "Mean regret over the 8 tables")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right", title="(search seeds)")
-    figure.savefig(path, dpi=130)
+
+def _markdown(*rows: Sequence[str]) -> str:
+    return "\n".join(
+        f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])
+    )
+
+
+def _against_tpe(label: str, names: Sequence[str], cap: int | None, workers: slice) -> list[str]:
+    columns = (
+        [regrets("auto", name, cap) for name in names],
+        [better_tpe(name, cap) for name in names],
+        [regrets("random", name, cap) for name in names],
+    )
+    return [label, *(_last([runs[:, workers] for runs in column]) for column in columns)]
+
+
+def _by_table(names: Sequence[str]) -> str:
+    rows = [["Table", "Budget", "`auto`", "TPE", "Random"]]
+    groups = [(_short(name), [name], slice(None)) for name in names]
+    groups += [("**All**", names, slice(None))]
+    groups += [("All, 1 worker", names, slice(1)), ("All, 8 workers", names, slice(1, 2))]
+    for (budget, cap), (label, group, workers) in product(_BUDGETS.items(), groups):
+        first, *cells = _against_tpe(label, group, cap, workers)
+        rows.append([first, budget, *cells])
+    return _markdown(*rows)
+
+
+def _by_kind() -> str:
+    rows = [
+        _against_tpe(
+            f"`{kind}`", [kind], record.CAP if kind in record.KINDS_BY_CAP else None, slice(None)
+        )
+        for kind in (*record.KINDS_BY_CAP, *record.KINDS_BY_TIME)
+    ]
+    unstopped = _last([regrets("auto-no-stopping", "slow", record.CAP)])
+    return _markdown(
+        ["Kind", "`auto`", "TPE", "Random"], *rows, ["`slow`, with no stopping", unstopped, "", ""]
+    )
+
+
+def _by_method() -> str:
+    rows = [["Method", "Budget", "Seeds", *map(_short, table.TUNED_ON)]]
+    for (budget, cap), (method, label) in product(_BUDGETS.items(), LABELS.items()):
+        tables = [regrets(method, name, cap) for name in table.TUNED_ON]
+        if seeds := min(map(len, tables)):
+            means = (f"{runs[..., -1].mean():.2f}" for runs in tables)
+            rows.append([label, budget, str(seeds), *means])
+    return _markdown(*rows)
+
+
+def _with_defaults() -> str:
+    rows = [["Table", "No defaults", "Worst defaults", "Good defaults", "Budget to match TPE"]]
+    for name in table.HELD_OUT:
+        runs = [regrets(f"auto{kind}", name) for kind in ("", "-worst-defaults", "-good-defaults")]
+        tpe = better_tpe(name)
+        share = budget_to_match(runs[-1], tpe) if len(runs[-1]) and len(tpe) else np.nan
+        words = "not run" if np.isnan(share) else "never" if np.isinf(share) else f"{share:.0%}"
+        rows.append([_short(name), *(_last([own]) for own in runs), words])
+    return _markdown(*rows)
+
+
+def page() -> str:
+    """The manual's page, with its tables of results made anew."""
+    text = PAGE.read_text()
+    tables = {
+        "held out": _by_table(table.HELD_OUT),
+        "defaults": _with_defaults(),
+        "kinds": _by_kind(),
+        "peers": _by_method(),
+    }
+    for name, markdown in tables.items():
+        before, mark, rest = text.partition(f"<!-- recorded: {name} -->\n\n")
+        text = before + mark + markdown + "\n\n" + rest[rest.index("<!-- end of record -->") :]
+    return text
 
 
 class _UnderALimit(Ours):
@@ -100,39 +169,30 @@ def share_ahead_under_a_limit(seed: int, trials: int = 80) -> float:
 
 
 def proposal_milliseconds(trials: int) -> list[float]:
-    """The last 20 of a search on `taskset_imdb_gru64`'s 8 ranges, for a made-up bowl."""
+    """CPU time for the last 20 of a search on a table's 8 ranges, for a made-up bowl."""
     played = table.load("taskset_imdb_gru64")
     search, times = Ours(played, 0, method="auto", early_terminate="none"), []
     for _ in range(trials + 20):
-        began = time.perf_counter()
+        began = time.process_time()
         number, config = search.ask()
-        times.append(1000 * (time.perf_counter() - began))
+        times.append(1000 * (time.process_time() - began))
         search.tell(number, played.epochs, sum((np.log(v) + 8) ** 2 for v in config.values()))
     return times[-20:]
 
 
 def against_peers(options: Options) -> list[Row]:
-    """The peers' runs are read from results/, where `benchmarks.tables.record` puts them."""
+    """The searches' runs are read from results/, where `benchmarks.tables.record` puts them."""
     if not table.path_of(table.NAMES[0]).exists():
         return [Row("Search on public tables", "not measured: DEPTHSWEEP_DATA_DIR has no curves/")]
-    print(markdown(), end="\n\n")
-    ours = regrets("auto")
-    shares = budget_to_match(ours, regrets("optuna-tpe"))
+    print(_by_table(table.HELD_OUT), _by_method(), sep="\n\n", end="\n\n")
     ahead = [
         100 * share_ahead_under_a_limit(s) for s in range(2 if options.smoke else record.SEEDS)
     ]
     return [
-        Row(
-            "Budget to match Optuna's TPE, by table", f"{median(shares):g} at the median: {shares}"
-        ),
-        Row(
-            "Clearly worse than random", ", ".join(clearly_worse(ours, regrets("random"))) or "none"
-        ),
         Row("Feasible points ahead of the pick, under a size limit", spread(ahead, "%")),
         Row("A proposal", spread(proposal_milliseconds(10 if options.smoke else 1000), " ms")),
     ]
 
 
 if __name__ == "__main__":
-    draw()
-    print(markdown())
+    PAGE.write_text(page())

@@ -8,33 +8,42 @@ spec:
   enableInTreeAutoscaling: true
   autoscalerOptions:
     idleTimeoutSeconds: 300
-    env: &ray-token
+    env: &ray-variables
       - {name: RAY_AUTH_MODE, value: token}
       - name: RAY_AUTH_TOKEN
         valueFrom: {secretKeyRef: {name: depthsweep, key: ray-token}}
       - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
+      - {name: RAY_USAGE_STATS_REPORT_URL, value: "disabled:"}
+      - {name: RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO, value: "1"} # CPU trials see no GPU.
   headGroupSpec:
-    rayStartParams: {num-cpus: "0"}
+    rayStartParams: {num-cpus: "0", include-dashboard: "false", node-manager-port: "6380"}
     template:
       spec:
         containers:
           - name: ray
             image: &image registry.example.com/depthsweep:latest
-            env: *ray-token
+            # KubeRay runs this before Ray, which then does not ask which cloud it is on.
+            args: ["echo 'provider: {type: local}' >~/ray_bootstrap_config.yaml"]
+            env: *ray-variables
             resources: {limits: {cpu: 2, memory: 8Gi}}
+            # KubeRay's own probes need Ray's dashboard agent, which the image lacks.
+            readinessProbe: &ready {tcpSocket: {port: 6380}, periodSeconds: 5}
+            livenessProbe: &alive {tcpSocket: {port: 6380}, periodSeconds: 5, failureThreshold: 60}
   workerGroupSpecs:
     - groupName: gpu
       replicas: 0
       minReplicas: 0
       maxReplicas: 8
-      rayStartParams: {}
+      rayStartParams: {node-manager-port: "6380"}
       template:
         spec:
           securityContext: {fsGroup: 1000}
           containers:
             - name: ray
               image: *image
-              env: *ray-token
+              env: *ray-variables
+              readinessProbe: *ready
+              livenessProbe: *alive
               resources: {limits: {cpu: 8, memory: 32Gi, nvidia.com/gpu: 1}}
               volumeMounts: [{name: storage, mountPath: /storage}]
           volumes:
@@ -64,7 +73,7 @@ spec:
               valueFrom: {secretKeyRef: {name: depthsweep, key: token}}
             - name: RAY_AUTH_TOKEN
               valueFrom: {secretKeyRef: {name: depthsweep, key: ray-token}}
-          readinessProbe: {httpGet: {path: /readyz, port: 8000}}
+          readinessProbe: {httpGet: {path: /readyz, port: 8000}, timeoutSeconds: 10}
           volumeMounts:
             - {name: state, mountPath: /state}
             - {name: storage, mountPath: /storage}

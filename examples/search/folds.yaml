@@ -4,3 +4,4 @@ metric: val_loss
 parameters:
   terms: [8, 1, 6]
 folds: 5
+early_terminate: folds

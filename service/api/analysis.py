@@ -2,7 +2,8 @@
 
 import re
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from inspect import getdoc
+from typing import Annotated, Any, Literal, get_type_hints
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
@@ -13,18 +14,24 @@ from depthsweep.service.home import winner
 from depthsweep.service.presentation.schemas import Best, Page, Standings, Trial
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.compare import Comparison, compare
-from depthsweep.sweeps.analysis.curves import Curve, curve
-from depthsweep.sweeps.analysis.effects import Effects, effects
-from depthsweep.sweeps.analysis.versus import Versus, versus
+from depthsweep.sweeps.analysis.curves import Curve
+from depthsweep.sweeps.analysis.effects import Effects
+from depthsweep.sweeps.analysis.finding import Finding
 from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.mirror import result_files
 from depthsweep.sweeps.report import exports, page, results
+from depthsweep.sweeps.studies.capabilities import Capability
+from depthsweep.sweeps.studies.kinds import all_views, study_of
+from depthsweep.sweeps.studies.results import effects
+from depthsweep.sweeps.studies.views import StudyView
 
 router = APIRouter(prefix="/sweeps/{id}", tags=["analysis"])
 
-FileFormat = Literal["png", "svg", "pdf", "csv", "tex"]
+FileFormat = Literal["png", "svg", "pdf", "csv", "tex", "md"]
 Number = Annotated[int, Query(ge=0, le=LARGEST)]
+EveryLine = Annotated[bool, Query(description="Average over no parameter.")]
 _FILES: dict[int | str, dict[str, Any]] = {
     200: {"content": {kind: {} for kind in exports.MEDIA_TYPES.values()}}
 }
@@ -40,8 +47,8 @@ def _results(service: Service, sweep_id: str, view: str) -> exports.Results:
     return results.gather(
         service.db,
         reading.sweep(service.db, sweep_id),
-        with_epochs=view in ("learning", "report"),
-        with_importance=view in ("importance", "report"),
+        with_epochs=view in exports.NEED_EPOCHS,
+        with_importance=view == "importance",
     )
 
 
@@ -52,15 +59,18 @@ def curves(
     x: str | None = None,
     metric: str | None = None,
     format: Literal["json"] | FileFormat = "json",
+    every_line: EveryLine = False,
 ) -> Curve | Response:
     """A metric against one parameter; by default, test error against depth."""
     if format != "json":
-        return export(service, id, "curves", format, x=x, metric=metric)
+        return export(service, id, "curves", format, x=x, metric=metric, every_line=every_line)
     found = _results(service, id, "curves")
+    if why := study_of(found.sweep).why_not(Capability.CURVES):
+        raise Conflict(why)
     x = x or next(iter(exports.candidate_axes(found)), None)
     if x is None:
         raise BadInput(Mistake("x", "name a parameter"))
-    return curve(found.sweep, found.trials, x, metric)
+    return found.curve(x, metric, every_line=every_line)
 
 
 @router.get("/compare")
@@ -78,19 +88,28 @@ def compare_trials(
     if (sweep.data and sweep.data.fingerprint) != (other.data and other.data.fingerprint):
         raise Conflict(f"sweeps {sweep.id} and {other.id} were trained on different data")
     first, second = reading.trial(service.db, id, a), reading.trial(service.db, other.id, b)
-    reruns = [reading.rerun_of(service.db, *one) for one in ((id, a), (other.id, b))]
+    reruns = [reading.rerun_of(service.db, *side) for side in ((id, a), (other.id, b))]
     confirmed = reruns[0] or first, reruns[1] or second
-    if all(trial.confirms is not None for trial in confirmed) and confirmed[0] != confirmed[1]:
+    if all(trial.is_rerun for trial in confirmed) and confirmed[0] != confirmed[1]:
         first, second = confirmed
-    tested = scope.TEST_ERROR in first.metrics
-    metric = metric or (scope.TEST_ERROR if tested else scope.objective(sweep)[0])
-    return compare(first, second, metric, scope.direction(sweep, metric), detect)
+    held_out = scope.held_out_metric(sweep)
+    metric = metric or (held_out if held_out in first.metrics else scope.objective(sweep)[0])
+    amendments = sweep.amendments if other.id == sweep.id else []
+    return compare(first, second, metric, scope.direction(sweep, metric), detect, amendments)
+
+
+@router.get("/finding")
+def finding(service: TheService, id: str) -> Finding:
+    """What the sweep shows: a headline, claims in order of size, caveats and one next step."""
+    return result_files.finding_of(service.db, service.settings.home, reading.sweep(service.db, id))
 
 
 @router.get("/ranking")
 def standings(service: TheService, id: str) -> Standings:
-    """Complete trials, best first, with those marked that cannot be told from the best."""
-    return Standings.of(reading.sweep(service.db, id), reading.trials(service.db, id))
+    """Complete trials, best first, with those marked that may still be the best."""
+    sweep, trials = reading.sweep(service.db, id), reading.trials(service.db, id)
+    found = result_files.finding_of(service.db, service.settings.home, sweep, trials)
+    return Standings.of(sweep, trials, found)
 
 
 @router.get("/best")
@@ -114,19 +133,34 @@ def pareto_front(service: TheService, id: str) -> Page[Trial]:
 
 @router.get("/effects")
 def parameter_effects(service: TheService, id: str, metric: str | None = None) -> Effects:
-    """How much each varied parameter moves the metric; by default, test error if there is one."""
-    return effects(reading.sweep(service.db, id), reading.trials(service.db, id), metric)
+    """How much each varied parameter moves the metric; by default, the held-out one if any."""
+    sweep, trials = reading.sweep(service.db, id), reading.trials(service.db, id)
+    return effects(sweep, trials, metric, results.histories(service.db, sweep, trials))
 
 
-@router.get("/versus")
-def tuned_comparison(service: TheService, id: str, metric: str | None = None) -> Versus:
-    """The values of the spec's `versus` parameter, each tuned equally."""
-    return versus(reading.sweep(service.db, id), reading.trials(service.db, id), metric)
+def _add_route(name: str, view: StudyView) -> None:
+    """The JSON of a table that a kind of study adds."""
+    if (answer := view.answer) is None:
+        return
+
+    def route(service: TheService, id: str, metric: str | None = None) -> object:
+        return answer(reading.sweep(service.db, id), reading.trials(service.db, id), metric)
+
+    router.get(
+        f"/{name}",
+        name=name,
+        description=(getdoc(answer) or view.caption).splitlines()[0],
+        response_model=get_type_hints(answer)["return"],
+    )(route)
+
+
+for _name, _view in all_views().items():
+    _add_route(_name, _view)
 
 
 @router.get("/importance")
 def importance(service: TheService, id: str) -> Importance:
-    """Each varied parameter's share; empty while there are too few results to tell."""
+    """Each varied parameter's share; empty where the model of the trials cannot tell."""
     found = _results(service, id, "importance")
     return Importance(
         metric=scope.objective(found.sweep)[0],
@@ -135,7 +169,12 @@ def importance(service: TheService, id: str) -> Importance:
     )
 
 
-@router.get("/export/{view}", response_class=Response, responses=_FILES)
+@router.get(
+    "/export/{view}",
+    response_class=Response,
+    responses=_FILES,
+    description=f"A figure or its table.\n\nThe views are {', '.join(exports.VIEWS)}.",
+)
 def export(
     service: TheService,
     id: str,
@@ -144,14 +183,12 @@ def export(
     x: str | None = None,
     y: str | None = None,
     metric: str | None = None,
+    every_line: EveryLine = False,
 ) -> Response:
-    """A figure or its table.
-
-    The views are curves, gradients, heatmap, front, ranking, confirmation, replicates, learning,
-    parallel, importance, effects, versus, budget, pareto, schedule and trials.
-    """
     found = _results(service, id, view)
-    content, media_type = exports.export(view, format, found, x=x, y=y, metric=metric)
+    content, media_type = exports.export(
+        view, format, found, x=x, y=y, metric=metric, every_line=every_line
+    )
     stem = re.sub(
         r"[^\w.-]+", "_", "-".join(filter(None, [id, view, metric, x, y])), flags=re.ASCII
     )

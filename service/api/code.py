@@ -1,13 +1,15 @@
 """Uploading a project, and what a sweep keeps of its code and its packages."""
 
+import os
 from typing import Annotated
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from pydantic import TypeAdapter, ValidationError
 
-from depthsweep.service.api.bodies import read_body
+from depthsweep.service.api.bodies import save_body
 from depthsweep.service.api.deps import TheService
+from depthsweep.service.api.downloads import attachment
 from depthsweep.service.submission import archive, uploads
 from depthsweep.service.submission.submission import Sent
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
@@ -19,8 +21,8 @@ router = APIRouter(tags=["code"])
 HASH = "^[0-9a-f]{64}$"
 Hash = Annotated[str, Path(pattern=HASH, description="Of the project's files.")]
 _ZIP = {"application/zip": {"schema": {"type": "string", "format": "binary"}}}
-_UNPACKING = CapacityLimiter(2)
-"""Each is unpacked in memory, so the others wait their turn."""
+_CHECKING = CapacityLimiter(2)
+"""Checking an archive keeps a core busy, so the others wait their turn."""
 
 
 async def _sent(
@@ -31,11 +33,15 @@ async def _sent(
     dirty: Annotated[bool | None, Query(description="Whether it differs from that.")] = None,
     depthsweep_secrets: Annotated[str, Header(description="Their values, as JSON.")] = "{}",
     depthsweep_local_files: Annotated[str, Header(include_in_schema=False)] = "{}",
+    depthsweep_revisions: Annotated[
+        str, Header(description="The hash of each variant's commit, as JSON.")
+    ] = "{}",
 ) -> Sent:
     return Sent(
         upload=Code(hash=code, commit=commit, dirty=dirty) if code else None,
         secrets=_texts(depthsweep_secrets, "Depthsweep-Secrets"),
         local_files=_texts(depthsweep_local_files, "Depthsweep-Local-Files"),
+        revisions=_texts(depthsweep_revisions, "Depthsweep-Revisions"),
     )
 
 
@@ -63,17 +69,18 @@ def has_upload(service: TheService, hash: Hash) -> None:
 async def upload(service: TheService, hash: Hash, request: Request) -> None:
     """Send a project as a zip archive, for `POST /sweeps?code=HASH`."""
     uploads.check_allowed(service.settings)
-    content = await read_body(request, archive.MAX_ARCHIVE_BYTES)
-    await to_thread.run_sync(uploads.store, service.settings, hash, content, limiter=_UNPACKING)
+    with uploads.scratch_file(service.settings) as file:
+        await save_body(request, archive.MAX_ARCHIVE_BYTES, file)
+        await to_thread.run_sync(uploads.store, service.settings, hash, file, limiter=_CHECKING)
 
 
 @router.get("/sweeps/{id}/code", response_class=Response, responses={200: {"content": _ZIP}})
 def code(service: TheService, id: str) -> Response:
     """The project exactly as it was uploaded."""
     sweep = reading.sweep(service.db, id)
-    headers = {"Content-Disposition": f'attachment; filename="code-{sweep.id}.zip"'}
-    content = archive.pack(uploads.code_of(service.settings, sweep))
-    return Response(content, 200, headers, "application/zip")
+    file = uploads.archive_of(service.settings, sweep)
+    size = os.fstat(file.fileno()).st_size
+    return attachment(file, f"code-{sweep.id}.zip", size, "application/zip")
 
 
 @router.get("/sweeps/{id}/packages")

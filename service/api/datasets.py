@@ -2,9 +2,9 @@
 
 import asyncio
 import shutil
-from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +12,12 @@ from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
 from fastapi.responses import FileResponse
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, create_model, model_validator
-from starlette.types import Message
+from starlette.concurrency import run_in_threadpool
 
+from depthsweep.service.api.bodies import Handler, limited
 from depthsweep.service.api.deps import Cursor, Limit, Owner, TheService, TheUser
+from depthsweep.service.api.subprocess_call import call_in_subprocess
 from depthsweep.service.presentation import schemas
-from depthsweep.service.presentation.problems import TooLarge
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.users import User
 from depthsweep.trainers.data.dataset import DataInfo
@@ -26,7 +27,7 @@ from depthsweep.trainers.data.store import DataStore
 
 MAX_UPLOAD_BYTES = 2 * 2**30
 MAX_UPLOAD_FILES = 100
-# Each upload is held in memory while it is read, so the others wait their turn.
+# A process holds a whole data set in memory while it reads it, so the others wait their turn.
 _READERS = ThreadPoolExecutor(2, "upload")
 
 
@@ -42,7 +43,9 @@ class _Files(BaseModel):
         return {key: value for key, value in given.items() if value != ""}
 
 
-_KINDS: dict[str, Any] = {one.name: (one.type, one.default) for one in fields(ReadOptions)}
+_KINDS: dict[str, Any] = {
+    option.name: (option.type, option.default) for option in fields(ReadOptions)
+}
 _KINDS["replace"] = bool, False
 OPTIONS = {name: (kind in (bool, bool | None), HELP[name]) for name, (kind, _) in _KINDS.items()}
 """Whether each is a switch, and what it means."""
@@ -69,7 +72,7 @@ class Upload(create_model("WithOptions", __base__=_Files, **_OPTIONS)):  # type:
 class _BoundedForm(APIRoute):
     """Receives a route's form within the limits. FastAPI alone would take any amount."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()
 
         async def bounded(request: Request) -> Response:
@@ -77,26 +80,11 @@ class _BoundedForm(APIRoute):
                 raise BadInput(
                     Mistake("", "send a multipart form: curl -F name=NAME -F file=@PATH")
                 )
-            declared, received = request.headers.get("content-length", ""), 0
-            _check_size(int(declared[:20]) if declared.isdecimal() else 0)
-
-            async def receive() -> Message:
-                nonlocal received
-                message = await request.receive()
-                received += len(message.get("body", b""))
-                _check_size(received)
-                return message
-
-            counted = Request(request.scope, receive)
+            counted = limited(request, MAX_UPLOAD_BYTES)
             async with counted.form(max_files=MAX_UPLOAD_FILES, max_fields=50, max_part_size=4096):
                 return await handle(counted)
 
         return bounded if self.body_field else handle
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_UPLOAD_BYTES:
-        raise TooLarge(f"the upload is larger than the limit of {MAX_UPLOAD_BYTES:,} bytes")
 
 
 async def _store(service: TheService) -> DataStore:
@@ -142,9 +130,15 @@ def get_dataset(store: TheStore, name: str) -> schemas.Dataset:
     response_class=FileResponse,
     responses={200: {"content": {"image/png": {}}}},
 )
-def contact_sheet(store: TheStore, name: str) -> Response:
+async def contact_sheet(store: TheStore, name: str) -> Response:
     """Some training images of each class."""
-    return Response(store.contact_sheet(name).read_bytes(), media_type="image/png")
+    sheet = await run_in_threadpool(store.sheet_path, name)
+    if not sheet.exists():
+        draw = partial(store.contact_sheet, name)
+        sheet = await asyncio.wrap_future(
+            _READERS.submit(call_in_subprocess, draw, "draw the sheet")
+        )
+    return Response(sheet.read_bytes(), media_type="image/png")
 
 
 def _register(store: DataStore, form: Upload, user: User) -> DataInfo:
@@ -152,7 +146,8 @@ def _register(store: DataStore, form: Upload, user: User) -> DataInfo:
     with store.scratch() as folder:
         paths = [_save(file, folder / str(i)) for i, file in enumerate(form.file)]
         names = [file.filename or "file" for file in form.file]
-        return store.add(
+        add = partial(
+            store.add,
             form.name,
             paths,
             options,
@@ -161,6 +156,7 @@ def _register(store: DataStore, form: Upload, user: User) -> DataInfo:
             owner=user.name,
             as_admin=user.admin,
         )
+        return call_in_subprocess(add, "read the files")
 
 
 def _save(file: UploadFile, path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""For the operator: probes, the cluster's use, and Prometheus metrics."""
+"""For the operator: probes, the cluster's use, draining, and Prometheus metrics."""
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
@@ -8,6 +8,7 @@ from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import outbox, reading, users
+from depthsweep.sweeps.spec.model import spec_of
 
 router = APIRouter(tags=["operation"])
 
@@ -46,7 +47,7 @@ def cluster(service: TheService) -> schemas.Cluster:
             name=sweep.name,
             owner=sweep.owner,
             state=sweep.state,
-            priority=sweep.spec["priority"],
+            priority=spec_of(sweep).priority,
             slots=sweep.slots,
             running=sweep.counts[TrialState.RUNNING],
         )
@@ -55,10 +56,26 @@ def cluster(service: TheService) -> schemas.Cluster:
     return schemas.Cluster(
         ready=nodes is not None,
         reason=service.supervisor.cluster_trouble(),
+        drain=service.supervisor.drain_state,
         mirror_error=service.supervisor.mirror_trouble(),
+        mirror_lag=outbox.mirror_lag(service.db),
         nodes=nodes or [],
         sweeps=shares,
     )
+
+
+@router.post("/cluster/drain")
+def drain(service: TheService) -> schemas.Cluster:
+    """Start no more jobs until a restart. Running ones save, or finish if they cannot resume."""
+    service.supervisor.drain()
+    return cluster(service)
+
+
+@router.delete("/cluster/drain")
+def undrain(service: TheService) -> schemas.Cluster:
+    """Run sweeps again."""
+    service.supervisor.undrain()
+    return cluster(service)
 
 
 @router.get("/metrics", response_class=Response)
@@ -81,6 +98,8 @@ def metrics(service: TheService) -> Response:
         by_user = gauge(name, "What each user's jobs have held so far", "user")
         for account in accounts:
             by_user.labels(account.name).set(getattr(account, name))
-    behind = len(outbox.unmirrored_sweeps(service.db))
-    gauge("unmirrored_sweeps", "Sweeps of which MLflow has less than the ledger").set(behind)
+    lag = outbox.mirror_lag(service.db)
+    gauge("unmirrored_sweeps", "Sweeps of which MLflow has less than the ledger").set(lag.sweeps)
+    gauge("unmirrored_trials", "Trials whose run is missing or out of date").set(lag.trials)
+    gauge("mirror_lag_seconds", "The age of the oldest change that MLflow lacks").set(lag.seconds)
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

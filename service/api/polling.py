@@ -11,7 +11,7 @@ from depthsweep.service.api.deps import Service
 from depthsweep.service.presentation.schemas import sweep_fields
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.ledger import pages
-from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.ledger.database import Database, without_lone_surrogates
 
 _ONE_AT_A_TIME = CapacityLimiter(1)
 """More threads would only fight for Python's lock."""
@@ -32,7 +32,9 @@ async def answer(db: Database, read: Callable[[], Any], *, quick: bool = True) -
 
 
 def dump(content: Any) -> bytes:
-    return orjson.dumps(content, option=orjson.OPT_UTC_Z)
+    text = orjson.dumps(content, option=orjson.OPT_UTC_Z)
+    # The ledger's JSON passes through unparsed, and every surrogate in it is an escape.
+    return without_lone_surrogates(text) if b"\\ud" in text else text
 
 
 def sweep(service: Service, sweep_id: str) -> dict[str, Any]:
@@ -51,7 +53,7 @@ def page_of_sweeps(
     before = int(cursor) if cursor else None
     found, more = pages.sweeps(service.db, states, name, before, limit, owner)
     url = service.supervisor.mlflow_url
-    items = [sweep_fields(one, url) | {"best": best} for one, best in found]
+    items = [sweep_fields(sweep, url) | {"best": best} for sweep, best in found]
     return {"items": items, "next": None if more is None else str(more)}
 
 

@@ -13,13 +13,21 @@ from depthsweep.service.api.code import WithTheSpec
 from depthsweep.service.api.deps import Cursor, Limit, Owner, TheService, TheUser
 from depthsweep.service.home import starters
 from depthsweep.service.presentation import schemas
-from depthsweep.service.submission import amending, submission
-from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.service.submission import (
+    amending,
+    environments,
+    member_code,
+    submission,
+    warm_start_sweeps,
+)
+from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.sweeps.domain.states import SweepState
-from depthsweep.sweeps.ledger import control
+from depthsweep.sweeps.ledger import control, reading, sweep_secrets
 from depthsweep.sweeps.spec.schema import json_schema
 from depthsweep.sweeps.spec.settings import with_lines
 from depthsweep.sweeps.storage.files import Storage
+from depthsweep.sweeps.studies.capabilities import Capability
+from depthsweep.sweeps.studies.kinds import study_of
 
 router = APIRouter(tags=["sweeps"])
 
@@ -75,8 +83,13 @@ def submit(
         submission.check_limits(plan.spec, user)
         if (nodes := service.supervisor.fixed_nodes()) is not None:
             submission.check_resources(plan.spec, nodes)
+        workers = nodes or service.supervisor.nodes() or []
+        environments.check_can_be_built(plan.spec.environment, workers)
+        upload = sent.upload if plan.spec.is_script else None
+        if member_code.needs_separation(service.settings, service.db, user, plan.spec, upload):
+            member_code.check_can_be_separated(workers)
         if dry_run:
-            submission.check_warm_start(service.db, plan)
+            plan = warm_start_sweeps.checked(service.db, plan)
             response.status_code = 200
             return submission.plan_view(plan)
         plan = submission.with_data(service.settings, plan)
@@ -115,14 +128,19 @@ async def get_sweep(service: TheService, id: str) -> Response:
 
 
 @router.post("/sweeps/{id}/pause")
-def pause(service: TheService, id: str) -> schemas.Sweep:
-    """Trials save at the end of their epoch and free their resources."""
-    control.pause(service.db, id)
+def pause(service: TheService, id: str, now: bool = False) -> schemas.Sweep:
+    """Jobs save and stop. Those that cannot resume finish first, unless `now` is set.
+
+    Until then the sweep is `pausing`, and its `reason` names the trials that it waits for.
+    """
+    control.pause(service.db, id, now=now)
     return service.show(id)
 
 
 @router.post("/sweeps/{id}/resume")
 def resume(service: TheService, id: str) -> schemas.Sweep:
+    if reason := sweep_secrets.why_it_cannot_run(service.db, id):
+        raise Conflict(f"the sweep cannot go on yet: {reason}")
     control.resume(service.db, id)
     return service.show(id)
 
@@ -137,6 +155,8 @@ def cancel(service: TheService, id: str) -> schemas.Sweep:
 @router.post("/sweeps/{id}/retry")
 def retry(service: TheService, id: str) -> schemas.Sweep:
     """Take the failed replicates up again, each from its last checkpoint."""
+    if why := study_of(reading.sweep(service.db, id)).why_not(Capability.TRAINING):
+        raise Conflict(why)
     control.retry(service.db, id)
     return service.show(id)
 

@@ -56,7 +56,9 @@ def replicates(
     """Each seed's run, in order, on one page."""
     reading.trial(service.db, id, number)
     found = reading.replicates(service.db, id, number)
-    return schemas.Page[schemas.Replicate](items=[schemas.Replicate(**vars(one)) for one in found])
+    return schemas.Page[schemas.Replicate](
+        items=[schemas.Replicate(**vars(replicate)) for replicate in found]
+    )
 
 
 @router.get("/{number}/history")
@@ -86,7 +88,9 @@ def steps(
         raise NotFound(f"trial {number} has no replicate {replicate}")
     job = JobId(number, replicates[replicate].job)
     found = read_steps(Storage(service.settings.storage_url, id), job.stem, points)
-    return schemas.Page[schemas.Steps](items=[schemas.Steps(**one._asdict()) for one in found])
+    return schemas.Page[schemas.Steps](
+        items=[schemas.Steps(**series._asdict()) for series in found]
+    )
 
 
 @router.get("/{number}/logs", response_class=PlainTextResponse)

@@ -2,13 +2,14 @@
 
 from fastapi import APIRouter
 
+from depthsweep.service.api.bodies import SmallBodyRoute
 from depthsweep.service.api.deps import TheService, TheUser
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.users import Account, User
 from depthsweep.sweeps.ledger import users
 
-router = APIRouter(tags=["users"])
+router = APIRouter(tags=["users"], route_class=SmallBodyRoute)
 
 
 @router.get("/whoami")

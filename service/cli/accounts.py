@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from depthsweep.service.cli.common import AsJson, err, out, print_json, reporting
-from depthsweep.service.cli.remote import Url, connected
+from depthsweep.service.cli.naming import Url, connected
+from depthsweep.sweeps.domain.errors import BadInput, Mistake
 
 if TYPE_CHECKING:
     from depthsweep.service.presentation import schemas
@@ -19,6 +20,10 @@ users = typer.Typer(help="Add, list and remove a service's users.", no_args_is_h
 
 MaxCpus = Annotated[int | None, typer.Option(help="The most that their sweeps use at once.")]
 MaxGpus = MaxCpus
+NewLimit = Annotated[
+    str | None,
+    typer.Option(metavar="N|none", help="The most that their sweeps use at once; none lifts it."),
+]
 
 
 @app.command()
@@ -106,19 +111,34 @@ def ls(url: Url = None, as_json: AsJson = False) -> None:
 @users.command()
 def limit(
     name: str,
-    max_gpus: MaxGpus = None,
-    max_cpus: MaxCpus = None,
+    max_gpus: NewLimit = None,
+    max_cpus: NewLimit = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replace a user's limits. One that is not given is lifted."""
+    """Change the limits that are given, and keep the other. `none` lifts a limit."""
     with connected(url, as_json) as client:
-        user = client.limit_user(name, max_gpus=max_gpus, max_cpus=max_cpus)
+        user = client.limit_user(name, **_parse_limits(max_gpus=max_gpus, max_cpus=max_cpus))
     if as_json:
         print_json(user)
     else:
         cpus, gpus = ("any number of" if n is None else n for n in (user.max_cpus, user.max_gpus))
         out.print(f"{user.name} may use {cpus} CPUs and {gpus} GPUs.")
+
+
+def _parse_limits(**options: str | None) -> dict[str, int | None]:
+    limits: dict[str, int | None] = {}
+    for name, text in options.items():
+        if text is None:
+            continue
+        try:
+            limits[name] = None if text.lower() == "none" else int(text)
+        except ValueError:
+            why = f"{text!r} is neither a whole number nor `none`"
+            raise BadInput(Mistake(f"--{name.replace('_', '-')}", why)) from None
+    if not limits:
+        raise BadInput(Mistake("", "give --max-cpus or --max-gpus a number, or `none` to lift it"))
+    return limits
 
 
 @users.command()

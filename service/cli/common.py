@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
+from rich.text import Text
+
+from depthsweep.sweeps.domain import advice
 
 if TYPE_CHECKING:
     from depthsweep.service.presentation.schemas import Problem
@@ -30,9 +33,29 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change the spec: parameters.lr=1e-3"),
 ]
 
+
+def point_commands_at(sweep_id: str, option: str, spec: str = "") -> None:
+    """From now on, each command that is printed about this sweep ends in `option`.
+
+    `spec` is the arguments that name its spec, if it was just started from one.
+    """
+    for console in (out, err):
+        console.complete = lambda text: advice.with_spec(
+            advice.with_option(text, sweep_id, option), spec
+        )
+
+
+class _Console(Console):
+    complete: Callable[[str], str] = str
+    """Gives the commands in a text what they need to work from the user's shell."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(self.complete(text), **options)
+
+
 # Names and reasons are users' text, so nothing in them is read as markup.
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+out = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def print_json(value: Any) -> None:

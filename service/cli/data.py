@@ -48,7 +48,9 @@ def add(
     from depthsweep.trainers.data.options import ReadOptions
 
     with reporting(as_json):
-        options = ReadOptions(**{one.name: context.params[one.name] for one in fields(ReadOptions)})
+        options = ReadOptions(
+            **{option.name: context.params[option.name] for option in fields(ReadOptions)}
+        )
         store, notes = _store(home), list[str]()
         info = store.add(name, paths, options, replace=replace, note=notes.append)
         _show(store, info, as_json, notes)
@@ -74,7 +76,7 @@ def ls(
     with reporting(as_json):
         store = _store(home)
         found = [_with_owner(store, info) for info in store.all()]
-        found = [one for one in found if owner in ("", one.owner)]
+        found = [dataset for dataset in found if owner in ("", dataset.owner)]
     if as_json:
         print_json({"items": found, "next": None})
         return

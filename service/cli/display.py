@@ -1,7 +1,7 @@
 """Sweeps and trials as a terminal shows them."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,11 @@ from rich.text import Text
 
 from depthsweep.service.cli.common import err, out
 from depthsweep.service.presentation import schemas
+from depthsweep.sweeps.analysis.finding import Finding
 from depthsweep.sweeps.analysis.ranking import Ranked, other_columns
 from depthsweep.sweeps.domain.summary import Summary
+from depthsweep.sweeps.report import wording
+from depthsweep.sweeps.report.marks import MAY_BE_BEST, OTHER_EPOCH, PICKED, Marks
 
 _RANKED_ROWS, _OTHER_METRICS = 15, 3
 
@@ -36,11 +39,7 @@ def params_text(params: Mapping[str, Any]) -> str:
 
 
 def estimate(summary: Summary | None) -> str:
-    if summary is None:
-        return ""
-    # Error counts often coincide, and "± 0" would claim certainty.
-    margin = f" ± {summary.ci95[1] - summary.mean:.2g}" if summary.ci95 and summary.sd else ""
-    return f"{summary.mean:.4g}{margin}"
+    return wording.estimate(summary.mean, summary.ci95) if summary else ""
 
 
 def counts_text(sweep: schemas.Sweep) -> str:
@@ -59,43 +58,71 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 
 def print_standings(sweep: schemas.Sweep, standings: schemas.Standings) -> None:
-    metric = sweep.spec["metric"]["name"]
+    print_tables(sweep, standings)
+    print_finding(standings.conclusion)
+
+
+def print_finding(finding: Finding) -> None:
+    headline, *rest = wording.finding_as_list(finding).split("\n")
+    out.print(f"\n{headline}", style="bold")
+    for line in rest:
+        out.print(line)
+
+
+def print_tables(sweep: schemas.Sweep, standings: schemas.Standings) -> None:
+    metric = sweep.metric_name
     rest = "The other trials," if standings.confirmation else "Ranking"
     tables = {"Confirmed": standings.confirmation, rest: standings.unconfirmed}
     if standings.front:
         front = [replace(r, tied=None) for r in standings.ranking if r.trial in standings.front]
         tables = {"Confirmed": standings.confirmation, "The Pareto front,": front}
-    over = "folds" if sweep.spec.get("folds") else "seeds"
-    if sweep.spec.get("versus") and standings.confirmation:
-        # Each repeat has seeds of its own, so its winners are not tested against the others'.
-        tables = {"Each search's winner,": [replace(r, tied=None) for r in standings.confirmation]}
+    over = sweep.replication.noun
+    if not standings.comparable and standings.tables:
+        tables = {}  # Trials of separate searches are not tested against each other.
     for title, ranked in tables.items():
         if ranked:
             out.print(f"\n{title} by {metric} (mean ± 95% interval over {over})", style="bold")
-            out.print(_ranking(metric, ranked[:_RANKED_ROWS]), soft_wrap=False)
+            out.print(_ranking(metric, ranked[:_RANKED_ROWS], standings.marks), soft_wrap=False)
             if len(ranked) > _RANKED_ROWS:
                 out.print(f"and {len(ranked) - _RANKED_ROWS} more")
-            if any(row.tied and row.rank > 1 for row in ranked):
-                out.print("= cannot be told from the best")
-            for row in (row for row in ranked[:_RANKED_ROWS] if row.flaw):
-                out.print(f"! trial {row.trial}: {row.flaw}")
-    out.print("\n" + standings.finding.replace(". ", ".\n"))
-    for warning in standings.warnings:
-        out.print(warning, style="yellow")
+            for line in _legend(ranked[:_RANKED_ROWS], standings.marks):
+                out.print(line)
+    for own in standings.tables:
+        out.print(f"\n{own.title}", style="bold")
+        out.print(table(own.header, own.rows[:_RANKED_ROWS]), soft_wrap=False)
+        if len(own.rows) > _RANKED_ROWS:
+            out.print(f"and {len(own.rows) - _RANKED_ROWS} more")
 
 
-def _ranking(metric: str, ranked: list[Ranked]) -> Table:
-    tested = any(row.test_error for row in ranked)
-    others = other_columns(ranked, _OTHER_METRICS)
+def _legend(ranked: list[Ranked], marks: Marks) -> Iterator[str]:
+    if any(row.tied and row.rank > 1 for row in ranked):
+        yield f"= {MAY_BE_BEST}"
+    if any(row.trial == marks.picked for row in ranked):
+        yield f"* {PICKED}"
+    shown = {marks.held_out, *other_columns(ranked, _OTHER_METRICS)}
+    if any(shown.intersection(marks.other_epoch.get(row.trial, ())) for row in ranked):
+        yield f"† {OTHER_EPOCH}"
+    yield from (f"! trial {row.trial}: {row.flaw}" for row in ranked if row.flaw)
+
+
+def _ranking(metric: str, ranked: list[Ranked], marks: Marks) -> Table:
+    is_tested = metric != marks.held_out and any(row.test_error for row in ranked)
+    names = [*[marks.held_out] * is_tested, *other_columns(ranked, _OTHER_METRICS)]
+
+    def cell(row: Ranked, name: str) -> str:
+        text = estimate(row.test_error if name == marks.held_out else row.metrics.get(name))
+        return f"{text} †" if name in marks.other_epoch.get(row.trial, ()) else text
+
     rows = (
         (
-            f"{row.rank}{' =' if row.tied and row.rank > 1 else ''}{' !' * bool(row.flaw)}",
+            f"{row.rank}{' =' if row.tied and row.rank > 1 else ''}{' !' if row.flaw else ''}",
             row.trial,
             params_text(row.params),
-            estimate(row.score),
-            *[estimate(row.test_error)] * tested,
-            *(estimate(row.metrics.get(name)) for name in others),
+            f"{estimate(row.score).split()[0]} *"
+            if row.trial == marks.picked
+            else estimate(row.score),
+            *(cell(row, name) for name in names),
         )
         for row in ranked
     )
-    return table(("rank", "trial", "parameters", metric, *["test_error"] * tested, *others), rows)
+    return table(("rank", "trial", "parameters", metric, *names), rows)

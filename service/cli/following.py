@@ -26,16 +26,18 @@ class _Board:
         self.running: dict[int, schemas.Trial] = {}
 
     def describe(self, trial: schemas.Trial) -> str:
-        metric = self.sweep.spec["metric"]["name"]
+        metric = self.sweep.metric_name
         # What the spec gives one value is the same in every trial.
         given = self.sweep.spec["parameters"]
         varied = {k: v for k, v in trial.params.items() if "value" not in given.get(k, ["value"])}
         score = f"  {metric} {estimate(trial.metrics[metric])}" if metric in trial.metrics else ""
         if score and (count := trial.metrics[metric].n) > 1:  # A race tells of a trial each round.
-            score += f" over {count} {'folds' if self.sweep.spec.get('folds') else 'seeds'}"
+            score += f" over {count} {self.sweep.replication.noun}"
         what = params_text(flatten(varied))
         rerun = "" if trial.confirms is None else f" (a rerun of trial {trial.confirms})"
-        head = f"trial {trial.number}{rerun} {trial.state}  {what}".rstrip()
+        names = self.sweep.arm_names
+        variant = f" ({names[trial.group.arm]})" if names and trial.group else ""
+        head = f"trial {trial.number}{variant}{rerun} {trial.state}  {what}".rstrip()
         return f"{head}  epoch {trial.epochs_done}{score}"
 
     def __rich__(self) -> RenderableType:

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from depthsweep.service.cli import running, slurm
 from depthsweep.service.cli.common import (
-    FAILED,
     AsJson,
     Home,
     Overrides,
     SpecName,
     err,
     out,
+    point_commands_at,
     print_json,
     reporting,
     transfer_bar,
 )
 from depthsweep.sweeps.processes.imports import quick_imports
 from depthsweep.sweeps.spec.limits import MAX_SAMPLES
-
-if TYPE_CHECKING:
-    from depthsweep.service.runtime.embedded import Embedded
 
 app = typer.Typer()
 
@@ -33,83 +32,48 @@ def run(
     spec: SpecName,
     overrides: Overrides = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Never continue an earlier run.")] = False,
+    slurm_options: slurm.SlurmOptions = None,
     home: Home = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a sweep to its end, with no server. Run it again to continue after an interruption."""
-    with quick_imports():
-        from depthsweep.service.cli import display, following
-        from depthsweep.service.config.settings import load_settings
-        from depthsweep.service.runtime.embedded import Embedded
-        from depthsweep.service.submission import submission
-        from depthsweep.service.submission.spec_files import read_spec, script_folders
+    if slurm_options is not None:
+        slurm.submit(spec, overrides or [], slurm_options, home, fresh=fresh, as_json=as_json)
+        return
+    with reporting(as_json), running.head_start(home) as (settings, ray_helpers):
+        with quick_imports():
+            from depthsweep.service.cli import display
+            from depthsweep.service.places.choosing import home_option
+            from depthsweep.service.runtime.embedded import Embedded
+            from depthsweep.service.submission import submission
+            from depthsweep.service.submission.spec_files import read_spec, script_folders
 
-    with reporting(as_json):
-        settings = load_settings(home=home)
         plan = submission.plan(
             settings, read_spec(spec), overrides or (), own_folders=script_folders(spec)
         )
         display.print_warnings(plan.warnings)
-        with Embedded(settings) as embedded:
+        embedded = Embedded(settings, ray_helpers)
+
+        def start() -> str:
             with transfer_bar() as progress:
-                plan = submission.with_data(settings, plan, progress)
-            sweep_id, continued, notices = embedded.start_sweep(plan, fresh=fresh)
+                fetched = submission.with_data(settings, plan, progress)
+            sweep_id, continued, notices = embedded.start_sweep(fetched, fresh=fresh)
             if continued:
                 err.print(f"Continuing sweep {sweep_id}; --fresh would start another.")
             for notice in notices:
                 err.print(notice)
-            following.follow(embedded.show(sweep_id), embedded.events(sweep_id))
-            if embedded.interrupted.is_set():
-                err.print("Stopping: running trials save first. Ctrl-C again stops at once.")
-                embedded.pause(sweep_id)
-            else:
-                if cause := embedded.wait_for_mirror(sweep_id):
-                    display.print_warnings([f"MLflow does not have all of the sweep yet: {cause}"])
-                embedded.supervisor.call_webhooks()
-        _conclude(embedded, sweep_id, as_json, is_default_home=home is None)
+            option = home_option(home, settings.home)
+            point_commands_at(sweep_id, option, _spec_arguments(spec, overrides or [], home))
+            return sweep_id
+
+        again = "Run the same command again to continue it."
+        running.run_to_the_end(embedded, start, as_json, again)
 
 
-def _conclude(embedded: Embedded, sweep_id: str, as_json: bool, *, is_default_home: bool) -> None:
-    from depthsweep.service.cli import display
-    from depthsweep.service.presentation import schemas
-    from depthsweep.sweeps.analysis.validity import why_no_winner
-    from depthsweep.sweeps.ledger import reading
-
-    sweep, db, home = embedded.show(sweep_id), embedded.db, embedded.settings.home
-    (err if as_json else out).print(display.status_text(sweep), style="bold")
-    if not sweep.state.ended:
-        err.print("Run the same command again to continue it.")
-    if as_json:
-        print_json(sweep)
-    elif sweep.state.ended:
-        stored, trials = reading.sweep(db, sweep_id), reading.trials(db, sweep_id)
-        display.print_standings(sweep, schemas.Standings.of(stored, trials))
-        folder = home / "results" / sweep_id
-        out.print()
-        files = {
-            "Plot": "curves/*.png",
-            "Figure": "budget.png",
-            "Table": "*.tex",
-            "Seeds": "replicates.csv",
-            "Report": "*.html",
-        }
-        for label, pattern in files.items():
-            for path in sorted(folder.glob(pattern)):
-                out.print(f"{label}: {path}")
-        if sweep.mlflow_url:
-            start = f"run `depthsweep serve --home {shlex.quote(str(home))}`, then open "
-            own = embedded.settings.mlflow_tracking_uri is None
-            out.print(f"MLflow: {start if own else ''}{sweep.mlflow_curves_url}")
-        if sweep.best and not why_no_winner(stored, trials):
-            where = "" if is_default_home else f" --home {shlex.quote(str(home))}"
-            out.print(
-                f"Winner: `depthsweep best {sweep_id}{where}` gives its command and its files"
-            )
-    no_result = sweep.state.ended and not sweep.counts["complete"]
-    if no_result:
-        err.print("The sweep ended with no result. `depthsweep try` shows what one trial does.")
-    if sweep.state != "finished" or no_result:
-        raise typer.Exit(FAILED)
+def _spec_arguments(spec: str, overrides: list[str], home: Path | None) -> str:
+    """Empty for a spec from standard input, which cannot be read again."""
+    words = [spec, *(word for change in overrides for word in ("--set", change))]
+    return "" if spec == "-" else shlex.join([*words, "--home", str(home)] if home else words)
 
 
 @app.command()
@@ -154,10 +118,11 @@ def validate(
     import json
 
     from depthsweep.service.cli import display
-    from depthsweep.sweeps.domain.race import LEADERS_OF_A_SEARCH
+    from depthsweep.service.presentation.spec_keys import without_unused_keys
+    from depthsweep.sweeps.studies.kinds import study_for
 
     out.print("The spec as understood", style="bold")
-    for key, value in view.spec.items():
+    for key, value in without_unused_keys(view.spec).items():
         if key == "parameters":
             out.print("parameters:")
             for name, parameter in value.items():
@@ -165,20 +130,12 @@ def validate(
         elif key == "warm_start" and isinstance(value, list):
             sources = (one if isinstance(one, str) else one.get("name", "a table") for one in value)
             out.print(f"warm_start: {', '.join(sources)}")
-        elif value not in (None, []):
+        else:
             out.print(f"{key}: {json.dumps(value, ensure_ascii=False)}")
     count = "as many as the time budget allows" if plan.trials is None else plan.trials
-    seeds = plan.spec.folds or plan.spec.seeds
-    if isinstance(seeds, int):
-        each = str(seeds)
-    else:
-        best = f"more for the best {seeds.top or LEADERS_OF_A_SEARCH}"
-        whose = "for the leaders" if plan.spec.method == "grid" else best
-        each = f"{plan.spec.first_seeds}, and up to {seeds.max} {whose}"
-    kind, forks = "Folds" if plan.spec.folds else "Seeds", ", and their forks" * bool(plan.spec.pbt)
-    are_the_first = plan.spec.method in ("grid", "random") and not plan.spec.versus
-    lead_in = " For example:" if plan.samples and not are_the_first else ""
-    out.print(f"\nTrials: {count}{forks}. {kind} in each: {each}.{lead_in}", style="bold")
+    study = study_for(plan.spec)
+    lead_in = " For example:" if plan.samples and not study.samples_run_first else ""
+    out.print(f"\n{study.outline(str(count))}{lead_in}", style="bold")
     for params in plan.samples:
         out.print(f"  {display.params_text(params)}")
     if view.picked:

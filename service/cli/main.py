@@ -9,15 +9,20 @@ import typer
 
 from depthsweep import __version__
 from depthsweep.service.cli import (
+    ab,
     accounts,
     backup,
     data,
     doctor,
+    draining,
+    importing,
+    initializing,
     local,
     predict,
     remote,
     replaying,
     results,
+    slurm,
     steering,
     submitting,
     trying,
@@ -26,8 +31,9 @@ from depthsweep.service.cli import (
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _GROUPS = (
-    *(local, trying, results, replaying, submitting, remote, steering),
-    *(accounts, predict, worker, doctor, backup),
+    initializing,
+    *(local, ab, trying, importing, results, replaying, submitting, remote, steering, draining),
+    *(accounts, predict, worker, slurm, doctor, backup),
 )
 for commands in _GROUPS:
     app.add_typer(commands.app)

@@ -1,5 +1,6 @@
 """The commands that use a kept model."""
 
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -63,23 +64,38 @@ def predict(
     out.print(table(("file", "label", "probability"), rows), soft_wrap=False)
 
 
-def _unpack_from_home(home: Path | None, sweep_id: str, number: int | None, folder: Path) -> None:
+def _unpack_from_home(home: Path | None, name: str, number: int | None, folder: Path) -> None:
+    from depthsweep.service.client import ApiError
+    from depthsweep.service.client.lookup import find_sweep
     from depthsweep.service.config.settings import load_settings
     from depthsweep.service.home import models
-    from depthsweep.service.home.ledger import open_ledger
+    from depthsweep.service.home.ledger import check_may_migrate, slurm_folder
+    from depthsweep.service.places.home_client import HomeClient
+    from depthsweep.service.places.slurm_home import SlurmHomeClient
     from depthsweep.sweeps.domain.errors import Conflict, NotFound
-    from depthsweep.sweeps.ledger import reading
+    from depthsweep.sweeps.ledger import lending, reading
 
     settings = load_settings(home=home)
-    unknown = NotFound(f"{sweep_id!r} is neither a file, a folder nor a sweep in {settings.home}")
+    unknown = NotFound(f"{name!r} is neither a file, a folder nor a sweep in {settings.home}")
     if not settings.database_url and not (settings.home / "ledger.db").exists():
         raise unknown
-    db = open_ledger(settings)
-    try:
-        sweep = reading.sweep(db, sweep_id)
-    except NotFound:
-        raise unknown from None
-    trial = sweep.best if number is None else reading.trial(db, sweep.id, number)
-    if trial is None:
-        raise Conflict(f"sweep {sweep.id} is {sweep.state} and has no best trial; give --trial")
+    check_may_migrate(settings)
+    kind = SlurmHomeClient if slurm_folder(settings.home).exists() else HomeClient
+    with kind(settings) as client:
+        try:
+            found = find_sweep(client, name)
+        except ApiError as error:
+            raise (unknown if error.status == 404 else error) from None
+        if number is None:
+            if found.best is None:
+                why = f"sweep {found.id} is {found.state} and has no best trial"
+                raise Conflict(f"{why}; give --trial")
+            number = found.best.number
+        if found.id in lending.lent_sweeps(client.db):  # The home's ledger has it only as it was.
+            client.download_model(found.id, number, archive := folder / "download.zip")
+            shutil.unpack_archive(archive, folder)
+            models.check_loadable(folder, number)
+            return
+        sweep = reading.sweep(client.db, found.id)
+        trial = reading.trial(client.db, found.id, number)
     models.unpack(settings.storage_url, sweep, trial, folder)

@@ -1,52 +1,35 @@
-"""The commands that talk to a running service."""
+"""The commands that read and control sweeps, in a home or on a service."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from depthsweep.service.cli.common import (
-    FAILED,
-    AsJson,
-    err,
-    out,
-    print_json,
-    reporting,
+from depthsweep.service.cli import running
+from depthsweep.service.cli.common import FAILED, AsJson, Home, err, out, print_json, reporting
+from depthsweep.service.cli.naming import (
+    LeadingSweepName,
+    RequiredSweepName,
+    SweepName,
+    Url,
+    single,
+    sweep_named,
 )
+from depthsweep.service.cli.running import print_sweep
+from depthsweep.sweeps.processes.imports import quick_imports
 
 if TYPE_CHECKING:
     from depthsweep.service.client import Client
+    from depthsweep.service.client.lookup import Purpose
+    from depthsweep.service.places.choosing import Place
     from depthsweep.service.presentation import schemas
 
 app = typer.Typer()
-
-Url = Annotated[
-    str | None,
-    typer.Option(help="The service. Default: DEPTHSWEEP_URL, your login, or 127.0.0.1:8000."),
-]
-SweepId = Annotated[str, typer.Argument(metavar="SWEEP", help="The sweep's id.")]
-
-
-@contextmanager
-def connected(url: str | None, as_json: bool) -> Iterator[Client]:
-    from depthsweep.service.client import Client
-
-    with reporting(as_json), Client(url) as client:
-        yield client
-
-
-def print_sweep(sweep: schemas.Sweep, as_json: bool) -> None:
-    from depthsweep.service.cli import display
-
-    if as_json:
-        print_json(sweep)
-    else:
-        out.print(display.status_text(sweep))
+_REASON_POLLS, _POLL_SECONDS = 16, 0.25
 
 
 @app.command()
@@ -55,14 +38,20 @@ def ls(
     name: Annotated[str, typer.Option(help="Only sweeps with this in their name.")] = "",
     owner: Annotated[str, typer.Option(help="Only this user's sweeps.")] = "",
     limit: Annotated[int | None, typer.Option(min=1)] = None,
+    home: Home = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """List sweeps, newest first."""
-    from depthsweep.service.cli import display
+    with quick_imports():
+        from depthsweep.service.cli import display
+        from depthsweep.service.places.choosing import opened
 
-    with connected(url, as_json) as client:
-        sweeps = list(islice(client.sweeps(state or (), name, owner), limit))
+    def listed(client: Client) -> list[schemas.Sweep]:
+        return list(islice(client.sweeps(state or (), name, owner), limit))
+
+    with reporting(as_json), opened(home, url, listed) as (place, sweeps):
+        err.print(f"Using {place}.", style="dim")
     if as_json:
         print_json({"items": sweeps, "next": None})
         return
@@ -71,112 +60,172 @@ def ls(
 
 
 @app.command()
-def show(sweep_id: SweepId, url: Url = None, as_json: AsJson = False) -> None:
+def show(
+    name: SweepName = None, home: Home = None, url: Url = None, as_json: AsJson = False
+) -> None:
     """Show a sweep's state and ranking."""
+    with sweep_named(name, home, url, as_json) as (place, sweep):
+        _show(place, sweep, as_json)
+
+
+def _show(place: Place, sweep: schemas.Sweep, as_json: bool) -> None:
     from depthsweep.service.cli import display
 
-    with connected(url, as_json) as client:
-        sweep = client.sweep(sweep_id)
-        print_sweep(sweep, as_json)
-        if not as_json:
-            display.print_standings(sweep, client.ranking(sweep_id))
-            for trial in islice(client.trials(sweep_id, ["failed"]), 5):
-                out.print(f"Trial {trial.number} failed: {trial.reason}")
-            if sweep.code:
-                out.print(f"Code of {sweep.owner}: {sweep.code}")
-            if sweep.mlflow_url:
-                out.print(f"MLflow: {sweep.mlflow_curves_url or sweep.mlflow_url}")
+    print_sweep(sweep, as_json)
+    if not as_json:
+        display.print_standings(sweep, place.client.ranking(sweep.id))
+        for trial in islice(place.client.trials(sweep.id, ["failed"]), 5):
+            out.print(f"Trial {trial.number} failed: {trial.reason}")
+        if sweep.code:
+            out.print(f"Code of {sweep.owner}: {sweep.code}")
+        running.print_mlflow_link(sweep, place.home.settings if place.home else None)
+        if sweep.unmirrored_since and sweep.state.ended:
+            since = sweep.unmirrored_since.astimezone()
+            out.print(f"MLflow is behind: it may lack what changed after {since:%Y-%m-%d %X}.")
+    if place.home and place.home.is_unattended(sweep.id):
+        err.print(f"Nothing is running it. `depthsweep resume {sweep.id}` continues it.")
 
 
 @app.command()
-def watch(sweep_id: SweepId, url: Url = None, as_json: AsJson = False) -> None:
+def watch(
+    name: SweepName = None, home: Home = None, url: Url = None, as_json: AsJson = False
+) -> None:
     """Follow a sweep until it ends or is paused."""
     from depthsweep.service.cli import following
 
-    with connected(url, as_json) as client:
-        sweep = following.follow(client.sweep(sweep_id), client.events(sweep_id))
-    show(sweep_id, url, as_json)
+    with sweep_named(name, home, url, as_json) as (place, sweep):
+        sweep = following.follow(sweep, place.client.events(sweep.id))
+        _show(place, place.client.sweep(sweep.id), as_json)
     if sweep.state != "finished":
         raise typer.Exit(FAILED)
 
 
 @app.command()
-def logs(sweep_id: SweepId, trial: int, url: Url = None, as_json: AsJson = False) -> None:
+def logs(
+    *,
+    names: LeadingSweepName = None,
+    trial: int,
+    home: Home = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
     """Print a trial's log."""
-    with connected(url, as_json) as client:
-        text = client.logs(sweep_id, trial)
+    with sweep_named(single(names), home, url, as_json) as (place, sweep):
+        text = place.client.logs(sweep.id, trial)
     if as_json:
         print_json(text)
     else:
         out.print(text, end="")
 
 
-def _control(action: str, meaning: str) -> None:
+def _control(action: str, meaning: str, to: Purpose = "use") -> None:
     @app.command(action, help=meaning)
-    def command(sweep_id: SweepId, url: Url = None, as_json: AsJson = False) -> None:
-        with connected(url, as_json) as client:
-            print_sweep(getattr(client, action)(sweep_id), as_json)
+    def command(
+        name: SweepName = None, home: Home = None, url: Url = None, as_json: AsJson = False
+    ) -> None:
+        with sweep_named(name, home, url, as_json, to=to) as (place, sweep):
+            running.carry_on(place, getattr(place.client, action)(sweep.id), as_json)
 
 
-_control("pause", "Have a sweep's trials save and free their resources.")
+@app.command()
+def pause(
+    name: SweepName = None,
+    now: Annotated[
+        bool, typer.Option("--now", help="Also stop jobs that cannot resume. They start over.")
+    ] = False,
+    home: Home = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Have a sweep's jobs save and stop. Those that cannot resume finish first."""
+    with sweep_named(name, home, url, as_json, to="stop" if now else "use") as (place, sweep):
+        sweep = place.client.pause(sweep.id, now=now)
+        # Its driver takes a moment to say what it waits for.
+        for _ in range(0 if as_json else _REASON_POLLS):
+            if sweep.state != "pausing" or sweep.reason:
+                break
+            time.sleep(_POLL_SECONDS)
+            sweep = place.client.sweep(sweep.id)
+    print_sweep(sweep, as_json)
+
+
 _control("resume", "Continue a paused sweep.")
-_control("cancel", "Stop a sweep, keeping its results so far.")
+_control("cancel", "Stop a sweep, keeping its results so far.", to="stop")
 _control("retry", "Take a sweep's failed seeds up again, from their last checkpoints.")
 
 
 @app.command()
 def extend(
-    sweep_id: SweepId,
+    name: SweepName = None,
     run_cap: Annotated[int | None, typer.Option(help="Trials, in all.")] = None,
     time_budget: Annotated[str | None, typer.Option(help="Time, in all: 90m, 4h.")] = None,
     seeds: Annotated[int | None, typer.Option(help="Seeds in each trial, in all.")] = None,
+    repeats: Annotated[int | None, typer.Option(help="Searches of each value, in all.")] = None,
     patience: Annotated[int | None, typer.Option(help="Trials with no gain.")] = None,
     max_concurrent: int | None = None,
     priority: float | None = None,
+    home: Home = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Give a sweep more trials, time or seeds, or change its concurrency or priority."""
+    """Give a sweep more trials, time, seeds or repeats, or change its concurrency or priority."""
     from depthsweep.sweeps.domain.errors import BadInput, Mistake
 
     given: dict[str, float | str | None] = {
         "run_cap": run_cap,
         "time_budget": time_budget,
         "seeds": seeds,
+        "repeats": repeats,
         "patience": patience,
         "max_concurrent": max_concurrent,
         "priority": priority,
     }
-    changes = {name: value for name, value in given.items() if value is not None}
-    with connected(url, as_json) as client:
+    changes = {key: value for key, value in given.items() if value is not None}
+    with sweep_named(name, home, url, as_json) as (place, sweep):
         if not changes:
-            options = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+            options = ", ".join(f"--{key.replace('_', '-')}" for key in given)
             raise BadInput(Mistake("", f"say what to change: {options}"))
-        print_sweep(client.extend(sweep_id, **changes), as_json)
+        running.carry_on(place, place.client.extend(sweep.id, **changes), as_json)
 
 
 @app.command()
-def delete(sweep_id: SweepId, url: Url = None, as_json: AsJson = False) -> None:
+def confirm(
+    name: SweepName = None, home: Home = None, url: Url = None, as_json: AsJson = False
+) -> None:
+    """Rerun the leaders on fresh seeds, and then the winner, to give it a fair score."""
+    with sweep_named(name, home, url, as_json) as (place, sweep):
+        running.carry_on(place, place.client.confirm(sweep.id), as_json)
+
+
+@app.command()
+def delete(
+    name: RequiredSweepName, home: Home = None, url: Url = None, as_json: AsJson = False
+) -> None:
     """Remove a sweep that is not running, with its files and its MLflow runs."""
-    with connected(url, as_json) as client:
-        client.delete(sweep_id)
-    err.print(f"Deleted sweep {sweep_id}.")
+    with sweep_named(name, home, url, as_json, to="delete") as (place, sweep):
+        place.client.delete(sweep.id)
+    err.print(f"Deleted sweep {sweep.id}.")
 
 
 @app.command()
 def compare(
-    sweep_id: SweepId,
+    *,
+    names: LeadingSweepName = None,
     a: int,
     b: int,
     metric: str | None = None,
     b_sweep: Annotated[str | None, typer.Option(help="The sweep of trial B, if another.")] = None,
     detect: Annotated[float | None, typer.Option(help="A difference to plan seeds for.")] = None,
+    home: Home = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether two trials differ by more than seed noise."""
-    with connected(url, as_json) as client:
-        found = client.compare(sweep_id, a, b, metric=metric, b_sweep=b_sweep, detect=detect)
+    from depthsweep.service.client.lookup import find_sweep
+
+    with sweep_named(single(names), home, url, as_json) as (place, sweep):
+        other = b_sweep and find_sweep(place.client, b_sweep).id
+        found = place.client.compare(sweep.id, a, b, metric=metric, b_sweep=other, detect=detect)
     if as_json:
         print_json(found)
     else:
@@ -189,17 +238,18 @@ def compare(
 
 @app.command()
 def report(
-    sweep_id: SweepId,
+    name: SweepName = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Default: report-SWEEP.html")
     ] = None,
+    home: Home = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Save a sweep's report: one HTML file that opens offline."""
-    with connected(url, as_json) as client:
-        text = client.report(sweep_id)
-        path = output or Path(f"report-{sweep_id}.html")
+    with sweep_named(name, home, url, as_json) as (place, sweep):
+        text = place.client.report(sweep.id)
+        path = output or Path(f"report-{sweep.id}.html")
         path.write_text(text, encoding="utf-8")
     if as_json:
         print_json({"path": str(path)})

@@ -7,19 +7,16 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from depthsweep.service.cli.common import FAILED, AsJson, Home, err, out, print_json, reporting
-from depthsweep.service.cli.remote import SweepId, Url
+from depthsweep.service.cli.common import FAILED, AsJson, Home, err, out, print_json
+from depthsweep.service.cli.naming import SweepName, Url, sweep_named
 
 if TYPE_CHECKING:
     from depthsweep.service.client import Client
-    from depthsweep.service.home.reader import HomeReader
     from depthsweep.service.presentation import schemas
 
 app = typer.Typer()
@@ -32,63 +29,24 @@ Output = Annotated[
 _LISTED_FILES = 20
 
 
-@contextmanager
-def source_of(
-    sweep_id: str, home: Path | None, url: str | None, as_json: bool
-) -> Iterator[HomeReader | Client]:
-    """The one that is named; or else the default home if it has the sweep, and the service."""
-    from depthsweep.service.client import ApiError, Client
-    from depthsweep.sweeps.domain.errors import BadInput, Mistake, NotFound
-
-    with reporting(as_json):
-        if home and url:
-            raise BadInput(Mistake("--home", "cannot go with --url, whose service has its own"))
-        if reader := None if url else _home_with(sweep_id, home):
-            with closing(reader):
-                yield reader
-            return
-        with Client(url) as client:
-            try:
-                client.sweep(sweep_id)
-            except ApiError as error:
-                if url or error.status not in (404, 503):
-                    raise
-                why = f"the default home has no sweep {sweep_id!r}, and --home names another"
-                raise NotFound(f"{why}. As for the service: {error}") from None
-            yield client
-
-
-def _home_with(sweep_id: str, home: Path | None) -> HomeReader | None:
-    from depthsweep.sweeps.domain.errors import NotFound
-
-    if not home and not find_spec("sqlalchemy"):  # The client's light install.
-        return None
-    from depthsweep.service.config.settings import load_settings
-    from depthsweep.service.home.reader import HomeReader
-
-    with suppress(*[] if home else [NotFound, PermissionError]):
-        (reader := HomeReader(load_settings(home=home))).sweep(sweep_id)
-        return reader
-    return None
-
-
 @app.command()
 def best(
-    sweep_id: SweepId,
+    name: SweepName = None,
     output: Output = None,
     home: Home = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the winner's exact parameters, its seed, and a command that reruns it by hand."""
-    with source_of(sweep_id, home, url, as_json) as source:
+    with sweep_named(name, home, url, as_json) as (place, sweep):
+        source, sweep_id = place.client, sweep.id
         winner = source.best(sweep_id, _own_python())
         trial = source.trial(sweep_id, winner.trial)
         is_whole = not output or _copy_winner(source, sweep_id, winner, trial, output)
         if as_json:
             print_json(winner)
         else:
-            _print_winner(source.sweep(sweep_id), winner, trial)
+            _print_winner(sweep, winner, trial)
     if not is_whole:
         raise typer.Exit(FAILED)
 
@@ -109,16 +67,19 @@ def _print_winner(sweep: schemas.Sweep, winner: schemas.Best, trial: schemas.Tri
         out.print(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
     fold = "" if winner.fold is None else f", on fold {winner.fold}"
     value = "" if winner.value is None else f", which gave {winner.metric} {winner.value!r}"
-    out.print(f"Seed {winner.seed}{fold}{value}.")
+    named = f"Run {winner.source_run}" if winner.source_run else "A run"
+    seed = f"{named} with seed" if winner.source_run else "Seed"
+    out.print(f"{named if winner.seed is None else f'{seed} {winner.seed}'}{fold}{value}.")
     if (summary := trial.metrics.get(winner.metric)) and summary.n > 1:
         mean = display.estimate(summary)
         out.print(f"That is the best of its {summary.n} runs, whose mean is {mean}.")
-    out.print(f"\nTo rerun it, in {winner.folder}:" if winner.folder else "\nTo rerun it:")
-    out.print(winner.command)
+    if winner.command:
+        out.print(f"\nTo rerun it, in {winner.folder}:" if winner.folder else "\nTo rerun it:")
+        out.print(winner.command)
 
 
 def _copy_winner(
-    source: HomeReader | Client,
+    source: Client,
     sweep_id: str,
     winner: schemas.Best,
     trial: schemas.Trial,
@@ -147,7 +108,7 @@ def _copy_winner(
 
 @app.command()
 def outputs(
-    sweep_id: SweepId,
+    name: SweepName = None,
     trial: Annotated[
         int | None, typer.Option(min=0, max=LARGEST, help="Only this trial's, kept or not.")
     ] = None,
@@ -159,7 +120,8 @@ def outputs(
     """List or copy the files that a script's runs wrote."""
     from depthsweep.service.client.unpacking import unpack
 
-    with source_of(sweep_id, home, url, as_json) as source:
+    with sweep_named(name, home, url, as_json) as (place, sweep):
+        source, sweep_id = place.client, sweep.id
         runs = source.outputs(sweep_id, trial)
         if as_json:
             print_json({"items": runs, "next": None})
@@ -167,7 +129,7 @@ def outputs(
             for run in runs:
                 _print_run(run, everything=trial is not None)
         if trial is None:
-            keep = source.sweep(sweep_id).spec["keep_models"]
+            keep = sweep.spec["keep_models"]
             kept = f"the best {keep} trials (keep_models), and for runs that failed"
             opening = "Files are kept" if runs else "No run has kept files. They are kept"
             err.print(f"{opening} for {kept}. --trial lists what another wrote.")
@@ -191,7 +153,7 @@ def _place(run: schemas.Outputs, runs: list[schemas.Outputs], *, by_trial: bool)
 
 
 def _download(
-    source: HomeReader | Client,
+    source: Client,
     sweep_id: str,
     places: list[tuple[schemas.Outputs, Path]],
     scratch: Path,

@@ -4,15 +4,16 @@ from typing import Annotated, Any
 
 import typer
 
-from depthsweep.service.cli.common import AsJson, out, print_json
-from depthsweep.service.cli.remote import SweepId, Url, connected, print_sweep
+from depthsweep.service.cli.common import AsJson, Home, out, print_json
+from depthsweep.service.cli.naming import LeadingSweepName, SweepName, Url, single, sweep_named
+from depthsweep.service.cli.running import carry_on
 
 app = typer.Typer()
 
 
 @app.command()
 def steer(
-    sweep_id: SweepId,
+    name: SweepName = None,
     changes: Annotated[
         list[str] | None,
         typer.Argument(metavar="NAME=VALUES...", help="Such as lr.max=0.1 or 'depth=[20, 54]'."),
@@ -21,6 +22,7 @@ def steer(
         list[str] | None, typer.Option("--try", help="A point to run next: '{lr: 0.003}'.")
     ] = None,
     run_cap: Annotated[int | None, typer.Option(help="Trials, in all.")] = None,
+    home: Home = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
@@ -28,16 +30,18 @@ def steer(
     from depthsweep.service.cli import display
     from depthsweep.sweeps.domain.errors import BadInput, Mistake
 
-    with connected(url, as_json) as client:
+    if name and "=" in name:  # The sweep was left out.
+        changes = [name, *(changes or ())]
+        name = None
+    with sweep_named(name, home, url, as_json) as (place, before):
         if not (changes or points):
             raise BadInput(Mistake("", "say what to change, such as lr.max=0.1, or give --try"))
-        before = client.sweep(sweep_id)
         tried = [_yaml("--try", point) for point in points or ()]
         if not all(isinstance(point, dict) for point in tried):
             raise BadInput(Mistake("--try", "should map parameters to values: '{lr: 0.003}'"))
-        sweep = client.steer(sweep_id, _entries(changes or []), tried, run_cap=run_cap)
-    display.print_warnings(one for one in sweep.warnings if one not in before.warnings)
-    print_sweep(sweep, as_json)
+        sweep = place.client.steer(before.id, _entries(changes or []), tried, run_cap=run_cap)
+        display.print_warnings(text for text in sweep.warnings if text not in before.warnings)
+        carry_on(place, sweep, as_json)
 
 
 def _entries(changes: list[str]) -> dict[str, Any]:
@@ -73,10 +77,17 @@ def _yaml(field: str, text: str) -> Any:
 
 
 @app.command()
-def stop(sweep_id: SweepId, trial: int, url: Url = None, as_json: AsJson = False) -> None:
+def stop(
+    *,
+    names: LeadingSweepName = None,
+    trial: int,
+    home: Home = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
     """Stop one trial. The sweep goes on, and its search learns from the epochs so far."""
-    with connected(url, as_json) as client:
-        stopped = client.stop_trial(sweep_id, trial)
+    with sweep_named(single(names), home, url, as_json, to="stop") as (place, sweep):
+        stopped = place.client.stop_trial(sweep.id, trial)
     if as_json:
         print_json(stopped)
     else:

@@ -1,4 +1,4 @@
-"""The commands that queue a sweep on a running service, and fetch the code of one."""
+"""The commands that queue a sweep on a service or run one again, and fetch the code of one."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ import typer
 from depthsweep.service.cli import remote
 from depthsweep.service.cli.common import (
     AsJson,
+    Home,
     Overrides,
     SpecName,
     err,
     out,
+    point_commands_at,
     print_json,
     transfer_bar,
 )
-from depthsweep.service.cli.remote import SweepId, Url, connected
+from depthsweep.service.cli.naming import SweepName, Url, connected, sweep_named
+from depthsweep.service.cli.running import carry_on, print_sweep
 
 if TYPE_CHECKING:
     from depthsweep.service.client import Client
@@ -41,12 +44,13 @@ def _sending(url: str | None, as_json: bool) -> Iterator[Client]:
 
 def _queued(sweep: schemas.Sweep, follow: bool, url: str | None, as_json: bool) -> None:
     from depthsweep.service.cli import display
+    from depthsweep.service.client.login import resolve
 
     display.print_warnings(sweep.warnings)
     if follow:
-        remote.watch(sweep.id, url, as_json)
+        remote.watch(sweep.id, None, url or resolve(None, None).url, as_json)
     else:
-        remote.print_sweep(sweep, as_json)
+        print_sweep(sweep, as_json)
 
 
 @app.command()
@@ -79,33 +83,52 @@ def submit(
 
 @app.command()
 def rerun(
-    sweep_id: SweepId,
+    name: SweepName = None,
     overrides: Overrides = None,
     follow: Follow = False,
     with_secrets: Annotated[
         bool, typer.Option("--with-secrets", help="Give your secrets to someone else's code.")
     ] = False,
+    home: Home = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Queue a new sweep with this one's spec and its exact code."""
-    with _sending(url, as_json) as client:
-        sweep = client.rerun(sweep_id, overrides or (), with_secrets=with_secrets)
-    _queued(sweep, follow, url, as_json)
+    """Start a new sweep with this one's spec and its exact code."""
+    from depthsweep.service.cli import display
+    from depthsweep.service.client.submitting import Progress
+
+    changes = overrides or ()
+    with sweep_named(name, home, url, as_json) as (place, earlier):
+        if place.home:
+            from depthsweep.service.places.rerunning import queue_again
+
+            new_id = queue_again(place.home, earlier.id, changes, with_secrets=with_secrets)
+            sweep = place.client.sweep(new_id)
+        else:
+            with transfer_bar() as advance:
+                place.client.progress = Progress(err.print, advance)
+                sweep = place.client.rerun(earlier.id, changes, with_secrets=with_secrets)
+        point_commands_at(sweep.id, place.option)
+        display.print_warnings(sweep.warnings)
+        if not follow or (place.home and place.home.needs_a_process(sweep.id)):
+            carry_on(place, sweep, as_json)
+            return
+    remote.watch(sweep.id, home, url, as_json)
 
 
 @app.command()
 def code(
-    sweep_id: SweepId,
+    name: SweepName = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A new folder. Default: code-SWEEP")
     ] = None,
+    home: Home = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Download the code that was uploaded for a sweep."""
-    with connected(url, as_json) as client:
-        client.download_code(sweep_id, path := output or Path(f"code-{sweep_id}"))
+    with sweep_named(name, home, url, as_json) as (place, sweep):
+        place.client.download_code(sweep.id, path := output or Path(f"code-{sweep.id}"))
     if as_json:
         print_json({"path": str(path)})
     else:
@@ -113,15 +136,18 @@ def code(
 
 
 @app.command()
-def packages(sweep_id: SweepId, url: Url = None, as_json: AsJson = False) -> None:
+def packages(
+    name: SweepName = None, home: Home = None, url: Url = None, as_json: AsJson = False
+) -> None:
     """Print the versions in a sweep's environment, as a requirements file."""
-    with connected(url, as_json) as client:
-        found = client.packages(sweep_id)
+    with sweep_named(name, home, url, as_json) as (place, sweep):
+        found = place.client.packages(sweep.id)
     if as_json:
         print_json(found)
     elif not found:
         err.print("The sweep has no environment of its own, or that has not been built yet.")
     else:
         out.print(f"# Python {found.pop('python')}")
-        for name, version in found.items():
-            out.print(f"{name}=={version}")
+        for package, version in found.items():
+            # pip could not install one of conda's, whose name has a prefix.
+            out.print(f"# {package}={version}" if ":" in package else f"{package}=={version}")

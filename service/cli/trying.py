@@ -56,7 +56,7 @@ def try_spec(
             out.print(f"Each run's seed goes to {tried.seed}.")
         goal = plan.spec.metric.name
         found = (
-            (name + " (the goal)" * (name == goal), f"{value:.6g}", tried.sources[name])
+            (f"{name} (the goal)" if name == goal else name, f"{value:.6g}", tried.sources[name])
             for name, value in tried.metrics.items()
         )
         out.print(display.table(("\nmetric", "\nlatest", "\nsource"), found))

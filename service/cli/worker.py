@@ -29,8 +29,9 @@ def worker(
         typer.Option(help="Where other nodes reach this one. Default: where the head sees it."),
     ] = None,
     drain_seconds: Annotated[
-        int, typer.Option(min=0, help="How long its jobs get to save or end when it leaves.")
-    ] = 30,
+        int | None,
+        typer.Option(min=0, help="How long its jobs get when it leaves. Default: all they need."),
+    ] = None,
     leave_by: Annotated[
         datetime | None,
         typer.Option(
@@ -44,7 +45,7 @@ def worker(
 ) -> None:
     """Join a cluster and run its trials. Its token comes from RAY_AUTH_TOKEN.
 
-    SIGTERM or Ctrl-C drains the node, and a second ends it at once.
+    Ctrl-C, SIGTERM or a closed terminal drains the node. A second Ctrl-C ends it at once.
     """
     from depthsweep.service.config.settings import load_settings
     from depthsweep.service.runtime.nodes import keep_node

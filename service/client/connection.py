@@ -1,5 +1,6 @@
 """Requests to a service, with every failure as an `ApiError`."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Self, TypeVar
 
@@ -8,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from depthsweep.service.client import login
 from depthsweep.service.presentation import schemas
+from depthsweep.service.presentation.problems import problem
 
 Item = TypeVar("Item")
 
@@ -24,9 +26,14 @@ class ApiError(Exception):
 class Connection:
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         found = login.resolve(url, token)
-        self._url, token = found.url, found.token
+        self.url, token = found.url, found.token
         headers = {b"Authorization": f"Bearer {token.strip()}".encode()} if token else {}
         self._http = httpx.Client(headers=headers, timeout=httpx.Timeout(600, connect=10))
+
+    @property
+    def shown_url(self) -> str:
+        """Without a password that it may hold."""
+        return re.sub("//[^/]*@", "//", self.url)
 
     def __enter__(self) -> Self:
         return self
@@ -52,20 +59,23 @@ class Connection:
         self, method: str, path: str, stream: bool = False, **request: Any
     ) -> httpx.Response:
         try:
-            built = self._http.build_request(method, self._url + path, **request)
+            built = self._http.build_request(method, self.url + path, **request)
             answer = self._http.send(built, stream=stream)
             if answer.is_success:
                 return answer
             body = answer.read()
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise self._unreachable(error) from error
+        except UnicodeEncodeError as error:
+            detail = f"{error.object[error.start :][:40]!a} is not Unicode text"
+            raise ApiError(problem(422, detail)) from None
         try:
             raise ApiError(schemas.Problem.model_validate_json(body))
         except ValidationError:
             status, title = answer.status_code, answer.reason_phrase
-            detail = f"{self._url} answered {status} {title}, not as depthsweep would"
+            detail = f"{self.url} answered {status} {title}, not as depthsweep would"
             raise ApiError(schemas.Problem(title=title, status=status, detail=detail)) from None
 
     def _unreachable(self, error: Exception) -> ApiError:
-        detail = f"cannot reach {self._url} ({error}); is `depthsweep serve` running there?"
+        detail = f"cannot reach {self.url} ({error}); is `depthsweep serve` running there?"
         return ApiError(schemas.Problem(title="Unreachable", status=503, detail=detail))

@@ -13,7 +13,7 @@ _IGNORED = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--d
 
 
 def _git(folder: Path, *words: str) -> str:
-    command = ["git", "--literal-pathspecs", *words]
+    command = ["git", "--no-optional-locks", "--literal-pathspecs", *words]
     return os.fsdecode(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)
 
 

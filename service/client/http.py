@@ -4,6 +4,8 @@ with Client("http://127.0.0.1:8000") as client:
     sweep = client.wait(client.submit(Path("sweep.yaml")).id)
 """
 
+import json
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,9 +23,11 @@ from depthsweep.service.presentation.python_values import spec_json, tidy_table
 from depthsweep.service.submission import archive
 from depthsweep.sweeps.analysis.compare import Comparison
 from depthsweep.sweeps.analysis.effects import Effects
-from depthsweep.sweeps.analysis.versus import Versus
-from depthsweep.sweeps.domain.records import is_script
+from depthsweep.sweeps.analysis.finding import Finding
 from depthsweep.sweeps.domain.users import Account
+from depthsweep.sweeps.studies.variants.comparison import Variants
+from depthsweep.sweeps.studies.versus.comparison import Versus
+from depthsweep.trainers import clock
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,16 +45,32 @@ class Client(Submitter):
     ) -> schemas.Sweep:
         """A new sweep with this one's spec and code. Secrets are read from this environment."""
         earlier = self.sweep(id)
-        asked = (earlier.spec.get("environment") or {}).get("secrets")
-        if asked and not with_secrets and earlier.owner != self.whoami().name:
-            why = f"{earlier.owner}'s code would get your {', '.join(asked)}"
-            raise ApiError(problem(409, f"{why}; add --with-secrets if you trust it"))
-        if not is_script(earlier.spec):
+        self._secrets_to_send(earlier, with_secrets)
+        if not earlier.is_script:
             return self.submit(earlier.spec, overrides)
         files = self._code(id)
         assert earlier.code
         project = Project(files, earlier.code.commit, earlier.code.dirty)
         return self.submit(earlier.spec, overrides, code=project)
+
+    def give_secrets(
+        self, id: str, values: Mapping[str, str] | None = None, *, with_secrets: bool = False
+    ) -> schemas.Sweep:
+        """For a sweep that is not running. By default the values are read from this environment."""
+        if values is None:
+            names = self._secrets_to_send(self.sweep(id), with_secrets)
+            values = {name: os.environ[name] for name in names if name in os.environ}
+            if names and not values:
+                raise ApiError(problem(422, f"export {', '.join(names)} first"))
+        return self._sweep("PUT", f"{_path(id)}/secrets", content=json.dumps(dict(values)))
+
+    def _secrets_to_send(self, sweep: schemas.Sweep, with_secrets: bool) -> list[str]:
+        """Their names. Someone else's code gets yours only `with_secrets`."""
+        names = sweep.secret_names
+        if names and not with_secrets and sweep.owner != self.whoami().name:
+            why = f"{sweep.owner}'s code would get your {', '.join(names)}"
+            raise ApiError(problem(409, f"{why}; add --with-secrets if you trust it"))
+        return names
 
     def download_code(self, id: str, to: Path) -> None:
         """Into a new folder."""
@@ -162,6 +182,10 @@ class Client(Submitter):
             answer.close()
             draft.unlink(missing_ok=True)
 
+    def finding(self, id: str) -> Finding:
+        """As data; `str` of it is the text."""
+        return self._typed(Finding, "GET", f"{_path(id)}/finding")
+
     def ranking(self, id: str) -> schemas.Standings:
         return self._typed(schemas.Standings, "GET", f"{_path(id)}/ranking")
 
@@ -185,6 +209,9 @@ class Client(Submitter):
     def effects(self, id: str, metric: str | None = None) -> Effects:
         return self._typed(Effects, "GET", f"{_path(id)}/effects", params=_given(metric=metric))
 
+    def variants(self, id: str, metric: str | None = None) -> Variants:
+        return self._typed(Variants, "GET", f"{_path(id)}/variants", params=_given(metric=metric))
+
     def versus(self, id: str, metric: str | None = None) -> Versus:
         return self._typed(Versus, "GET", f"{_path(id)}/versus", params=_given(metric=metric))
 
@@ -194,8 +221,16 @@ class Client(Submitter):
     def cluster(self) -> schemas.Cluster:
         return schemas.Cluster.model_validate_json(self._request("GET", "/cluster").content)
 
-    def pause(self, id: str) -> schemas.Sweep:
-        return self._sweep("POST", f"{_path(id)}/pause")
+    def drain(self) -> schemas.Cluster:
+        """Returns at once. `cluster().drain` is `drained` when the last job has stopped."""
+        return self._typed(schemas.Cluster, "POST", "/cluster/drain")
+
+    def undrain(self) -> schemas.Cluster:
+        return self._typed(schemas.Cluster, "DELETE", "/cluster/drain")
+
+    def pause(self, id: str, *, now: bool = False) -> schemas.Sweep:
+        """Jobs that cannot resume finish first. With `now` they stop, and later start over."""
+        return self._sweep("POST", f"{_path(id)}/pause", params={"now": now})
 
     def resume(self, id: str) -> schemas.Sweep:
         return self._sweep("POST", f"{_path(id)}/resume")
@@ -207,10 +242,14 @@ class Client(Submitter):
         return self._sweep("POST", f"{_path(id)}/retry")
 
     def extend(self, id: str, **changes: float | str | None) -> schemas.Sweep:
-        """New totals for `run_cap`, `time_budget`, `seeds` and `patience`; or a new
+        """New totals for `run_cap`, `time_budget`, `seeds`, `repeats` and `patience`; or a new
         `max_concurrent` or `priority`.
         """
         return self._sweep("PATCH", _path(id), content=spec_json(changes))
+
+    def confirm(self, id: str) -> schemas.Sweep:
+        """Rerun the leaders on fresh seeds, and then the winner on yet others."""
+        return self._sweep("PATCH", _path(id), content=spec_json({"confirm": True}))
 
     def steer(
         self,
@@ -233,17 +272,17 @@ class Client(Submitter):
     def events(self, id: str) -> Iterator[schemas.Sweep | schemas.Trial]:
         """Each change until the sweep ends. Outlasts a restart of the service."""
         self.sweep(id)
-        heard_at = time.monotonic()
+        heard_at = clock.now()
         while True:
             try:
                 for event in self._stream(id):
-                    heard_at = time.monotonic()
+                    heard_at = clock.now()
                     yield event
                     if isinstance(event, schemas.Sweep) and event.state.ended:
                         return
-                heard_at = time.monotonic()
+                heard_at = clock.now()
             except ApiError as error:
-                if error.status != 503 or time.monotonic() - heard_at > _RECONNECT_SECONDS:
+                if error.status != 503 or clock.now() - heard_at > _RECONNECT_SECONDS:
                     raise
             time.sleep(1)
 
@@ -280,4 +319,4 @@ def _given(**values: Any) -> dict[str, Any]:
 
 
 def _path(key: str, collection: str = "sweeps") -> str:
-    return f"/{collection}/{quote(key, safe='')}"
+    return f"/{collection}/{quote(key, safe='', errors='replace')}"

@@ -43,6 +43,12 @@ def full_url(url: str) -> str:
     return (url if "://" in url else f"http://{url}").rstrip("/")
 
 
+def names_a_service() -> bool:
+    """Whether the user has chosen a service for every command, by a variable or a login."""
+    is_set = os.environ.get("DEPTHSWEEP_URL") or os.environ.get("DEPTHSWEEP_TOKEN")
+    return bool(is_set) or file().exists()
+
+
 def resolve(url: str | None, token: str | None) -> Login:
     """What is given, else the environment's, else what is stored. That token goes nowhere else."""
     url = url or os.environ.get("DEPTHSWEEP_URL")

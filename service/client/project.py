@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -11,9 +12,13 @@ from pathspec import GitIgnoreSpec
 
 from depthsweep.service.client import git
 from depthsweep.service.presentation.problems import TooLarge
-from depthsweep.service.submission import archive
+from depthsweep.service.submission import archive, git_revisions
 from depthsweep.service.submission.archive import File, Files
+from depthsweep.service.submission.dependencies import beside
+from depthsweep.service.submission.dependencies.projects import LOCKS
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.spec.environment import Environment
+from depthsweep.trainers.script.workplace import BESIDE, BESIDE_PLACE
 
 _SECRETS = GitIgnoreSpec.from_lines(
     [
@@ -45,6 +50,8 @@ class Project:
     """What .gitignore does not exclude and yet is not sent, each with the reason."""
     ignored: list[str] = field(default_factory=list)
     """The files and folders that git ignores, and that could be data. A folder ends in a slash."""
+    beside: list[str] = field(default_factory=list)
+    """The paths outside its folder that are sent too, as its environment needs them."""
 
     def named_and_ignored(self, spec: bytes) -> list[str]:
         """Those of `ignored` that the code or the spec seems to name, whole or by a pattern."""
@@ -77,12 +84,60 @@ def gather(folder: Path, include: Sequence[str | os.PathLike[str]] = ()) -> Proj
             Mistake("code", f"cannot read {error.filename}: {error.strerror}")
         ) from error
     names = [
-        path.relative_to(root).as_posix() + "/" * path.is_dir()
+        path.relative_to(root).as_posix() + ("/" if path.is_dir() else "")
         for path in ignored
         if not any(path.is_relative_to(at) or at.is_relative_to(path) for at in included)
     ]
     data = [name for name in names if not _SECRETS.match_file(name)]
     return Project(files, *git.state(root), left_out, data)
+
+
+def with_libraries(project: Project, folder: Path, environment: Environment | None) -> Project:
+    """Add what the environment needs from outside the folder."""
+    if BESIDE_PLACE in project.files:  # This folder is a sweep's downloaded code.
+        return project
+    root, left_out = folder.resolve(), list(project.left_out)
+    files, paths = beside.gather(root, root, environment, partial(_collect, root, left_out))
+    names = [os.path.relpath(path, root) for path in paths]
+    return replace(project, files={**project.files, **files}, left_out=left_out, beside=names)
+
+
+def _collect(root: Path, left_out: list[str], path: Path) -> list[Path]:
+    # The rules below see only what lies within the folder, and not the folder's own name.
+    if _SECRETS.match_file(name := os.path.relpath(path, root) + ("/" if path.is_dir() else "")):
+        left_out.append(f"{name!r} may hold a secret")
+        return []
+    folder = path if path.is_dir() else path.parent
+    found = gather(path) if path.is_dir() else gather_only(folder, [path.name])
+    left_out += [f"in {os.path.relpath(folder, root)}, {line}" for line in found.left_out]
+    return [folder / name for name in found.files]
+
+
+def with_revisions(
+    project: Project, folder: Path, revisions: Sequence[str], environment: Environment | None = None
+) -> tuple[Project, dict[str, str]]:
+    """Add the folder's files as they were at each revision. Also returns each one's hash."""
+    root, files, hashes = folder.resolve(), dict(project.files), {}
+    for revision in revisions:
+        if any(
+            name.startswith(f"{archive.REVISIONS_FOLDER}/{revision}/") for name in project.files
+        ):
+            continue  # This folder is a sweep's downloaded code.
+        commit = hashes[revision] = git_revisions.resolve(root, revision)
+        changes = git_revisions.difference(root, commit)
+        earlier = {}
+        for name, file in project.files.items():
+            original = (root / name).resolve().relative_to(root).as_posix()  # It may be a link.
+            if not ({name, original} & changes.added or name.startswith(f"{BESIDE}/")):
+                earlier[name] = changes.restored.get(original, file)
+        for name, file in changes.restored.items():
+            if not (archive.why_bad_path(name) or _SECRETS.match_file(name)):
+                earlier[name] = file
+        libraries, _ = beside.gather(root, root, environment, partial(_collect, root, []), commit)
+        earlier |= {k: file for k, file in libraries.items() if not _SECRETS.match_file(k)}
+        files |= {f"{archive.REVISIONS_FOLDER}/{commit}/{n}": file for n, file in earlier.items()}
+    archive.check_size(len(files), sum(len(file.content) for file in files.values()))
+    return replace(project, files=files), hashes
 
 
 def _within(root: Path, name: str | os.PathLike[str]) -> Path:
@@ -142,7 +197,7 @@ def _walk(
         if any(os.path.exists(path / mark) for mark in _NOT_CODE_IF_HOLDING):  # noqa: PTH110
             continue
         if real in ignored:
-            if path.name == "uv.lock":
+            if path.name in LOCKS:
                 left_out.append(f"{name!r} is ignored by git, so its versions do not hold")
             elif not path.name.startswith("."):
                 passed_over.append(path)
@@ -162,5 +217,7 @@ def _why_not_sent(path: Path, root: Path, ignored: set[Path]) -> str | None:
         return "is a link to a folder that holds it"
     if ignored & {target, *target.parents}:
         return "is ignored by git"
-    names = (at.relative_to(root).as_posix() + "/" * path.is_dir() for at in (path, target))
+    names = (
+        at.relative_to(root).as_posix() + ("/" if path.is_dir() else "") for at in (path, target)
+    )
     return "may hold a secret" if any(map(_SECRETS.match_file, names)) else None

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from depthsweep.service.client.connection import ApiError, Connection
-from depthsweep.service.client.project import Project, gather
+from depthsweep.service.client.project import Project, gather, with_libraries, with_revisions
 from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.problems import TooLarge, problem_of
 from depthsweep.service.presentation.python_values import spec_json
@@ -63,6 +63,27 @@ class Submitter(Connection):
         sweep.warnings += warnings
         return sweep
 
+    def import_runs(
+        self, source: str | os.PathLike[str], metric: str, **options: Any
+    ) -> schemas.Sweep:
+        """A finished sweep of the runs in a source on this machine, as `depthsweep import` makes.
+
+        The options are `goal`, `test`, `margin`, `method` and `name`; `parameters`, `seeds` and
+        `ignore`, which are lists of columns; and `part`, an experiment or a study.
+        """
+        from depthsweep.service.submission.runs.preparing import prepare
+
+        with _as_api_error():
+            prepared = prepare(os.fspath(source), metric, **options)
+        for line in prepared.account:
+            self.progress.say(line)
+        return self.send_runs(prepared.as_json())
+
+    def send_runs(self, body: bytes) -> schemas.Sweep:
+        """Import runs that are already in the form that `POST /imports` takes."""
+        headers = {"Content-Type": "application/json"}
+        return self._typed(schemas.Sweep, "POST", "/imports", content=body, headers=headers)
+
     def plan(
         self,
         spec: SpecSource,
@@ -96,12 +117,19 @@ class Submitter(Connection):
                 code = _folder_with_script(spec, folders) if code is None else code
                 if code is None:
                     self.progress.say(f"{spec.program} is not here, so the service runs its own.")
-                elif isinstance(code, Project) or self._may_upload():
+                elif isinstance(code, Project) or self.whoami().may_upload:
                     _check_within_the_upload(spec)
                     project = code if isinstance(code, Project) else gather(Path(code), include)
                     warnings = self._tell_of_ignored(
                         project, os.fsencode(" ".join(overrides)) + b" " + raw
                     )
+                    if not isinstance(code, Project):
+                        project = with_libraries(project, Path(code), spec.environment)
+                    if spec.commits and not isinstance(code, Project):
+                        project, hashes = with_revisions(
+                            project, Path(code), spec.commits, spec.environment
+                        )
+                        headers["Depthsweep-Revisions"] = json.dumps(hashes).encode()
                     params |= self._upload(project)
                 elif include:
                     raise BadInput(Mistake("include", "this service takes no uploads"))
@@ -132,20 +160,17 @@ class Submitter(Connection):
             "large data on the nodes, and give the script its path there"
         ]
 
-    def _may_upload(self) -> bool:
-        with _unless_missing():  # An older service has no such route.
-            return self.whoami().may_upload
-        return False
-
     def _upload(self, project: Project) -> dict[str, Any]:
         """Returns the query that names it."""
         hash, say = archive.hash_of(project.files), self.progress.say
         git = {"commit": project.commit, "dirty": project.dirty} if project.commit else {}
+        if project.beside:
+            say(f"Also sending {_some(project.beside)}, which the environment needs.")
         for line in project.left_out[:10]:
             say(f"Not sent: {line}.")
         if more := len(project.left_out[10:]):
             say(f"Not sent: {more} more.")
-        count = f"{len(project.files):,} file{'s' * (len(project.files) != 1)}"
+        count = f"{len(project.files):,} file{'' if len(project.files) == 1 else 's'}"
         with _unless_missing():
             self._request("GET", f"/uploads/{hash}")
             say(f"The service has this code already ({count}).")
@@ -222,4 +247,5 @@ def _bytes(spec: SpecSource) -> bytes:
         return spec.read_bytes()
     if isinstance(spec, bytes):
         return spec
-    return (spec if isinstance(spec, str) else spec_json(spec)).encode()
+    text = spec if isinstance(spec, str) else spec_json(spec)
+    return text.encode(errors="surrogatepass")  # The service refuses that, and names its line.

@@ -31,6 +31,7 @@ class Settings(BaseSettings):
     webhook_hosts: Names = []
     programs_dir: Path | None = None
     allow_code: bool = False
+    trust_members: bool = False
 
     cache_dir: Path | None = None
     trial_uids: str | None = None

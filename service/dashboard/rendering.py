@@ -6,13 +6,16 @@ from functools import cache, partial
 from typing import Any
 
 from fastapi.responses import HTMLResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from depthsweep import __version__
+from depthsweep.service.presentation import schemas
+from depthsweep.sweeps import report
 from depthsweep.sweeps.analysis.parameters import flatten, show
-from depthsweep.sweeps.analysis.sentences import in_percent
+from depthsweep.sweeps.analysis.sentences import is_percentage
 from depthsweep.sweeps.domain.pace import trials_done
 from depthsweep.sweeps.report.wording import rounded
+from depthsweep.sweeps.spec.model import read_stored
 
 _POLICY = (
     "default-src 'none'; script-src {source}; style-src {source}; img-src 'self' data: blob:; "
@@ -38,6 +41,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86_400:.0f} days"
 
 
+def _in_percent(listed: schemas.Sweep, metric: str) -> bool:
+    return bool(listed.data) and is_percentage(read_stored(json.dumps(listed.spec)), metric)
+
+
 def _ago(moment: datetime) -> str:
     seconds = (datetime.now(UTC) - moment).total_seconds()
     return "just now" if seconds < 90 else f"{duration(seconds)} ago"
@@ -46,13 +53,13 @@ def _ago(moment: datetime) -> str:
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader(__package__),
+        loader=ChoiceLoader([PackageLoader(__package__), PackageLoader(report.__name__, ".")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"version": __version__, "in_percent": in_percent}
+    environment.globals |= {"version": __version__, "in_percent": _in_percent}
     environment.filters |= {"show": show, "rounded": rounded, "flatten": flatten}
     environment.filters |= {
         "duration": duration,

@@ -52,7 +52,7 @@ def signed_in_already() -> Response:
 
 
 @router.post(OUT)
-def sign_out(request: Request) -> Response:
+def sign_out(service: TheService, request: Request) -> Response:
     response = RedirectResponse("/", 303)
-    sessions.end(request, response)
+    sessions.end(service, request, response)
     return response

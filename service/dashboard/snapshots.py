@@ -9,6 +9,7 @@ from functools import cached_property
 from depthsweep.service.presentation.schemas import Standings
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.feasibility import breach, infeasible
+from depthsweep.sweeps.analysis.finding import Finding
 from depthsweep.sweeps.analysis.ranking import Ranked
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.records import Sweep, Trial
@@ -16,7 +17,7 @@ from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.report.exports import Results, View, telling_curves
-from depthsweep.sweeps.report.results import preferred_axes
+from depthsweep.sweeps.report.results import finding_of, histories, preferred_axes
 
 _MOST_SWEEPS = 8
 _REST_SECONDS = 5.0
@@ -30,24 +31,28 @@ def stamp_of(sweep: Sweep, trials: Sequence[Trial]) -> str:
 
 
 class Snapshot:
-    def __init__(self, sweep: Sweep, trials: list[Trial]) -> None:
+    def __init__(self, db: Database, sweep: Sweep, trials: list[Trial]) -> None:
         self.stamp = stamp_of(sweep, trials)
         self.taken_at, self.revision = time.monotonic(), sweep.revision
-        self._sweep, self._trials = sweep, trials
+        self._db, self._sweep, self._trials = db, sweep, trials
         self._drawn: dict[int, bytes] = {}
         self._drawing = threading.Lock()
 
     @cached_property
+    def finding(self) -> Finding:
+        return finding_of(self._db, self._sweep, self._trials)
+
+    @cached_property
     def standings(self) -> Standings:
-        return Standings.of(self._sweep, self._trials)
+        return Standings.of(self._sweep, self._trials, self.finding)
 
     @cached_property
     def places(self) -> dict[int, Ranked]:
         """By trial number, best first. Reruns lead once they have picked the winner."""
         standings, best = self.standings, self._sweep.best
-        picked = best is not None and best.confirms is not None
+        picked = best is not None and best.is_rerun
         ranked = standings.confirmation + standings.unconfirmed if picked else standings.ranking
-        return {one.trial: one for one in ranked}
+        return {row.trial: row for row in ranked}
 
     @cached_property
     def reruns(self) -> dict[int, Trial]:
@@ -62,7 +67,10 @@ class Snapshot:
     def curves(self) -> list[View]:
         if not any(trial.state is TrialState.COMPLETE for trial in self._trials):
             return []
-        return telling_curves(Results(self._sweep, self._trials, axes=preferred_axes(self._sweep)))
+        epochs = histories(self._db, self._sweep, self._trials)
+        return telling_curves(
+            Results(self._sweep, self._trials, epochs, preferred_axes(self._sweep))
+        )
 
     def svg(self, index: int) -> bytes:
         if not 0 <= index < len(self.curves):
@@ -83,8 +91,9 @@ def snapshot(db: Database, sweep: Sweep) -> Snapshot:
         resting = known and sweep.state.active and time.monotonic() - known.taken_at < _REST_SECONDS
         if known is None or not (resting or known.revision == sweep.revision):
             trials = reading.trials(db, sweep.id)
-            if known is None or known.stamp != stamp_of(sweep, trials):
-                known = Snapshot(sweep, trials)
+            # A change to an ended sweep's spec can change its next step.
+            if known is None or sweep.state.ended or known.stamp != stamp_of(sweep, trials):
+                known = Snapshot(db, sweep, trials)
             known.revision = sweep.revision
         _latest[sweep.id] = known
         if len(_latest) > _MOST_SWEEPS:

@@ -8,6 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
+from depthsweep.service.presentation.spec_keys import without_unused_keys
 from depthsweep.sweeps.spec.model import Spec
 
 
@@ -27,12 +28,11 @@ _Representer.add_representer(str, _Representer.represent_str)
 def as_yaml(stored: Mapping[str, Any]) -> str:
     """Without the keys that have their defaults, and with the short forms of parameters."""
     defaults = Spec().to_json() | {"method": None, "metric": None}
-    spec = {key: value for key, value in stored.items() if value != defaults.get(key)}
+    spec = without_unused_keys(
+        {k: value for k, value in stored.items() if value != defaults.get(k)}
+    )
     if "metrics" in spec:
         del spec["metric"]
-    for key, section in spec.items():
-        if key != "parameters" and isinstance(section, dict):
-            spec[key] = {name: value for name, value in section.items() if value is not None}
     if "parameters" in spec:
         spec["parameters"] = {name: _short(entry) for name, entry in spec["parameters"].items()}
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()

@@ -14,6 +14,7 @@ from fastapi.responses import PlainTextResponse
 from depthsweep.service.api import trials
 from depthsweep.service.api.deps import TheService, TrialNumber
 from depthsweep.service.dashboard import trial_table
+from depthsweep.service.dashboard.conclusions import conclusions
 from depthsweep.service.dashboard.routing import PageRoute, page
 from depthsweep.service.dashboard.snapshots import snapshot
 from depthsweep.service.dashboard.spec_text import as_yaml
@@ -24,15 +25,18 @@ from depthsweep.sweeps.analysis import history, scope
 from depthsweep.sweeps.analysis.compare import caveat
 from depthsweep.sweeps.analysis.sentences import in_percent
 from depthsweep.sweeps.domain.errors import NotFound
-from depthsweep.sweeps.domain.records import Epoch, Sweep, has_auto_seeds, is_script
+from depthsweep.sweeps.domain.records import Epoch, Sweep
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import mean
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
-from depthsweep.sweeps.ledger import reading
+from depthsweep.sweeps.ledger import outbox, reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.report.results import SHOWN_EPOCHS
+from depthsweep.sweeps.report.results import SHOWN_EPOCHS, gather
 from depthsweep.sweeps.spec import relations
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.sweeps.storage.files import Storage
+from depthsweep.sweeps.studies.capabilities import Capability
+from depthsweep.sweeps.studies.kinds import study_of
 from depthsweep.trainers.script.workplace import CODE, MANIFEST
 
 _LOG_TAIL_BYTES, _MOST_PROGRAM_BYTES = 100_000, 2**20
@@ -52,21 +56,23 @@ def _figure(svg: bytes, *, final: bool) -> Response:
 @router.get("")
 def sweep_page(request: Request, service: TheService, id: str) -> Response:
     sweep = reading.sweep(service.db, id)
-    spec, is_fixed = sweep.spec, any(map(sweep.spec.get, ("versus", "pbt")))
+    spec, study = sweep.spec, study_of(sweep)
     return page(
         request,
         "sweep.html",
         sweep=schemas.Sweep.of(sweep, service.supervisor.mlflow_url),
         revision=sweep.revision,
+        lag=outbox.mirror_lag(service.db, id),
         objective=scope.objective(sweep),
         known=snapshot(service.db, sweep),
         caveat=caveat(sweep),
         spec_text=as_yaml(spec),
         program=_program(sweep),
-        steerable={}
-        if is_fixed
-        else {n: e for n, e in relations.leaves(spec) if "expression" not in e},
-        may_confirm=not (is_fixed or spec.get("confirm") or has_auto_seeds(spec)),
+        study=study,
+        why_no_curves=study.why_not(Capability.CURVES),
+        steerable={n: e for n, e in relations.leaves(spec) if "expression" not in e}
+        if study.supports(Capability.STEERING)
+        else {},
         changes=[
             f"{datetime.fromtimestamp(one.at, UTC):%Y-%m-%d %H:%M} UTC: {history.in_words(one)}"
             for one in sweep.amendments
@@ -76,7 +82,7 @@ def sweep_page(request: Request, service: TheService, id: str) -> Response:
 
 def _program(sweep: Sweep) -> str | None:
     """A function's is only what unpickles it."""
-    name: str | None = sweep.spec.get("program")
+    name = spec_of(sweep).program
     return None if name == "depthsweep_function.py" else name
 
 
@@ -96,6 +102,13 @@ def table(service: TheService, id: str) -> Response:
     sweep = reading.sweep(service.db, id)
     found = trial_table.table(sweep, reading.trials(service.db, id), snapshot(service.db, sweep))
     return Response(json.dumps(found, separators=(",", ":")), media_type="application/json")
+
+
+@router.get("/conclusions")
+def conclusions_table(service: TheService, id: str, metric: str | None = None) -> Response:
+    sweep = reading.sweep(service.db, id)
+    results = gather(service.db, sweep, with_epochs=sweep.state.ended, with_importance=False)
+    return Response(json.dumps(conclusions(results, metric)), media_type="application/json")
 
 
 @router.get("/curves/{index}")
@@ -118,7 +131,7 @@ def trial_page(request: Request, service: TheService, id: str, number: TrialNumb
         units={name: " (%)" * in_percent(sweep, name) for name in trial.metrics},
         rerun=reading.rerun_of(service.db, id, number),
         why_no_model=models.why_none(sweep, trial) if lacks_model else None,
-        outputs=written.of_trial(number) if is_script(sweep.spec) else [],
+        outputs=written.of_trial(number) if spec_of(sweep).is_script else [],
         log=_COLOUR_CODE.sub("", log[-_LOG_TAIL_BYTES:].decode(errors="replace")),
         log_is_cut=len(log) > _LOG_TAIL_BYTES,
     )

@@ -7,10 +7,11 @@ from depthsweep.service.dashboard.snapshots import Snapshot, stamp_of
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import flatten, is_number, names_in, show
 from depthsweep.sweeps.analysis.sentences import in_percent
-from depthsweep.sweeps.domain import lineage
 from depthsweep.sweeps.domain.constraints import MODEL_SIZE, measure
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.report.marks import OTHER_EPOCH, PICKED
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.trainers.interface import GRADIENT_NORM
 
 _LONGEST_REMARK = 300
@@ -22,18 +23,21 @@ def table(sweep: Sweep, trials: Sequence[Trial], known: Snapshot) -> dict[str, A
     sized = [MODEL_SIZE] * any(MODEL_SIZE in trial.details for trial in trials)
     metrics = list(dict.fromkeys([*objective.needs, *reported, *sized]))
     ranks = {number: place for place, number in enumerate(known.places, 1)}
-    rows = []
+    marks, rows = known.standings.marks, []
+    arm_names, groups = spec_of(sweep).arm_names, {trial.number: trial.group for trial in trials}
     for trial, setting in zip(trials, settings, strict=True):
         row = _facts(sweep, trial, known) | {"rank": None}
+        if arm_names and (group := trial.group or groups.get(trial.parent or 0)):
+            row["variant"] = arm_names[group.arm]
         if trial.state is TrialState.COMPLETE:
             row["rank"] = ranks.get(trial.number)
         row |= {f"p.{name}": _plain(value) for name, value in setting.items()}
         for name, summary in trial.summaries().items():
             row[f"±m.{name}"] = summary.ci95 and summary.ci95[1] - summary.mean
+        if trial.number == marks.picked:
+            row[f"±m.{objective.metric}"] = None
         row |= {f"m.{name}": measure(trial, name) for name in metrics}
-        rows.append(
-            row | {"counts": objective.rank_key(trial) is not None and trial.confirms is None}
-        )
+        rows.append(row | {"counts": objective.rank_key(trial) is not None and not trial.is_rerun})
 
     def column(key: str, title: str, kind: str = "fact", shown: bool = True) -> dict[str, Any]:
         numeric = key not in ("state", "verdict") and all(
@@ -41,10 +45,14 @@ def table(sweep: Sweep, trials: Sequence[Trial], known: Snapshot) -> dict[str, A
         )
         return dict(key=key, name=key[2:], title=title, kind=kind, shown=shown, numeric=numeric)  # noqa: C408
 
-    varied, usual = scope.differing(trials), [*objective.needs, scope.TEST_ERROR]
+    varied, usual = scope.differing(trials), [*objective.needs, marks.held_out]
     columns = [column("rank", "Rank"), column("number", "Trial")]
+    if arm_names:
+        columns.append(column("variant", "Variant"))
     columns += [
-        column(f"m.{name}", name + " (%)" * in_percent(sweep, name), "metric", name in usual)
+        column(
+            f"m.{name}", f"{name} (%)" if in_percent(sweep, name) else name, "metric", name in usual
+        )
         for name in sorted(metrics, key=lambda name: name not in usual)
     ]
     columns += [column("state", "State"), column("verdict", "Verdict")]
@@ -57,7 +65,7 @@ def table(sweep: Sweep, trials: Sequence[Trial], known: Snapshot) -> dict[str, A
         "ended": sweep.state.ended,
         "goal": f"m.{objective.metric}",
         "direction": objective.goal,
-        "versus": bool(sweep.spec.get("versus")),
+        "held_out": marks.held_out,
         "costs": list(dict.fromkeys([*objective.needs[1:], "seconds", *sized])),
         "columns": columns,
         "rows": rows,
@@ -75,12 +83,15 @@ def _plain(value: Any) -> Any:
 
 def _facts(sweep: Sweep, trial: Trial, known: Snapshot) -> dict[str, Any]:
     place = known.places.get(trial.number) if trial.state is TrialState.COMPLETE else None
-    rerun, parent = known.reruns.get(trial.number), trial.details.get(lineage.PARENT)
+    rerun = known.reruns.get(trial.number)
+    marks = known.standings.marks
+    later = marks.other_epoch.get(trial.number)
     remarks = [
         trial.reason or known.breaches.get(trial.number) or (place and place.flaw),
         rerun and f"trial {rerun.number} has its confirmed result",
-        trial.confirms is not None and f"rerun of trial {trial.confirms}",
-        sweep.spec.get("pbt") and parent is not None and f"fork of trial {parent}",
+        trial.parent is not None and f"{trial.role} of trial {trial.parent}",
+        trial.number == marks.picked and f"{scope.objective(sweep).metric} is {PICKED}",
+        later and f"{', '.join(later)}: {OTHER_EPOCH}",
     ]
     if sweep.best and sweep.best.number == trial.number:
         verdict = "best"
@@ -88,15 +99,15 @@ def _facts(sweep: Sweep, trial: Trial, known: Snapshot) -> dict[str, Any]:
         verdict = "on the front"
     elif trial.number in known.breaches:
         verdict = "infeasible"
-    elif place and place.rank > 1 and not sweep.spec.get("versus"):
-        verdict = {True: "tied", False: "worse", None: "cannot judge"}[place.tied]
+    elif place and place.rank > 1 and known.standings.comparable:
+        verdict = {True: "may be best", False: "worse", None: "cannot judge"}[place.tied]
     else:
         verdict = None
     return {
         "number": trial.number,
         "state": trial.state,
         "verdict": verdict,
-        "remark": "; ".join(str(one) for one in remarks if one)[:_LONGEST_REMARK],
+        "remark": "; ".join(str(remark) for remark in remarks if remark)[:_LONGEST_REMARK],
         "epochs": trial.epochs_done,
         "seconds": trial.seconds,
         "ended": trial.ended_at and trial.ended_at - sweep.created_at,

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from depthsweep.service.home.stored_code import StoredCode
 from depthsweep.sweeps.domain.records import Replicate, Trial
 from depthsweep.sweeps.spec.model import Spec
-from depthsweep.trainers.script.details import COMMAND
+from depthsweep.trainers.script.details import COMMAND, COMMIT
 
 _MACRO = re.compile(r"\$\{(interpreter|seed|checkpoint_dir|model_dir|envvar:\w+)\}")
 _FOLDERS = {"checkpoint_dir": "DEPTHSWEEP_CHECKPOINT_DIR", "model_dir": "DEPTHSWEEP_MODEL_DIR"}
@@ -28,6 +28,8 @@ def plain_command(
     environment = spec.environment
     # By hand, wandb may be missing, or would log to the user's account.
     uses_wandb = trial.details.get("metric_source") == "wandb" or code.always_imports("wandb")
+    if COMMIT in trial.details:  # The project's folder has other code.
+        return None
     if not words or (environment and environment.is_built) or uses_wandb:
         return None
     # What `auto` granted is not recorded, and a name that is put together could be any of ours.
@@ -52,8 +54,8 @@ def _granted(spec: Spec, trial: Trial, replicate: Replicate, code: StoredCode) -
         "DEPTHSWEEP_PARAMS": json.dumps(trial.params),
         "DEPTHSWEEP_GPUS": str(spec.resources.gpus).removesuffix(".0"),
     }
-    if spec.folds:
-        offered |= {"DEPTHSWEEP_FOLD": str(replicate.index), "DEPTHSWEEP_FOLDS": str(spec.folds)}
+    if fold := spec.replication.fold(replicate.index):
+        offered |= {"DEPTHSWEEP_FOLD": str(fold.number), "DEPTHSWEEP_FOLDS": str(fold.of)}
     granted, libraries = {name: offered[name] for name in code.names(offered)}, code.libraries()
     if libraries - {"depthsweep"}:  # The order of a sum depends on the number of threads.
         granted["OMP_NUM_THREADS"] = str(max(1, int(spec.resources.cpus)))

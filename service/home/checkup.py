@@ -11,16 +11,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-import httpx
-import psutil
-
 from depthsweep.service.config.settings import Settings
+from depthsweep.service.home import outside_mlflow
 from depthsweep.service.home.file_tree import FileTree
-from depthsweep.service.home.ledger import kept_models, open_ledger
+from depthsweep.service.home.ledger import check_may_migrate, kept_models, open_ledger
 from depthsweep.sweeps.mirror.store import missing_artifacts
 from depthsweep.sweeps.processes.machine import usable_cores
 from depthsweep.sweeps.storage.files import Storage
+from depthsweep.trainers.cgroups import usable_memory
 from depthsweep.trainers.data.store import DataStore
+from depthsweep.trainers.gpu.builds import why_torch_is_unfit
 
 Level = Literal["ok", "warning", "error"]
 Finding = tuple[Level, str]
@@ -42,7 +42,7 @@ def _versions(settings: Settings) -> Finding:
 
 
 def _machine(settings: Settings) -> Finding:
-    memory, cores = psutil.virtual_memory().total / _GIB, settings.cpus or usable_cores()
+    memory, cores = usable_memory() / _GIB, settings.cpus or usable_cores()
     found = f"{cores} cores, {memory:.0f} GiB of memory"
     if memory < 2 + cores / 2:
         return "warning", f"{found}; too little for a trial on each core, so set DEPTHSWEEP_CPUS"
@@ -52,17 +52,13 @@ def _machine(settings: Settings) -> Finding:
 def _gpus(settings: Settings) -> Finding:
     import torch
 
-    from depthsweep.trainers.gpu.checkup import why_too_old
-
+    why = why_torch_is_unfit()
+    if why and torch.version.cuda:
+        return "error", why
     if torch.cuda.is_available():
-        for gpu in range(torch.cuda.device_count()):
-            capability = torch.cuda.get_device_capability(gpu)
-            if why := why_too_old(capability, torch.cuda.get_arch_list()):
-                return "error", f"{torch.cuda.get_device_name(gpu)} is {why}"
         return "ok", ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
     if shutil.which("nvidia-smi"):
-        cause = "the driver shows it no GPU" if torch.version.cuda else "it is a CPU build"
-        return "warning", f"NVIDIA's tools are here, but torch cannot use a GPU: {cause}"
+        return "warning", f"NVIDIA's tools are here, but {why or 'the driver shows torch no GPU'}"
     return "ok", "none; trials train on the CPU"
 
 
@@ -79,6 +75,7 @@ def _shared_memory(settings: Settings) -> Finding:
 
 
 def _ledger(settings: Settings) -> Finding:
+    check_may_migrate(settings)
     open_ledger(settings).close()
     return "ok", f"{settings.ledger_url.partition(':')[0]}, up to date"
 
@@ -96,8 +93,9 @@ def _storage(settings: Settings) -> Finding:
 
 
 def _artifacts(settings: Settings) -> Finding:
+    check_may_migrate(settings)
     with closing(open_ledger(settings)) as db:
-        lost = kept_models(db) - FileTree(settings.storage_url).files("sweeps").keys()
+        lost = kept_models(db) - FileTree(settings.storage_url).files("sweeps")
         lost &= kept_models(db)  # A running sweep may have just dropped one for a better.
     if missing := sorted([*lost, *missing_artifacts(settings.home)]):
         return "error", f"{len(missing)} missing, such as {', '.join(missing[:3])}"
@@ -112,14 +110,8 @@ def _data(settings: Settings) -> Finding:
 
 
 def _mlflow(settings: Settings) -> Finding:
-    uri = settings.mlflow_tracking_uri and settings.mlflow_tracking_uri.get_secret_value()
-    if not uri or not uri.startswith("http"):
-        return "ok", "no outside server is used"
-    try:
-        httpx.get(f"{uri.rstrip('/')}/health", timeout=5).raise_for_status()
-    except httpx.HTTPError as error:  # Its text may hold a password.
-        return "error", f"the server does not answer ({type(error).__name__})"
-    return "ok", "the server answers"
+    verdict, found = outside_mlflow.examine(settings)
+    return "ok" if verdict == "works" else "error", found
 
 
 _CHECKS: dict[str, Callable[[Settings], Finding]] = {

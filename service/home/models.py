@@ -7,9 +7,9 @@ from typing import IO
 
 from depthsweep.sweeps.analysis.feasibility import breach
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
-from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.model import files
@@ -31,9 +31,13 @@ def unpack(storage_url: str, sweep: Sweep, trial: Trial, folder: Path) -> None:
     """`Conflict` unless it is a model that depthsweep can load."""
     if not Storage(storage_url, sweep.id).read_folder(_stored_name(sweep, trial), folder):
         raise NotFound(_LOST.format(trial.number))
+    check_loadable(folder, trial.number)
+
+
+def check_loadable(folder: Path, number: int) -> None:
     if not files.is_kept_model(folder):
         raise Conflict(
-            f"the model of trial {trial.number} is in its trainer's own form, which depthsweep "
+            f"the model of trial {number} is in its trainer's own form, which depthsweep "
             "cannot load or convert; download it without a format"
         )
 
@@ -60,13 +64,15 @@ def _stored_name(sweep: Sweep, trial: Trial) -> str:
 
 
 def why_none(sweep: Sweep, trial: Trial) -> str:
-    keep = sweep.spec["keep_models"]
+    keep = spec_of(sweep).keep_models
     if trial.state is not TrialState.COMPLETE:
         return f"it ended as {trial.state} ({trial.reason})"
-    if broken := breach(Objective.of(sweep.spec), trial):
+    if broken := breach(spec_of(sweep).objective, trial):
         return f"it breaks a constraint ({broken})"
     if not keep:
         return "the spec has keep_models: 0"
     if "model_replicate" not in trial.details:
         return "its trainer exports none"
+    if sweep.best and sweep.best.number == trial.number and sweep.state.ended:
+        return f"it was dropped before the trial won; `depthsweep retry {sweep.id}` trains it again"
     return f"only the best {keep} are kept (keep_models), and it has been outside them"

@@ -13,7 +13,7 @@ def keep_from_others(folder: Path) -> None:
         if (mode := folder.stat().st_mode) & stat.S_IRWXO:
             folder.chmod(mode & ~stat.S_IRWXO)
     except OSError as error:
-        why = f"cannot close {folder} to other users, as uploaded code requires: {error.strerror}"
+        why = f"cannot close {folder} to other users, which must not read it: {error.strerror}"
         raise BadInput(Mistake("", why)) from error
 
 

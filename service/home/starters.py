@@ -21,6 +21,7 @@ from depthsweep.service.config.settings import Settings
 from depthsweep.service.home.stored_code import StoredCode
 from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.records import Sweep
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.sweeps.storage.files import Storage, replacing
 from depthsweep.trainers.script.environments.starter import INSTALL, Starter, is_of_the_session
 from depthsweep.trainers.script.workplace import SECRETS
@@ -71,7 +72,7 @@ class Record:
     def differences(self, code: StoredCode) -> list[str]:
         """The variables that the script seems to read, and that this process has otherwise."""
         now = Record.of_this_process()
-        ours, theirs = ({**(one.variables or {}), **one.keys} for one in (now, self))
+        ours, theirs = ({**(record.variables or {}), **record.keys} for record in (now, self))
         return code.names(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
 
 
@@ -145,8 +146,8 @@ def for_a_replay(settings: Settings, sweep: Sweep, say: Callable[[str], None]) -
 
 
 def _completed(record: Record) -> Starter:
-    own = {n: v for n, v in os.environ.items() if n in record.keys or is_of_the_session(n)}
-    variables = {**(record.variables or {}), **own}
+    current = {n: v for n, v in os.environ.items() if n in record.keys or is_of_the_session(n)}
+    variables = {**(record.variables or {}), **current}
     return Starter(variables=variables, python=record.python, install=record.install)
 
 
@@ -163,9 +164,8 @@ def _mended(record: Record) -> tuple[Record, list[str]]:
 
 def _needed(settings: Settings, sweep: Sweep, keys: list[str]) -> str:
     """Those that the script seems to read, and that the spec does not give it."""
-    environment = sweep.spec.get("environment") or {}
-    given = {*environment.get("variables", ()), *environment.get("secrets", ())}
-    wanted = set(keys) - given
+    environment = spec_of(sweep).environment
+    wanted = set(keys) - (environment.names if environment else set())
     return ", ".join(StoredCode.of(settings.storage_url, sweep).names(wanted)) if wanted else ""
 
 

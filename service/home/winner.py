@@ -6,14 +6,16 @@ from depthsweep.service.config.settings import Settings
 from depthsweep.service.home import by_hand, starters
 from depthsweep.service.home.stored_code import StoredCode
 from depthsweep.service.presentation import schemas
-from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.validity import why_no_winner
 from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.records import Replicate, Sweep, Trial
-from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.report.results import finding_of
+from depthsweep.sweeps.spec.model import Spec, spec_of
+from depthsweep.sweeps.studies.capabilities import Capability
+from depthsweep.sweeps.studies.imported.runs import SOURCE_RUNS, SOURCE_SEEDS
+from depthsweep.sweeps.studies.kinds import study_for
 
 _READ_BY_PYTHON = ("PYTHONPATH", "PYTHONHASHSEED", "CUBLAS_WORKSPACE_CONFIG")
 _IN_ANY_SHELL = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG")
@@ -25,9 +27,11 @@ def best(
     """`python` is the asker's. `url` is this service's, if they ask over HTTP."""
     sweep, trials = reading.sweep(db, sweep_id), reading.trials(db, sweep_id)
     if (trial := sweep.best) is None or why_no_winner(sweep, trials):
-        raise Conflict(f"sweep {sweep.id} has no winner to give. {finding(sweep, trials)}")
-    spec = Spec.from_json(sweep.spec)
+        raise Conflict(f"sweep {sweep.id} has no winner to give. {finding_of(db, sweep, trials)}")
+    spec = spec_of(sweep)
     run = _best_run(db, sweep, spec, trial)
+    if not study_for(spec).supports(Capability.TRAINING):
+        return _without_a_command(spec, trial, run)
     code = StoredCode.of(settings.storage_url, sweep) if spec.is_script else None
     plain = code and _plain_command(settings, sweep, trial, run, code, python, in_private=not url)
     folder = code.workplace.folder if code else None
@@ -48,12 +52,28 @@ def best(
     )
 
 
+def _without_a_command(spec: Spec, trial: Trial, run: Replicate) -> schemas.Best:
+    """The run is named as its source names it."""
+    names, seeds = (trial.details.get(key) for key in (SOURCE_RUNS, SOURCE_SEEDS))
+    return schemas.Best(
+        trial=trial.number,
+        replicate=run.index,
+        params=trial.params,
+        seed=seeds[run.index] if seeds else run.seed if run.seed >= 0 else None,
+        fold=None,
+        metric=spec.metric.name,
+        value=run.metrics.get(spec.metric.name),
+        command=None,
+        folder=None,
+        source_run=names[run.index] if names else None,
+    )
+
+
 def _best_run(db: Database, sweep: Sweep, spec: Spec, trial: Trial) -> Replicate:
     """The one whose model is kept, if any is."""
     runs = reading.replicates(db, sweep.id, trial.number)
-    results = {one.index: one.metrics for one in runs if one.state is TrialState.COMPLETE}
     index: int | None = trial.details.get("model_replicate") if trial.has_model else None
-    return runs[spec.objective.best_replicate(results) if index is None else index]
+    return spec.objective.best_run(runs) if index is None else runs[index]
 
 
 def _plain_command(
@@ -66,8 +86,8 @@ def _plain_command(
     *,
     in_private: bool,
 ) -> str | None:
-    spec, variables = Spec.from_json(sweep.spec), {}
-    is_seeded = spec.varies_seed(sweep.amendments, run.index, trial.confirms is not None)
+    spec, variables = spec_of(sweep), {}
+    is_seeded = spec.varies_seed(sweep.amendments, run.index, trial.is_rerun)
     if spec.has_several_seeds and not is_seeded:  # The recorded command is a later seed's.
         return None
     if record := starters.read(settings, sweep.id):

@@ -7,11 +7,11 @@ from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.analysis.feasibility import breach
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.jobs import JobId
-from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.sweeps.storage import outputs
 from depthsweep.sweeps.storage.files import Storage
 
@@ -31,21 +31,23 @@ class WrittenFiles:
         return [
             schemas.Outputs(
                 trial=number,
-                replicate=one.index,
-                seed=one.seed,
+                replicate=replicate.index,
+                seed=replicate.seed,
                 files=found.files,
                 dropped=None if found.is_kept else _why_dropped(self._sweep, trial),
                 left_out=found.left_out,
                 left_out_count=found.left_out_count,
             )
-            for one in reading.replicates(self._db, self._sweep.id, number)
-            if (found := outputs.read(self._storage, JobId(number, one.index)))
+            for replicate in reading.replicates(self._db, self._sweep.id, number)
+            if (found := outputs.read(self._storage, JobId(number, replicate.index)))
         ]
 
     def archive(self, number: int, replicate: int) -> IO[bytes]:
         """A zip, for the caller to close."""
         name = f"replicate {replicate} of trial {number}"
-        run = next((one for one in self.of_trial(number) if one.replicate == replicate), None)
+        run = next(
+            (outputs for outputs in self.of_trial(number) if outputs.replicate == replicate), None
+        )
         if run is None:
             raise NotFound(f"{name} has no outputs")
         if run.dropped:
@@ -64,10 +66,10 @@ def member(archive: IO[bytes], name: str) -> tuple[IO[bytes], int]:
 
 
 def _why_dropped(sweep: Sweep, trial: Trial) -> str:
-    if not (keep := sweep.spec["keep_models"]):
+    if not (keep := spec_of(sweep).keep_models):
         return "the spec has keep_models: 0"
     if trial.state is not TrialState.COMPLETE:
         return f"the trial is {trial.state}, and only the best complete ones keep theirs"
-    if broken := breach(Objective.of(sweep.spec), trial):
+    if broken := breach(spec_of(sweep).objective, trial):
         return f"the trial breaks a constraint ({broken})"
     return f"the trial has been outside the best {keep} (keep_models)"

@@ -38,16 +38,16 @@ def tidy_table(
     """A name that is taken gets `params.` or `metrics.` before it."""
     import pandas as pd
 
-    rows = [(trial, one) for trial, replicates in trials for one in replicates]
+    rows = [(trial, replicate) for trial, replicates in trials for replicate in replicates]
     table = pd.DataFrame(
         [
             [
                 trial.number,
                 trial.confirms,
-                one.index,
-                *map(one.model_dump(mode="json").get, _OF_A_REPLICATE),
+                replicate.index,
+                *map(replicate.model_dump(mode="json").get, _OF_A_REPLICATE),
             ]
-            for trial, one in rows
+            for trial, replicate in rows
         ],
         columns=_COLUMNS,
     )

@@ -3,21 +3,33 @@
 import re
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from depthsweep.sweeps.analysis import edges, scope
-from depthsweep.sweeps.analysis.finding import finding, seeds_to_add
-from depthsweep.sweeps.analysis.ranking import Ranked, confirmation, ranking, without_confirmed
+from depthsweep.sweeps.analysis import scope
+from depthsweep.sweeps.analysis.confirmation import confirmation
+from depthsweep.sweeps.analysis.finding import Finding
+from depthsweep.sweeps.analysis.ranking import Ranked, without_confirmed
+from depthsweep.sweeps.analysis.time_left import seconds_left
 from depthsweep.sweeps.domain import records
 from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.hardware import Node
-from depthsweep.sweeps.domain.pace import seconds_left, total_trials
+from depthsweep.sweeps.domain.mirror_lag import MirrorLag, behind_since
+from depthsweep.sweeps.domain.pace import total_trials
+from depthsweep.sweeps.domain.replication import Replication
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.summary import Summary, summaries
 from depthsweep.sweeps.domain.users import ADMIN
+from depthsweep.sweeps.report.exports import Results, study_tables
+from depthsweep.sweeps.report.marks import Marks, marks_of
+from depthsweep.sweeps.spec.model import spec_of
+from depthsweep.sweeps.studies.capabilities import Capability
+from depthsweep.sweeps.studies.kinds import study_of
 from depthsweep.trainers.data.dataset import DataInfo
+
+if TYPE_CHECKING:
+    from depthsweep.sweeps.ledger.database import Database
 
 Item = TypeVar("Item")
 _TRAINING_MODE = "workflowType=machine_learning"
@@ -37,6 +49,11 @@ class Trial(BaseModel):
     epochs_done: int
     metrics: dict[str, Summary]
     seeds: list[int]
+    role: records.Role = Field(description="`search`, or a `rerun` or a `fork` of its `parent`.")
+    parent: int | None = Field(description="The trial that it reruns, or was forked from.")
+    group: records.SearchId | None = Field(
+        None, description="Under `variants` or `versus`, the place of its arm, and its repeat."
+    )
     confirms: int | None = Field(description="The trial that this one reruns on fresh seeds.")
     seconds: float = Field(description="Training time, all replicates together.")
     details: dict[str, Any] = Field(description="Node, device, versions and model size.")
@@ -45,7 +62,7 @@ class Trial(BaseModel):
 
     @classmethod
     def of(cls, trial: records.Trial) -> Self:
-        known = vars(trial) | {"has_model": trial.has_model}
+        known = vars(trial) | {"has_model": trial.has_model, "confirms": trial.confirms}
         return cls(**known | {"metrics": trial.summaries()})
 
 
@@ -57,6 +74,7 @@ class Sweep(BaseModel):
     state: SweepState
     reason: str | None
     spec: dict[str, Any]
+    arm_names: list[str] = Field([], description="Its variants, by the `arm` of a trial's group.")
     warnings: list[str]
     amendments: list[Amendment] = Field([], description="What was changed after its start.")
     data: DataInfo | None
@@ -70,10 +88,31 @@ class Sweep(BaseModel):
     created_at: datetime
     ended_at: datetime | None
     mirrored: bool = Field(description="Whether MLflow has all that is known of the sweep.")
+    unmirrored_since: datetime | None = Field(
+        None, description="MLflow may lack what changed after this time. Null if it has all."
+    )
     mlflow_url: str | None
     mlflow_curves_url: str | None = Field(None, description="Its curves in MLflow.")
     mlflow_trials_url: str | None = Field(None, description="The table of its trials there.")
     mlflow_run_id: str | None
+
+    # A client reads the spec key by key, since a newer service may send keys that `Spec` refuses.
+
+    @property
+    def metric_name(self) -> str:
+        return str(self.spec["metric"]["name"])
+
+    @property
+    def is_script(self) -> bool:
+        return bool(self.spec.get("program") or self.spec.get("command"))
+
+    @property
+    def replication(self) -> Replication:
+        return Replication(self.spec.get("folds"))
+
+    @property
+    def secret_names(self) -> list[str]:
+        return list((self.spec.get("environment") or {}).get("secrets") or ())
 
     @classmethod
     def of(cls, sweep: records.Sweep, mlflow_url: str) -> Self:
@@ -84,12 +123,15 @@ def sweep_fields(sweep: records.Sweep, mlflow_url: str) -> dict[str, Any]:
     """All of a `Sweep` but its `best`."""
     stored, run = vars(sweep), sweep.mlflow_run_id
     page = run and f"{mlflow_url}/#/experiments/{sweep.mlflow_experiment_id}/runs/{run}"
+    since = behind_since(sweep)
     return {name: stored[name] for name in _AS_STORED} | {
+        "arm_names": spec_of(sweep).arm_names,
         "total": total_trials(sweep),
         "seconds_left": seconds_left(sweep),
         "created_at": datetime.fromtimestamp(sweep.created_at, UTC),
         "ended_at": sweep.ended_at and datetime.fromtimestamp(sweep.ended_at, UTC),
         "mirrored": sweep.mirrored_revision == sweep.revision,
+        "unmirrored_since": since and datetime.fromtimestamp(since, UTC),
         "mlflow_url": page,
         "mlflow_curves_url": page and f"{page}/artifacts/overview.png?{_TRAINING_MODE}",
         "mlflow_trials_url": page and f"{page}/artifacts/trials.csv?{_TRAINING_MODE}",
@@ -130,29 +172,60 @@ class Steps(BaseModel):
     total: int = Field(description="How many points there are before thinning.")
 
 
+class TextTable(BaseModel):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
 class Standings(BaseModel):
     finding: str
+    conclusion: Finding = Field(description="The finding as data, as `/finding` gives it.")
     ranking: list[Ranked]
     confirmation: list[Ranked] = Field(description="The leaders' reruns on fresh seeds.")
     add_seeds: int | None = Field(None, description="The total of seeds that the finding advises.")
     front: list[int] = Field([], description="With several goals, the trials on the Pareto front.")
     warnings: list[str] = Field([], description="Of ranges whose edge the best trials lie at.")
+    comparable: bool = Field(True, description="False if the trials are of separate searches.")
+    tables: list[TextTable] = Field([], description="Those that its kind of study adds.")
+    marks: Marks = Field(description="The held-out metric's name, and the numbers to doubt.")
 
     @property
     def unconfirmed(self) -> list[Ranked]:
         return without_confirmed(self.ranking, self.confirmation)
 
     @classmethod
-    def of(cls, sweep: records.Sweep, trials: list[records.Trial]) -> Self:
-        objective = scope.objective(sweep)
+    def read(cls, db: "Database", sweep_id: str) -> Self:
+        # The client imports this module, and may be installed without SQLAlchemy.
+        from depthsweep.sweeps.ledger import reading
+        from depthsweep.sweeps.report.results import finding_of
+
+        sweep, trials = reading.sweep(db, sweep_id), reading.trials(db, sweep_id)
+        return cls.of(sweep, trials, finding_of(db, sweep, trials))
+
+    @classmethod
+    def of(
+        cls, sweep: records.Sweep, trials: list[records.Trial], finding: Finding | None = None
+    ) -> Self:
+        """Without a `finding`, it draws one that knows nothing of the trials' histories."""
+        study, objective = study_of(sweep), scope.objective(sweep)
+        finding = finding or study.conclude(sweep, trials)
+        seeds = ((finding.next and finding.next.change) or {}).get("seeds")
         front = objective.front(scope.searched(trials)) if objective.others else []
         return cls(
             front=[trial.number for trial in front],
-            finding=finding(sweep, trials),
-            ranking=(ranked := ranking(sweep, trials)),
-            add_seeds=seeds_to_add(sweep, trials, ranked),
+            finding=str(finding),
+            conclusion=finding,
+            ranking=study.ranking(sweep, trials),
+            add_seeds=seeds if isinstance(seeds, int) else None,
+            marks=marks_of(sweep, trials),
             confirmation=confirmation(sweep, trials),
-            warnings=list(edges.warnings(sweep, trials)),
+            warnings=study.edge_warnings(sweep, trials),
+            comparable=study.supports(Capability.RANKING),
+            tables=[
+                TextTable(title=view.title, header=list(view.table.header), rows=view.table.texts())
+                for view in (study_tables(Results(sweep, trials)) if sweep.state.ended else [])
+            ],
         )
 
 
@@ -162,11 +235,14 @@ class Best(BaseModel):
     trial: int
     replicate: int
     params: dict[str, Any]
-    seed: int
+    seed: int | str | None = Field(description="Only an imported run's may be text, or unknown.")
     fold: int | None
     metric: str
     value: float | None = Field(description="What this run gave, and not the trial's mean.")
-    command: str = Field(description="One line for a shell, which reruns it.")
+    command: str | None = Field(
+        description="One line for a shell, which reruns it. Null if imported."
+    )
+    source_run: str | None = Field(None, description="If imported, what its source calls it.")
     folder: str | None = Field(description="Where the script worked, unless it came over HTTP.")
 
 
@@ -187,7 +263,7 @@ class Plan(BaseModel):
     trials: int | None = Field(description="Null when only time limits their number.")
     warnings: list[str]
     samples: list[dict[str, Any]]
-    picked: str | None = Field(None, description="What `method: auto` will do.")
+    picked: str | None = Field(None, description="What `method: auto` will do, and the defaults.")
 
 
 class Envelope(BaseModel):
@@ -208,8 +284,11 @@ class Change(BaseModel):
     max_concurrent: int | None = None
     priority: float | None = None
     seeds: int | None = None
+    repeats: int | None = Field(None, description="The searches of each value of `versus`.")
     patience: int | None = None
-    confirm: dict[str, Any] | None = Field(None, description="For a sweep that has none yet.")
+    confirm: dict[str, Any] | Literal[True] | None = Field(
+        None, description="As in a spec, or true for what it takes to score the winner fairly."
+    )
     parameters: dict[str, Any] | None = Field(
         None, description="New entries, as in a spec. A range keeps the keys that are left out."
     )
@@ -229,7 +308,11 @@ class Share(BaseModel):
 class Cluster(BaseModel):
     ready: bool
     reason: str | None
+    drain: Literal["draining", "drained"] | None = Field(
+        None, description="Set while the service starts no jobs; `drained` once none runs."
+    )
     mirror_error: str | None = Field(description="Why MLflow cannot be written to just now.")
+    mirror_lag: MirrorLag = Field(description="How far MLflow is behind the ledger.")
     nodes: list[Node]
     sweeps: list[Share]
 

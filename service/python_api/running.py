@@ -3,14 +3,15 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from depthsweep.service.client import Client
-from depthsweep.service.client.project import Project, gather, gather_only
+from depthsweep.service.client.project import Project, gather, gather_only, with_libraries
 from depthsweep.service.client.submitting import CodeSource, Progress
 from depthsweep.service.presentation.python_values import spec_json
-from depthsweep.service.python_api.results import Result, concluded, follow, say
+from depthsweep.service.python_api.results import Folder, Result, concluded, follow, say
 from depthsweep.service.submission import environments, functions
 from depthsweep.service.submission.spec_files import read_spec, script_folders
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
@@ -18,7 +19,6 @@ from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.settings import read_leniently
 
 Target = Callable[..., Any] | Mapping[str, Any] | str | os.PathLike[str] | None
-Folder = str | os.PathLike[str] | None
 
 
 def run(
@@ -70,6 +70,7 @@ def _project_of(function: Callable[..., Any], raw: bytes, code: Folder) -> Proje
     else:
         project = gather(here)
     files = functions.upload_files(spec, function, here)
+    project = with_libraries(project, here, spec.environment)
     return replace(project, files={**project.files, **files})
 
 
@@ -80,6 +81,5 @@ def _on_a_service(
         client.progress = Progress(say)
         id = (sweep := client.submit(raw, overrides, code=code, folders=folders)).id
         say(*(f"warning: {warning}" for warning in sweep.warnings))
-        follow(lambda: client.events(id), lambda: client.pause(id))
-        rows = [(trial, client.replicates(id, trial.number)) for trial in client.trials(id)]
-        return concluded(Result(client.sweep(id), client.ranking(id).finding, rows))
+        follow(lambda: client.events(id), partial(client.pause, id))
+        return concluded(Result.of(client, id))

@@ -6,34 +6,12 @@ from fastapi import Depends, FastAPI, Response
 from fastapi.staticfiles import StaticFiles
 
 from depthsweep import __version__
-from depthsweep.service.api import (
-    analysis,
-    code,
-    datasets,
-    events,
-    operation,
-    outputs,
-    problems,
-    sweeps,
-    trials,
-    users,
-)
+from depthsweep.service.api import routes
 from depthsweep.service.api.deps import Service
 from depthsweep.service.api.permissions import authorize
 from depthsweep.service.dashboard import pages, routing, sign_in, sweep_pages
-from depthsweep.service.presentation.schemas import Problem
 from depthsweep.service.runtime.access import OPEN_PATHS, Gate
-
-_REFUSALS: dict[int | str, str] = {
-    401: "No token, or one that is not valid",
-    403: "Not this user's to change",
-    404: "There is no such thing",
-    409: "The present state forbids it",
-    413: "The body is past its limit",
-    422: "Bad input; `errors` has each mistake",
-    "4XX": "Another refusal, also as an RFC 9457 problem document",
-    503: "The database or the storage is down or full",
-}
+from depthsweep.service.runtime.early_refusals import DiscardRefusedBody
 
 
 class _Revalidated(StaticFiles):
@@ -63,19 +41,13 @@ def create_app(service: Service) -> FastAPI:
         title="depthsweep",
         version=__version__,
         summary="Hyperparameter sweeps that say whether a difference is real.",
-        responses={
-            status: {"model": Problem, "description": meaning}
-            for status, meaning in _REFUSALS.items()
-        },
         # FastAPI's own pages load from a CDN. The dashboard serves /docs.
         docs_url=None,
         redoc_url=None,
     )
-    app.state.service = service
-    problems.install(app)
+    routes.install(app, service)
     app.add_middleware(Gate, service=service)
-    for module in (sweeps, events, trials, outputs, analysis, code, datasets, users, operation):
-        app.include_router(module.router, dependencies=[Depends(authorize)])
+    app.add_middleware(DiscardRefusedBody)
     for router in (pages.router, sweep_pages.router):
         app.include_router(router, dependencies=[Depends(authorize)], include_in_schema=False)
     app.include_router(sign_in.router, include_in_schema=False)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from depthsweep.service.config.settings import Settings
@@ -15,7 +16,8 @@ from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.ledger import control, leases, reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.spec.plan import Plan
+from depthsweep.sweeps.spec.model import spec_of
+from depthsweep.sweeps.studies.plan import SweepPlan
 
 _WAIT_SECONDS = 0.1
 
@@ -28,7 +30,7 @@ class Claimed(NamedTuple):
 
 @contextmanager
 def claim(
-    settings: Settings, db: Database, plan: Plan, *, fresh: bool, same_variables: bool = False
+    settings: Settings, db: Database, plan: SweepPlan, *, fresh: bool, same_variables: bool = False
 ) -> Iterator[Claimed]:
     """An unfinished sweep of the same plan is continued, unless a live `run` has it.
 
@@ -36,9 +38,11 @@ def claim(
     """
     with ExitStack() as holding:
         with _held(db, leases.STARTING):
-            twins = [] if fresh else reading.unfinished_twins(db, submission.digest(plan))
+            twins = [] if fresh else _twins(db, plan)
             earlier, notices = _choose(settings, db, plan, twins, same_variables)
             sweep = earlier or submission.submit(db, plan)
+            if not earlier:  # The plan's own warnings have been shown, and these need the ledger.
+                notices += [f"warning: {w}" for w in sweep.warnings if w not in plan.warnings]
             holding.enter_context(_held(db, leases.starter(sweep.id)))
             if isinstance(plan, ScriptPlan) and earlier:
                 notices = starters.take_over(settings, sweep, _code(plan))
@@ -50,8 +54,32 @@ def claim(
         yield Claimed(sweep.id, earlier is not None, notices)
 
 
+@contextmanager
+def claim_stored(settings: Settings, db: Database, sweep_id: str) -> Iterator[Claimed]:
+    """For a sweep that has been given more work. Its script keeps the variables of its start."""
+    with _held(db, leases.starter(sweep_id)):
+        sweep, notices = reading.sweep(db, sweep_id), []
+        if starters.read(settings, sweep_id):
+            notices = starters.take_over(
+                settings, sweep, StoredCode.of(settings.storage_url, sweep)
+            )
+        yield Claimed(sweep_id, True, notices)
+
+
+def _twins(db: Database, plan: SweepPlan) -> list[Sweep]:
+    """In earlier releases, which looked for no defaults, a spec with no `method` meant a grid."""
+    twins = reading.unfinished_twins(db, submission.digest(plan))
+    if twins or not plan.as_grid:
+        return twins
+    grid = replace(plan, spec=plan.as_grid)
+    if isinstance(grid, ScriptPlan):
+        grid = replace(grid, given_spec=plan.as_grid)
+    grids = reading.unfinished_twins(db, submission.digest(grid))
+    return [sweep for sweep in grids if spec_of(sweep).found_defaults is None]
+
+
 def _choose(
-    settings: Settings, db: Database, plan: Plan, twins: list[Sweep], same_variables: bool
+    settings: Settings, db: Database, plan: SweepPlan, twins: list[Sweep], same_variables: bool
 ) -> tuple[Sweep | None, list[str]]:
     """The sweep to continue; or else why not, if there was one to think of."""
     held = leases.held(db)
@@ -66,7 +94,7 @@ def _choose(
     return next(iter(alike or free), None), []
 
 
-def _differences(settings: Settings, plan: Plan, twin: Sweep) -> list[str]:
+def _differences(settings: Settings, plan: SweepPlan, twin: Sweep) -> list[str]:
     """A key that has been replaced is none."""
     if not isinstance(plan, ScriptPlan) or not (record := starters.read(settings, twin.id)):
         return []
@@ -75,7 +103,7 @@ def _differences(settings: Settings, plan: Plan, twin: Sweep) -> list[str]:
 
 
 def _code(plan: ScriptPlan) -> StoredCode:
-    return StoredCode(plan.code.archive, plan.spec.to_json())
+    return StoredCode(plan.code.archive, plan.spec)
 
 
 @contextmanager

@@ -12,14 +12,17 @@ from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.errors import SweepError
 from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.domain.jobs import JobId, Report
-from depthsweep.sweeps.domain.lineage import FORKED_AT
+from depthsweep.sweeps.domain.records import FORKED_AT, Role
 from depthsweep.sweeps.domain.replicates import split
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.driver import checkpoints
 from depthsweep.sweeps.driver.failures import why_stopped
 from depthsweep.sweeps.driver.messages import MARKER, Job, versions
 from depthsweep.sweeps.driver.runner import JobRunner
 from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.space import Space
 from depthsweep.sweeps.storage.files import Storage
+from depthsweep.sweeps.studies.kinds import study_for
 from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.script.environments.recipe import Packages
 from depthsweep.trainers.script.environments.starter import Starter
@@ -37,6 +40,8 @@ class Ingredients:
     starter: Starter | None = None
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     packages: Packages | None = None
+    commit: str | None = None
+    """Set if it runs one of the revisions in `code`."""
 
 
 class _AudibleRunner(JobRunner):
@@ -62,7 +67,7 @@ def replay(
             zipfile.ZipFile(io.BytesIO(given.code)).extractall()
         last = _job(sweep, spec, lineage[-1], replicate, given, storage_url=f"{folder}/storage")
         Storage(last.storage_url, sweep.id).write(MARKER, b"", durable=False)
-        for job in _generations(spec, last, lineage) if spec.pbt else [last]:
+        for job in _in_segments(sweep, spec, last, lineage):
             report = _run(job, given.data, say)
     return split(report.result or report.metrics, 0)
 
@@ -77,9 +82,8 @@ def _job(
 ) -> Job:
     trainer, data = spec.make_trainer(), sweep.data
     if isinstance(trainer, ScriptTrainer):
-        trainer = trainer.for_sweep(sweep.id, given.secrets, given.packages)
+        trainer = trainer.for_sweep(sweep.id, given.secrets, given.packages, given.commit)
         trainer.recipe = replace(trainer.recipe, started_by=given.starter)
-    has_no_validation = data and not (spec.validation or spec.folds or "val" in data.sizes)
     return Job(
         sweep_id=sweep.id,
         id=JobId(trial.number, replicate.index),
@@ -88,15 +92,13 @@ def _job(
         is_script=spec.is_script,
         params=trial.params,
         seeds=(replicate.seed,),
-        several_seeds=spec.varies_seed(
-            sweep.amendments, replicate.index, trial.confirms is not None
-        ),
+        several_seeds=spec.varies_seed(sweep.amendments, replicate.index, trial.role is Role.RERUN),
         epochs_recorded=0,
-        objective=None if has_no_validation else spec.objective,
+        objective=spec.objective_on(data),
         reading=spec.metric.reading,
         best=spec.metric.best,
         validation=spec.validation,
-        folds=spec.folds,
+        fold=spec.replication.fold(replicate.index),
         resources=Resources(spec.resources.cpus, _gpus(spec), spec.resources.processes or 1),
         may_have_gpu=False,
         packed=False,
@@ -119,22 +121,27 @@ def _gpus(spec: Spec) -> float:
     return float(torch.cuda.is_available())
 
 
-def _generations(spec: Spec, last: Job, lineage: Sequence[schemas.Trial]) -> Iterator[Job]:
-    """Each trains with the values of the ancestor that trained it."""
-    assert spec.pbt
-    every, name = spec.pbt.every, spec.pbt.epochs_parameter
-    epochs = last.trainer.epochs(last.params) or last.params[name]
-    for start in range(0, epochs, every):
-        trial = [one for one in lineage if one.details.get(FORKED_AT, 0) <= start][-1]
-        end = min(start + every, epochs)
+def _in_segments(
+    sweep: schemas.Sweep, spec: Spec, whole: Job, lineage: Sequence[schemas.Trial]
+) -> Iterator[Job]:
+    """Each is trained as the ancestor that trained it, which hands its checkpoint down."""
+    ancestors = {trial.details.get(FORKED_AT, 0): trial for trial in lineage}
+    taking_over = [(epoch, trial.params) for epoch, trial in ancestors.items()]
+    start, job = 0, whole
+    for segment in study_for(spec).segments(Space(spec, whole.trainer, sweep.data), taking_over):
+        if trial := ancestors.get(start):
+            parent = job.id
+            job = replace(job, id=parent._replace(trial=trial.number), is_fork=start > 0)
+            if job.is_fork:
+                checkpoints.hand_down(Storage(job.storage_url, sweep.id), parent, job.id)
         yield replace(
-            last,
-            params=trial.params | ({name: end} if spec.is_script else {}),
+            job,
+            params=segment.params,
             epochs_recorded=start,
-            pause_at=end if end < epochs else None,
-            generation_end=end,
-            is_fork=FORKED_AT in trial.details,
+            pause_at=segment.pause_at,
+            generation_end=segment.last_epoch,
         )
+        start = segment.pause_at or 0
 
 
 def _run(job: Job, data: Dataset | None, say: Callable[[str], None]) -> Report:

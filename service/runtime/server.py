@@ -4,26 +4,31 @@ import gc
 import logging
 import os
 import re
-import signal
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from types import FrameType
 
 import uvicorn
 
 from depthsweep.service.api.deps import Service
 from depthsweep.service.config.logs import send_logs_to
 from depthsweep.service.config.settings import Settings
+from depthsweep.service.home import outside_mlflow
+from depthsweep.service.home import serving as served_home
 from depthsweep.service.home.ledger import open_ledger
 from depthsweep.service.home.privacy import keep_state_from_others
 from depthsweep.service.presentation.links import NoteHost
 from depthsweep.service.runtime.access import is_loopback
 from depthsweep.service.runtime.app import create_app
+from depthsweep.service.runtime.gpu_warning import warn_if_torch_is_unfit
+from depthsweep.service.runtime.stopping import STOP_AT_ONCE, handle_stop_signals
 from depthsweep.service.supervisor.supervisor import Supervisor
-from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.errors import BadInput, Mistake, Unavailable
 from depthsweep.sweeps.domain.hardware import Node
+from depthsweep.sweeps.domain.waiting_for_jobs import STOPPING, new_reasons
+from depthsweep.sweeps.ledger import reading
 from depthsweep.trainers.script.containment.upkeep import why_not_separable
 from depthsweep.trainers.script.node_settings import NodeSettings
 
@@ -57,13 +62,30 @@ def _prepare_for_code(settings: Settings) -> None:
         raise BadInput(Mistake("DEPTHSWEEP_TRIAL_UIDS", why))
 
 
-def _warn_of_mingled_code(nodes: list[Node], warned: set[str], say: Callable[[str], None]) -> None:
+def _warn_of_mingled_code(
+    settings: Settings, nodes: list[Node], warned: set[str], say: Callable[[str], None]
+) -> None:
     for name in {node.name for node in nodes if node.cpus and not node.separates_code} - warned:
         warned.add(name)
+        effect = "It can read every sweep's files and the tokens."
+        if not settings.trust_members:
+            effect = "So only admins' code runs there, unless DEPTHSWEEP_TRUST_MEMBERS=true."
         say(
-            f"warning: on {name}, uploaded code runs as the worker's own OS user, so it can read "
-            "every sweep's files and the tokens. Use Compose, or set DEPTHSWEEP_TRIAL_UIDS there."
+            f"warning: on {name}, uploaded code runs as the worker's own OS user. {effect} "
+            "To keep it apart, use Compose, or set DEPTHSWEEP_TRIAL_UIDS there."
         )
+
+
+def _drain(service: Service, say: Callable[[str], None]) -> None:
+    """The API still answers meanwhile, so users see what is waited for, and can stop their jobs."""
+    supervisor, said = service.supervisor, set[str]()
+    supervisor.drain(to_stop=True)
+    say(f"{STOPPING} {STOP_AT_ONCE}")
+    while supervisor.drain_state != "drained" and not supervisor.hurry.wait(0.2):
+        with suppress(Unavailable):
+            sweeps = reading.active_sweeps(service.db)
+            for line in new_reasons([(sweep.id, sweep.reason) for sweep in sweeps], said):
+                say(line)
 
 
 def serve(
@@ -81,34 +103,37 @@ def serve(
     reachable = re.sub(r"//(0\.0\.0\.0|\[::\]):", f"//{socket.gethostname()}:", address)
     settings = settings.model_copy(update={"public_url": settings.public_url or reachable})
     db = open_ledger(settings)
+    outside_mlflow.refuse_if_unfit(settings)
     send_logs_to(logging.StreamHandler())
     supervisor = Supervisor(settings, db, mlflow_port=mlflow_port)
     service = Service(settings, db, supervisor)
     app = NoteHost(create_app(service))
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3)
     server = uvicorn.Server(config)
-
-    def on_signal(number: int, frame: FrameType | None) -> None:
-        (supervisor.hurry if service.closing.is_set() else service.closing).set()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
+    stop = threading.Event()
+    handle_stop_signals(stop, supervisor.hurry)
     # In a thread, so that the signals are ours and not uvicorn's.
     serving = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     gc.freeze()  # Or a full collection would walk every imported module, and stall all answers.
+    notice = ExitStack()
     try:
+        notice.enter_context(served_home.announced(settings.home, supervisor.mlflow_url))
         supervisor.start_cluster()
         supervisor.start_sweeps()
         serving.start()
+        if not settings.ray_address:
+            warn_if_torch_is_unfit(settings, say)
         announced, warned = False, set[str]()
-        while serving.is_alive() and not service.closing.wait(0.2):
+        while serving.is_alive() and not stop.wait(0.2):
             if settings.allow_code:
-                _warn_of_mingled_code(supervisor.nodes() or [], warned, say)
+                _warn_of_mingled_code(settings, supervisor.nodes() or [], warned, say)
             if not announced and supervisor.mlflow_has_started and supervisor.nodes() is not None:
                 say(f"Ready. API: {address} (docs at /docs)  MLflow: {supervisor.mlflow_url}")
                 announced = True
+        _drain(service, say)
     finally:
-        say("Stopping: running trials save first. Press Ctrl-C again to stop at once.")
+        notice.close()
+        service.closing.set()
         server.should_exit = True
         supervisor.stop()
         if serving.is_alive():

@@ -9,30 +9,41 @@ from depthsweep.service.presentation import schemas
 from depthsweep.service.submission.submission import shown_spec
 from depthsweep.sweeps.domain import amendments
 from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
-from depthsweep.sweeps.domain.records import Sweep, Trial, has_auto_seeds, most_seeds
+from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.spec.diagnostics import spelling, suggest
 from depthsweep.sweeps.spec.draws import Draws
-from depthsweep.sweeps.spec.findings import spelling, suggest
 from depthsweep.sweeps.spec.limits import MAX_TRIALS
-from depthsweep.sweeps.spec.plan import Plan, make_plan
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.sweeps.spec.relations import leaves
 from depthsweep.sweeps.spec.space import Space
+from depthsweep.sweeps.studies.kinds import study_for, study_of
+from depthsweep.sweeps.studies.plan import SweepPlan, make_plan
+from depthsweep.sweeps.studies.study import Study
 
-_STEERING = {"parameters", "try_first"}
+_STEERING = set(amendments.STEERING)
 
 
 def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
     sweep = reading.sweep(db, sweep_id)
     changes = wanted.model_dump(exclude_unset=True)
     changes = {key: value for key, value in changes.items() if value or key not in _STEERING}
-    _check_allowed(sweep, changes)
-    planned = _plan(sweep, _merged(sweep, changes))
-    if most_seeds(planned.spec.to_json()) < most_seeds(sweep.spec):
-        message = f"seeds can only be added, and the sweep has {most_seeds(sweep.spec)}"
+    study = study_of(sweep)
+    if changes.get("confirm") is True:
+        plan = study.plan_confirmation(sweep, reading.trials(db, sweep_id))
+        if isinstance(plan, str):
+            raise Conflict(f"there is nothing to confirm: {plan}")
+        changes |= plan.change
+    if "repeats" in changes:
+        changes |= study.with_repeats(sweep, changes.pop("repeats"))
+    study.check_change(sweep, changes)
+    planned = _plan(sweep, _merged(sweep, study, changes))
+    new_study = study_for(planned.spec)
+    if new_study.most_seeds < study.most_seeds:
+        message = f"seeds can only be added, and the sweep has {study.most_seeds}"
         raise BadInput(Mistake("seeds", message))
-    in_all = planned.trials if planned.spec.versus else changes.get("run_cap")
-    if in_all and in_all < sweep.searched:
+    if changes.get("run_cap") and study.trials_allowed(changes["run_cap"]) < sweep.searched:
         message = f"it is the new total, and the sweep has {sweep.searched} trials already"
         raise BadInput(Mistake("run_cap", message))
     steers = bool(_STEERING & changes.keys())
@@ -41,12 +52,21 @@ def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
     if steers or amendments.changed_parameters(sweep.amendments):
         size = _size_after_steering(planned, must_have_room=steers)
     spec, doubts = shown_spec(planned.spec), _new_warnings(sweep, changes, planned)
-    control.amend(db, sweep_id, sweep.spec, spec, size, new_budget=new_budget, warnings=doubts)
+    control.amend(
+        db,
+        sweep_id,
+        sweep.spec,
+        spec,
+        size,
+        new_budget=new_budget,
+        new_study=bool(changes.get("confirm")) or type(new_study) is not type(study),
+        warnings=doubts,
+    )
 
 
-def _new_warnings(sweep: Sweep, changes: dict[str, Any], planned: Plan) -> list[str]:
+def _new_warnings(sweep: Sweep, changes: dict[str, Any], planned: SweepPlan) -> list[str]:
     named = [f"parameters.{name}:" for name in changes.get("parameters", ())]
-    first = len(sweep.spec.get("try_first") or ())
+    first = len(spec_of(sweep).try_first)
     named += [f"try_first.{first + k}." for k in range(len(changes.get("try_first", ())))]
     found = [w for w in planned.warnings if w.startswith(tuple(named))]
     before, after = (dict(leaves(spec)) for spec in (sweep.spec, planned.spec.to_json()))
@@ -54,37 +74,23 @@ def _new_warnings(sweep: Sweep, changes: dict[str, Any], planned: Plan) -> list[
         n for n in before if "probabilities" in before[n].keys() - after.get(n, {}).keys()
     ):
         found.append(f"parameters.{name}: its probabilities are gone, so all values are as likely")
+    if spec_of(sweep).auto_picked and not planned.spec.auto_picked:
+        found.append("method: auto now searches adaptively, since it cannot run every point")
     return [warning for warning in found if warning not in sweep.warnings]
 
 
-def _check_allowed(sweep: Sweep, changes: dict[str, Any]) -> None:
-    if sweep.spec.get("versus"):
-        if changes.get("seeds"):
-            why = "cannot be changed under versus; its winners are picked"
-            raise BadInput(Mistake("seeds", why))
-        if "run_cap" in changes and sweep.state.active:
-            raise Conflict(
-                "under versus, run_cap can be raised once the sweep has ended or is paused"
-            )
-    if "confirm" in changes and (
-        sweep.spec.get("confirm") or sweep.spec.get("versus") or has_auto_seeds(sweep.spec)
-    ):
-        raise BadInput(Mistake("confirm", "the sweep reruns its leaders already"))
-    for key in sorted(_STEERING & changes.keys()):
-        if sweep.spec.get("versus"):
-            raise BadInput(Mistake(key, "would tune the values of versus unequally"))
-        if sweep.spec.get("pbt"):
-            raise BadInput(Mistake(key, "cannot be changed under pbt, whose trials share a past"))
-
-
-def _merged(sweep: Sweep, changes: dict[str, Any]) -> dict[str, Any]:
+def _merged(sweep: Sweep, study: Study, changes: dict[str, Any]) -> dict[str, Any]:
+    """The spec to check anew. A changed section keeps the keys that the change does not name."""
     spec = sweep.spec | changes
-    if changes.get("seeds") and has_auto_seeds(sweep.spec):
-        spec["seeds"] = sweep.spec["seeds"] | {"max": changes["seeds"]}
+    for key, given in changes.items():
+        if isinstance(given, dict) and isinstance(section := sweep.spec.get(key), dict):
+            spec[key] = section | given
+    if changes.get("seeds"):
+        spec["seeds"] = study.with_seeds(changes["seeds"])
     if "parameters" in changes:
         spec["parameters"] = _with_entries(sweep, changes["parameters"])
     if points := changes.get("try_first"):
-        spec["try_first"] = [*sweep.spec["try_first"], *points]
+        spec["try_first"] = [*study.spec.try_first, *points]
         if spec.get("run_cap") and "run_cap" not in changes:  # They take no other trial's place.
             spec["run_cap"] = min(spec["run_cap"] + len(points), MAX_TRIALS)
     return {key: value for key, value in spec.items() if value is not None}
@@ -105,7 +111,9 @@ def _with_entries(sweep: Sweep, entries: dict[str, Any]) -> dict[str, Any]:
             entry = {"values" if isinstance(entry, list) else "value": entry}
         entry = _whole_like(old, entry)
         is_range = not entry.keys() & {"value", "values", "expression", "parameters"}
-        kept = old.keys() if is_range and "distribution" in old else old.keys() & {"when"}
+        kept = set(old) if is_range and "distribution" in old else old.keys() & {"when"}
+        if not entry.keys() & {"value", "expression", "parameters"}:
+            kept |= old.keys() & {"default"}
         if old.get("distribution") == "int_uniform":  # New bounds may be real ones.
             kept -= {"distribution"}
         group[known] = {key: old[key] for key in kept} | entry
@@ -122,7 +130,7 @@ def _whole_like(old: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _plan(sweep: Sweep, spec: dict[str, Any]) -> Plan:
+def _plan(sweep: Sweep, spec: dict[str, Any]) -> SweepPlan:
     def its_data(name: str) -> Any:
         return sweep.data
 
@@ -133,7 +141,7 @@ def _plan(sweep: Sweep, spec: dict[str, Any]) -> Plan:
 
 
 def _size_after_steering(
-    planned: Plan, must_have_room: bool
+    planned: SweepPlan, must_have_room: bool
 ) -> Callable[[Sequence[Trial]], int | None]:
     """Trials that now lie outside the space still count, so the size depends on what has run."""
     spec = planned.spec

@@ -1,19 +1,29 @@
 """A project as it is uploaded and downloaded: a zip archive of plain files, within limits."""
 
+import errno
 import hashlib
+import shutil
 import stat
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from functools import partial
 from io import BytesIO
 from pathlib import PurePosixPath, PureWindowsPath
-from typing import NamedTuple
+from typing import IO, NamedTuple, Self
 
 from depthsweep.service.presentation.problems import TooLarge
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 
 MAX_ARCHIVE_BYTES, MAX_UNPACKED_BYTES, MAX_FILES = 100 * 2**20, 250 * 2**20, 10_000
 _LONGEST_NAME, _LONGEST_PATH = 255, 1024
+MAX_PARSED_BYTES = 8 * 2**20
+"""Of a file that the service parses, such as a list of requirements or a `config`."""
+REVISIONS_FOLDER = ".depthsweep-revisions"
+"""In an upload, it has the project as it was at each commit that a variant names."""
+_CHUNK_BYTES = 2**20
 _ENTRY = b"PK\x01\x02"
 _DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
 
@@ -29,19 +39,35 @@ Files = Mapping[str, File]
 
 def hash_of(files: Files) -> str:
     """It does not depend on dates, or on how the files were packed."""
+    return _hash(
+        (name, file.executable, hashlib.sha256(file.content).digest())
+        for name, file in files.items()
+    )
+
+
+def _hash(files: Iterable[tuple[str, bool, bytes]]) -> str:
     digest = hashlib.sha256()
-    for name, (content, executable) in sorted(files.items()):
-        digest.update(name.encode() + bytes([0, executable]) + hashlib.sha256(content).digest())
+    for name, executable, content_digest in sorted(files):
+        digest.update(name.encode() + bytes([0, executable]) + content_digest)
     return digest.hexdigest()
 
 
 def pack(files: Files) -> bytes:
-    with zipfile.ZipFile(buffer := BytesIO(), "w") as archive:
+    with writing(buffer := BytesIO()) as archive:
         for name, (content, executable) in sorted(files.items()):
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = (stat.S_IFREG | (0o755 if executable else 0o644)) << 16
-            archive.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=1)
+            add_file(archive, name, BytesIO(content), executable)
     return buffer.getvalue()
+
+
+def writing(file: IO[bytes]) -> zipfile.ZipFile:
+    return zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+def add_file(archive: zipfile.ZipFile, name: str, content: IO[bytes], executable: bool) -> None:
+    """Copy `content` into the archive, holding little of it in memory."""
+    with content, archive.open(name, "w") as target:
+        shutil.copyfileobj(content, target)
+    archive.getinfo(name).external_attr = (stat.S_IFREG | (0o755 if executable else 0o644)) << 16
 
 
 def check_size(count: int, unpacked_bytes: int) -> None:
@@ -52,23 +78,75 @@ def check_size(count: int, unpacked_bytes: int) -> None:
         raise TooLarge(f"the project holds {size:,.0f} MiB, and the limit is {limit} MiB")
 
 
-def unpack(content: bytes) -> Files:
-    """Into memory, and only once its table of contents has passed. Raises `BadInput`."""
+class Upload:
+    """A project's archive whose table of contents has passed. Its files are read as streams."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive, self._prefix = archive, ""
+        entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
+        check_size(len(entries), sum(entry.file_size for entry in entries))
+        _check_entries(archive.infolist(), entries)
+        self.is_executable = {
+            entry.filename: bool(entry.external_attr >> 16 & stat.S_IXUSR) for entry in entries
+        }
+        """For each of its files, by path."""
+
+    def at(self, commit: str | None) -> Self:
+        """Only the files of that revision, or with None, only those of the working tree."""
+        part = copy(self)
+        part._prefix = f"{REVISIONS_FOLDER}/{commit}/" if commit else ""
+        part.is_executable = {
+            name.removeprefix(part._prefix): executable
+            for name, executable in self.is_executable.items()
+            if name.startswith(part._prefix) and (commit or name.split("/")[0] != REVISIONS_FOLDER)
+        }
+        return part
+
+    def open(self, name: str) -> IO[bytes]:
+        """Read it only with a size, so that a file which lies about its own cannot grow."""
+        return self._archive.open(self._prefix + name)
+
+    def hash(self) -> str:
+        """What `hash_of` gives for its files."""
+        files = self.is_executable.items()
+        return _hash((name, executable, digest_of(self.open(name))) for name, executable in files)
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(file.read, _CHUNK_BYTES), b"")
+
+
+def digest_of(file: IO[bytes]) -> bytes:
+    """The SHA-256 of a file, which this closes."""
+    digest = hashlib.sha256()
+    with file:
+        for chunk in _chunks(file):
+            digest.update(chunk)
+    return digest.digest()
+
+
+@contextmanager
+def opened(file: IO[bytes]) -> Iterator[Upload]:
+    """Raises `BadInput` if the archive is refused, or is found damaged while it is read."""
     # Reading a table of a million entries would take long. Packed wheels have such marks too.
-    check_size(content.count(_ENTRY) // 20, 0)
+    file.seek(0)
+    marks = sum(chunk.count(_ENTRY) for chunk in _chunks(file))
+    check_size(marks // 20, 0)
     try:
-        with zipfile.ZipFile(BytesIO(content)) as archive:
-            entries = [one for one in archive.infolist() if not one.filename.endswith("/")]
-            check_size(len(entries), sum(entry.file_size for entry in entries))
-            _check_entries(archive.infolist(), entries)
-            return {one.filename: _read(archive, one) for one in entries}
-    except _DAMAGED as error:
+        with zipfile.ZipFile(file) as archive:
+            yield Upload(archive)
+    except (*_DAMAGED, OSError) as error:
+        # A damaged offset makes zipfile seek to before the start. Other such errors are the disk's.
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:
+            raise
         raise BadInput(Mistake("code", f"is not a readable zip archive: {error}")) from error
 
 
-def _read(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> File:
-    with archive.open(entry) as file:  # With a size, so that one which lies about it cannot grow.
-        return File(file.read(entry.file_size + 1), bool(entry.external_attr >> 16 & stat.S_IXUSR))
+def unpack(content: bytes) -> Files:
+    """Into memory. Raises `BadInput`."""
+    with opened(BytesIO(content)) as upload:
+        names = upload.is_executable.items()
+        return {name: File(b"".join(_chunks(upload.open(name))), flag) for name, flag in names}
 
 
 def _check_entries(everything: list[zipfile.ZipInfo], files: list[zipfile.ZipInfo]) -> None:

@@ -1,26 +1,28 @@
 """Checks a spec's `environment` against its code, and finds the files that a build needs."""
 
-import hashlib
-import posixpath
 import re
-import tomllib
-from collections.abc import Callable, Collection, Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import IO
 
+from depthsweep.service.submission.archive import MAX_PARSED_BYTES, digest_of, why_bad_path
+from depthsweep.service.submission.dependencies.listing import Listing, UnusableList, join
+from depthsweep.service.submission.dependencies.reading import read_listing
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
+from depthsweep.sweeps.domain.hardware import Node
+from depthsweep.sweeps.scheduling.sharing import NO_NODE_HAS_CONDA
 from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.trainers.script.masking import SHORTEST_SECRET
-from depthsweep.trainers.script.workplace import BuildInputs
-
-_PROJECT = "pyproject.toml"
-_BESIDE = ("uv.lock", "uv.toml", ".python-version")
-_LONGEST_SECRET = 16_384
-_INCLUDED = re.compile(r"(?m)^\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)")
-_LOCAL = re.compile(
-    r"(?m)(?:^\s*(?:-[fei]|--find-links|--editable|--(?:extra-)?index-url)[ =]*|@\s*(?:file:)?"
-    r"|^\s*(?=\.|[\w-]+/|\S+\.(?:whl|zip|tar\.gz)\b))[\"']?([^\s\[;#\"']+)"
+from depthsweep.trainers.script.workplace import (
+    BESIDE,
+    BESIDE_FILES,
+    BESIDE_PLACE,
+    BuildInputs,
+    path_in_the_code,
 )
+
+_LONGEST_SECRET = 16_384
 
 
 def secret_values(environment: Environment | None, given: Mapping[str, str]) -> dict[str, str]:
@@ -36,113 +38,105 @@ def secret_values(environment: Environment | None, given: Mapping[str, str]) -> 
     return values
 
 
-def named_file(environment: Environment, working_folder: str) -> str:
-    """The requirements or pyproject.toml, from the top of the code."""
-    given = environment.requirements or environment.project or ""
-    path = posixpath.normpath(posixpath.join(working_folder, given))
-    if environment.requirements:
-        return path
-    is_file = posixpath.basename(path) in (_PROJECT, "uv.lock")
-    return _join(posixpath.dirname(path) if is_file else path, _PROJECT)
+def check_can_be_built(environment: Environment | None, nodes: Sequence[Node]) -> None:
+    """Refuse one that none of the workers can build. With no worker, a sweep waits."""
+    workers = [node for node in nodes if node.cpus]
+    if environment and environment.uses_conda and workers and not any(n.has_conda for n in workers):
+        raise _refusal(environment.named_by, NO_NODE_HAS_CONDA)
 
 
-def companions(environment: Environment, working_folder: str) -> list[str]:
-    """The files that uv reads unasked, if they are there."""
-    folder = _build_folder(environment, working_folder)
-    return [_join(folder, name) for name in _BESIDE[bool(environment.requirements) :]]
-
-
-def files_in(folder: Path, environment: Environment | None) -> list[str]:
+def files_in(folder: Path, environment: Environment | None, working_folder: str = ".") -> list[str]:
     """Those of a local folder that say which packages the environment has."""
     if environment is None or not environment.is_built:
         return []
+    found = set()
 
-    def exists(name: str) -> bool:
-        return not name.startswith(("/", "../")) and (folder / name).is_file()
+    def read(name: str) -> bytes | None:
+        with suppress(OSError, ValueError):
+            if not name.startswith(("/", "../")) and (folder / name).is_file():
+                found.add(name)
+                with (folder / name).open("rb") as file:
+                    return file.read(MAX_PARSED_BYTES)
+        return None
 
-    names = [named_file(environment, ".")]
-    if environment.requirements and exists(names[0]):
-        names += _of_requirements(names[0], ".", exists, lambda n: (folder / n).read_bytes(), set())
-    return sorted(filter(exists, {*names, *companions(environment, ".")}))
-
-
-def _build_folder(environment: Environment, working_folder: str) -> str:
-    if environment.requirements and not working_folder.startswith(".."):
-        return working_folder
-    return posixpath.dirname(named_file(environment, working_folder)) or "."
+    with suppress(UnusableList):  # Then the check of the code needs those that were read.
+        listing = read_listing(environment, working_folder, read)
+        return sorted({name for name in listing.paths if read(name) is not None})
+    return sorted(found)
 
 
 def build_inputs(
     environment: Environment | None,
     working_folder: str,
     names: Collection[str],
-    read: Callable[[str], bytes],
+    open_file: Callable[[str], IO[bytes]],
 ) -> BuildInputs | None:
     """`names` are the code's files. Like `working_folder`, they start at its top."""
     if environment is None or not environment.is_built:
         return None
-    field = "requirements" if environment.requirements else "project"
-    file = named_file(environment, working_folder)
-    folder = _build_folder(environment, working_folder)
-    is_locked = posixpath.basename(environment.project or "") == "uv.lock"
-    for name in [file, *[_join(folder, "uv.lock")] * is_locked]:
-        if name not in names:
-            raise _refusal(field, f"the code has no file {name!r}, or .gitignore leaves that out")
-    variables: set[str] = set()
-    if environment.requirements:
-        paths = list(_of_requirements(file, folder, names.__contains__, read, variables))
-    else:
-        paths = [file, *(_join(folder, path) for path in _of_project(file, read(file)))]
-    paths += companions(environment, working_folder)
-    below = tuple("" if path == "." else f"{path}/" for path in paths)
-    needed = sorted(name for name in names if name in paths or name.startswith(below))
-    hashes = {name: hashlib.sha256(read(name)).hexdigest() for name in needed}
-    return BuildInputs(file=file, folder=folder, files=hashes, variables=sorted(variables))
+    place = _place(names, open_file)
+    sources = _as_the_build_sees_them(names, place)
 
+    def read(name: str) -> bytes | None:
+        if name not in sources:
+            return None
+        with open_file(sources[name]) as opened:
+            if len(content := opened.read(MAX_PARSED_BYTES + 1)) > MAX_PARSED_BYTES:
+                raise UnusableList(f"{name} is larger than {MAX_PARSED_BYTES // 2**20} MiB")
+        return content
 
-def _of_requirements(
-    file: str,
-    folder: str,
-    exists: Callable[[str], bool],
-    read: Callable[[str], bytes],
-    named: set[str],
-) -> Iterator[str]:
-    """The paths in it and in the files that it includes. Their variables are added to `named`."""
-    seen, waiting = {file}, [file]
-    while waiting:
-        yield (name := waiting.pop())
-        # PowerShell's `pip freeze >` writes UTF-16, in which paths are ASCII between zeros.
-        text = read(name).decode(errors="ignore").replace("\0", "").lstrip("\ufeff")
-        text, here = re.sub(r"(?m)(^|\s)#.*", "", text), posixpath.dirname(name)
-        named.update(re.findall(r"\$\{(\w+)\}", text))
-        yield from (_join(at, path) for path in _LOCAL.findall(text) for at in (folder, here))
-        included = set(filter(exists, (_join(here, path) for path in _INCLUDED.findall(text))))
-        waiting += included - seen
-        seen |= included
-
-
-def _of_project(file: str, content: bytes) -> list[str]:
     try:
-        document = tomllib.loads(content.decode("utf-8-sig"))
-        uv = document.get("tool", {}).get("uv", {})
-        # Then uv has to build the project, or its members, to learn what it needs.
-        if document.get("project", {}).get("dynamic") or "workspace" in uv:
-            return ["."]
-        return list(_texts([uv.get(key) for key in ("sources", "index", "find-links")]))
-    except (ValueError, AttributeError, TypeError, RecursionError) as error:
-        raise _refusal("project", f"{file} cannot be read: {error}") from error
+        listing = read_listing(environment, join(place, working_folder), read)
+        paths = set(listing.paths)
+        needed = sorted(name for name in sources if not paths.isdisjoint(_with_its_folders(name)))
+        _check_libraries(listing, needed)
+    except UnusableList as error:
+        raise _refusal(environment.named_by, str(error)) from error
+    return BuildInputs(
+        file=listing.file,
+        folder=listing.folder,
+        files={name: digest_of(open_file(sources[name])).hex() for name in needed},
+        variables=sorted(listing.variables),
+        tool=listing.tool,
+        arguments=listing.arguments,
+        written=listing.written,
+        python=listing.python or None,
+        place=place,
+        doubts=listing.doubts,
+    )
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+def _place(names: Collection[str], open_file: Callable[[str], IO[bytes]]) -> str:
+    if BESIDE_PLACE not in names:
+        return "."
+    with open_file(BESIDE_PLACE) as file:
+        place = file.read(2000).decode(errors="surrogateescape")
+    if why := why_bad_path(place):
+        raise BadInput(Mistake("code", f"the path in {BESIDE_PLACE} {why}"))
+    return place
 
 
-def _join(folder: str, path: str) -> str:
-    return posixpath.normpath(posixpath.join(folder, path))
+def _as_the_build_sees_them(names: Collection[str], place: str) -> dict[str, str]:
+    """Each file's path in the build's folder, with its path in the code."""
+    own = {join(place, name): name for name in names if not name.startswith(f"{BESIDE}/")}
+    start, taken = f"{BESIDE_FILES}/", _with_its_folders(place)
+    beside = (name.removeprefix(start) for name in names if name.startswith(start))
+    paths = ((name, path_in_the_code(name, place)) for name in beside if name not in taken)
+    return own | {name: path for name, path in paths if path.startswith(start)}
+
+
+def _with_its_folders(name: str) -> list[str]:
+    return [name, *map(str, PurePosixPath(name).parents)]
+
+
+def _check_libraries(listing: Listing, needed: Collection[str]) -> None:
+    present = {path for name in needed for path in _with_its_folders(name)}
+    for places in listing.libraries:
+        if present.isdisjoint(places):
+            raise UnusableList(
+                f"{listing.file} needs {places[0]}, which is not with the code. It must exist, git "
+                "must not ignore it, and it must be a Python project or in the same repository"
+            )
 
 
 def _refusal(field: str, message: str) -> BadInput:

@@ -16,6 +16,7 @@ import cloudpickle
 import depthsweep
 from depthsweep.service.submission import module_state, snapshot
 from depthsweep.service.submission.archive import File, Files
+from depthsweep.service.submission.dependencies import beside
 from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.model import Spec
@@ -109,8 +110,8 @@ def _pickled(spec: Spec, function: Callable[..., Any], here: Path, *, for_upload
 
 def _with_what_unpickles(pickled: bytes) -> dict[str, bytes]:
     """For another interpreter than this one, which may have no cloudpickle, or another."""
-    own = Path(cloudpickle.__file__).parent.glob("*.py")
-    library = {f"{_LIBRARIES}/cloudpickle/{path.name}": path.read_bytes() for path in own}
+    sources = Path(cloudpickle.__file__).parent.glob("*.py")
+    library = {f"{_LIBRARIES}/cloudpickle/{path.name}": path.read_bytes() for path in sources}
     program = runner.PYTHON_CHECK + runner.PROGRAM
     return {_PROGRAM: program.encode(), runner.PICKLE: pickled, **library}
 
@@ -145,6 +146,7 @@ def pack(spec: Spec, function: Callable[..., Any], secrets: list[str]) -> Snapsh
     }
     if spec.environment and spec.environment.is_built:
         sizes |= snapshot.listing(here, ())
+        added |= beside.of_own_project(workplace, spec.environment)
     code = snapshot.take(workplace, sizes, added, spec.environment)
     # Modules from elsewhere are not copied, but an edit of one must not continue an earlier sweep.
     contents = b"".join(path.read_bytes() for path in modules)

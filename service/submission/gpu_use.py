@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import PurePosixPath
+from typing import IO
 
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.trainers.script import command as macros
@@ -29,12 +30,17 @@ _MAY_REACH_A_GPU = re.compile(
 )
 _COMPILED = (".so", ".pyx", ".cu", ".cpp", ".c")
 _MOST_NAMES = 10_000
+_LARGEST_PICKLE_BYTES = 2**25
+_LARGEST_FILE_BYTES = 2**19
+"""Parsing takes about a hundred times a file's size in memory."""
 
 
-def cannot_use_a_gpu(spec: Spec, archive: bytes) -> bool:
-    with zipfile.ZipFile(BytesIO(archive)) as code:
+def cannot_use_a_gpu(spec: Spec, archive: IO[bytes]) -> bool:
+    with zipfile.ZipFile(archive) as code:
         if f"{CODE}/{PICKLE}" in code.namelist():
-            return _function_cannot(code.read(f"{CODE}/{PICKLE}"))
+            with code.open(f"{CODE}/{PICKLE}") as file:
+                pickles = file.read(_LARGEST_PICKLE_BYTES + 1)
+            return len(pickles) <= _LARGEST_PICKLE_BYTES and _function_cannot(pickles)
         files = Workplace.from_json(code.read(MANIFEST)).files
         first, *rest = (w for w in spec.command or macros.DEFAULT if w not in ("${env}", "-u"))
         program = files.get(spec.program or "" if rest[:1] == ["${program}"] else "".join(rest[:1]))
@@ -62,18 +68,23 @@ def _imports_cannot(code: zipfile.ZipFile, program: PurePosixPath) -> bool:
         return False
     seen, waiting = {program}, [program]
     while waiting:
-        tree = ast.parse(code.read(str(waiting.pop())))
+        source = code.getinfo(str(waiting.pop()))
+        if source.file_size > _LARGEST_FILE_BYTES:
+            return False
+        tree = ast.parse(code.read(source))
         if _runs_other_code(set(_names(tree))):
             return False
         for module in _imported(tree):
             places = [folder / module for folder in (program.parent, PurePosixPath(CODE))]
             # An installed package goes before a folder with no __init__.py.
             places = [at for at in places if {at.with_suffix(".py"), at / "__init__.py"} & sources]
-            own = {s for s in sources for at in places if at in (s.with_suffix(""), *s.parents)}
-            if not own and not _is_harmless(module):
+            own_modules = {
+                s for s in sources for at in places if at in (s.with_suffix(""), *s.parents)
+            }
+            if not own_modules and not _is_harmless(module):
                 return False
-            waiting += own - seen
-            seen |= own
+            waiting += own_modules - seen
+            seen |= own_modules
     return True
 
 

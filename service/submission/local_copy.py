@@ -50,7 +50,7 @@ def check_same(expected: Mapping[str, str], root: Path, files: Mapping[Path, int
     """`files` are the operator's. One that they lack cannot be taken for the user's."""
     ours = (name for name in expected if Path(name) in files)
     if differing := [name for name in ours if _hash(root / name) != expected[name]]:
-        names = ", ".join(differing[:5]) + ", …" * (len(differing) > 5)
+        names = ", ".join(differing[:5]) + (", …" if len(differing) > 5 else "")
         why = f"the service's copy of {names} differs from yours, and it would run its own"
         advice = "update that copy, or ask the operator to set DEPTHSWEEP_ALLOW_CODE=true"
         raise BadInput(Mistake("program", f"{why}; {advice}"))

@@ -1,6 +1,5 @@
 """Which scripts may run: any of a user's own, and over HTTP the operator's or an upload."""
 
-import io
 import os
 import posixpath
 import re
@@ -9,23 +8,38 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from depthsweep.service.config.settings import Settings
-from depthsweep.service.submission import environments, local_copy, snapshot, uploads
+from depthsweep.service.submission import environments, git_revisions, local_copy, snapshot, uploads
+from depthsweep.service.submission.archive import Upload
+from depthsweep.service.submission.dependencies import beside
+from depthsweep.service.submission.dependencies.reading import advice_for
 from depthsweep.service.submission.snapshot import Snapshot
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.trainers.script import command as macros
+from depthsweep.trainers.script.environments import conda
 from depthsweep.trainers.script.function import PICKLE
 from depthsweep.trainers.script.invocation import PYTHONS
-from depthsweep.trainers.script.workplace import SECRETS, Workplace
+from depthsweep.trainers.script.workplace import CODE, SECRETS, Workplace
 
 
-def uploaded(settings: Settings, spec: Spec, hash: str) -> Snapshot:
-    files, command = uploads.load(settings, hash), spec.command or macros.DEFAULT
+def uploaded(settings: Settings, spec: Spec, hash: str, commit: str | None = None) -> Snapshot:
+    """The upload's working tree, or its copy of a `commit`."""
+    with uploads.opened(settings, hash) as whole:
+        upload = whole.at(commit)
+        if commit and not upload.is_executable:
+            raise _refusal("commit", "no code was sent; `depthsweep submit` sends a script's")
+        workplace = _workplace_of_upload(spec, upload)
+        return snapshot.of_upload(workplace, upload, hash, uploads.scratch_file(settings))
+
+
+def _workplace_of_upload(spec: Spec, upload: Upload) -> Workplace:
+    files, command = upload.is_executable.keys(), spec.command or macros.DEFAULT
     words = [word for word in command if snapshot.is_source(Path(word))]
     paths = {word: posixpath.normpath(word) for word in filter(None, [spec.program, *words])}
     named = {word: path for word, path in paths.items() if path in files}
@@ -35,9 +49,8 @@ def uploaded(settings: Settings, spec: Spec, hash: str) -> Snapshot:
     for name in macros.variables(command):
         if name not in (spec.environment.names if spec.environment else ()):
             raise _refusal("command", f"{name} is not among the environment's variables or secrets")
-    inputs = environments.build_inputs(spec.environment, ".", files, lambda n: files[n].content)
-    workplace = Workplace(origin="", files=named, build_inputs=inputs, contained=True)
-    return snapshot.of_upload(workplace, files, hash)
+    inputs = environments.build_inputs(spec.environment, ".", files, upload.open)
+    return Workplace(origin="", files=named, build_inputs=inputs, contained=True)
 
 
 def operators(settings: Settings, spec: Spec, local_files: Mapping[str, str] = {}) -> Snapshot:
@@ -62,8 +75,7 @@ def operators(settings: Settings, spec: Spec, local_files: Mapping[str, str] = {
     command = spec.command or macros.DEFAULT
     if macros.variables(command):
         raise _refusal("command", "${envvar:NAME} is refused over HTTP; use a parameter")
-    # Each of these can make the program run other code.
-    chooses_code = bool(spec.environment and (spec.environment.python or spec.environment.names))
+    chooses_code = bool(spec.environment and spec.environment.chooses_code)
     if chooses_code and not settings.allow_code:
         why = "python, variables and secrets need a service with DEPTHSWEEP_ALLOW_CODE=true"
         raise _refusal("environment", why)
@@ -80,7 +92,7 @@ def operators(settings: Settings, spec: Spec, local_files: Mapping[str, str] = {
     with _reading():
         root = settings.programs_dir.resolve()
         # Looked up among the folder's own files, so the answer tells nothing of any other path.
-        files, name = snapshot.listing(root, _homes(settings)), Path(spec.program)
+        files, name = snapshot.listing(root, homes(settings)), Path(spec.program)
         if name not in files:
             raise _refusal("program", f"the operator's folder has no program {spec.program!r}")
         if not (name.suffix == ".py" if interpreted else os.access(root / name, os.X_OK)):
@@ -88,7 +100,7 @@ def operators(settings: Settings, spec: Spec, local_files: Mapping[str, str] = {
         local_copy.check_same(local_files, root, files)
         named = {spec.program: str(name)}
         workplace = Workplace(origin=str(root), files=named, contained=chooses_code)
-        return snapshot.take(workplace, files, {}, spec.environment, spec.config, _homes(settings))
+        return snapshot.take(workplace, files, {}, spec.environment, spec.config, homes(settings))
 
 
 def users_own(settings: Settings, spec: Spec, folders: Sequence[Path]) -> Snapshot:
@@ -117,11 +129,13 @@ def users_own(settings: Settings, spec: Spec, folders: Sequence[Path]) -> Snapsh
         )
         if not settings.ray_address:  # Other nodes have other variables and programs.
             _check_runs_here(command, workplace, folder, spec.environment or Environment())
-        sizes, here = snapshot.listing(root, _homes(settings)), folders[0].resolve()
+        sizes, here = snapshot.listing(root, homes(settings)), folders[0].resolve()
+        if spec.commits:  # A revision may differ in code that the script imports from above.
+            here = git_revisions.top_of(root)
         if here in root.parents and not Path.home().resolve().is_relative_to(here):
             with suppress(BadInput):  # Too large to be a project.
-                return _whole_project(here, workplace, sizes, _homes(settings), spec)
-        return snapshot.take(workplace, sizes, {}, spec.environment, spec.config, _homes(settings))
+                return _whole_project(here, workplace, sizes, homes(settings), spec)
+        return _take_own(workplace, sizes, homes(settings), spec)
 
 
 def _whole_project(
@@ -135,14 +149,14 @@ def _whole_project(
     inner = Path(workplace.origin).relative_to(project)
     files = {word: str(inner / name) for word, name in workplace.files.items()}
     sizes = snapshot.listing(project, skip) | {inner / path: size for path, size in sizes.items()}
-    return snapshot.take(
-        replace(workplace, origin=str(project), files=files),
-        sizes,
-        {},
-        spec.environment,
-        spec.config,
-        skip,
-    )
+    return _take_own(replace(workplace, origin=str(project), files=files), sizes, skip, spec)
+
+
+def _take_own(
+    workplace: Workplace, sizes: dict[Path, int], skip: list[Path], spec: Spec
+) -> Snapshot:
+    added = beside.of_own_project(workplace, spec.environment, skip)
+    return snapshot.take(workplace, sizes, added, spec.environment, spec.config, skip)
 
 
 def _check_runs_here(
@@ -152,6 +166,11 @@ def _check_runs_here(
         if name not in environment.names | workplace.inherited(os.environ).keys():
             why = "is the service's own" if name in os.environ else "is not set"
             raise _refusal("command", f"the variable {name} {why}")
+    if environment.uses_conda and not conda.find_program():
+        raise _refusal(
+            f"environment.{environment.named_by}",
+            f"it takes {conda.PROGRAMS} to build {environment.named_path}, and none is on the PATH",
+        )
     first, python = command[0], None if environment.is_built else environment.python
     if python and not shutil.which(folder / python if "/" in python else python):
         raise _refusal("environment.python", f"there is no executable {python!r}")
@@ -177,11 +196,15 @@ def warnings(
             "folds: the code seems not to read DEPTHSWEEP_FOLD, or to take a `fold` argument, "
             "so each fold would validate on the same data"
         )
-    unused = [name for name in ("requirements.txt", "uv.lock") if name in code.files]
-    if unused and is_upload and not (spec.environment and spec.environment.has_interpreter):
-        key = "project: ." if "uv.lock" in unused else "requirements: requirements.txt"
-        why = f"{unused[-1]} is not installed, and the script gets the service's packages"
-        found.append(f"environment: {why}; add `environment: {{{key}}}`")
+    if inputs := code.workplace.build_inputs:
+        found += [f"environment: {doubt}" for doubt in inputs.doubts]
+    has_interpreter = spec.environment and spec.environment.has_interpreter
+    if (
+        is_upload
+        and not has_interpreter
+        and (advice := advice_for(".", ".", partial(_start_of, code)))
+    ):
+        found.append(f"environment: the script gets the service's packages; {advice}")
     if code.left_out:
         more = f" and {len(code.left_out) - 1:,} more" if code.left_out[1:] else ""
         found.append(
@@ -191,14 +214,30 @@ def warnings(
     return found
 
 
+def _start_of(code: Snapshot, name: str) -> bytes | None:
+    if name not in code.files:
+        return None
+    with zipfile.ZipFile(code.file) as archive, archive.open(f"{CODE}/{name}") as file:
+        return file.read(2**20)
+
+
 def _reads_its_fold(spec: Spec, code: Snapshot) -> bool:
-    with zipfile.ZipFile(io.BytesIO(code.archive)) as archive:
+    with zipfile.ZipFile(code.file) as archive:
         return any("DEPTHSWEEP_FOLD" in word for word in spec.command or ()) or any(
-            re.search(
-                b"FOLD|fold\\b" if name.endswith(PICKLE) else b"DEPTHSWEEP_FOLD", archive.read(name)
-            )
+            _holds(archive, name, b"FOLD|fold\\b" if name.endswith(PICKLE) else b"DEPTHSWEEP_FOLD")
             for name in archive.namelist()
         )
+
+
+def _holds(archive: zipfile.ZipFile, name: str, word: bytes) -> bool:
+    """Whether a file matches that short pattern. It may be large, so it is read in pieces."""
+    with archive.open(name) as file:
+        overlap = b""
+        while piece := file.read(2**20):
+            if re.search(word, overlap + piece):
+                return True
+            overlap = piece[-len(word) :]
+    return False
 
 
 def secrets(settings: Settings) -> list[str]:
@@ -212,7 +251,7 @@ def secrets(settings: Settings) -> list[str]:
     return [*SECRETS, *(pattern for pattern, ours in used.items() if ours)]
 
 
-def _homes(settings: Settings) -> list[Path]:
+def homes(settings: Settings) -> list[Path]:
     folders = [settings.home, settings.data_dir, Path(settings.storage_url)]
     return [folder.resolve() for folder in folders if folder]
 

@@ -4,25 +4,35 @@ import hashlib
 import os
 import re
 import subprocess
+import weakref
 import zipfile
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
+from typing import IO
 
 from depthsweep.service.submission import environments
-from depthsweep.service.submission.archive import Files
+from depthsweep.service.submission.archive import Upload, add_file, writing
+from depthsweep.service.submission.dependencies.reading import READ_UNASKED
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.spec.environment import Environment
 from depthsweep.trainers.script.folder import layout
-from depthsweep.trainers.script.workplace import CODE, MANIFEST, BuildInputs, Workplace
+from depthsweep.trainers.script.workplace import (
+    BESIDE,
+    CODE,
+    MANIFEST,
+    BuildInputs,
+    Workplace,
+    path_in_the_code,
+)
 
 MAX_BYTES = 50 * 2**20
 MAX_FILES = 10_000
 MAX_DATA_FILE_BYTES = 10 * 2**20
 _FILES_BESIDE_LARGE_DATA = 1000
 _SOURCES = {".py", ".pyx", ".sh", ".r", ".jl", ".lua", ".js", ".c", ".cpp", ".cu", ".h"}
-_CONFIGURATION = {".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin"}
+CONFIGURATION = {".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin"}
 _CONFIGURATION_FOLDERS = {"conf", "config", "configs", "cfg"}
 _OUTPUT_FOLDERS = {
     *("outputs", "output", "multirun", "lightning_logs", "tb_logs"),
@@ -33,12 +43,23 @@ _SPEC = re.compile(rb"(?=.*^parameters:)(?=.*^(?:program|command):)", re.MULTILI
 
 @dataclass(frozen=True)
 class Snapshot:
-    archive: bytes
+    file: IO[bytes]
+    """The zip archive. That of an upload is on disk, so that it takes none of the API's memory."""
     digest: str
     """Of the working folder's path, the source and the configuration, and not of any output."""
     left_out: list[str]
     """Files that are too large, or too many."""
     files: list[str]
+
+    @property
+    def workplace(self) -> Workplace:
+        with zipfile.ZipFile(self.file) as packed:
+            return Workplace.from_json(packed.read(MANIFEST))
+
+    @property
+    def archive(self) -> bytes:
+        self.file.seek(0)
+        return self.file.read()
 
 
 def is_source(path: Path) -> bool:
@@ -47,7 +68,7 @@ def is_source(path: Path) -> bool:
 
 def _is_configuration(root: Path, path: Path) -> bool:
     """Not the record of its settings that a run leaves, nor a spec, which counts by its meaning."""
-    if path.suffix.lower() not in _CONFIGURATION:
+    if path.suffix.lower() not in CONFIGURATION:
         return False
     for folder in reversed(path.parents[:-1]):
         if folder.name in _CONFIGURATION_FOLDERS:  # Where `logs` is a group of settings.
@@ -106,18 +127,29 @@ def _ignored_by_git(root: Path) -> list[Path]:
 
 
 def _build_inputs(
-    workplace: Workplace, sizes: dict[Path, int], environment: Environment | None
+    workplace: Workplace,
+    sizes: dict[Path, int],
+    added: Mapping[str, bytes],
+    environment: Environment | None,
 ) -> BuildInputs | None:
-    if environment is None or not environment.is_built:
-        return None
     root = Path(workplace.origin)
     folder = os.path.relpath(workplace.folder or root, root)
-    unlisted = (root / name for name in environments.companions(environment, folder))
-    own = [
-        p.relative_to(root) for p in unlisted if p.is_file() and p.resolve().is_relative_to(root)
-    ]
-    names = {path.as_posix() for path in (*sizes, *own)}
-    return environments.build_inputs(environment, folder, names, lambda n: (root / n).read_bytes())
+    # The tools read these unasked, also if they are hidden or ignored.
+    unlisted = (
+        name
+        for name in environments.files_in(root, environment, folder)
+        if Path(name).name in READ_UNASKED and (root / name).resolve().is_relative_to(root)
+    )
+    names = {*(path.as_posix() for path in sizes), *unlisted, *filter(_is_beside, added)}
+
+    def open_file(name: str) -> IO[bytes]:
+        return BytesIO(added[name]) if name in added else (root / name).open("rb")
+
+    return environments.build_inputs(environment, folder, names, open_file)
+
+
+def _is_beside(name: str) -> bool:
+    return name.startswith(f"{BESIDE}/")
 
 
 def take(
@@ -130,9 +162,10 @@ def take(
 ) -> Snapshot:
     """Pack the files of a `listing`, those that the workplace names, and some that are `added`."""
     root = Path(workplace.origin)
-    inputs = _build_inputs(workplace, sizes, environment)
+    inputs = _build_inputs(workplace, sizes, added, environment)
     workplace = replace(workplace, build_inputs=inputs)
-    needed = [*workplace.files.values(), *(inputs.files if inputs else ())]
+    needed = [*workplace.files.values()]
+    needed += [path_in_the_code(name, inputs.place) for name in inputs.files] if inputs else []
     if config:
         path = Path(os.path.normpath(Path(workplace.folder or root, config)))
         # Of an operator's folder, only what is listed may be asked for.
@@ -174,19 +207,28 @@ def take(
             archive.writestr(f"{CODE}/{name}", content)
             digest.update(hashlib.sha256(content).digest())
     left_out = [str(path) for path in sizes if path not in packed]
-    return Snapshot(buffer.getvalue(), digest.hexdigest(), left_out, [*map(str, packed), *added])
+    return Snapshot(buffer, digest.hexdigest(), left_out, [*map(str, packed), *added])
 
 
-def of_upload(workplace: Workplace, files: Files, hash: str) -> Snapshot:
-    executables = [name for name, file in files.items() if file.executable]
-    with zipfile.ZipFile(
-        buffer := BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1
-    ) as archive:
+def of_upload(workplace: Workplace, upload: Upload, hash: str, file: IO[bytes]) -> Snapshot:
+    """It is written to `file`, which is closed once the snapshot is no longer used."""
+    made = Snapshot(file, hash, [], list(upload.is_executable))
+    weakref.finalize(made, file.close)
+    executables = [name for name, executable in upload.is_executable.items() if executable]
+    with writing(file) as archive:
         archive.writestr(MANIFEST, replace(workplace, executables=executables).to_json())
         archive.mkdir(CODE)
-        for name, file in files.items():
-            archive.writestr(f"{CODE}/{name}", file.content)
-    return Snapshot(buffer.getvalue(), hash, [], list(files))
+        for name in made.files:  # The manifest, not the archive, tells a node which can be run.
+            add_file(archive, f"{CODE}/{name}", upload.open(name), executable=False)
+    return made
+
+
+def of_archive(archive: bytes) -> Snapshot:
+    """The one that a sweep has stored, with the code of its variants' commits."""
+    with zipfile.ZipFile(file := BytesIO(archive)) as packed:
+        names = [entry.filename for entry in packed.infolist() if not entry.is_dir()]
+    files = [name.removeprefix(f"{CODE}/") for name in names if name.startswith(f"{CODE}/")]
+    return Snapshot(file, hashlib.sha256(archive).hexdigest(), [], files)
 
 
 def _fits(sizes: dict[Path, int]) -> bool:

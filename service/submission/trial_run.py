@@ -13,12 +13,12 @@ from depthsweep.service.config.settings import Settings
 from depthsweep.service.submission.submission import ScriptPlan
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.spec.goals import Metric
-from depthsweep.sweeps.spec.plan import Plan
 from depthsweep.sweeps.spec.space import make_axes
+from depthsweep.sweeps.studies.plan import SweepPlan
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.expression_goal import ExpressionGoal
-from depthsweep.trainers.interface import Context, Diverged, Failed, Fold, Metrics, Params, Training
+from depthsweep.trainers.interface import Context, Diverged, Failed, Metrics, Params, Training
 from depthsweep.trainers.script.delivery import Delivery
 from depthsweep.trainers.script.environments.recipe import Preparing
 from depthsweep.trainers.script.trainer import ScriptTrainer
@@ -43,7 +43,7 @@ class Tried:
 
 
 def try_first_trial(
-    settings: Settings, plan: Plan, epochs: int, log: Callable[[str], None]
+    settings: Settings, plan: SweepPlan, epochs: int, log: Callable[[str], None]
 ) -> Tried:
     spec, tried = plan.spec, Tried(plan.samples[0])
     trainer, fingerprint = spec.make_trainer(), plan.data and plan.data.fingerprint
@@ -57,7 +57,7 @@ def try_first_trial(
             several_seeds=spec.has_several_seeds,
             data=DataStore(settings.home, None).load(fingerprint) if fingerprint else None,
             validation=spec.validation,
-            fold=Fold(0, spec.folds) if spec.folds else None,
+            fold=spec.replication.fold(0),
             metric=spec.metric.name,
             reading=spec.metric.reading,
             best=spec.metric.best,
@@ -81,7 +81,7 @@ def try_first_trial(
     return tried
 
 
-def _gpus(plan: Plan) -> float:
+def _gpus(plan: SweepPlan) -> float:
     """Under `auto`, a script is left to see whatever the machine has."""
     if (asked := plan.spec.resources.gpus) != "auto" or plan.spec.is_script:
         return 1.0 if asked == "auto" else asked
@@ -115,7 +115,7 @@ def _train(training: Training, epochs: int, metric: Metric, tried: Tried) -> Non
         tried.problem = f"the trial never reported the metric {goal!r}"
 
 
-def _check_delivery(delivery: Delivery, plan: Plan, tried: Tried) -> None:
+def _check_delivery(delivery: Delivery, plan: SweepPlan, tried: Tried) -> None:
     """The script is still running, so these checks have not been made yet."""
     tried.seed, tried.pinned_seed = delivery.seed_given_as, delivery.pinning_line()
     delivery.check()

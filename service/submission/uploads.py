@@ -1,20 +1,23 @@
 """Projects that users have sent. A sweep takes a copy, so these only spare sending one again."""
 
 import os
+import shutil
+import tempfile
 import time
 import zipfile
-from contextlib import suppress
-from io import BytesIO
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.submission import archive
-from depthsweep.service.submission.archive import File, Files
 from depthsweep.sweeps.domain.errors import BadInput, Forbidden, Mistake, NotFound
 from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.sweeps.storage.files import Storage, replacing
-from depthsweep.trainers.script.workplace import CODE, MANIFEST, Workplace
+from depthsweep.trainers.script.workplace import CODE, MANIFEST, REVISIONS, Workplace
 
 KEPT_SECONDS = 14 * 86_400
 """After its last use."""
@@ -30,11 +33,20 @@ def _path(settings: Settings, hash: str) -> Path:
     return settings.home / "uploads" / f"{hash}.zip"
 
 
-def store(settings: Settings, hash: str, content: bytes) -> None:
-    if (actual := archive.hash_of(archive.unpack(content))) != hash:
-        raise BadInput(Mistake("hash", f"is not that of the archive's files, which is {actual}"))
-    with replacing(_path(settings, hash)) as file:
-        file.write(content)
+def scratch_file(settings: Settings) -> IO[bytes]:
+    """A file with no name, which not even a kill leaves behind. /tmp may be held in memory."""
+    return tempfile.TemporaryFile(dir=settings.home)
+
+
+def store(settings: Settings, hash: str, file: IO[bytes]) -> None:
+    with archive.opened(file) as upload:
+        if (actual := upload.hash()) != hash:
+            raise BadInput(
+                Mistake("hash", f"is not that of the archive's files, which is {actual}")
+            )
+    file.seek(0)
+    with replacing(_path(settings, hash)) as kept:
+        shutil.copyfileobj(file, kept)
 
 
 def find(settings: Settings, hash: str) -> Path:
@@ -47,8 +59,10 @@ def find(settings: Settings, hash: str) -> Path:
     return path
 
 
-def load(settings: Settings, hash: str) -> Files:
-    return archive.unpack(find(settings, hash).read_bytes())
+@contextmanager
+def opened(settings: Settings, hash: str) -> Iterator[archive.Upload]:
+    with find(settings, hash).open("rb") as file, archive.opened(file) as upload:
+        yield upload
 
 
 def remove_unused(settings: Settings) -> None:
@@ -58,12 +72,24 @@ def remove_unused(settings: Settings) -> None:
                 path.unlink()
 
 
-def code_of(settings: Settings, sweep: Sweep) -> Files:
-    """From the sweep's own copy."""
-    stored = sweep.code and Storage(settings.storage_url, sweep.id).read(CODE_ARCHIVE)
+def archive_of(settings: Settings, sweep: Sweep) -> IO[bytes]:
+    """The project as it was uploaded, from the sweep's own copy. The caller closes the file."""
+    stored = sweep.code and Storage(settings.storage_url, sweep.id).open_archive(CODE_ARCHIVE)
     if not stored:
         raise NotFound(f"sweep {sweep.id} has no uploaded code")
-    with zipfile.ZipFile(BytesIO(stored)) as copy:
-        executables = set(Workplace.from_json(copy.read(MANIFEST)).executables)
-        names = [name.removeprefix(f"{CODE}/") for name in copy.namelist() if name != MANIFEST]
-        return {n: File(copy.read(f"{CODE}/{n}"), n in executables) for n in names if n}
+    file = scratch_file(settings)
+    with stored, zipfile.ZipFile(stored) as copy, archive.writing(file) as project:
+        _copy_code(copy, "", project, "")
+        for commit in spec_of(sweep).commits:
+            target = f"{archive.REVISIONS_FOLDER}/{commit}/"
+            _copy_code(copy, f"{REVISIONS}/{commit}/", project, target)
+    file.seek(0)
+    return file
+
+
+def _copy_code(stored: zipfile.ZipFile, place: str, project: zipfile.ZipFile, target: str) -> None:
+    executables = set(Workplace.from_json(stored.read(place + MANIFEST)).executables)
+    code = f"{place}{CODE}/"
+    names = (name.removeprefix(code) for name in stored.namelist() if name.startswith(code))
+    for name in sorted(filter(None, names)):
+        archive.add_file(project, target + name, stored.open(code + name), name in executables)

@@ -15,6 +15,7 @@ from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.driver import checkpoints
 from depthsweep.sweeps.ledger import control, leases, outbox, reading
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.storage import set_aside
 from depthsweep.sweeps.storage.files import Storage
 
 RESERVE_BYTES = 32 * 2**20
@@ -36,6 +37,7 @@ def remove_checkpoints(settings: Settings, db: Database) -> None:
         for folder in {*storage.names(checkpoints.FOLDER)} - kept if kept else [checkpoints.FOLDER]:
             storage.remove(folder)
         storage.remove_drafts()
+        set_aside.remove(sweep_id)
         _remove_abandoned_data(settings.home / "datasets")
         outbox.mark_sweep(db, sweep_id, needs_cleanup=False)
 
@@ -44,7 +46,7 @@ def _remove_abandoned_data(root: Path) -> None:
     """What a killed upload or download left. Only its age tells it from another service's work."""
     for path in (*root.glob(".incoming-*"), *root.glob("[!.]*/.*.part")):
         with suppress(OSError):  # Its owner, or another service, has just removed it.
-            written_at = max(one.lstat().st_mtime for one in (path, *path.rglob("*")))
+            written_at = max(entry.lstat().st_mtime for entry in (path, *path.rglob("*")))
             if time.time() - written_at > _ABANDONED_SECONDS:
                 (shutil.rmtree if path.is_dir() else Path.unlink)(path)
 

@@ -1,6 +1,5 @@
 """What a sweep asks of the cluster."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,45 +8,48 @@ from functools import lru_cache
 
 from depthsweep.sweeps.domain.hardware import Held, Node, Resources
 from depthsweep.sweeps.domain.records import Sweep
-from depthsweep.sweeps.domain.users import ADMIN, User
+from depthsweep.sweeps.domain.users import User
 from depthsweep.sweeps.driver import packing
 from depthsweep.sweeps.driver.policy import demand
 from depthsweep.sweeps.scheduling import sharing
-from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.model import read_stored, spec_of
 
 MOST_WORKERS_ASKED = 16
 """Of an autoscaler, for one sweep at a time. It asks for more as it gets them."""
 
 
 def _packs(sweep: Sweep) -> bool:
-    keys = ("trainer", "program", "command", "resources")
-    return _may_pack(json.dumps({key: sweep.spec[key] for key in keys if key in sweep.spec}))
+    return _may_pack(sweep.spec_text)
 
 
-@lru_cache
-def _may_pack(spec: str) -> bool:
-    return packing.may_pack(Spec.from_json(json.loads(spec)))
+@lru_cache(maxsize=512)  # Looking for a trainer among the installed packages is slow.
+def _may_pack(spec_text: str) -> bool:
+    return packing.may_pack(read_stored(spec_text))
 
 
 def gpu_processes(sweep: Sweep, nodes: Sequence[Node]) -> float:
     """How many it would put on GPUs. One that packs its jobs fills a GPU with one process."""
-    if not sweep.spec["resources"]["gpus"]:
+    if not spec_of(sweep).resources.gpus:
         return 0
     jobs, gpus = demand(sweep, on_gpu=True), sum(node.working_gpus for node in nodes)
     return min(jobs, gpus) if _packs(sweep) else jobs
 
 
 def resources_of(
-    sweep: Sweep, nodes: Sequence[Node], on_gpus: float, whole_gpu: bool, owner: User = ADMIN
+    sweep: Sweep, nodes: Sequence[Node], on_gpus: float, owner: User, separated: bool
 ) -> Resources:
     """`on_gpus` is the sum of all sweeps' `gpu_processes`."""
-    asked = sweep.spec["resources"]
-    resources = sharing.resolve_resources(**asked, demand=on_gpus, nodes=nodes, owner=owner)
-    return replace(resources, gpus=float(math.ceil(resources.gpus))) if whole_gpu else resources
+    asked = dict((spec := spec_of(sweep)).resources)
+    asked["needs_conda"] = bool(spec.environment and spec.environment.uses_conda)
+    resources = sharing.resolve_resources(
+        **asked, demand=on_gpus, nodes=nodes, owner=owner, separated=separated
+    )
+    whole = replace(resources, gpus=float(math.ceil(resources.gpus)))
+    return whole if sweep.whole_gpus else resources
 
 
 def unmet(
-    sweeps: Sequence[Sweep], claims: Mapping[str, sharing.Claim], slots: Mapping[str, int]
+    sweeps: Sequence[Sweep], claims: Mapping[str, sharing.ResourceClaim], slots: Mapping[str, int]
 ) -> list[Resources]:
     """The further workers that the sweeps could use, within their owners' limits."""
     held: dict[str, Held] = defaultdict(Held)
@@ -62,10 +64,10 @@ def unmet(
     return wanted
 
 
-def _further_workers(sweep: Sweep, claim: sharing.Claim, slots: int) -> list[Resources]:
+def _further_workers(sweep: Sweep, claim: sharing.ResourceClaim, slots: int) -> list[Resources]:
     resources = claim.resources
     wanted = packing.gpus_to_fill(sweep) if resources.gpus and _packs(sweep) else claim.demand
     further = [resources] * int(max(0, min(wanted - slots, MOST_WORKERS_ASKED)))
-    if sweep.spec["resources"]["gpus"] == "auto" and not resources.gpus:
+    if spec_of(sweep).resources.gpus == "auto" and not resources.gpus:
         further.append(replace(resources, gpus=1.0))  # It moves to GPUs once there is one.
     return further

@@ -11,11 +11,13 @@ from dataclasses import astuple, dataclass
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.home import starters
+from depthsweep.service.submission import member_code
 from depthsweep.service.supervisor import claims
 from depthsweep.service.supervisor.child import Child
+from depthsweep.service.supervisor.spare import SpareDriver
 from depthsweep.sweeps.domain.errors import Conflict, NotFound, StorageError
 from depthsweep.sweeps.domain.hardware import Node, Resources
-from depthsweep.sweeps.domain.records import Sweep, is_script
+from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.domain.users import User
 from depthsweep.sweeps.driver.policy import demand
@@ -23,12 +25,18 @@ from depthsweep.sweeps.ledger import control, leases, reading, users
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.processes.messages import Cluster, DriverOrders
 from depthsweep.sweeps.scheduling import sharing
-from depthsweep.sweeps.scheduling.sharing import Claim
+from depthsweep.sweeps.scheduling.sharing import ResourceClaim
 from depthsweep.sweeps.scheduling.turns import Turns
+from depthsweep.sweeps.scheduling.waiting import why_waiting
+from depthsweep.sweeps.spec.model import spec_of
+from depthsweep.trainers import clock
 
+STOPPED = "the service was stopped"
+_HURRIED_SECONDS = 5.0
+"""What jobs have to save in, even when the service must stop at once."""
 _FAILURES_TO_PAUSE = 5
 _STARTING_SECONDS = 10.0
-_UNWANTED_SECONDS = 15.0
+_UNWANTED_SECONDS = clock.patience(15.0)
 _HEALTHY_SECONDS = 120.0
 log = logging.getLogger(__name__)
 
@@ -48,24 +56,36 @@ class Drivers:
     def __init__(self, settings: Settings, db: Database, start: Callable[[], Child]) -> None:
         self._settings = settings
         self._db = db
-        self._start = start
         self._running: dict[str, _Driver] = {}
         self._failures: Counter[str] = Counter()
-        self._needs_whole_gpu: set[str] = set()
-        """The sweeps that have lacked memory on part of a GPU, or met a GPU in exclusive mode."""
-        self._looked_at = 0.0
-        self._turns = Turns(time.monotonic())
-        # A driver's imports take seconds, so one is kept ready.
-        self._spare: Child | None = start()
+        self._separated: dict[str, bool] = {}
+        """Whether each sweep may run only on nodes that keep its code apart."""
+        self._watch_clock = clock.LoopClock(longest_gap=_UNWANTED_SECONDS / 3)
+        """Leaves out the time for which we could not look, because the database was down."""
+        self._turns = Turns(clock.now())
+        self._spare = SpareDriver(start)
 
     @property
     def steady(self) -> bool:
         """Whether sweeps run, and all of them are past their start."""
-        now, drivers = time.monotonic(), self._running.values()
+        now, drivers = clock.now(), self._running.values()
         return bool(drivers) and all(now - d.started_at > _STARTING_SECONDS for d in drivers)
 
-    def tick(self, cluster: Cluster | None, trouble: str | None, only: str | None) -> None:
-        """`cluster` is None while it is down, and `trouble` then says why."""
+    @property
+    def idle(self) -> bool:
+        return not self._running
+
+    def tick(
+        self,
+        cluster: Cluster | None,
+        trouble: str | None,
+        only: str | None,
+        drained: str | None = None,
+    ) -> None:
+        """`cluster` is None while it is down, and `trouble` then says why.
+
+        While the service is `drained`, no sweep has a slot, and they all give that as the reason.
+        """
         self._reap(cluster_up=cluster is not None)
         nodes = cluster.nodes if cluster else []
         sweeps = [s for s in reading.active_sweeps(self._db) if only in (None, s.id)]
@@ -79,11 +99,11 @@ class Drivers:
         on_gpus = sum(claims.gpu_processes(sweep, nodes) for sweep in counted)
         owners = users.accounts(self._db) if counted else {}
         claimed = {s.id: self._claim(s, nodes, on_gpus, owners[s.owner]) for s in counted}
-        in_turn = self._turns.in_order(claimed.values(), now := time.monotonic())
-        slots = sharing.allocate(in_turn, nodes)
+        in_turn = self._turns.in_order(claimed.values(), now := clock.now())
+        slots = dict.fromkeys(claimed, 0) if drained else sharing.allocate(in_turn, nodes)
         self._turns.note(in_turn, slots, now)
         if cluster and cluster.may_autoscale:
-            wanting = [s for s in counted if s.state is not SweepState.PAUSING]
+            wanting = [s for s in counted if not drained and s.state is not SweepState.PAUSING]
             self._show_demand(cluster, claims.unmet(wanting, claimed, slots))
         for sweep in sweeps:
             may_be_anothers = held.get(leases.STARTING) and sweep.id not in self._running
@@ -99,37 +119,43 @@ class Drivers:
                 elif granted and cluster:
                     self._launch(sweep, granted, resources, cluster)
                 else:
-                    reason = trouble or _waiting_for_nodes(resources, nodes)
-                    reason = reason or sharing.why_waiting(
-                        claimed[sweep.id], claimed.values(), slots
+                    reason = (
+                        drained or trouble or why_waiting(claimed[sweep.id], in_turn, slots, nodes)
                     )
                     if sweep.state is not SweepState.QUEUED or sweep.reason != reason:
                         control.park(self._db, sweep.id, reason)
 
-    def _claim(self, sweep: Sweep, nodes: Sequence[Node], on_gpus: float, owner: User) -> Claim:
-        whole_gpu = sweep.id in self._needs_whole_gpu
-        resources = claims.resources_of(sweep, nodes, on_gpus, whole_gpu, owner)
+    def _claim(
+        self, sweep: Sweep, nodes: Sequence[Node], on_gpus: float, owner: User
+    ) -> ResourceClaim:
+        if sweep.id not in self._separated:
+            self._separated[sweep.id] = member_code.needs_separation(
+                self._settings, self._db, owner, spec_of(sweep), sweep.code
+            )
+        separated = self._separated[sweep.id]
+        resources = claims.resources_of(sweep, nodes, on_gpus, owner, separated)
         workers = 0 if sweep.state is SweepState.PAUSING else None
         if driver := self._running.get(sweep.id):
-            # A driver keeps its resources for life, so others take another driver.
+            # A driver keeps its resources for life, so others take another driver. With no
+            # slots, this one leaves once that loses no work.
             gpus_changed = _gpus(nodes) != driver.gpus
-            if resources != driver.resources and is_script(sweep.spec):
-                # It may keep no checkpoint. With no slots, it leaves once that loses no work.
+            if resources != driver.resources and spec_of(sweep).is_script:
                 gains_gpus = resources.gpus and not driver.resources.gpus
                 if gains_gpus or sharing.why_unschedulable(driver.resources, nodes):
                     workers = 0
             elif resources != driver.resources and (
                 gpus_changed or resources.gpus < driver.resources.gpus
             ):
-                driver.child.ask_to_leave()
+                workers = 0
             resources = driver.resources
-        return Claim(
+        return ResourceClaim(
             sweep_id=sweep.id,
             resources=resources,
-            priority=sweep.spec["priority"],
+            priority=spec_of(sweep).priority,
             demand=demand(sweep, on_gpu=resources.gpus > 0) if workers is None else workers,
             owner=owner,
             workers=sweep.workers,
+            slots=sweep.slots,
         )
 
     def _show_demand(self, cluster: Cluster, wanted: list[Resources]) -> None:
@@ -143,13 +169,13 @@ class Drivers:
 
         One that is still starting would take seconds to find out, while the next starts beside it.
         """
-        now = time.monotonic()
-        # Time for which we could not look, with the database down, does not count.
-        blind, self._looked_at = now - self._looked_at > _UNWANTED_SECONDS / 3, now
+        now = self._watch_clock()
         for sweep_id, driver in list(self._running.items()):
+            # A driver cannot renew its lease before its imports are done.
+            keeps_lease = leases.driver(sweep_id) in held or not driver.child.has_loaded
             if sweep_id not in active and not driver.child.message.working:
                 self._dismiss(sweep_id)
-            elif blind or (sweep_id in active and leases.driver(sweep_id) in held):
+            elif sweep_id in active and keeps_lease:
                 driver.wanted_at = now
             elif now - driver.wanted_at > _UNWANTED_SECONDS:
                 self._dismiss(sweep_id)
@@ -162,18 +188,19 @@ class Drivers:
 
     def _launch(self, sweep: Sweep, slots: int, resources: Resources, cluster: Cluster) -> None:
         try:
-            starter = starters.starter_of(self._settings, sweep) if is_script(sweep.spec) else None
+            starter = (
+                starters.starter_of(self._settings, sweep) if spec_of(sweep).is_script else None
+            )
         except (Conflict, NotFound, StorageError) as error:
             with suppress(Conflict):
                 control.pause(self._db, sweep.id, str(error))
             return
-        if self._spare is None or self._spare.status is not None:
-            self._spare = self._start()
-        lease = leases.acquire(self._db, leases.driver(sweep.id), self._spare.pid)
+        child = self._spare.next_driver()
+        lease = leases.acquire(self._db, leases.driver(sweep.id), child.pid)
         if lease is None:
             return
         control.grant(self._db, sweep.id, slots)
-        child, self._spare = self._spare, None
+        self._spare.take()
         orders = DriverOrders(
             sweep_id=sweep.id,
             lease_token=lease.token,
@@ -186,14 +213,15 @@ class Drivers:
             starter=starter,
         )
         child.order(orders)
-        now = time.monotonic()
-        self._running[sweep.id] = _Driver(child, resources, _gpus(cluster.nodes), now, now)
+        self._running[sweep.id] = _Driver(
+            child, resources, _gpus(cluster.nodes), clock.now(), self._watch_clock()
+        )
         log.info("a driver started", extra={"sweep": sweep.id, "pid": child.pid, "slots": slots})
 
     def keep_spare(self, at_once: bool) -> None:
         # Not while a sweep starts up, when its workers need the cores for their own imports.
-        if self._spare is None and (at_once or self.steady or not self._running):
-            self._spare = self._start()
+        if at_once or self.steady or not self._running:
+            self._spare.replace_if_used()
 
     def _reap(self, cluster_up: bool) -> None:
         for sweep_id, driver in list(self._running.items()):
@@ -203,12 +231,10 @@ class Drivers:
             child.kill()
             del self._running[sweep_id]
             log.info("a driver ended", extra={"sweep": sweep_id, "status": child.status})
-            if child.message.needs_whole_gpu:
-                self._needs_whole_gpu.add(sweep_id)
             error = child.message.error
             if child.status and not child.message.working:
                 error = error or f"it ended with status {child.status}; see logs/driver.log"
-            if not error or time.monotonic() - driver.started_at > _HEALTHY_SECONDS:
+            if not error or clock.now() - driver.started_at > _HEALTHY_SECONDS:
                 del self._failures[sweep_id]
             if error and cluster_up:
                 self._count_failure(sweep_id, error)
@@ -222,24 +248,19 @@ class Drivers:
                 control.pause(self._db, sweep_id, f"its driver keeps failing: {error}")
 
     def stop(self, hurry: threading.Event) -> None:
-        """Have every trial save and stop. The sweeps go on when a service next starts."""
-        if self._spare:
-            self._spare.kill()
+        """Jobs save what they can, and stop. The sweeps go on when a service next starts."""
         for driver in self._running.values():
             driver.child.ask_to_leave()
+        deadline = clock.now() + _HURRIED_SECONDS
         for driver in self._running.values():
+            while driver.child.status is None and clock.now() < deadline:
+                time.sleep(0.05)
             driver.child.stop(hurry)
+        self._spare.end()
         for sweep_id in self._running:
             with suppress(NotFound):
-                control.park(self._db, sweep_id, "the service was stopped")
+                control.park(self._db, sweep_id, STOPPED)
 
 
 def _gpus(nodes: Sequence[Node]) -> float:
     return sum(node.gpus for node in nodes)
-
-
-def _waiting_for_nodes(resources: Resources, nodes: Sequence[Node]) -> str | None:
-    if why := sharing.why_unschedulable(resources, nodes):
-        what = "a GPU" if resources.gpus and any(n.gpu_faults for n in nodes) else "a node to join"
-        return f"waiting for {what}: {why}"
-    return None

@@ -1,36 +1,40 @@
 """Starts Ray, MLflow and the mirror, keeps them alive, and stops them all."""
 
 import logging
-import secrets
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import httpx
-from filelock import FileLock
 
 from depthsweep.service.config.settings import Settings
+from depthsweep.service.home import outside_mlflow
+from depthsweep.service.home.backups import hold
+from depthsweep.service.home.ledger import take_back_from_slurm
+from depthsweep.service.home.loans import Loan
 from depthsweep.service.presentation.links import for_asker
 from depthsweep.service.submission import uploads
 from depthsweep.service.supervisor import chores
 from depthsweep.service.supervisor.child import Child, Helper
-from depthsweep.service.supervisor.drivers import Drivers
-from depthsweep.sweeps.domain.errors import StorageError, Unavailable
+from depthsweep.service.supervisor.drivers import STOPPED, Drivers
+from depthsweep.service.supervisor.ray_helpers import RayHelpers
+from depthsweep.sweeps.domain.errors import Conflict, StorageError, Unavailable
 from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.ledger import outbox
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
-from depthsweep.sweeps.processes.messages import MirrorOrders, MlflowOrders, NodeOrders
-from depthsweep.sweeps.tune.environment import is_local, ray_environment
+from depthsweep.sweeps.processes.messages import MirrorOrders, MlflowOrders
+from depthsweep.trainers import clock
 
 DEFAULT_MLFLOW_PORT = 5000
 ANSWER_SECONDS = 5.0
+_DRAINED = "the service is drained; the sweep goes on once that is restarted"
 _TICK_SECONDS = 0.25
 _STEADY_SECONDS = 1.0
 """The tick while trials train, from which every look at the ledger takes time."""
 _CHORE_SECONDS, _RARE_CHORE_SECONDS = 1.0, 3600.0
+_HOLD_CHECK_SECONDS, _SLURM_SECONDS = 5.0, 60.0
 log = logging.getLogger(__name__)
 
 
@@ -44,22 +48,26 @@ class Supervisor:
         *,
         mlflow_port: int | None = None,
         reused: bool = False,
+        ray_helpers: RayHelpers | None = None,
     ) -> None:
         self._reused = reused
         self._settings = settings
         self._db = db
         self._port = None if settings.mlflow_tracking_uri else mlflow_port
         self._local_mlflow = f"http://127.0.0.1:{mlflow_port or DEFAULT_MLFLOW_PORT}"
-        # Uploaded code that is kept from MLflow's files must be kept from its port too.
-        separated = settings.allow_code and settings.trial_uids and self._port
-        self._mlflow_token = settings.token if separated else None
+        self._mlflow_token = settings.token if self._port else None
         self._only: str | None = None
-        self._cluster = Helper("ray", self._start_cluster)
+        self._ray_helpers = ray_helpers or RayHelpers(settings)
+        self._cluster = Helper("ray", self._ray_helpers.start_node)
         self._mlflow = Helper("mlflow", self._start_mlflow)
         self._mirror = Helper("mirror", self._start_mirror)
         self.mlflow_has_started = False
         self._own_nodes: list[Node] | None = None
         self._drivers: Drivers | None = None
+        self._drain_reason: str | None = None
+        """What sweeps say while the service starts no jobs."""
+        self._is_idle = True
+        """Whether the last look at the sweeps was one under a drain, and found no driver."""
         self._threads: list[threading.Thread] = []
         self._stopping = threading.Event()
         self.news = threading.Event()
@@ -84,11 +92,11 @@ class Supervisor:
         """The nodes of our own cluster, which no other can join; None for an outside cluster."""
         if self._settings.ray_address:
             return None
-        deadline = time.monotonic() + patience
+        deadline = clock.now() + patience
         # They are the same after a restart of Ray, so only its first start is waited for.
         while (nodes := self.nodes() or self._own_nodes) is None:
-            failed = time.monotonic() > deadline or self._cluster.failures > 2
-            if failed or self._stopping.wait(0.1):
+            failed = clock.now() > deadline or self._cluster.failures > 2
+            if failed or self._stopping.wait(0.02):
                 raise Unavailable(self.cluster_trouble())
         self._own_nodes = nodes
         return nodes
@@ -110,7 +118,9 @@ class Supervisor:
         if self._port is None:
             return True
         with suppress(httpx.HTTPError):
-            answer = httpx.get(f"{self._local_mlflow}/health", timeout=2, trust_env=False)
+            # It is plain HTTP. To load the certificates would take 70 ms at each of many tries.
+            url = f"{self._local_mlflow}/health"
+            answer = httpx.get(url, timeout=2, trust_env=False, verify=False)
             return answer.status_code == (401 if self._mlflow_token else 200)
         return False
 
@@ -126,11 +136,13 @@ class Supervisor:
 
     def start_cluster(self) -> None:
         """Start Ray, which takes seconds, without running any sweep yet."""
-        self._drivers = Drivers(self._settings, self._db, self._start_driver)
+        self._drivers = Drivers(self._settings, self._db, self._ray_helpers.start_driver)
         self._every(_TICK_SECONDS, self._cluster.keep_alive)
 
     def start_sweeps(self, only: str | None = None) -> None:
         """Run all of the ledger's sweeps, or `only` one. If `reused`, it takes several in turn."""
+        if only:  # It runs here now, so its further work no longer goes to Slurm.
+            Loan(self._settings, only).forget()
         self._only, earlier = only, self._only
         if earlier:
             self.news.set()
@@ -141,22 +153,50 @@ class Supervisor:
         self._every(_CHORE_SECONDS, lambda: chores.pause_if_disk_is_full(settings, db, self._only))
         self._every(_CHORE_SECONDS, lambda: chores.remove_checkpoints(settings, db))
         self._every(_CHORE_SECONDS, self.call_webhooks)
+        self._every(_HOLD_CHECK_SECONDS, lambda: hold.release_abandoned(db, settings.storage_url))
         self._every(_RARE_CHORE_SECONDS, lambda: uploads.remove_unused(settings))
+        self._every(_SLURM_SECONDS, lambda: take_back_from_slurm(settings, db))
 
     def call_webhooks(self) -> None:
         chores.call_webhooks(self._settings, self._db, self._only, self.mlflow_url)
 
+    def drain(self, *, to_stop: bool = False) -> None:
+        """Take every sweep's slots away. The sweeps stay active, so the next service runs them."""
+        if to_stop or self._drain_reason is None:
+            self._drain_reason = STOPPED if to_stop else _DRAINED
+        self.news.set()
+
+    def undrain(self) -> None:
+        if self._drain_reason == STOPPED:
+            raise Conflict("the service is stopping; its sweeps go on once it is started again")
+        self._drain_reason = None
+        self.news.set()
+
+    @property
+    def drain_state(self) -> Literal["draining", "drained"] | None:
+        if self._drain_reason is None:
+            return None
+        return "drained" if self._is_idle else "draining"
+
     def stop(self) -> None:
+        """Stops jobs at once, so drain first to lose none."""
+        self.stop_drivers()
+        if self._mirror.child:  # It finishes its work while Ray stops.
+            self._mirror.child.ask_to_leave()
+        for helper in (self._cluster, self._mirror, self._mlflow):
+            if helper.child:
+                helper.child.stop(self.hurry)
+
+    def stop_drivers(self) -> None:
+        """The first half of `stop`, after which Ray is still up."""
         self._stopping.set()
         self.news.set()
         for thread in self._threads:
             thread.join()
-        if self._drivers:
+        drivers, self._drivers = self._drivers, None
+        if drivers:
             with suppress(Unavailable):
-                self._drivers.stop(self.hurry)
-        for helper in (self._cluster, self._mirror, self._mlflow):
-            if helper.child:
-                helper.child.stop(self.hurry)
+                drivers.stop(self.hurry)
 
     def _every(
         self, seconds: float, task: Callable[[], float | None], wake: threading.Event | None = None
@@ -181,7 +221,13 @@ class Supervisor:
 
     def _drive(self) -> float | None:
         assert self._drivers is not None
-        self._drivers.tick(self._cluster.message.cluster, self.cluster_trouble(), self._only)
+        cluster, drained = self._cluster.message.cluster, self._drain_reason
+        if drained is None:  # This look may start a driver, even if a drain begins meanwhile.
+            self._is_idle = False
+        try:
+            self._drivers.tick(cluster, self.cluster_trouble(), self._only, drained)
+        finally:
+            self._is_idle = drained is not None and self._drivers.idle
         if self._only is None or self._reused:
             self._drivers.keep_spare(at_once=self._reused)
         return _STEADY_SECONDS if self._drivers.steady else None
@@ -197,30 +243,6 @@ class Supervisor:
     def _log_file(self, name: str) -> Path:
         return self._settings.home / "logs" / f"{name}.log"
 
-    def _ray_variables(self) -> dict[str, str]:
-        if address := self._settings.ray_address:  # Its token comes by Ray's own variables.
-            return ray_environment(None, single_node=is_local(address))
-        token = self._settings.home / "ray-token"
-        with FileLock(token.with_suffix(".lock")):
-            if not token.exists() or not token.stat().st_size:
-                token.touch(mode=0o600)
-                token.write_text(secrets.token_hex(32))
-        return ray_environment(token, single_node=True)
-
-    def _start_cluster(self) -> Child:
-        settings = self._settings
-        variables = self._ray_variables() | (
-            {} if settings.ray_address else settings.node_variables
-        )
-        child = Child("depthsweep.sweeps.tune.cluster", variables, self._log_file("ray"))
-        cpus, gpus = (0, 0) if settings.ray_address else (settings.cpus, settings.gpus)
-        child.order(NodeOrders(address=settings.ray_address, cpus=cpus, gpus=gpus))
-        return child
-
-    def _start_driver(self) -> Child:
-        variables = self._ray_variables() | {"OMP_NUM_THREADS": "1"}
-        return Child("depthsweep.sweeps.tune.driver", variables, self._log_file("driver"))
-
     def _start_mlflow(self) -> Child:
         assert self._port is not None
         child = Child("depthsweep.sweeps.mirror.server", {}, self._log_file("mlflow"))
@@ -232,9 +254,10 @@ class Supervisor:
 
     def _start_mirror(self) -> Child:
         settings = self._settings
-        variables = MLFLOW_ENVIRONMENT | {"OMP_NUM_THREADS": "1"}
-        if token := self._mlflow_token or settings.mlflow_token:
-            variables["MLFLOW_TRACKING_TOKEN"] = token.get_secret_value()
+        variables = outside_mlflow.client_variables(settings) | {"OMP_NUM_THREADS": "1"}
+        if self._mlflow_token:  # As a password, or one meant for another MLflow would win over it.
+            variables["MLFLOW_TRACKING_USERNAME"] = "depthsweep"
+            variables["MLFLOW_TRACKING_PASSWORD"] = self._mlflow_token.get_secret_value()
         child = Child("depthsweep.sweeps.mirror.process", variables, self._log_file("mirror"))
         own = self._local_mlflow if self._port else settings.own_mlflow_store
         outside = settings.mlflow_tracking_uri

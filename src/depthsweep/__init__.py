@@ -1,7 +1,7 @@
 """Self-hosted hyperparameter sweeps that say whether a difference is real.
 
 These names are the public interface for training code. They need only the standard library,
-except for `run`, which is imported when it is first used.
+except for `run`, `load` and `Sampler`, which are imported when they are first used.
 """
 
 from importlib import import_module
@@ -22,6 +22,8 @@ from depthsweep.trainers.script.reports import report
 
 if TYPE_CHECKING:
     from depthsweep.service.python_api.running import run as run
+    from depthsweep.service.python_api.stored import load as load
+    from depthsweep.sweeps.search.sampler import Sampler as Sampler
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,6 +41,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name != "run":
+    module = {
+        "run": "service.python_api.running",
+        "load": "service.python_api.stored",
+        "Sampler": "sweeps.search.sampler",
+    }.get(name)
+    if module is None:
         raise AttributeError(f"module 'depthsweep' has no attribute {name!r}")
-    return import_module("depthsweep.service.python_api.running").run
+    return getattr(import_module(f"depthsweep.{module}"), name)

@@ -1,16 +1,19 @@
 """Whether the difference between two trials is more than training noise."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from depthsweep.sweeps.analysis import inference
 from depthsweep.sweeps.analysis.inference import ALPHA
 from depthsweep.sweeps.analysis.scope import unknown
+from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import Interval, mean, standard_error, summarize
 from depthsweep.sweeps.spec.limits import MAX_SEEDS
+from depthsweep.sweeps.spec.model import spec_of
 
 POWER = 0.8
 CAVEAT = (
@@ -51,11 +54,17 @@ class Comparison:
 
 
 def compare(
-    a: Trial, b: Trial, metric: str, goal: str | None, detect: float | None = None
+    a: Trial,
+    b: Trial,
+    metric: str,
+    goal: str | None,
+    detect: float | None = None,
+    amendments: Sequence[Amendment] = (),
 ) -> Comparison:
     """Test a against b, pairing their replicates by seed. They may be from different sweeps.
 
     `goal` says which way is better for this metric, if either (see `scope.direction`).
+    `amendments` are those of their sweep, if they have the same one.
     Raises `Conflict` unless both are complete, and `BadInput` for a bad metric or `detect`.
     """
     if detect is not None and not 0 < detect < math.inf:
@@ -97,8 +106,10 @@ def compare(
         call = inference.verdict(difference, p if p < ALPHA else None, goal)
         return replace(result, p_value=p, verdict=f"{call}: {seen} {evidence}")
 
-    added = inference.seeds_were_added([a, b])
+    added = inference.was_tested_before([a, b], amendments)
     p, ci95 = inference.t_test(difference, error, df, looks_at=n * added)
+    # A difference that was merely observed is a poor guide to seeds. The finding has the advice.
+    asked_to_plan = detect is not None
     if detect is None and abs(difference) > rounding(first + second):
         detect = abs(difference)
     noise = math.hypot(*(group.sd or 0.0 for group in groups))
@@ -113,7 +124,7 @@ def compare(
         f"{'paired' if paired else 'unpaired'} {'folds' if folds else 'seeds'}"
         f"{', allowing for the added ones' * added})"
     )
-    if needed and p >= ALPHA:
+    if needed and asked_to_plan and p >= ALPHA:
         verdict += f"; detecting a difference of {detect:.3g} takes about {needed} seeds"
     return replace(
         result, ci95=ci95, p_value=p, verdict=verdict, detect=detect, seeds_needed=needed
@@ -121,7 +132,7 @@ def compare(
 
 
 def caveat(sweep: Sweep) -> str:
-    return FOLDS_CAVEAT if sweep.spec.get("folds") else CAVEAT
+    return FOLDS_CAVEAT if spec_of(sweep).folds else CAVEAT
 
 
 def differences(a: Trial, b: Trial, metric: str) -> list[float]:

@@ -1,30 +1,27 @@
 """How much each varied parameter moves a metric, pooled over the others and paired by seed."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from depthsweep.sweeps.analysis import inference, scope
-from depthsweep.sweeps.analysis.design import ABSENT, Contrast, Design
-from depthsweep.sweeps.analysis.inference import ALPHA, Tested
-from depthsweep.sweeps.analysis.moderation import TypicalNoise, look_equally_noisy, typical_noise
+from depthsweep.sweeps.analysis import fairness, inference, interactions, moderation, scope
+from depthsweep.sweeps.analysis.design import ABSENT, Design, Mask
+from depthsweep.sweeps.analysis.inference import ALPHA
+from depthsweep.sweeps.analysis.noise import Contrasts, Noise
 from depthsweep.sweeps.analysis.parameters import show
-from depthsweep.sweeps.domain.amendments import changed_parameters, stopped_trials
 from depthsweep.sweeps.domain.records import Sweep, Trial
-from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import Interval
-from depthsweep.sweeps.spec import relations
-from depthsweep.sweeps.spec.model import ADAPTIVE
+from depthsweep.sweeps.spec.model import spec_of
 
 _MOST_LEVELS = 12
-_MOST_STEADY = 3
-_MOST_INTERACTION_WORK = 3_000_000
-"""In tests times trials, which keeps a page quick."""
+_SHARE_OF_INTERACTIONS = 0.3
+"""Of the 5% of false claims. They also inherit the share of each parameter that has an effect."""
+_MOST_BORROWED_DF = 1.5
+"""With more, intervals miss too often where one value is somewhat noisier than the rest."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,156 +36,128 @@ class Effect:
     p_value: float | None
     """This and the interval are corrected for all of the sweep's effects."""
     verdict: str
+    basis: Literal["design", "model"] = "design"
+    """Whether trials that differ only in this were compared, or a model of a search predicts it."""
     depends_on: list[str] = field(default_factory=list)
-    """The parameters that change this effect by more than its average, which then misleads."""
+    """The parameters that change this one's effect, so that its average is not the whole story."""
+    among: dict[str, Any] = field(default_factory=dict)
+    """The value of another parameter at which it was measured. Empty for an average over all."""
+    standard_error: float | None = None
+    df: float | None = None
+
+    @property
+    def is_real(self) -> bool:
+        return self.p_value is not None and self.p_value < ALPHA and self.ci95 is not None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Effects:
     metric: str
     effects: list[Effect]
+    trends: list[Effect] = field(default_factory=list)
+    """For ordered values, the highest minus the lowest on a straight line through all of them."""
+    by_level: list[Effect] = field(default_factory=list)
+    """Where an effect depends on another parameter, or may, its size at each of their levels."""
+    margin: float | None = None
+    """The least difference that matters: the spec's, or else one run's standard deviation."""
+    is_margin_given: bool = False
+    negligible: list[str] = field(default_factory=list)
+    """The parameters with no effect or interaction to show, and none possible beyond the margin."""
+    without_influence: list[str] = field(default_factory=list)
+    """Those of them that changed no run's result at all, though the seeds did."""
     compared_in_full: list[str] = field(default_factory=list)
     """The parameters of which every two single values were compared."""
+    beside_lost_trials: list[str] = field(default_factory=list)
+    """The parameters whose values differ in how many of their trials gave no result."""
+    lost_trials: int = 0
+    """Those that ended with no result."""
     note: str | None = None
     """What cannot be concluded, and why."""
+
+    def of(self, parameter: str) -> list[Effect]:
+        return [effect for effect in self.effects if effect.parameter == parameter]
+
+    def trend(self, parameter: str) -> Effect | None:
+        return next((trend for trend in self.trends if trend.parameter == parameter), None)
+
+    @property
+    def parameters(self) -> list[str]:
+        return list(dict.fromkeys(effect.parameter for effect in self.effects))
+
+    def matters(self, parameter: str) -> bool:
+        trend = self.trend(parameter)
+        has_effect = any(effect.is_real or effect.depends_on for effect in self.of(parameter))
+        return has_effect or bool(trend and trend.is_real)
+
+    def comparisons(self, parameter: str) -> float:
+        """What the p-values of its pairs are multiplied by."""
+        has_trend = self.trend(parameter) is not None
+        return _comparisons(len(self.parameters), len(self.of(parameter)), has_trend)[0]
+
+
+def _comparisons(parameters: int, pairs: int, has_trend: bool) -> tuple[float, float]:
+    """Each parameter has an equal share of the 5%, however many values the others have."""
+    own = parameters / (1 - _SHARE_OF_INTERACTIONS) if parameters > 1 else 1.0
+    return (2 * own * pairs, 2 * own) if has_trend else (own * pairs, math.inf)
 
 
 def effects(sweep: Sweep, trials: Sequence[Trial], metric: str | None = None) -> Effects:
     """Raises `BadInput` for a metric that the sweep does not have."""
-    trials, grid = scope.searched(trials), scope.is_grid(sweep)
-    metric = scope.choose_metric(sweep, trials, metric)
-    if grid:
-        trials = [trial for trial in trials if not _sets_more_than_the_grid(sweep, trial)]
-    # A default that follows from another parameter is part of that one's effect.
-    names = [n for n in scope.chosen(sweep, scope.differing(trials)) if scope.in_spec(sweep, n)]
-    if names and (why := _why_none(sweep, trials)):
+    metric = scope.choose_metric(sweep, scope.searched(trials), metric)
+    sample, names = fairness.fair_sample(sweep, trials)
+    if names and (why := fairness.why_not_by_design(sweep, trials)):
         return Effects(metric=metric, effects=[], note=why)
-    if not grid:  # Points that were chosen by hand are no random sample.
-        drawn = [trial for trial in trials if "first" not in trial.draw]
-        unmarked = len(sweep.spec.get("try_first") or ()) - (len(trials) - len(drawn))
-        trials = drawn[unmarked:]  # An earlier release left them unmarked, and ran them first.
-    design = Design(trials, names, metric, grid)
-    rules = [rule & {*names} for rule in relations.ruled_together(sweep.spec)]
-    entangled = [] if grid else [name for name in names if _is_entangled(sweep, name, rules)]
+    design = Design(sample, names, metric, scope.is_grid(sweep))
     if not names or not design.has_result.any():
         return Effects(metric=metric, effects=[])
-    if not np.abs(design.values[design.has_result]).max() < 1e100:
+    if not np.nanmax(np.abs(design.values)) < 1e100:
         return Effects(metric=metric, effects=[], note=f"{metric} is too large to compare.")
-    contrasts = {
-        (name, a, b): contrast
-        for name, levels in design.levels.items()
-        if name not in entangled
-        for a, b in combinations(range(len(levels) * (len(levels) <= _MOST_LEVELS)), 2)
-        if (contrast := design.contrast(name, a, b))
-    }
-    complete = [trial for trial, has in zip(trials, design.has_result, strict=True) if has]
-    added = design.seeds > min(trial.first_seeds for trial in complete)
-    judge = _Judge(design, looks_at=design.seeds * (added and grid))
-    modifiers, goal = judge.interactions(contrasts), scope.direction(sweep, metric)
-    typical, found = _typical_noise(contrasts) if grid else {}, []
-    for (name, a, b), contrast in contrasts.items():
-        p, ci95 = judge.test(contrast, len(contrasts), typical.get(name)) or (None, None)
-        found.append(
-            Effect(
-                parameter=name,
-                a=design.levels[name][a],
-                b=design.levels[name][b],
-                difference=contrast.difference,
-                ci95=ci95,
-                p_value=p,
-                verdict=inference.verdict(contrast.difference, p, goal),
-                depends_on=modifiers.get((name, a, b), []),
-            )
-        )
-    pairs = Counter(effect.parameter for effect in found)
-    whole = [name for name in pairs if pairs[name] == math.comb(design.values_taken[name], 2)]
-    steady = [
-        one
-        for one, contrast in zip(found, contrasts.values(), strict=True)
-        if judge.is_same_on_all_seeds(contrast)
-    ]
-    notes = [_of_steady(design, steady), _limits(design, trials, found, entangled)]
-    note = " ".join(filter(None, notes)) or None
-    return Effects(metric=metric, effects=found, compared_in_full=whole, note=note)
-
-
-def _typical_noise(contrasts: dict[tuple[str, int, int], Contrast]) -> dict[str, TypicalNoise]:
-    """Of each parameter apart, since one that changes a seed's weights is noisier than others."""
-    neighbours = defaultdict(list)
-    for (name, a, b), contrast in contrasts.items():
-        if b == a + 1:
-            neighbours[name].append(contrast.by_seed.tolist())
-    return {
-        # With more, intervals miss too often where one value is somewhat noisier than the rest.
-        name: typical_noise(gaps, most_df=len(gaps[0]) - 2)
-        for name, gaps in neighbours.items()
-        if look_equally_noisy(gaps)  # One unstable value must not blur the others.
-    }
-
-
-def _sets_more_than_the_grid(sweep: Sweep, trial: Trial) -> bool:
-    point = sweep.spec["try_first"][trial.draw["first"]] if "first" in trial.draw else ()
-    return not all(scope.in_spec(sweep, name) for name in point)
-
-
-def _is_entangled(sweep: Sweep, name: str, rules: Sequence[set[str]]) -> bool:
-    """Whether a random search draws it together with another parameter."""
-    group, dot, _ = name.partition(".")
-    of_one_choice = dot and "values" in (sweep.spec["parameters"].get(group) or {})
-    return bool(of_one_choice) or any(name in rule and len(rule) > 1 for rule in rules)
-
-
-def _why_none(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
-    advice = "a grid or a random search without early stopping would measure them"
-    if sweep.spec.get("versus"):
-        return "Each value was searched apart, so the other parameters' effects are not measured."
-    if sweep.spec.get("pbt"):
-        return "Under pbt a result is a schedule's, so the parameters' effects are not measured."
-    if (
-        not scope.is_grid(sweep)
-        and sweep.spec.get("method") not in ADAPTIVE
-        and (changed := changed_parameters(sweep.amendments))
-    ):
-        return (
-            f"The values of {', '.join(changed)} were changed on the way, so the trials are no "
-            "one sample, and the parameters' effects are not measured."
-        )
-    if (method := sweep.spec.get("method")) in ADAPTIVE:
-        return (
-            f"The search ({method}) chose its points by their results, so it shows which trial is "
-            f"best, but not the parameters' effects; {advice}."
-        )
-    if pruned := sum(trial.state is TrialState.PRUNED for trial in trials):
-        by_request = len(stopped_trials(sweep.amendments))
-        cause = "Requests to stop" if by_request >= pruned else "Early stopping"
-        advice += " (early_terminate: none)" * bool(sweep.spec.get("folds"))
-        return (
-            f"{cause} ended {pruned} of the trials. The rest are no fair sample, so they "
-            f"do not show the parameters' effects; {advice}."
-        )
-    return None
-
-
-def _of_steady(design: Design, steady: Sequence[Effect]) -> str | None:
-    """Of the effects that are the same on all seeds, each parameter's largest."""
-    by_size = sorted(steady, key=lambda one: abs(one.difference))
-    largest = list({one.parameter: one for one in by_size}.values())[::-1][:_MOST_STEADY]
-    listed = " and ".join(
-        f"{abs(one.difference):.3g} for {one.parameter} ({show(one.a)} against {show(one.b)})"
-        for one in largest
+    entangled = fairness.entangled(sweep, names)
+    complete = [trial for trial, has in zip(sample, design.has_result, strict=True) if has]
+    looks_at = design.seeds * (
+        design.grid and inference.was_tested_before(complete, sweep.amendments)
     )
-    if not listed:
-        return None
-    return f"All {design.seeds} {design.unit} give the same effect: {listed}."
+    tests = _Tests(design, scope.direction(sweep, metric), looks_at)
+    found = tests.main_effects(metric, [name for name in names if name not in entangled])
+    found = tests.with_interactions(found)
+    lost = np.array([trial.state.ended for trial in sample]) & ~design.has_result
+    uneven = [name for name in found.parameters if _differ_in_losses(design, name, lost)]
+    given = given_margin(sweep, metric)
+    margin = given or design.run_noise or None
+    doubtful = {*uneven, *(name for one in found.by_level for name in (one.parameter, *one.among))}
+    quiet = [name for name in found.parameters if name not in doubtful and not found.matters(name)]
+    idle = [name for name in quiet if design.run_noise and tests.changes_nothing(name)]
+    return replace(
+        found,
+        margin=margin,
+        is_margin_given=given is not None,
+        negligible=[name for name in quiet if name in idle or _is_within(found.of(name), margin)],
+        without_influence=idle,
+        beside_lost_trials=uneven,
+        lost_trials=int(lost.sum()),
+        note=_limits(design, found, entangled),
+    )
 
 
-def _limits(
-    design: Design, trials: Sequence[Trial], found: Sequence[Effect], entangled: Sequence[str]
-) -> str | None:
+def given_margin(sweep: Sweep, metric: str) -> float | None:
+    """The spec's, which is in the units of the goal and of the held-out metric."""
+    is_meant = metric in (scope.objective(sweep).metric, scope.held_out_metric(sweep))
+    return spec_of(sweep).margin if is_meant else None
+
+
+def _is_within(effects: Sequence[Effect], margin: float | None) -> bool:
+    return all(one.ci95 and margin and max(map(abs, one.ci95)) <= margin for one in effects)
+
+
+def _differ_in_losses(design: Design, name: str, lost: Mask) -> bool:
+    levels = range(len(design.levels[name]))
+    return len({round(float(lost[design.at(name, k)].mean()), 9) for k in levels}) > 1
+
+
+def _limits(design: Design, found: Effects, entangled: Sequence[str]) -> str | None:
     notes, missing = [], []
     for name, levels in design.levels.items():
-        compared = [value for one in found if one.parameter == name for value in (one.a, one.b)]
-        if compared:
+        if compared := [value for one in found.of(name) for value in (one.a, one.b)]:
             missing += [f"{name}={show(level)}" for level in levels if level not in compared]
         elif len(levels) > 1 and name not in entangled:
             missing.append(name)
@@ -196,62 +165,165 @@ def _limits(
         notes.append(f"Too few trials have a result to measure the effect of {', '.join(missing)}.")
     if entangled:
         notes.append(f"{', '.join(entangled)} are not drawn apart, so their effects are mixed up.")
-    ended = (trial.state.ended for trial in trials)
-    if found and (
-        lost := sum(e and not has for e, has in zip(ended, design.has_result, strict=True))
-    ):
-        notes.append(f"The effects leave out {lost} trial{'s' * (lost > 1)} with no result.")
-    if found and design.seeds == 1 and not design.grid:
+    if found.effects and design.seeds == 1 and not design.grid:
         notes.append("The effects hold for the one seed that was used.")
     return " ".join(notes) or None
 
 
-class _Judge:
-    def __init__(self, design: Design, looks_at: int) -> None:
-        self._design, self._looks_at = design, looks_at
-        self._rounding = 1e-12 * float(np.abs(design.values[design.has_result]).mean())
+class _Tests:
+    def __init__(self, design: Design, goal: str | None, looks_at: int) -> None:
+        self._design, self._goal, self._looks_at = design, goal, looks_at
+        self._rounding = 1e-12 * float(np.nanmean(np.abs(design.values)))
+        self._known_pairs: dict[str, dict[tuple[int, int], Contrasts]] = {}
 
-    def is_same_on_all_seeds(self, contrast: Contrast) -> bool:
-        """Whether seeds that differ from each other all give one difference, other than 0."""
-        spread = inference.welch(contrast.unpaired)[0]
-        return contrast.noise()[0] <= self._rounding < min(spread, abs(contrast.difference))
+    def main_effects(self, metric: str, names: Sequence[str]) -> Effects:
+        design = self._design
+        pairs = {name: own for name in names if (own := self._pairs(name))}
+        found = Effects(metric=metric, effects=[])
+        for name, own in pairs.items():
+            slope = self._slope(name, sorted({level for pair in own for level in pair}))
+            of_pairs, of_trend = _comparisons(len(pairs), len(own), slope is not None)
+            typical = self._typical([one for (a, b), one in own.items() if b == a + 1])
+            for (a, b), contrast in own.items():
+                found.effects.append(self._effect(name, a, b, contrast, of_pairs, typical))
+            if slope:
+                highest, lowest, contrast, scale = slope
+                typical = Noise(typical.error * scale, typical.df)
+                found.trends.append(
+                    self._effect(name, highest, lowest, contrast, of_trend, typical)
+                )
+            if name not in design.in_ranges and len(own) == math.comb(len(design.levels[name]), 2):
+                found.compared_in_full.append(name)
+        return found
 
-    def test(
-        self, contrast: Contrast, comparisons: int, typical: TypicalNoise | None = None
-    ) -> Tested | None:
-        """None with no spread to test against: one seed, or seeds that change nothing."""
-        if self.is_same_on_all_seeds(contrast):
-            # Error counts often coincide, so this is no certainty. Both sides have one spread.
-            error, df = inference.welch(contrast.unpaired)[0], self._design.seeds - 1.0
-        elif contrast.noise()[0] <= self._rounding:
+    def _pairs(self, name: str) -> dict[tuple[int, int], Contrasts]:
+        if name not in self._known_pairs:
+            count = len(self._design.levels[name])
+            pairs = combinations(range(count), 2) if count <= _MOST_LEVELS else ()
+            found = {pair: self._design.difference(name, *pair) for pair in pairs}
+            self._known_pairs[name] = {pair: one for pair, one in found.items() if one}
+        return self._known_pairs[name]
+
+    def changes_nothing(self, name: str) -> bool:
+        pairs = self._pairs(name).values()
+        is_whole = len(pairs) == math.comb(len(self._design.levels[name]), 2)
+        sizes = (max(abs(contrast.difference), contrast.noise.error) for contrast in pairs)
+        return is_whole and name not in self._design.in_ranges and max(sizes) <= self._rounding
+
+    def _slope(self, name: str, levels: list[int]) -> tuple[int, int, Contrasts, float] | None:
+        """Its ends, its contrast, and how many times a pair's its standard error should be."""
+        if name not in self._design.ordered or len(levels) < 3:
             return None
-        else:
-            error, df = contrast.noise(typical)
-        return inference.t_test(
-            contrast.difference, error, df, comparisons=comparisons, looks_at=self._looks_at
+        places = np.array(levels) - np.mean(levels)
+        weights = places * np.ptp(places) / np.square(places).sum()
+        sides = [self._design.at(name, level) for level in levels]
+        if not (found := self._design.contrasts([name], sides, weights[None])):
+            return None
+        return levels[-1], levels[0], found, math.sqrt(np.square(weights).sum() / 2)
+
+    def _typical(self, alike: Sequence[Contrasts]) -> Noise:
+        errors, df = np.array([contrast.noise for contrast in alike]).reshape(-1, 2).T
+        # One unstable value must not blur the others.
+        if not self._design.grid or not df.all() or not moderation.look_equally_noisy(errors, df):
+            return moderation.NONE
+        return moderation.typical_noise(errors, df, min(_MOST_BORROWED_DF, df.min()))
+
+    def _effect(
+        self,
+        name: str,
+        a: int,
+        b: int,
+        contrast: Contrasts,
+        comparisons: float,
+        typical: Noise,
+        among: Mask | bool = True,
+    ) -> Effect:
+        difference = contrast.difference if abs(contrast.difference) > self._rounding else 0.0
+        noise, tested = contrast.noise, None
+        if noise.error > self._rounding:
+            error, df = moderation.blended(np.array([noise.error]), np.array([noise.df]), typical)
+            noise = Noise(float(error[0]), float(df[0]))
+        elif unpaired := self._design.difference(name, a, b, among, paired=False):
+            # Error counts often coincide, so the same difference on every seed is no certainty.
+            noise = Noise(unpaired.noise.error, self._design.seeds - 1.0)
+        if noise.error > self._rounding:
+            tested = inference.t_test(
+                difference, *noise, comparisons=comparisons, looks_at=self._looks_at
+            )
+        p, levels = tested and tested.p_value, self._design.levels[name]
+        return Effect(
+            parameter=name,
+            a=levels[a],
+            b=levels[b],
+            difference=difference,
+            ci95=tested and tested.ci95,
+            p_value=p,
+            verdict=inference.verdict(difference, p, self._goal),
+            standard_error=tested and noise.error,
+            df=tested and noise.df,
         )
 
-    def interactions(
-        self, contrasts: dict[tuple[str, int, int], Contrast]
-    ) -> dict[tuple[str, int, int], list[str]]:
+    def with_interactions(self, found: Effects) -> Effects:
+        design, names = self._design, found.parameters
+        real = [name for name in names if found.matters(name)]
+        inherited = (1 - _SHARE_OF_INTERACTIONS) * len(real) / max(1, len(names))
+        level = ALPHA * (_SHARE_OF_INTERACTIONS + inherited)
+        tested = interactions.tested_pairs(
+            design, names, looks_at=self._looks_at, rounding=self._rounding
+        )
+        tested = {self._simpler_first(*pair): p for pair, p in tested.items()}
+        crossed = [pair for pair, p in tested.items() if p < level]
+        # These are too weak to claim, but would make "no effect is shown" misleading.
+        hinted = [pair for pair, p in tested.items() if level <= p < ALPHA and pair[0] not in real]
+        # Against a side that lacks a parameter, that one's own effect changes the difference.
+        nested = [(name, other) for name in names for other in real if self._decides(name, other)]
+        depends = [*nested, *crossed, *(pair[::-1] for pair in crossed)]
+        return replace(
+            found,
+            effects=[
+                replace(one, depends_on=[b for a, b in depends if a == one.parameter])
+                for one in found.effects
+            ],
+            by_level=[one for pair in nested + crossed + hinted for one in self._by_level(*pair)],
+        )
+
+    def _simpler_first(self, first: str, second: str) -> tuple[str, str]:
+        """An interaction is told as the first one's effect at each level of the second."""
         design = self._design
-        levels = {name: len(own) for name, own in design.levels.items() if len(own) <= _MOST_LEVELS}
-        work = len(contrasts) * sum(levels.values()) * max(len(design.values), 1000)
-        changes = []
-        for key in contrasts if work <= _MOST_INTERACTION_WORK else ():
-            for other in sorted(levels.keys() - {key[0]}):
-                own = design.level_of[other]
-                # Where a whole side lacks the parameter, that side stands against each level.
-                one_sided = any(
-                    (own[design.level_of[key[0]] == s] == ABSENT).all() for s in key[1:]
-                )
-                masks = ((own == k) | ((own == ABSENT) & one_sided) for k in range(levels[other]))
-                parts = filter(None, (design.contrast(*key, among=mask) for mask in masks))
-                changes += [(key, other, one - two) for one, two in combinations(parts, 2)]
-        found: dict[tuple[str, int, int], list[str]] = {}
-        for key, other, change in changes:
-            large = abs(change.difference) > abs(contrasts[key].difference)
-            tested = large and self.test(change, len(changes))
-            if tested and tested.p_value < ALPHA and other not in found.setdefault(key, []):
-                found[key].append(other)
-        return found
+        a, b = sorted((first, second), key=lambda n: (len(design.levels[n]), n in design.ordered))
+        return a, b
+
+    def _decides(self, name: str, other: str) -> bool:
+        """Whether some values of the first always have the other parameter, and the rest never."""
+        design = self._design
+        lacks = [
+            design.at(other, ABSENT)[design.at(name, level)]
+            for level in range(len(design.levels[name]))
+        ]
+        return {float(own.mean()) for own in lacks} == {0.0, 1.0}
+
+    def _by_level(self, name: str, other: str) -> list[Effect]:
+        """Of the two values whose difference changes most with the other parameter."""
+        design = self._design
+        masks = [
+            design.at(other, level) | (design.at(other, ABSENT) & self._decides(name, other))
+            for level in range(len(design.levels[other]))
+        ]
+        at_levels = {
+            pair: {
+                k: c for k, mask in enumerate(masks) if (c := design.difference(name, *pair, mask))
+            }
+            for pair in self._pairs(name)
+        }
+        pair = max(
+            at_levels, key=lambda p: np.ptp([c.difference for c in at_levels[p].values()] or 0)
+        )
+        own = at_levels[pair]
+        typical, comparisons = self._typical(list(own.values())), len(own) * len(at_levels)
+        return [
+            replace(
+                self._effect(name, *pair, contrast, comparisons, typical, masks[k]),
+                among={other: design.levels[other][k]},
+            )
+            for k, contrast in own.items()
+        ]

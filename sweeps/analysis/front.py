@@ -7,10 +7,11 @@ from statistics import fmean
 
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import is_number
-from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
+from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import Interval
 from depthsweep.sweeps.spec.metric_names import implied_goal
+from depthsweep.sweeps.spec.model import spec_of
 
 COSTS = ("seconds", "model_size")
 
@@ -43,9 +44,10 @@ def front(
     trials = scope.searched(trials)
     complete = [trial for trial in trials if trial.state is TrialState.COMPLETE]
     known = {"seconds", *(name for trial in complete for name in trial.metrics)}
-    if not is_script(sweep.spec) or any("model_size" in trial.details for trial in complete):
+    is_script = spec_of(sweep).is_script
+    if not is_script or any("model_size" in trial.details for trial in complete):
         known.add("model_size")
-    if cost not in known and (complete or not is_script(sweep.spec)):
+    if cost not in known and (complete or not is_script):
         raise scope.unknown("x", "cost", cost, known)
     sign = -1 if (scope.direction(sweep, cost) or implied_goal(cost)) == "maximize" else 1
     goal = scope.objective(sweep)[0]

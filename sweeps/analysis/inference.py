@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from depthsweep.sweeps.domain import sequential
+from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.summary import ALPHA as ALPHA
 from depthsweep.sweeps.domain.summary import Interval
@@ -19,6 +20,12 @@ class Tested(NamedTuple):
 def seeds_were_added(trials: Iterable[Trial]) -> bool:
     """Whoever added them had seen the results so far, so a test for a fixed number is wrong."""
     return any(len(trial.seeds) > trial.first_seeds for trial in trials)
+
+
+def was_tested_before(trials: Iterable[Trial], amendments: Iterable[Amendment]) -> bool:
+    """Whether seeds were added after a test. With only one seed before them, there was none."""
+    seeds_before = [change.old for change in amendments if change.key == "seeds"]
+    return seeds_were_added(trials) and seeds_before != [1]
 
 
 def t_test(

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from depthsweep.sweeps.analysis.parameters import flatten, names_in, varied
-from depthsweep.sweeps.domain import records
 from depthsweep.sweeps.domain.amendments import changed_parameters, stopped_trials
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
+from depthsweep.sweeps.domain.records import Sweep, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.spec import relations
 from depthsweep.sweeps.spec.metric_names import implied_goal, names_test_data, words_of
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.trainers.error_text import did_you_mean
 from depthsweep.trainers.script.reports import is_position
 
@@ -18,13 +18,20 @@ TEST_ERROR = "test_error"
 
 
 def objective(sweep: Sweep) -> Objective:
-    return Objective.of(sweep.spec)
+    return spec_of(sweep).objective
+
+
+def held_out_metric(sweep: Sweep) -> str:
+    """The metric that is quoted beside the goal, if the trials report it."""
+    return spec_of(sweep).metric.test or TEST_ERROR
 
 
 def direction(sweep: Sweep, metric: str) -> str | None:
     """Which way is better for any metric; None when neither the spec nor its name says."""
     if goal := objective(sweep).goals.get(metric):
         return goal
+    if metric == spec_of(sweep).metric.test:
+        return implied_goal(metric) or objective(sweep).goal
     return implied_goal(metric) if metric.endswith(("error", "loss")) or "neg_" in metric else None
 
 
@@ -35,12 +42,12 @@ def training_goal(sweep: Sweep) -> str | None:
 
 
 def is_grid(sweep: Sweep) -> bool:
-    return records.is_grid(sweep.spec)
+    return spec_of(sweep).search_method == "grid"
 
 
 def searched(trials: Iterable[Trial]) -> list[Trial]:
     """The trials of the search itself, without the reruns that confirm its leaders."""
-    return [trial for trial in trials if trial.confirms is None]
+    return [trial for trial in trials if not trial.is_rerun]
 
 
 def left_to_the_search(sweep: Sweep, trials: Iterable[Trial]) -> list[Trial]:
@@ -52,7 +59,7 @@ def left_to_the_search(sweep: Sweep, trials: Iterable[Trial]) -> list[Trial]:
 def reruns(trials: Iterable[Trial]) -> dict[int, Trial]:
     """The complete reruns, by the numbers of the trials that they confirm."""
     complete = (trial for trial in trials if trial.state is TrialState.COMPLETE)
-    return {trial.confirms: trial for trial in complete if trial.confirms is not None}
+    return {t.parent: t for t in complete if t.is_rerun and t.parent is not None}
 
 
 def differing(trials: Iterable[Trial]) -> list[str]:
@@ -61,8 +68,10 @@ def differing(trials: Iterable[Trial]) -> list[str]:
 
 
 def chosen(sweep: Sweep, names: Iterable[str]) -> list[str]:
-    """Without the expressions, which only follow from other parameters unless they were changed."""
-    derived = relations.expressions(sweep.spec).keys() - changed_parameters(sweep.amendments)
+    """Without those that only follow from other parameters, unless they were changed."""
+    spec = spec_of(sweep)
+    derived = {*relations.expressions(spec), *relations.conditional_constants(spec.parameters)}
+    derived -= {*changed_parameters(sweep.amendments)}
     return [name for name in names if name not in derived]
 
 
@@ -73,6 +82,12 @@ def final_values(trial: Trial, metric: str) -> list[float]:
 
 def best_first(sweep: Sweep, trials: Iterable[Trial]) -> list[Trial]:
     return objective(sweep).best_first(trials)
+
+
+def has_only_test_results(sweep: Sweep, trials: Sequence[Trial]) -> bool:
+    """With no validation data no trial is best, but the test error still shows the effects."""
+    tested = [trial for trial in trials if final_values(trial, held_out_metric(sweep))]
+    return bool(tested) and not any(objective(sweep).metric in trial.metrics for trial in tested)
 
 
 def other_metrics(sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
@@ -88,11 +103,12 @@ def other_metrics(sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
             not judged,
         )
 
-    names = {name for trial in trials for name in trial.metrics} if is_script(sweep.spec) else ()
+    reporting = trials if spec_of(sweep).has_no_trainer else ()
+    names = {name for trial in reporting for name in trial.metrics}
     shown = (name for name in sorted(names) if not is_position(name))
     goal, *needed = objective(sweep).needs
     others = dict.fromkeys([*needed, *sorted(shown, key=order)])
-    return [name for name in others if name not in (goal, TEST_ERROR)]
+    return [name for name in others if name not in (goal, held_out_metric(sweep))]
 
 
 def why_missing(trial: Trial, metric: str) -> str | None:
@@ -100,15 +116,16 @@ def why_missing(trial: Trial, metric: str) -> str | None:
 
 
 def choose_metric(sweep: Sweep, trials: Sequence[Trial], metric: str | None) -> str:
-    """Check the metric asked for. The default is test error where there is one, else the goal."""
+    """Check the metric asked for. The default is the held-out one, or else the goal."""
     goal = objective(sweep)[0]
     known = {name for trial in trials for name in trial.metrics}
     # Until a trial completes, nobody knows what else it will report.
     settled = any(trial.state is TrialState.COMPLETE for trial in trials)
     if metric is None:
         has_test_data = sweep.data is not None and sweep.data.sizes.get("test", 0) > 0
-        expected = not settled and has_test_data and not is_script(sweep.spec)
-        return TEST_ERROR if expected or TEST_ERROR in known else goal
+        expected = not settled and has_test_data and not spec_of(sweep).is_script
+        held_out = held_out_metric(sweep)
+        return held_out if expected or held_out in known else goal
     if settled and metric not in known | {goal}:
         raise unknown("metric", "metric", metric, known)
     return metric
@@ -134,4 +151,4 @@ def unknown(field: str, what: str, name: str, known: Iterable[str]) -> BadInput:
 
 
 def _spec_names(sweep: Sweep) -> list[str]:
-    return list(sweep.spec.get("parameters") or {})
+    return list(spec_of(sweep).parameters)

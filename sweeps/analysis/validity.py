@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from depthsweep.sweeps.analysis import scope
-from depthsweep.sweeps.domain.records import Sweep, Trial, is_script
+from depthsweep.sweeps.domain.advice import TRY
+from depthsweep.sweeps.domain.records import Sweep, Trial, by_group
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import mean
-from depthsweep.sweeps.domain.versus import by_search
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.trainers.interface import (
     FLAW,
     LEFTOVER_FILES,
@@ -26,8 +27,8 @@ _FROM_A_FILE = " If it reads its settings from a file, name that file in `config
 
 
 def on_test_data(sweep: Sweep) -> bool:
-    goals = sweep.spec.get("metrics") or [sweep.spec.get("metric") or {}]
-    return any(goal.get("on_test_data") for goal in goals)
+    spec = spec_of(sweep)
+    return any(goal.on_test_data for goal in spec.metrics or [spec.metric])
 
 
 def flaws(sweep: Sweep, trials: Sequence[Trial]) -> dict[int, str]:
@@ -44,10 +45,11 @@ def flaws(sweep: Sweep, trials: Sequence[Trial]) -> dict[int, str]:
 
 def unchecked_stopping(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
     """A trial that starts fast can have all others stopped, and then nothing shows the mistake."""
-    if not sweep.state.ended or sweep.spec.get("pbt") or sweep.spec.get("folds"):
+    spec = spec_of(sweep)
+    if not (sweep.state.ended and spec.stopping) or spec.folds:
         return None
     judged = scope.left_to_the_search(sweep, trials)
-    searches = list(by_search(judged).values()) if sweep.spec.get("versus") else [judged]
+    searches = list(by_group(judged).values()) or [judged]
     thin = [
         states
         for states in (Counter(trial.state for trial in search) for search in searches)
@@ -65,7 +67,7 @@ def unchecked_stopping(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
     )
     return (
         f"Early stopping let {how_few}, too few to show that early epochs predict the last. "
-        "It may have stopped a better trial; a larger early_terminate.min_iter stops later."
+        "A larger `early_terminate.min_iter` stops later."
     )
 
 
@@ -130,7 +132,7 @@ def _is_unsound(trial: Trial) -> bool:
 def why_no_winner(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
     """For a script that seems not to have taken its parameters."""
     search, objective = scope.searched(trials), scope.objective(sweep)
-    if not is_script(sweep.spec):
+    if not spec_of(sweep).is_script:
         return None
     for trial in trials:
         if _is_unsound(trial):
@@ -144,7 +146,7 @@ def why_no_winner(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
         return (
             f"There is no winner: all {len(complete)} complete trials gave the same result, "
             f"{objective.metric} {value:.4g}. The script may not have taken its parameters; "
-            f"`depthsweep try` shows what it is given.{_FROM_A_FILE}"
+            f"{TRY} shows what it is given.{_FROM_A_FILE}"
         )
     if took_no_parameters(trials):
         unread = unread_parameters(trials)

@@ -6,6 +6,8 @@ from typing import Any
 
 STOPPED = "stopped"
 """In place of a key of the spec: a trial was stopped by request."""
+STEERING = ("parameters", "try_first")
+"""The keys that change which points are tried."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,28 +24,43 @@ class Amendment:
 
 
 def stopped_trials(amendments: Iterable[Amendment]) -> list[int]:
-    return [one.new for one in amendments if one.key == STOPPED]
+    return [amendment.new for amendment in amendments if amendment.key == STOPPED]
 
 
 def changed_parameters(amendments: Iterable[Amendment]) -> list[str]:
-    keys = (one.key.partition(".") for one in amendments)
+    keys = (amendment.key.partition(".") for amendment in amendments)
     return list(dict.fromkeys(name for group, _, name in keys if group == "parameters"))
+
+
+def steered_since(amendments: Iterable[Amendment]) -> int:
+    """The number of the first trial that was drawn from today's parameters."""
+    steering = (amendment for amendment in amendments if amendment.key.startswith(STEERING))
+    return max((amendment.next_trial for amendment in steering), default=0)
 
 
 def patient_since(amendments: Iterable[Amendment]) -> int:
     """A new budget or a new space gives a search its `patience` again."""
-    renewing = ("run_cap", "time_budget", "parameters", "try_first")
-    return max((one.next_trial for one in amendments if one.key.startswith(renewing)), default=0)
+    renewing = ("run_cap", "time_budget", *STEERING)
+    return max(
+        (amendment.next_trial for amendment in amendments if amendment.key.startswith(renewing)),
+        default=0,
+    )
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[tuple[str, Any, Any]]:
     """Between two stored specs: each key, with its old and its new value."""
 
     def flat(spec: dict[str, Any]) -> dict[str, Any]:
-        own = {f"parameters.{name}": one for name, one in (spec.get("parameters") or {}).items()}
-        return {k: v for k, v in spec.items() if k not in ("parameters", "try_first")} | own
+        parameters = {
+            f"parameters.{name}": entry for name, entry in (spec.get("parameters") or {}).items()
+        }
+        return {k: v for k, v in spec.items() if k not in ("parameters", "try_first")} | parameters
 
     before, after = flat(old), flat(new)
     found = [(k, before.get(k), after.get(k)) for k in before | after]
     added = (new.get("try_first") or [])[len(old.get("try_first") or ()) :]
-    return [one for one in [*found, ("try_first", None, added or None)] if one[1] != one[2]]
+    return [
+        difference
+        for difference in [*found, ("try_first", None, added or None)]
+        if difference[1] != difference[2]
+    ]

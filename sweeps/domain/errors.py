@@ -49,4 +49,4 @@ class BadInput(SweepError):
 
     def without_lines(self) -> "BadInput":
         """For the mistakes of a text that the user never saw."""
-        return BadInput(*(Mistake(one.field, one.message) for one in self.mistakes))
+        return BadInput(*(Mistake(mistake.field, mistake.message) for mistake in self.mistakes))

@@ -5,6 +5,15 @@ from typing import NamedTuple
 
 from depthsweep.sweeps.domain.users import User
 
+SEPARATES_LABEL = "depthsweep-separates-code"
+"""The label that Ray knows a node by if it keeps code apart."""
+CONDA_LABEL = "depthsweep-has-conda"
+"""And the one of a node that can build conda's environments."""
+
+
+def count_of(amount: float, unit: str) -> str:
+    return f"1 {unit}" if amount == 1 else f"{amount:g} {unit}s"
+
 
 @dataclass(frozen=True, kw_only=True)
 class GpuFault:
@@ -32,6 +41,8 @@ class Node:
     """It is about to leave, and takes no new job."""
     separates_code: bool = False
     """Whether it runs each sweep's uploaded code as an OS user of its own."""
+    has_conda: bool = False
+    """Whether it had micromamba, mamba or conda when it joined."""
 
     @property
     def working_gpus(self) -> int:
@@ -48,9 +59,12 @@ class Resources:
     """Its ranks, each of which takes those `cpus` and `gpus`."""
     one_node: bool = False
     """Whether its ranks must all be on one node."""
+    separated: bool = False
+    """Whether it may run only on nodes that keep uploaded code apart."""
+    needs_conda: bool = False
 
     def __str__(self) -> str:
-        each = f"{self.cpus:g} CPUs and {self.gpus:g} GPUs"
+        each = f"{count_of(self.cpus, 'CPU')} and {count_of(self.gpus, 'GPU')}"
         return each if self.processes == 1 else f"{self.processes} ranks of {each}"
 
     @property
@@ -61,6 +75,18 @@ class Resources:
     def bundles(self) -> list[dict[str, float]]:
         """As Ray's placement groups name them."""
         return [{"CPU": self.cpus, "GPU": self.gpus} for _ in range(self.processes)]
+
+    @property
+    def label_selectors(self) -> list[dict[str, str]] | None:
+        """The labels that Ray demands of each bundle's node."""
+        needs = {SEPARATES_LABEL: self.separated, CONDA_LABEL: self.needs_conda}
+        labels = {label: "true" for label, is_needed in needs.items() if is_needed}
+        return [dict(labels) for _ in self.bundles] if labels else None
+
+    def may_run_on(self, node: Node) -> bool:
+        return (node.separates_code or not self.separated) and (
+            node.has_conda or not self.needs_conda
+        )
 
 
 class Held(NamedTuple):
@@ -79,5 +105,5 @@ class Held(NamedTuple):
         limits = ((self.gpus, user.max_gpus, "GPU"), (self.cpus, user.max_cpus, "CPU"))
         for held, limit, unit in limits:
             if limit is not None and held > limit:
-                return f"{limit} {unit}{'s' * (limit != 1)}"
+                return count_of(limit, unit)
         return None

@@ -40,6 +40,10 @@ class Report:
     reason: str | None = None
     checkpoint: str | None = None
     """The newest, which is safe in the storage by now."""
+    starts_over: bool = False
+    """It trains from its first epoch again, so the epochs that were recorded are not its own."""
+    unstored: dict[str, Any] | None = None
+    """Its result, if it has finished and its files could not be stored."""
     model: str | None = None
     model_replicate: int = 0
     """The index of the replicate that `model` is of."""

@@ -1,13 +1,13 @@
 """The one order of results, which search, stopping, ranking, kept models and the ledger all ask."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from operator import le
 from statistics import fmean
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from depthsweep.sweeps.domain.constraints import Constraint, measure
-from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.records import Replicate, Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.trainers.interface import Metrics
 
@@ -25,16 +25,8 @@ class Objective(NamedTuple):
     constraints: tuple[Constraint, ...] = ()
     step: str | None = None
     """The metric that says how far a trial has come, if its count of epochs does not."""
-
-    @classmethod
-    def of(cls, spec: Mapping[str, Any]) -> Self:
-        """From a spec's JSON."""
-        given, default = spec.get("metric") or {}, cls()
-        others = tuple((one["name"], one["goal"]) for one in (spec.get("metrics") or ())[1:])
-        bounds = (spec.get("constraints") or {}).items()
-        constraints = tuple(Constraint(name, **own) for name, own in bounds)
-        name, goal = given.get("name", default.metric), given.get("goal", default.goal)
-        return cls(name, goal, others, constraints, given.get("step"))
+    tie_breaker: str | None = TIE_BREAKER
+    """None if that metric is the held-out one, which must never pick."""
 
     @property
     def goals(self) -> dict[str, str]:
@@ -43,7 +35,9 @@ class Objective(NamedTuple):
     @property
     def needs(self) -> list[str]:
         """The metrics that a trial must report."""
-        return list(dict.fromkeys([*self.goals, *(one.metric for one in self.constraints)]))
+        return list(
+            dict.fromkeys([*self.goals, *(constraint.metric for constraint in self.constraints)])
+        )
 
     def oriented(self, value: float) -> float:
         """A value of the metric as a score, or a score as a value."""
@@ -60,7 +54,8 @@ class Objective(NamedTuple):
     def key(self, metrics: Metrics) -> tuple[float, float] | None:
         """The score, and what breaks its ties."""
         score = self.score(metrics)
-        return None if score is None else (score, fmean(metrics.get(TIE_BREAKER) or [0.0]))
+        ties = metrics.get(self.tie_breaker) if self.tie_breaker else None
+        return None if score is None else (score, fmean(ties or [0.0]))
 
     def rank_key(self, trial: Trial) -> tuple[float, float] | None:
         """None for a trial that can never be best."""
@@ -73,11 +68,15 @@ class Objective(NamedTuple):
     def broken_by(self, trial: Trial) -> list[Constraint]:
         """Only a complete trial breaks one by not having reported it."""
         unknown = trial.state is TrialState.COMPLETE
-        excesses = ((one, one.excess(trial)) for one in self.constraints)
-        return [one for one, excess in excesses if (unknown if excess is None else excess > 0)]
+        excesses = ((constraint, constraint.excess(trial)) for constraint in self.constraints)
+        return [
+            constraint
+            for constraint, excess in excesses
+            if (unknown if excess is None else excess > 0)
+        ]
 
     def violation(self, trial: Trial) -> float:
-        return sum(one.excess(trial) or math.inf for one in self.broken_by(trial))
+        return sum(constraint.excess(trial) or math.inf for constraint in self.broken_by(trial))
 
     def scores(self, trial: Trial) -> tuple[float, ...] | None:
         """One for each goal."""
@@ -89,9 +88,11 @@ class Objective(NamedTuple):
         """The feasible trials that no other beats or equals on every goal and beats on one."""
         scored = [(self.scores(trial) or (), trial) for trial in self.best_first(trials)]
         kept: list[tuple[tuple[float, ...], Trial]] = []
-        for own, trial in sorted(scored, key=lambda pair: pair[0]):
-            if not any(other != own and all(map(le, other, own)) for other, _ in reversed(kept)):
-                kept.append((own, trial))
+        for scores, trial in sorted(scored, key=lambda pair: pair[0]):
+            if not any(
+                other != scores and all(map(le, other, scores)) for other, _ in reversed(kept)
+            ):
+                kept.append((scores, trial))
         return [trial for _, trial in kept]
 
     def leaders(self, trials: Iterable[Trial]) -> list[Trial]:
@@ -109,13 +110,22 @@ class Objective(NamedTuple):
         """The index of the best of these results, feasible if any is. The first of equals."""
 
         def order(index: int) -> tuple[int, tuple[float, ...], int]:
-            own = results[index]
+            values = results[index]
             broken = sum(
-                not one.allows(own[one.metric]) for one in self.constraints if one.metric in own
+                not constraint.allows(values[constraint.metric])
+                for constraint in self.constraints
+                if constraint.metric in values
             )
-            return broken, self.key({k: [v] for k, v in own.items()}) or (math.inf,), index
+            return broken, self.key({k: [v] for k, v in values.items()}) or (math.inf,), index
 
         return min(results, key=order)
+
+    def best_run(self, replicates: Sequence[Replicate]) -> Replicate:
+        """The best of a complete trial's replicates."""
+        complete = (replicate for replicate in replicates if replicate.state is TrialState.COMPLETE)
+        return replicates[
+            self.best_replicate({replicate.index: replicate.metrics for replicate in complete})
+        ]
 
     def standing(self, trial: Trial) -> tuple[int, int, float] | None:
         """For a search: complete trials, then pruned ones by how far they got, then diverged ones.

@@ -41,6 +41,8 @@ class TrialState(StrEnum):
 
 
 UNFINISHED = (TrialState.PENDING, TrialState.RUNNING)
+TRAINED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.DIVERGED)
+"""A trial that ends in one of these states shows that its code runs with its parameters."""
 S, T = SweepState, TrialState
 
 SWEEP_MOVES: dict[str, set[str]] = {

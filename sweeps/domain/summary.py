@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from depthsweep.sweeps.domain.replication import Replication
 from depthsweep.trainers.interface import Metrics
 
 Interval = tuple[float, float]
@@ -32,8 +33,7 @@ class Summary:
 
 
 def standard_error(sd: float, n: int, folds: int | None = None) -> float:
-    """Of a mean. Folds share training data, which Nadeau and Bengio (2003) correct for."""
-    return sd * math.sqrt(1 / n + 1 / (folds - 1)) if folds else sd / math.sqrt(n)
+    return Replication(folds).standard_error(sd, n)
 
 
 def summarize(values: Sequence[float], folds: int | None = None) -> Summary:

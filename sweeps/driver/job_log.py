@@ -56,9 +56,9 @@ def _name(job: JobId) -> str:
 def read_logs(storage: Storage, replicates: Sequence[Replicate]) -> bytes:
     """A trial's log: its jobs' in turn, each with how it ended if its worker could not tell."""
     parts = []
-    for one in replicates:
-        if one.index == one.job:
-            parts.append(text := storage.read(_name(JobId(one.trial, one.job))) or b"")
-            if text and one.reason and one.reason.encode() not in text:
-                parts.append(f"{one.state}: {one.reason}\n".encode())
+    for replicate in replicates:
+        if replicate.index == replicate.job:
+            parts.append(text := storage.read(_name(JobId(replicate.trial, replicate.job))) or b"")
+            if text and replicate.reason and replicate.reason.encode() not in text:
+                parts.append(f"{replicate.state}: {replicate.reason}\n".encode())
     return b"".join(parts)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.waiting_for_jobs import waiting_for_jobs
 from depthsweep.sweeps.driver.messages import Job, Signal
 from depthsweep.sweeps.driver.watchdog import Watch
 from depthsweep.sweeps.search.protocols import Stopper
@@ -31,7 +32,7 @@ class LiveJob:
     behind: bool = False
     """Its trial is pruned as soon as it is known to have more epochs."""
     giving_way: bool = False
-    """Its worker is due to another sweep, or its node is being drained."""
+    """Its sweep is pausing, its worker is due to another sweep, or its node is being drained."""
     stalled: str | None = None
     preparing: str | None = None
     killed: Report | None = None
@@ -52,31 +53,52 @@ def by_worker(jobs: Iterable[LiveJob]) -> dict[Hashable, list[LiveJob]]:
 
 def what_holds_up(jobs: Collection[LiveJob]) -> list[str]:
     """A job that builds an environment comes before those that wait for it."""
-    preparing = sorted((one for one in jobs if one.preparing), key=lambda one: bool(one.resumable))
-    stalled = [f"trial {one.job.id.trial} has {one.stalled}" for one in jobs if one.stalled]
-    return stalled + [f"trial {one.job.id.trial} {one.preparing}" for one in preparing]
+    preparing = sorted(
+        (live for live in jobs if live.preparing), key=lambda live: bool(live.resumable)
+    )
+    stalled = [f"trial {live.job.id.trial} has {live.stalled}" for live in jobs if live.stalled]
+    return stalled + [f"trial {live.job.id.trial} {live.preparing}" for live in preparing]
+
+
+def what_stopping_waits_for(sweep_id: str, jobs: Collection[LiveJob]) -> str | None:
+    """For a sweep that has no slots left. A script's checkpoint is unknown until it reports."""
+    to_finish = {
+        live.job.id.trial
+        for live in jobs
+        if not (live.unwanted or live.resumable) and (live.job.is_script or live.resumable is False)
+    }
+    to_save = {live.job.id.trial for live in jobs} - to_finish
+    return waiting_for_jobs(sweep_id, to_finish, to_save) if jobs else None
 
 
 def give_orders(
-    jobs: list[LiveJob], slots: int, draining: Container[Hashable], *, halted: bool, is_script: bool
+    jobs: list[LiveJob],
+    slots: int,
+    draining: Container[Hashable],
+    *,
+    pausing: bool,
+    at_once: bool,
 ) -> Orders:
-    """`jobs` come oldest first. A worker that is `draining` takes up no slot."""
+    """`jobs` come oldest first. A worker that is `draining` takes up no slot.
+
+    Only `at_once` stops a job that would lose its training. A pause also gives up a build.
+    """
     workers = by_worker(jobs)
     staying = [worker for worker in workers if worker not in draining]
     staying.sort(key=lambda worker: _least_to_lose_last(workers[worker]))
     orders = Orders({}, [])
-    for worker, own in workers.items():
+    for worker, its_jobs in workers.items():
         giving_way = worker not in staying[:slots]
-        for live in own:
+        for live in its_jobs:
             live.giving_way = giving_way
-            if signal := _signal(live, halted):
+            if signal := _signal(live, at_once or (pausing and bool(live.preparing))):
                 orders.signals[live.job.id] = signal
-        if own[0].killed:
+        if its_jobs[0].killed:
             continue
-        if ending := next(filter(None, (_why_kill(live, halted, is_script) for live in own)), None):
-            for live in own:
+        if ending := next(filter(None, (_why_kill(live, at_once) for live in its_jobs)), None):
+            for live in its_jobs:
                 # One job that hangs can hold up its whole process, so only a lone one is blamed.
-                live.killed = ending if len(own) == 1 else Report(state=TrialState.PENDING)
+                live.killed = ending if len(its_jobs) == 1 else Report(state=TrialState.PENDING)
                 orders.kill.append(live.job.id)
     return orders
 
@@ -99,13 +121,13 @@ def _signal(live: LiveJob, halted: bool) -> Signal | None:
     return Signal.STOP_IF_IT_GOES_ON if live.behind else None
 
 
-def _why_kill(live: LiveJob, halted: bool, is_script: bool) -> Report | None:
+def _why_kill(live: LiveJob, at_once: bool) -> Report | None:
     watch = live.watch
     if watch.timed_out():
         reason = live.job.timed_out
         return Report(state=TrialState.FAILED, reason=reason, seconds=watch.silent_seconds)
-    # Making room is never worth the loss of a job that may be at work.
-    must_stop = halted or live.unwanted or live.stalled
-    if must_stop and watch.ignores_stop(only_between_epochs=not is_script):
+    # Neither a pause nor making room is worth the loss of a job that may be at work.
+    must_stop = at_once or live.unwanted or live.stalled
+    if must_stop and watch.ignores_stop(only_between_epochs=not (at_once or live.job.is_script)):
         return Report(state=TrialState.PENDING)
     return None

@@ -6,12 +6,13 @@ from enum import StrEnum
 from functools import cache
 from importlib.metadata import distributions
 from itertools import islice
+from typing import Any
 
 from depthsweep import __version__
 from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.trainers.interface import Params, Trainer
+from depthsweep.trainers.interface import Fold, Params, Trainer
 from depthsweep.trainers.metric_reading import MetricReading
 
 
@@ -28,14 +29,16 @@ class Job:
     seeds: tuple[int, ...]
     several_seeds: bool
     epochs_recorded: int
+    unstored: dict[str, Any] | None = None
+    """Its result, if it has been trained, and only its files remain to be stored."""
     objective: Objective | None
     """None when there is no validation data to judge by."""
     reading: MetricReading
     best: str | None
     """Which way is better, if the result is the best epoch's."""
     validation: float
-    folds: int | None = None
-    """Its one replicate is then the fold of its index."""
+    fold: Fold | None = None
+    """Under cross-validation, the fold of its one replicate."""
     pause_at: int | None = None
     """The end of its generation, where it saves and waits for the rest of the population."""
     generation_end: int | None = None
@@ -68,7 +71,7 @@ class Job:
 
 class Signal(StrEnum):
     YIELD = "yield"
-    """Make room for another sweep, unless that would lose work."""
+    """Save and stop, unless that would lose work."""
     STOP = "stop"
     """Save what can be saved, and stop."""
     STOP_IF_IT_GOES_ON = "stop if it goes on"
@@ -85,5 +88,7 @@ MARKER = "marker"
 @cache
 def versions() -> dict[str, str]:
     names = ("torch", "ray", "optuna", "numpy")
-    found = {name: one.version for name in names for one in islice(distributions(name=name), 1)}
+    found = {
+        name: package.version for name in names for package in islice(distributions(name=name), 1)
+    }
     return {"depthsweep": __version__, "python": platform.python_version()} | found

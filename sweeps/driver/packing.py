@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 from depthsweep.sweeps.domain.jobs import JobId, Report
-from depthsweep.sweeps.domain.records import Sweep, first_seeds
+from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.live_jobs import LiveJob
 from depthsweep.sweeps.driver.policy import demand
-from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
+from depthsweep.sweeps.spec.model import ADAPTIVE, Spec, spec_of
 from depthsweep.trainers.packing import LANES_PER_GPU
 
 _ROUNDS_OF_A_SEARCH = 4
@@ -26,13 +26,13 @@ def may_pack(spec: Spec) -> bool:
 def most_jobs(sweep: Sweep) -> float:
     """How many jobs a packed sweep may run at once."""
     wanted = demand(sweep, on_gpu=True)
-    if sweep.spec["method"] in ADAPTIVE and sweep.planned and not sweep.closed:
+    if spec_of(sweep).search_method in ADAPTIVE and sweep.planned and not sweep.closed:
         return min(wanted, max(_ROUNDS_OF_A_SEARCH, sweep.planned // _ROUNDS_OF_A_SEARCH))
     return wanted
 
 
 def gpus_to_fill(sweep: Sweep) -> float:
-    lanes = most_jobs(sweep) * min(first_seeds(sweep.spec), LANES_PER_GPU)
+    lanes = most_jobs(sweep) * min(spec_of(sweep).first_seeds, LANES_PER_GPU)
     return lanes if math.isinf(lanes) else math.ceil(lanes / LANES_PER_GPU)
 
 

@@ -5,18 +5,10 @@ from collections.abc import Container, Sequence
 from itertools import groupby
 
 from depthsweep.sweeps.domain.jobs import JobId
-from depthsweep.sweeps.domain.records import (
-    Replicate,
-    Sweep,
-    Trial,
-    first_seeds,
-    first_stands_for_all,
-)
-from depthsweep.sweeps.domain.states import SweepState, TrialState
-from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.domain.records import Replicate, Sweep, Trial
+from depthsweep.sweeps.domain.states import TRAINED, SweepState, TrialState
+from depthsweep.sweeps.spec.model import Spec, spec_of
 from depthsweep.trainers.interface import Params
-
-FAILURES_TO_GIVE_UP = 5
 
 
 def one_job(spec: Spec, on_gpu: bool, free_slots: float = math.inf) -> bool:
@@ -25,16 +17,16 @@ def one_job(spec: Spec, on_gpu: bool, free_slots: float = math.inf) -> bool:
     A GPU is filled only by several at once. Early stopping needs them to keep pace with each other.
     """
     out_of_step = spec.stopping is not None and free_slots < spec.first_seeds
-    return not (spec.is_script or spec.folds) and (on_gpu or out_of_step)
+    return not spec.trains_replicates_apart and (on_gpu or out_of_step)
 
 
 def first_seed_leads(spec: Spec) -> bool:
     """A script is stopped early by its first seed, as folds are, so the others may be wasted."""
-    return bool(spec.is_script or spec.folds) and spec.stopping is not None
+    return spec.trains_replicates_apart and spec.stopping is not None
 
 
 def likely_epochs(spec: Spec, params: Params) -> int | None:
-    """A script's, for the one rule that a wrong guess only makes more cautious."""
+    """Guess a script's length from its `epochs` parameter. Only `auto` can bear a wrong one."""
     epochs, rule = params.get("epochs"), spec.stopping
     is_auto = rule and rule.type == "auto" and not spec.metric.step
     return epochs if is_auto and type(epochs) is int else None
@@ -44,8 +36,14 @@ def first_waiting_job(
     unfinished: Sequence[Replicate], live: Container[JobId], *, hold_later_seeds: bool
 ) -> list[Replicate]:
     """The replicates of the first job with no worker. A held one waits for its trial's first."""
-    undecided = {one.trial for one in unfinished if one.index == 0} if hold_later_seeds else ()
-    for job, replicates in groupby(unfinished, lambda one: JobId(one.trial, one.job)):
+    undecided = (
+        {replicate.trial for replicate in unfinished if replicate.index == 0}
+        if hold_later_seeds
+        else ()
+    )
+    for job, replicates in groupby(
+        unfinished, lambda replicate: JobId(replicate.trial, replicate.job)
+    ):
         if job not in live and not (job.first_replicate and job.trial in undecided):
             return list(replicates)
     return []
@@ -54,11 +52,11 @@ def first_waiting_job(
 def demand(sweep: Sweep, on_gpu: bool) -> float:
     """How many jobs the sweep could run at once."""
     to_come = math.inf if sweep.planned is None else max(0, sweep.planned - sweep.searched)
-    jobs_each = 1 if on_gpu and not first_stands_for_all(sweep.spec) else first_seeds(sweep.spec)
+    spec = spec_of(sweep)
+    jobs_each = 1 if one_job(spec, on_gpu) else spec.first_seeds
     # At least one, since it takes a driver to find that a sweep is over.
     wanted = max(1, sweep.open_jobs + (0 if sweep.closed else to_come * jobs_each))
-    limit: float = sweep.spec.get("max_concurrent") or wanted
-    return min(wanted, limit)
+    return min(wanted, spec.max_concurrent or wanted)
 
 
 def why_closed(
@@ -85,8 +83,7 @@ def why_closed(
 
 def only_failures(sweep: Sweep) -> int:
     """How many trials have failed, if no trial has ended in any other way; else 0."""
-    others = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.DIVERGED)
-    return 0 if any(sweep.counts[state] for state in others) else sweep.counts[TrialState.FAILED]
+    return 0 if any(sweep.counts[state] for state in TRAINED) else sweep.counts[TrialState.FAILED]
 
 
 def ending(

@@ -1,16 +1,16 @@
 """Measures for how long a sweep's jobs hold their workers."""
 
-import time
+from depthsweep.trainers import clock
 
 
 class Meter:
     def __init__(self) -> None:
         self.workers = 0
-        self._seconds, self._since = 0.0, time.monotonic()
+        self._seconds, self._since = 0.0, clock.now()
 
     def count(self, workers: int) -> None:
         """This many have jobs from now on."""
-        now = time.monotonic()
+        now = clock.now()
         self._seconds += self.workers * (now - self._since)
         self.workers, self._since = workers, now
 

@@ -1,33 +1,22 @@
 """Times a job from outside its worker, which may be frozen or stuck where no timer can fire."""
 
 import math
-import time
 
 from depthsweep.sweeps.domain.jobs import Report
+from depthsweep.trainers.clock import LoopClock, patience
 
-TIMEOUT_GRACE_SECONDS = 10.0
+TIMEOUT_GRACE_SECONDS = patience(10.0)
 """For a job to notice its own timeout, and save."""
-STOP_SECONDS, STOP_EPOCHS = 25.0, 3
+STOP_SECONDS, STOP_EPOCHS = patience(25.0), 3
 """A job that is told to stop has the longer of these to do so."""
-STALL_SECONDS, STALL_EPOCHS = 30.0, 10
+STALL_SECONDS, STALL_EPOCHS = patience(30.0), 10
 """A job that is silent for longer than both is shown as stalled."""
-_LONGEST_GAP_SECONDS = 5.0
-
-
-class Clock:
-    """Leaves out the time for which the driver itself was held up, and so could hear nothing."""
-
-    def __init__(self) -> None:
-        self._seconds, self._read_at = 0.0, time.monotonic()
-
-    def __call__(self) -> float:
-        last, self._read_at = self._read_at, time.monotonic()
-        self._seconds += min(self._read_at - last, _LONGEST_GAP_SECONDS)
-        return self._seconds
 
 
 class Watch:
-    def __init__(self, clock: Clock, timeout: float | None, epochs: int, seconds: float) -> None:
+    def __init__(
+        self, clock: LoopClock, timeout: float | None, epochs: int, seconds: float
+    ) -> None:
         """`epochs` that took `seconds` are what is known of the job beforehand."""
         self._clock = clock
         self._epochs, self._seconds = epochs, seconds

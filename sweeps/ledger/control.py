@@ -1,5 +1,6 @@
 """What users and the supervisor may do to a sweep. `Conflict` means that its state forbids it."""
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -10,13 +11,14 @@ import sqlalchemy as sa
 
 from depthsweep.sweeps.domain import amendments
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
-from depthsweep.sweeps.domain.records import Code, Sweep, Trial, has_auto_seeds, most_seeds
+from depthsweep.sweeps.domain.records import RETRAINED, Code, Sweep, Trial
 from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState
 from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.sweeps.ledger import leases, reading, schema
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.ledger.reading import R, S, T
+from depthsweep.sweeps.ledger.reading import IS_RERUN, R, S, T
 from depthsweep.sweeps.ledger.transaction import SweepTransaction, editing
+from depthsweep.sweeps.spec.model import Spec
 from depthsweep.trainers.data.dataset import DataInfo
 
 
@@ -83,11 +85,17 @@ def submitted_before(db: Database, idempotency_key: str | None, digest: str) -> 
     return earlier
 
 
-def pause(db: Database, sweep_id: str, reason: str | None = None) -> None:
+def pause(db: Database, sweep_id: str, reason: str | None = None, *, now: bool = False) -> None:
+    """Jobs that cannot resume are left to finish, unless the pause is `now`."""
     with editing(db, sweep_id) as sweep:
-        running = sweep.state is SweepState.RUNNING
-        if sweep.state is not SweepState.PAUSING:
-            sweep.move(SweepState.PAUSING if running else SweepState.PAUSED, reason)
+        if sweep.state is SweepState.RUNNING:
+            sweep.move(SweepState.PAUSING, reason)
+            sweep.set(pause_cause=reason, pause_now=now)
+        elif sweep.state is SweepState.PAUSING:
+            if now:
+                sweep.set(reason=sweep.row.pause_cause, pause_now=True)
+        elif not (now and sweep.state is SweepState.PAUSED):  # Its last job may just have ended.
+            sweep.move(SweepState.PAUSED, reason)
 
 
 def resume(db: Database, sweep_id: str) -> None:
@@ -101,7 +109,7 @@ def cancel(db: Database, sweep_id: str) -> None:
     """The spec is left with the seeds that every complete trial really has."""
     with editing(db, sweep_id) as sweep:
         sweep.move(SweepState.CANCELLED, "cancelled by request")
-        row, searched = sweep.row, (T.sweep_id == sweep_id) & T.confirms.is_(None)
+        row, searched = sweep.row, (T.sweep_id == sweep_id) & ~IS_RERUN
         trained = sa.select(sa.func.count(R["index"].distinct())).where(
             R.sweep_id == sweep_id,
             R.trial == T.number,
@@ -113,12 +121,15 @@ def cancel(db: Database, sweep_id: str) -> None:
         room = not row.closed and (row.planned is None or row.planned > row.searched)
         cut_short = row.search_cancelled or room or sweep.connection.scalar(cut) is not None
         sweep.set(search_cancelled=cut_short)
-        if seeds and not has_auto_seeds(row.spec):
-            sweep.set(spec=row.spec | {"seeds": min(row.spec["seeds"], seeds)})
+        if seeds and (asked := sweep.spec.fixed_seeds):
+            sweep.set(spec=row.spec | {"seeds": min(asked, seeds)})
 
 
 def retry(db: Database, sweep_id: str) -> None:
-    """Take up the failed replicates again, with any that were given up on."""
+    """Take up the failed replicates again, with any that were given up on.
+
+    A finished sweep whose best trial has lost its model is queued too, to train that again.
+    """
     with editing(db, sweep_id) as sweep:
         if sweep.state is SweepState.CANCELLED:
             raise Conflict("the sweep is cancelled; extend it to take it up again")
@@ -126,19 +137,27 @@ def retry(db: Database, sweep_id: str) -> None:
         def wanted(trial: Trial) -> bool:
             return trial.state is not TrialState.CANCELLED or not sweep.row.search_cancelled
 
-        if not _take_up(sweep, most_seeds(sweep.row.spec), wanted):
+        if not (_take_up(sweep, sweep.spec, wanted) or _best_lacks_its_model(sweep)):
             raise Conflict("the sweep has no failed trial to retry")
         if sweep.state.ended:
             sweep.move(SweepState.QUEUED)
 
 
-def _take_up(sweep: SweepTransaction, seeds: int, wanted: Callable[[Trial], bool]) -> bool:
+def _best_lacks_its_model(sweep: SweepTransaction) -> bool:
+    if not sweep.state.ended or sweep.row.best_number is None:
+        return False
+    best = sweep.trial(sweep.row.best_number)
+    return best.lost_its_model or "failure" in best.details.get(RETRAINED, {})
+
+
+def _take_up(sweep: SweepTransaction, spec: Spec, wanted: Callable[[Trial], bool]) -> bool:
     """Retry the wanted trials' failed and cancelled replicates. False if there were none."""
     states, found = (TrialState.FAILED, TrialState.CANCELLED), False
+    seeds = spec.fixed_seeds or math.inf
     for trial in filter(wanted, sweep.trials_with(*states)):
         ended = sweep.replicates(trial.number, *states)
         # Whole jobs, since a job's replicates share their checkpoint.
-        again = [one for one in ended if one.job < max(seeds, trial.first_seeds)]
+        again = [replicate for replicate in ended if replicate.job < max(seeds, trial.first_seeds)]
         if again and trial.state not in (TrialState.PRUNED, TrialState.DIVERGED):
             sweep.retry_replicates(again)
             sweep.update_trial(trial)
@@ -154,50 +173,49 @@ def amend(
     size: int | Callable[[Sequence[Trial]], int | None] | None,
     *,
     new_budget: bool,
+    new_study: bool = False,
     warnings: Sequence[str] = (),
 ) -> None:
     """Replace the spec `old` by `new`. An ended sweep with more to do is queued again.
 
     `size` is how many trials it plans, or gives that from those that it has.
     `new_budget` is whether the change names one, even the same, which resumes a cancelled search.
+    `new_study` is whether it makes the sweep another kind of study, which may have more to run.
     """
+    new_spec = Spec.from_json(new)
     with editing(db, sweep_id) as sweep:
-        row, more_seeds = sweep.row, new["seeds"] != old["seeds"]
+        row, more_seeds = sweep.row, new_spec.seeds != sweep.spec.seeds
         if row.spec != old:
             raise Conflict("the sweep was changed by another request meanwhile; try again")
-        if sweep.state is SweepState.FAILED:
-            raise Conflict("the sweep is failed, so it cannot be changed; retry it first")
+        changed = amendments.differences(old, new)
+        steers = any(key.startswith(amendments.STEERING) for key, _, _ in changed)
+        if sweep.state is SweepState.FAILED and not steers:
+            raise Conflict("the sweep is failed; retry it, or steer it to other values")
         if more_seeds and not sweep.state.ended:
             raise Conflict(f"the sweep is {sweep.state}; seeds can be added once it has finished")
         planned = size(sweep.searched()) if callable(size) else size
-        if old.get("pbt"):  # Its forks add to its plan.
-            planned = row.planned
-        changed = amendments.differences(old, new)
-        confirms = new.get("confirm") != old.get("confirm")
+        planned = planned and max(planned, row.searched)  # A study may have added trials.
         resumed = new_budget and row.search_cancelled
         still_cancelled = row.search_cancelled and not resumed
         room = planned is None or planned > row.searched
-        opening = ("time_budget", "patience", "parameters", "try_first")
-        opened = any(key.startswith(opening) for key, _, _ in changed)
+        opened = steers or any(key in ("time_budget", "patience") for key, _, _ in changed)
         more_trials = room and (planned != row.planned or opened)
-        revived = sweep.state is SweepState.CANCELLED and (more_seeds or new_budget or confirms)
-        if sweep.state is SweepState.CANCELLED and old.get("pbt"):
-            raise Conflict("the sweep is cancelled, and pbt cannot go on without its checkpoints")
+        revived = sweep.state is SweepState.CANCELLED and (more_seeds or new_budget or new_study)
         if sweep.state is SweepState.CANCELLED and not revived:
             raise Conflict("the sweep is cancelled; give it seeds, a run_cap or a time_budget")
 
         def wanted(trial: Trial) -> bool:
             if trial.state is TrialState.CANCELLED:
-                return resumed or trial.confirms is not None
-            return (more_seeds or has_auto_seeds(new)) and trial.state is TrialState.COMPLETE
+                return resumed or trial.is_rerun
+            return (more_seeds or not new_spec.fixed_seeds) and trial.state is TrialState.COMPLETE
 
         sweep.set(spec=new, planned=planned, warnings=[*row.warnings, *warnings])
         for difference in changed:
             sweep.log(*difference)
         sweep.set(closed=still_cancelled, search_cancelled=still_cancelled)
         if more_seeds or resumed or revived:
-            _take_up(sweep, most_seeds(new), wanted)
-        if sweep.state.ended and (more_seeds or more_trials or resumed or revived or confirms):
+            _take_up(sweep, new_spec, wanted)
+        if sweep.state.ended and (more_seeds or more_trials or resumed or revived or new_study):
             sweep.move(SweepState.QUEUED)
 
 
@@ -242,7 +260,7 @@ def park(db: Database, sweep_id: str, waiting_for: str | None) -> None:
         sweep.release_replicates()
         sweep.note(workers=0)
         if sweep.state is SweepState.PAUSING:
-            sweep.move(SweepState.PAUSED, sweep.row.reason)
+            sweep.move(SweepState.PAUSED, sweep.row.pause_cause)
         elif sweep.state is SweepState.RUNNING:
             sweep.move(SweepState.QUEUED, waiting_for)
         else:

@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,13 @@ from pydantic_core import from_json
 
 from depthsweep.sweeps.domain.errors import SweepError, Unavailable
 from depthsweep.sweeps.ledger.schema import VERSION_TABLE, VERSIONS
+from depthsweep.trainers import clock
 from depthsweep.trainers.error_text import first_line
 
 _MIGRATION_LOCK = 0x64737770
+_OTHER_CONNECTIONS = """
+    SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+    AND usename = current_user AND backend_type = 'client backend' AND pid <> pg_backend_pid()"""
 
 
 class Database:
@@ -40,7 +43,7 @@ class Database:
             max_overflow=40,
             pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
-            json_serializer=partial(json.dumps, separators=(",", ":")),
+            json_serializer=json.JSONEncoder(separators=(",", ":")).encode,
             json_deserializer=_parse_json,
             # Only `writing` begins a transaction, which spares each read two round trips.
             connect_args={"timeout": 60, "isolation_level": None}
@@ -51,12 +54,12 @@ class Database:
             sa.event.listen(self._engine, "connect", _configure_sqlite)
 
     def _connect(self) -> sa.Connection:
-        deadline = time.monotonic() + self._patience
+        deadline = clock.now() + self._patience
         while True:
             try:
                 return self._engine.connect()
             except sa.exc.OperationalError:
-                if time.monotonic() >= deadline:
+                if clock.now() >= deadline:
                     raise
                 time.sleep(0.5)
 
@@ -78,8 +81,11 @@ class Database:
             yield connection
             connection.commit()
 
-    def migrate(self) -> None:
-        """Bring the tables up to date. A ledger from a newer release is refused untouched."""
+    def migrate(self, storage_url: str | None = None) -> None:
+        """Bring the tables up to date. A ledger from a newer release is refused untouched.
+
+        Give `storage_url` unless this ledger is a scratch copy: a migration may add files there.
+        """
         try:
             with self.reading() as connection:
                 if _version(connection) == VERSIONS[-1]:
@@ -92,7 +98,22 @@ class Database:
         with self.writing() as connection:
             if not self.is_sqlite:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            upgrade(connection, "head")
+            upgrade(connection, "head", storage_url)
+
+    def is_outdated_and_in_use(self) -> bool:
+        """Whether it is of an earlier release, and another process has it open."""
+        try:
+            with self.reading() as connection:
+                if _version(connection) in (None, VERSIONS[-1]):
+                    return False
+                if not self.is_sqlite:
+                    return bool(connection.scalar(sa.text(_OTHER_CONNECTIONS)))
+                try:
+                    return not _can_lock_alone(connection)
+                finally:
+                    connection.invalidate()  # Closing it gives up the lock and the pragmas.
+        except sa.exc.DatabaseError as error:
+            raise SweepError(f"the ledger cannot be read: {error.orig}") from error
 
     def ping(self) -> None:
         with self.reading() as connection:
@@ -102,21 +123,29 @@ class Database:
         self._engine.dispose()
 
 
-def upgrade(connection: sa.Connection, version: str) -> None:
+def upgrade(connection: sa.Connection, version: str, storage_url: str | None = None) -> None:
     from alembic import command
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection, "storage_url": storage_url})
     scripts = Path(__file__).with_name("migrations")
     config.set_main_option("script_location", str(scripts).replace("%", "%%"))
     command.upgrade(config, version)
 
 
+def without_lone_surrogates(text: str | bytes) -> bytes:
+    """The JSON with "?" for each half of a surrogate pair, which no answer in UTF-8 can carry.
+
+    Specs may not hold one, but a trial's details can, as in the name of a file.
+    """
+    return json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
+
+
 def _parse_json(text: str | bytes) -> Any:
     try:
         return from_json(text)
-    except ValueError:  # It is the faster, but refuses half of a surrogate pair.
-        return json.loads(text)
+    except ValueError:
+        return from_json(without_lone_surrogates(text))
 
 
 def _configure_sqlite(connection: Any, _record: object) -> None:
@@ -126,6 +155,19 @@ def _configure_sqlite(connection: Any, _record: object) -> None:
     connection.execute("PRAGMA synchronous=FULL")
     # Or the log would stay as large as the largest transaction, such as a migration.
     connection.execute(f"PRAGMA journal_size_limit={2**25}")
+
+
+def _can_lock_alone(connection: sa.Connection) -> bool:
+    """With a write-ahead log, even an idle connection holds a shared lock on the file."""
+    connection.exec_driver_sql("PRAGMA busy_timeout=500")
+    connection.exec_driver_sql("PRAGMA locking_mode=EXCLUSIVE")
+    try:
+        connection.exec_driver_sql("BEGIN EXCLUSIVE")
+    except sa.exc.OperationalError as error:
+        if not getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+            raise
+        return False
+    return True
 
 
 def _version(connection: sa.Connection) -> str | None:

@@ -1,7 +1,8 @@
 """Leases: the right of one process at a time to start, to drive or to mirror a sweep.
 
-A lease lapses when it is not renewed, or at once when its process is seen to be dead. A driver's
-writes check its token, so one that has lost its lease can change nothing.
+A lease lapses when it is not renewed, or at once when its process is seen to be dead. Time for
+which the process that looks at a lease was itself frozen does not count, since the holder probably
+was too. A driver's writes check its token, so one that has lost its lease can change nothing.
 """
 
 import os
@@ -23,10 +24,13 @@ from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.ledger import schema
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.trainers import clock
 
-LIFETIME = 20.0
+LIFETIME = clock.patience(20.0)
 STARTING = "starting"
 """Held while a `run` finds or makes its sweep, which until then no other process may take."""
+BACKUP = "backup"
+"""Held while a backup runs, which needs the files of sweeps that are deleted meanwhile."""
 _STARTER = "starter/"
 L = schema.leases.c
 _LOCK = sa.select(schema.leases).where(L.name == sa.bindparam("name")).with_for_update()
@@ -50,7 +54,7 @@ def starter(sweep_id: str) -> str:
 def acquire(db: Database, name: str, pid: int) -> Lease | None:
     """Take the lease for a process on this machine; None while another holds it."""
     lease = Lease(name, secrets.token_hex(16))
-    started = _started_at(pid)
+    started = process_started_at(pid)
     if started is None:
         return None
     try:
@@ -64,7 +68,7 @@ def acquire(db: Database, name: str, pid: int) -> Lease | None:
                 schema.leases.insert().values(
                     name=name,
                     token=lease.token,
-                    machine=_machine(),
+                    machine=this_machine(),
                     pid=pid,
                     process_started_at=started,
                     expires_at=time.time() + LIFETIME,
@@ -101,7 +105,7 @@ def held(db: Database) -> dict[str, bool]:
     """By name, each with whether another process than this one holds it."""
     with db.reading() as connection:
         rows = filter(_alive, connection.execute(sa.select(schema.leases)))
-        return {row.name: (row.machine, row.pid) != (_machine(), os.getpid()) for row in rows}
+        return {row.name: (row.machine, row.pid) != (this_machine(), os.getpid()) for row in rows}
 
 
 def remove_unused(db: Database) -> None:
@@ -144,25 +148,30 @@ def _row(connection: sa.Connection, name: str) -> sa.Row[*tuple[Any, ...]] | Non
 
 
 def _alive(row: sa.Row[*tuple[Any, ...]]) -> bool:
-    is_renewed: bool = row.expires_at >= time.time()
-    if row.machine != _machine():
+    is_renewed: bool = clock.seconds_since(row.expires_at - LIFETIME) <= LIFETIME
+    if row.machine != this_machine():
         return is_renewed
     if not is_renewed and not row.name.startswith(_STARTER):  # Ctrl-Z does not give a sweep away.
         return False
-    started = _started_at(row.pid)
+    started = process_started_at(row.pid)
     return started is not None and bool(abs(started - row.process_started_at) < 2)
 
 
-def _started_at(pid: int) -> float | None:
+def process_started_at(pid: int) -> float | None:
+    """Tells a process from a later one with the same id. None if there is no such process."""
+    # Linux counts from the boot, whose own time changes whenever the wall clock is set.
+    origin = psutil.boot_time() if psutil.LINUX else 0.0
     try:
         process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else float(process.create_time())
+        is_dead = process.status() == psutil.STATUS_ZOMBIE
+        return None if is_dead else float(process.create_time() - origin)
     except psutil.NoSuchProcess:
         return None
 
 
 @cache
-def _machine() -> str:
-    """Where a process id has meaning. Containers may share a host name but not their ids."""
-    namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()}/{namespace.readlink() if namespace.is_symlink() else ''}"
+def this_machine() -> str:
+    """Where a process id has meaning: on one host, in one container, until the next boot."""
+    namespace, boot = Path("/proc/self/ns/pid"), Path("/proc/sys/kernel/random/boot_id")
+    container = namespace.readlink() if namespace.is_symlink() else ""
+    return f"{socket.gethostname()}/{container}/{boot.read_text().strip() if boot.exists() else ''}"

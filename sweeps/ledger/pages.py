@@ -25,11 +25,12 @@ class _Unparsed(sa.TypeDecorator[orjson.Fragment]):
         return lambda text: text and orjson.Fragment(text)
 
 
-_TRIAL = {name: T[name] for name in ("number", "state", "reason", "epochs_done", "confirms")}
+_TRIAL = {name: T[name] for name in ("number", "state", "reason", "epochs_done", "role", "parent")}
 _TRIAL |= {name: T[name] for name in ("seconds", "mlflow_run_id")}
 _COLUMNS: dict[str, sa.ColumnElement[Any]] = {
     **_TRIAL,
-    **{name: sa.cast(T[name], _Unparsed) for name in ("params", "seeds", "details")},
+    **{name: sa.cast(T[name], _Unparsed) for name in ("params", "seeds", "details", "group")},
+    "confirms": sa.case((T.role == sa.literal_column("'rerun'"), T.parent)),
     "metrics": sa.cast(T.summaries, _Unparsed),
     "has_model": T.model.is_not(None) & (T.state == sa.literal_column("'complete'")),
 }
@@ -82,5 +83,5 @@ def sweeps(
 
 
 def _with_best(row: Sequence[Any]) -> tuple[Sweep, TrialFields | None]:
-    own, best = row[: len(SWEEP_FIELDS)], row[len(SWEEP_FIELDS) :]
-    return reading.as_sweep(own), None if best[0] is None else dict(zip(_COLUMNS, best))  # noqa: B905
+    of_sweep, best = row[: len(SWEEP_FIELDS)], row[len(SWEEP_FIELDS) :]
+    return reading.as_sweep(of_sweep), None if best[0] is None else dict(zip(_COLUMNS, best))  # noqa: B905

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.errors import NotFound
-from depthsweep.sweeps.domain.records import Code, Epoch, Replicate, Sweep, Trial
+from depthsweep.sweeps.domain.records import Code, Epoch, Replicate, Role, SearchId, Sweep, Trial
 from depthsweep.sweeps.domain.replicates import join
 from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState
 from depthsweep.sweeps.domain.users import ADMIN
@@ -46,12 +46,15 @@ _OPEN_TRIALS = sa.select(R.trial).where(R.sweep_id == sa.bindparam("id"), _IS_OP
 _OPEN = _REPLICATES.where(
     _IS_OPEN, R.trial.in_(_OPEN_TRIALS.order_by(R.trial).limit(sa.bindparam("limit")))
 )
+IS_RERUN = T.role == Role.RERUN
 BEST_FIRST = (T.score.asc().nulls_last(), T.tiebreak, T.number)
 
 
 def as_trial(row: Sequence[Any]) -> Trial:
     values = dict(zip(_TRIAL_FIELDS, row, strict=False))
     values["state"] = TrialState(values["state"])
+    values["role"] = Role(values["role"])
+    values["group"] = values["group"] and SearchId(*values["group"])
     return Trial(**values)
 
 
@@ -60,7 +63,7 @@ def as_sweep(row: Sequence[Any]) -> Sweep:
     best = row[len(SWEEP_FIELDS) :]
     values["state"] = SweepState(values["state"])
     values["data"] = values["data"] and DataInfo(**values["data"])
-    values["amendments"] = [Amendment(**one) for one in values["amendments"] or ()]
+    values["amendments"] = [Amendment(**amendment) for amendment in values["amendments"] or ()]
     values["code"] = values["code"] and Code(**values["code"])
     return Sweep(**values, best=as_trial(best) if best and best[0] is not None else None)
 
@@ -218,14 +221,14 @@ def trials(
 
 
 def rerun_of(db: Database, sweep_id: str, number: int) -> Trial | None:
-    """The one that confirms this trial, if it is complete."""
-    query = TRIALS.where(T.confirms == number, T.state == TrialState.COMPLETE)
-    return next(iter(_trials(db, sweep_id, query)), None)
+    """The latest complete one of those that confirm this trial."""
+    query = TRIALS.where(IS_RERUN, T.parent == number, T.state == TrialState.COMPLETE)
+    return next(iter(_trials(db, sweep_id, query.order_by(T.number.desc()))), None)
 
 
 def leaders(db: Database, sweep_id: str, count: int) -> list[Trial]:
     """The search's best complete trials, best first."""
-    query = TRIALS.where(T.score.is_not(None), T.confirms.is_(None))
+    query = TRIALS.where(T.score.is_not(None), ~IS_RERUN)
     return _trials(db, sweep_id, query.order_by(*BEST_FIRST).limit(count))
 
 
@@ -276,7 +279,7 @@ def epochs(
 
     A history of more than `most` epochs is thinned evenly, and keeps its first and its last.
     """
-    own = T.sweep_id == sweep_id, T.number == number if number is not None else sa.true()
+    its_trials = T.sweep_id == sweep_id, T.number == number if number is not None else sa.true()
     query = sa.select(E.trial, E.epoch, E.replicate, E.metrics, E.seconds, E.recorded_at)
     query = query.where(E.sweep_id == sweep_id, E.epoch > after)
     query = query.where(E.trial == number if number is not None else sa.true())
@@ -284,11 +287,13 @@ def epochs(
         query = query.where(E.epoch <= until)
     if most is not None:
         on_stride = (E.epoch - 1) % (T.epochs_done // most + 1) == 0
-        query = query.where(*own, T.number == E.trial, on_stride | (E.epoch == T.epochs_done))
+        query = query.where(
+            *its_trials, T.number == E.trial, on_stride | (E.epoch == T.epochs_done)
+        )
     rows: dict[tuple[int, int], dict[int, Any]] = defaultdict(dict)
     with db.reading() as connection:
         found = connection.execute(
-            sa.select(T.number, T.curve_replicates, T.epochs_done).where(*own)
+            sa.select(T.number, T.curve_replicates, T.epochs_done).where(*its_trials)
         )
         curves = {trial: (curve, last) for trial, curve, last in found}
         for row in connection.execute(query):

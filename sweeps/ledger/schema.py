@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-VERSIONS = ("1", "2", "3", "4")
+VERSIONS = ("1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11")
 VERSION_TABLE = "depthsweep_version"
 
 
@@ -43,6 +43,7 @@ sweeps = sa.Table(
     sa.Column("open_jobs", sa.Integer, nullable=False, default=0),
     sa.Column("counts", sa.JSON, nullable=False),
     sa.Column("best_number", sa.Integer),
+    sa.Column("winner", sa.Integer),
     sa.Column("slots", sa.Integer, nullable=False, default=0),
     sa.Column("seconds", sa.Double, nullable=False, default=0.0),
     sa.Column("created_at", sa.Double, nullable=False),
@@ -50,6 +51,7 @@ sweeps = sa.Table(
     sa.Column("endings", sa.Integer, nullable=False, default=0),
     sa.Column("revision", sa.Integer, nullable=False, default=0),
     sa.Column("mirrored_revision", sa.Integer, nullable=False, default=-1),
+    sa.Column("unmirrored_since", sa.Double),
     sa.Column("mlflow_experiment_id", Text),
     sa.Column("mlflow_run_id", Text),
     # Apart from the spec, which is shown to all: such an address is often a secret.
@@ -64,6 +66,9 @@ sweeps = sa.Table(
     # The values of the spec's `environment.secrets`, which only the sweep's jobs are given.
     sa.Column("secrets", sa.JSON),
     sa.Column("amendments", sa.JSON),
+    sa.Column("pause_cause", Text),
+    sa.Column("pause_now", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("whole_gpus", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index("ix_sweeps_state", "state", "position"),
 )
 
@@ -76,7 +81,9 @@ trials = sa.Table(
     sa.Column("reason", Text),
     sa.Column("params", sa.JSON, nullable=False),
     sa.Column("draw", sa.JSON, nullable=False),
-    sa.Column("confirms", sa.Integer),
+    sa.Column("role", Text, nullable=False, server_default="search"),
+    sa.Column("parent", sa.Integer),
+    sa.Column("group", sa.JSON(none_as_null=True)),
     sa.Column("seeds", sa.JSON, nullable=False),
     sa.Column("first_seeds", sa.Integer, nullable=False),
     sa.Column("open_jobs", sa.Integer, nullable=False),
@@ -122,6 +129,8 @@ replicates = sa.Table(
     sa.Column("crashes", sa.Integer, nullable=False),
     sa.Column("started_at", sa.Double),
     sa.Column("ended_at", sa.Double),
+    sa.Column("epochs_lost", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("unstored", sa.JSON),
     sa.Index("ix_replicates_state", "sweep_id", "state", "trial"),
 )
 
@@ -158,4 +167,13 @@ users = sa.Table(
     sa.Column("max_gpus", sa.Integer),
     sa.Column("cpu_hours", sa.Double, nullable=False, default=0.0),
     sa.Column("gpu_hours", sa.Double, nullable=False, default=0.0),
+)
+
+sign_ins = sa.Table(
+    "sign_ins",
+    metadata,
+    sa.Column("cookie_hash", Text, primary_key=True),
+    # Of the user's token that it was made with. Null for the service's own token.
+    sa.Column("token_hash", Text),
+    sa.Column("expires_at", sa.Double, nullable=False),
 )

@@ -5,26 +5,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
-from depthsweep.sweeps.domain import race
 from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.errors import Conflict, NotFound
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import (
-    Replicate,
-    Trial,
-    first_stands_for_all,
-    has_auto_seeds,
-    is_script,
-)
-from depthsweep.sweeps.domain.replicates import derive
+from depthsweep.sweeps.domain.records import LOST_RUNS, Replicate, Role, SearchId, Trial
+from depthsweep.sweeps.domain.replicates import count_runs, derive
 from depthsweep.sweeps.domain.states import UNFINISHED, SweepState, TrialState, check_move
 from depthsweep.sweeps.ledger import reading, schema
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.ledger.reading import BEST_FIRST, TRIALS, E, R, S, T, as_trial
+from depthsweep.sweeps.ledger.reading import BEST_FIRST, IS_RERUN, TRIALS, E, R, S, T, as_trial
+from depthsweep.sweeps.spec.model import Spec, read_stored
 from depthsweep.trainers.interface import Params
 from depthsweep.trainers.script.details import PINNED_SEED
 
@@ -33,10 +28,14 @@ _ID, _NUMBER = (
     sa.bindparam("of_sweep", type_=schema.Text),
     sa.bindparam("of_trial", type_=sa.Integer),
 )
-_LOCK = sa.select(schema.sweeps).where(S.id == _ID, ~S.deleted).with_for_update()
+_LOCK = sa.select(schema.sweeps, sa.cast(S.spec, sa.Text).label("spec_text"))
+_LOCK = _LOCK.where(S.id == _ID, ~S.deleted).with_for_update()
 _TRIAL = TRIALS.where(T.sweep_id == _ID, T.number == _NUMBER)
 _EPOCH = sa.select(E.metrics).where(E.sweep_id == _ID, E.trial == _NUMBER)
 _EPOCH = _EPOCH.where(E.replicate == sa.bindparam("index"), E.epoch == sa.bindparam("epoch"))
+_RANKED = sa.select(T.number).where(T.sweep_id == _ID, T.score.is_not(None)).limit(1)
+_IS_RANKED = _RANKED.where(T.number == _NUMBER)
+_LEADER = _RANKED.where(~IS_RERUN).order_by(*BEST_FIRST)
 _SET_SWEEP = schema.sweeps.update().where(S.id == _ID)
 _SET_TRIAL = schema.trials.update().where(T.sweep_id == _ID, T.number == _NUMBER)
 _SET_REPLICATE = schema.replicates.update().where(
@@ -45,6 +44,13 @@ _SET_REPLICATE = schema.replicates.update().where(
     R["index"] == sa.bindparam("of_index"),
     R.attempt == sa.bindparam("of_attempt"),
 )
+
+
+def stored_results(objective: Objective, trial: Trial) -> dict[str, Any]:
+    """The columns that spare a reader from working out a trial's rank and its means."""
+    score, tiebreak = objective.rank_key(trial) or (None, None)
+    summaries = {name: vars(summary) for name, summary in trial.summaries().items()}
+    return {"score": score, "tiebreak": tiebreak, "summaries": summaries}
 
 
 class SweepTransaction:
@@ -58,16 +64,26 @@ class SweepTransaction:
         self.id = sweep_id
         self.row = row
         self.state = SweepState(row.state)
-        self.objective = Objective.of(row.spec)
         self.counts: Counter[str] = Counter(row.counts)
         self.open_jobs: int = row.open_jobs
         self._changes: dict[str, Any] = {}
         self._replicates: dict[int, list[Replicate]] = {}
         self._rank_again = False
 
+    @property
+    def spec(self) -> Spec:
+        """The spec as it was when this transaction began."""
+        return read_stored(self.row.spec_text)
+
+    @cached_property
+    def objective(self) -> Objective:
+        return self.spec.objective
+
     def set(self, **values: Any) -> None:
         """Change the sweep, and let watchers and the mirror know."""
         self._changes |= values | {"revision": self.row.revision + 1}
+        if self.row.unmirrored_since is None:
+            self._changes.setdefault("unmirrored_since", time.time())
 
     def note(self, **values: Any) -> None:
         """Change the sweep in a way that is no news to watchers or the mirror."""
@@ -108,7 +124,7 @@ class SweepTransaction:
         return as_trial(self.connection.execute(_TRIAL, key).one())
 
     def searched(self) -> list[Trial]:
-        query = TRIALS.where(T.sweep_id == self.id, T.confirms.is_(None)).order_by(T.number)
+        query = TRIALS.where(T.sweep_id == self.id, ~IS_RERUN).order_by(T.number)
         return [as_trial(row) for row in self.connection.execute(query)]
 
     def trials_with(self, *states: TrialState) -> list[Trial]:
@@ -120,7 +136,11 @@ class SweepTransaction:
     def replicates(self, number: int, *states: TrialState) -> list[Replicate]:
         if number not in self._replicates:
             self._replicates[number] = reading.replicates_of(self.connection, self.id, number)
-        return [one for one in self._replicates[number] if one.state in (states or TrialState)]
+        return [
+            replicate
+            for replicate in self._replicates[number]
+            if replicate.state in (states or TrialState)
+        ]
 
     def recorded(self, replicate: Replicate, epoch: int) -> dict[str, float]:
         key = {"of_sweep": self.id, "of_trial": replicate.trial, "index": replicate.index}
@@ -132,29 +152,39 @@ class SweepTransaction:
         draw: dict[str, Any],
         seeds: Sequence[int],
         one_job: bool,
-        confirms: int | None = None,
+        role: Role = Role.SEARCH,
+        parent: int | None = None,
+        group: SearchId | None = None,
     ) -> Trial:
         """A trial with a pinned seed stands for its own rerun, which would only be a copy."""
-        like = self.row.best_number if confirms is None else confirms
-        if len(seeds) > 1 and like is not None and is_script(self.row.spec):
+        like = self.row.best_number if parent is None else parent
+        if len(seeds) > 1 and like is not None and self.spec.is_script:
             earlier = self.trial(like)
             if PINNED_SEED in earlier.details:
-                if confirms is not None and params == earlier.params:
+                if role is Role.RERUN and params == earlier.params:
                     return earlier
                 seeds = seeds[:1]  # It is given the rest later, if it turns out to use its seed.
         number = self.counts.total()
         self._replicates[number] = []
         self.add_replicates(number, seeds, one_job)
-        if folds := self.row.spec.get("folds"):
+        if folds := self.spec.folds:
             draw = draw | {"folds": folds}
-        given = {"params": params, "draw": draw, "confirms": confirms, "details": {}}
+        given = {
+            "params": params,
+            "draw": draw,
+            "role": role,
+            "parent": parent,
+            "group": group,
+            "details": {},
+        }
         values: dict[str, Any] = self._derived(number, len(seeds)) | given
         values |= {"number": number, "first_seeds": len(seeds)}
         row = values | {"sweep_id": self.id, "summaries": {}}
         self.connection.execute(schema.trials.insert(), row)
         self.counts[TrialState.PENDING] += 1
         self.open_jobs += values["open_jobs"]
-        self.set(searched=self._changes.get("searched", self.row.searched) + (confirms is None))
+        searched = self._changes.get("searched", self.row.searched)
+        self.set(searched=searched if role is Role.RERUN else searched + 1)
         return Trial(**values)
 
     def add_replicates(self, number: int, seeds: Sequence[int], one_job: bool) -> None:
@@ -170,13 +200,16 @@ class SweepTransaction:
     def retry_replicates(self, ended: Iterable[Replicate]) -> None:
         """An ended row never changes, so each gets a new one that goes on from where it stopped."""
         anew: dict[str, Any] = {"state": TrialState.PENDING, "reason": None, "ended_at": None}
-        attempts = [replace(one, attempt=one.attempt + 1, crashes=0, **anew) for one in ended]
-        for one in attempts:
-            self._replicates[one.trial][one.index] = one
+        attempts = [
+            replace(replicate, attempt=replicate.attempt + 1, crashes=0, **anew)
+            for replicate in ended
+        ]
+        for replicate in attempts:
+            self._replicates[replicate.trial][replicate.index] = replicate
         self._insert(attempts)
 
     def _insert(self, replicates: list[Replicate]) -> None:
-        if rows := [vars(one) | {"sweep_id": self.id} for one in replicates]:
+        if rows := [vars(replicate) | {"sweep_id": self.id} for replicate in replicates]:
             self.connection.execute(schema.replicates.insert(), rows)
 
     def change_replicate(self, replicate: Replicate, **values: Any) -> None:
@@ -190,6 +223,13 @@ class SweepTransaction:
                 values["started_at"] = current.started_at or time.time()
             if state.ended and state is not TrialState.FAILED:  # Only a retry would use it.
                 values["checkpoint"] = None
+        self._store_replicate(current, values)
+
+    def set_unstored(self, number: int, index: int, unstored: dict[str, Any] | None) -> None:
+        """This is no part of a replicate's result, so it may change even after that has ended."""
+        self._store_replicate(self.replicates(number)[index], {"unstored": unstored})
+
+    def _store_replicate(self, current: Replicate, values: dict[str, Any]) -> None:
         key = {"of_trial": current.trial, "of_index": current.index, "of_attempt": current.attempt}
         self.connection.execute(_SET_REPLICATE, values | key | {"of_sweep": self.id})
         self._replicates[current.trial][current.index] = replace(current, **values)
@@ -209,49 +249,52 @@ class SweepTransaction:
             self.move_replicates(copies, TrialState.CANCELLED, "the script pins its seed")
         values |= self._derived(trial.number, trial.first_seeds, are_copies)
         changed = replace(trial, **values)
+        is_lost = changed.state in (TrialState.DIVERGED, TrialState.FAILED)
+        if is_lost or LOST_RUNS in changed.details:
+            details = {key: value for key, value in changed.details.items() if key != LOST_RUNS}
+            runs = count_runs(self.replicates(trial.number), changed.state)
+            values["details"] = details | ({LOST_RUNS: runs} if runs else {})
+            changed = replace(changed, details=values["details"])
         self.counts[trial.state] -= 1
         self.counts[changed.state] += 1
         self.open_jobs += changed.open_jobs - trial.open_jobs
         self._rank_again |= changed.state.ended or trial.state.ended
-        values["score"], values["tiebreak"] = self.objective.rank_key(changed) or (None, None)
-        values["summaries"] = {name: vars(one) for name, one in changed.summaries().items()}
+        values |= stored_results(self.objective, changed)
         key = {"of_sweep": self.id, "of_trial": trial.number}
         self.connection.execute(_SET_TRIAL, values | key)
         return changed
 
+    def forget_model(self, number: int) -> None:
+        """This changes no result, so nothing is derived or ranked again."""
+        self.set()
+        key = {"of_sweep": self.id, "of_trial": number}
+        self.connection.execute(
+            _SET_TRIAL, key | {"model": None, "revision": self.row.revision + 1}
+        )
+
     def _derived(self, number: int, first_seeds: int, are_copies: bool = False) -> dict[str, Any]:
-        by_first = first_stands_for_all(self.row.spec)
+        by_first = self.spec.trains_replicates_apart
         values = derive(self.replicates(number), first_seeds, by_first, self.recorded, are_copies)
         return values | {"revision": self.row.revision + 1}
 
+    def name_winner(self, number: int | None) -> None:
+        self.set(winner=number)
+        self._rank_again = True
+
     def _best(self) -> int | None:
-        mine = sa.select(T.number).where(T.sweep_id == self.id).limit(1)
-        ranked = mine.where(T.score.is_not(None)).order_by(*BEST_FIRST)
-        best: int | None = None
-        if has_auto_seeds(self.row.spec):
-            best = self._race_winner()
-        elif self.row.spec.get("confirm") or self.row.spec.get("versus"):
-            waiting = mine.where(T.confirms.is_not(None), T.state.in_(UNFINISHED))
-            if self.connection.scalar(waiting) is None:
-                # An added seed may have made the original diverge, or break a constraint.
-                sound = mine.where(T.score.is_not(None)).limit(None).correlate(None)
-                best = self.connection.scalar(ranked.where(T.confirms.in_(sound)))
-        if best is None:
-            best = self.connection.scalar(ranked.where(T.confirms.is_(None)))
+        """The winner, as long as it can be ranked, or else the search's leader."""
+        key = {"of_sweep": self.id}
+        winner: int | None = self._changes.get("winner", self.row.winner)
+        if (
+            winner is not None
+            and self.connection.execute(_IS_RANKED, key | {"of_trial": winner}).first()
+        ):
+            return winner
+        best: int | None = self.connection.scalar(_LEADER, key)
         is_lone = self.row.planned == self.counts[TrialState.COMPLETE] == 1
         if best is None and is_lone and not self.objective.constraints:
             return 0  # With no validation data, a lone trial needs no ranking.
         return best
-
-    def _race_winner(self) -> int | None:
-        """Its rerun, once that is complete. None until a race has been run to its end."""
-        mine = TRIALS.where(T.sweep_id == self.id)
-        if not self.connection.execute(mine.where(T.confirms.is_not(None)).limit(1)).first():
-            return None
-        trials = [as_trial(row) for row in self.connection.execute(mine)]
-        winner = next(iter(race.of_sweep(self.row.spec, trials).live), None)
-        reruns = (t for t in trials if t.confirms == winner and self.objective.rank_key(t))
-        return None if winner is None else next((rerun.number for rerun in reruns), winner)
 
     def flush(self) -> None:
         if not self._changes:

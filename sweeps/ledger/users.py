@@ -70,15 +70,24 @@ def with_token_hash(db: Database, token_hash: str) -> User | None:
     return User(**row) if row else None
 
 
-def token_hash_of(db: Database, name: str) -> str | None:
-    with db.reading() as connection:
-        found: str | None = connection.scalar(sa.select(U.token_hash).where(U.name == name))
-    return found
-
-
 def accounts(db: Database) -> dict[str, Account]:
     with db.reading() as connection:
         return {row["name"]: Account(**row) for row in connection.execute(_ACCOUNTS).mappings()}
+
+
+def is_members_upload(db: Database, code_hash: str) -> bool:
+    """Whether the earliest sweep that has this uploaded code is a member's, or had it from one."""
+    sweeps = schema.sweeps.c
+    earliest = (
+        sa.select(U.admin, sweeps.code)
+        .join(schema.sweeps, sweeps.owner == U.name)
+        .where(sweeps.code["hash"].as_string() == code_hash)
+        .order_by(sweeps.position)
+        .limit(1)
+    )
+    with db.reading() as connection:
+        row = connection.execute(earliest).first()
+    return row is not None and (not row.admin or row.code.get("from_member", False))
 
 
 def charge(connection: sa.Connection, name: str, cpu_seconds: float, gpu_seconds: float) -> None:

@@ -8,10 +8,12 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.sweeps.storage.steps import Series
 
 SWEEP_TAG = "depthsweep.sweep"
 RUN_TAG = "depthsweep.run"
+NAME_TAG, USER_TAG = "mlflow.runName", "mlflow.user"
 SUMMARY = "summary"
 
 STATUS = {
@@ -39,6 +41,21 @@ class Point(NamedTuple):
     step: int
 
 
+class RunContent(NamedTuple):
+    """Times are in milliseconds, and `ended_at` is 0 until the run has ended."""
+
+    tags: dict[str, str]
+    params: dict[str, str]
+    points: list[Point]
+    status: str
+    started_at: int
+    ended_at: int
+
+    @property
+    def key(self) -> str:
+        return self.tags[RUN_TAG]
+
+
 def safe_key(name: str) -> str:
     """The name itself if MLflow allows it; else a near one that no other name shares."""
     parts = re.sub(r"[^A-Za-z0-9_\-./ ]", "_", name)[:200].split("/")
@@ -61,6 +78,14 @@ def as_text(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
 
 def milliseconds(seconds: float | None) -> int:
     return round((seconds or 0) * 1000)
+
+
+def identity_tags(
+    key: str, name: str, owner: str, description: str, parent: str | None = None
+) -> dict[str, str]:
+    """The tags that a run is made with. Its `key` finds it again within its experiment."""
+    tags = {RUN_TAG: key, NAME_TAG: name, USER_TAG: owner, "mlflow.note.content": description}
+    return tags | ({"mlflow.parentRunId": parent} if parent else {})
 
 
 def _common_tags(sweep: Sweep, state: str, reason: str | None) -> dict[str, Any]:
@@ -90,7 +115,7 @@ def link_back(dashboard: str, sweep_id: str, trial: int | None = None) -> str:
 def summary_tags(sweep: Sweep) -> dict[str, str]:
     # Tags, since params cannot be rewritten and a sweep may be extended.
     best = sweep.best and {"trial": sweep.best.number, "params": sweep.best.params}
-    tags = {"method": sweep.spec["method"], "trials": sweep.counts, "best": best or {}}
+    tags = {"method": spec_of(sweep).method, "trials": sweep.counts, "best": best or {}}
     return as_text(tags | _common_tags(sweep, sweep.state, sweep.reason))
 
 

@@ -9,3 +9,8 @@ MLFLOW_ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "60",
 }
+
+NO_DATABRICKS = (
+    "Databricks is not supported, since it has rules of its own for experiments and artifacts; "
+    "name an MLflow server, or leave this unset for the service's own"
+)

@@ -7,22 +7,31 @@ from contextlib import suppress
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
+from starlette.requests import cookie_parser
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.domain.users import ADMIN, User
-from depthsweep.sweeps.ledger import users
+from depthsweep.sweeps.ledger import sign_ins, users
 from depthsweep.sweeps.ledger.database import Database
 
 _READS_BY_POST = re.compile(
     r"/graphql|/(ajax-)?api/\d\.0/?mlflow/"
     r"((runs|experiments|logged-models|datasets|traces)/search|experiments/search-datasets)"
 )
+_ADVICE = (
+    "This MLflow needs your depthsweep token. In a browser, give it as the password, with any "
+    "name. For MLflow's client, set MLFLOW_TRACKING_TOKEN."
+)
 
 
 class Gate:
-    """Programs send the token as a bearer. A browser asks its user for it, as a password."""
+    """Programs send the token as a bearer or as a password.
+
+    A browser that is signed in to the dashboard on this host is let in by that cookie. Any other
+    asks its user for the token.
+    """
 
     def __init__(self, app: ASGIApp, token: str, ledger_url: str | None = None) -> None:
         self._app = app
@@ -39,19 +48,29 @@ class Gate:
             return None
         return await run_in_threadpool(users.with_token_hash, self._ledger, users.hash_of(token))
 
+    async def _signed_in(self, headers: Headers) -> User | None:
+        if self._ledger is None:
+            return None
+        for name, cookie in cookie_parser(headers.get("cookie", "")).items():
+            # Its name ends in the dashboard's port, which we do not know.
+            if name.partition("-")[0] == sign_ins.COOKIE:
+                cookie_hash = sign_ins.hash_of(cookie, self._token)
+                if user := await run_in_threadpool(sign_ins.user_of, self._ledger, cookie_hash):
+                    return user
+        return None
+
     async def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         try:
-            user = await self._holder_of(_credential(headers))
+            user = await self._holder_of(_credential(headers)) or await self._signed_in(headers)
         except Unavailable:
             return PlainTextResponse("Tokens cannot be checked while the ledger is down.", 503)
         if user is None:
-            advice = "Sign in with any name, and your depthsweep token as the password."
-            return PlainTextResponse(advice, 401, {"WWW-Authenticate": 'Basic realm="MLflow"'})
+            return PlainTextResponse(_ADVICE, 401, {"WWW-Authenticate": 'Basic realm="MLflow"'})
         reads = scope["method"] in ("GET", "HEAD")
         if not (user.admin or reads or _READS_BY_POST.fullmatch(scope["path"])):
             return PlainTextResponse("Members may only read MLflow.", 403)
-        # A browser that has the password adds it to the requests of other sites' pages too.
+        # A browser adds the password or the cookie to the requests of other sites' pages too.
         origin = headers.get("origin")
         if origin is not None and origin.partition("://")[2] != headers.get("host"):
             return PlainTextResponse(f"Requests from pages at {origin!r} are refused.", 403)

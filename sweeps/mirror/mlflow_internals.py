@@ -26,3 +26,13 @@ def delete_artifacts(location: str, tracking_uri: str) -> None:
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     get_artifact_repository(location, tracking_uri=tracking_uri).delete_artifacts()
+
+
+def artifacts_seen_by_server(tracking_uri: str, run: Any) -> list[str]:
+    """The client's own listing of a folder would look at this machine's disk."""
+    from mlflow.utils.credentials import get_default_host_creds
+    from mlflow.utils.rest_utils import http_request_safe
+
+    host, route = get_default_host_creds(tracking_uri), "/api/2.0/mlflow/artifacts/list"
+    answer = http_request_safe(host, route, "GET", params={"run_id": run.info.run_id})
+    return [entry["path"] for entry in answer.json().get("files", [])]

@@ -9,7 +9,7 @@ from typing import Any
 from depthsweep import __version__
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.mirror import entries
-from depthsweep.sweeps.mirror.tracking import Tracking
+from depthsweep.sweeps.mirror.tracking import LoggedModel, Tracking
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.model import files
@@ -44,15 +44,15 @@ def log_model(
         facts |= {"trial": trial.number, "replicate": replicate, "seed": trial.seeds[replicate]}
         params, tags = entries.as_text(trial.params), entries.as_text(facts)
         model = found or tracking.create_model(experiment, summary, key, params, tags)
-        _save(kept, saved, config, facts, model.id, summary)
-        tracking.finish_model(model.id, summary, saved)
+        _save(kept, saved, config, facts, model)
+        tracking.finish_model(model, saved)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     return model.uri
 
 
 def _save(
-    kept: Path, path: Path, config: dict[str, Any], facts: dict[str, Any], model_id: str, run: str
+    kept: Path, path: Path, config: dict[str, Any], facts: dict[str, Any], model: LoggedModel
 ) -> None:
     import numpy as np
     from mlflow import pyfunc
@@ -68,7 +68,7 @@ def _save(
         str(path),
         loader_module=_LOADER,
         data_path=str(kept),
-        mlflow_model=Model(run_id=run, model_id=model_id, model_uuid=model_id),
+        mlflow_model=Model(run_id=model.run_id, model_id=model.id, model_uuid=model.id),
         signature=ModelSignature(Schema([images]), Schema([logits])),
         metadata=facts | about | {"depthsweep_version": __version__},
         # Given, or MLflow would load the model to infer them. Without depthsweep itself, since pip

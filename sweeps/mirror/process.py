@@ -2,6 +2,9 @@
 
 It has two queues, so that a sweep's plots and report never wait for MLflow: worker processes write
 the result files, and threads copy sweeps to MLflow.
+
+It runs at the usual priority, since a lower one gets next to no time on a machine that is busy
+training. It spares the trials by resting between the jobs of an active sweep.
 """
 
 import logging
@@ -10,11 +13,17 @@ import os
 import signal
 import threading
 import time
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Container
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    Executor,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    wait,
+)
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
 import psutil
 
@@ -32,18 +41,20 @@ from depthsweep.trainers.orphans import end_own_group
 
 _TICK_SECONDS = 0.25
 _PROCESSES, _THREADS = 2, 4
-_NICENESS = 7
-_FOR_THE_REPORT = ("depthsweep.sweeps.report.figures.curves", "sklearn.ensemble")
-"""Imported ahead, rather than while the user waits at a sweep's end."""
+_LOOK_SECONDS, _LOOKS_UNTIL_LOST = 1.0, 3
+_FOR_THE_REPORT = (
+    *("depthsweep.sweeps.report.figures.curves", "fontTools.subset"),
+    *("matplotlib.backends.backend_pdf", "matplotlib.backends.backend_svg"),
+)
+"""Imported once and ahead, rather than by each process that draws while the user waits."""
 
 
 class SyncLoop:
     def __init__(self, orders: MirrorOrders, processes: Executor, threads: Executor) -> None:
         self._db, self._only = Database(orders.database_url), orders.only
-        self.files = JobQueue(
-            processes, partial(result_files.update, orders), first=60, interval=60
-        )
-        self.copies = JobQueue(threads, Mirror(self._db, orders).update, first=0, interval=10)
+        write, copy = partial(result_files.update, orders), Mirror(self._db, orders).update
+        self.files = JobQueue(processes, write, width=_PROCESSES, first=60, interval=60)
+        self.copies = JobQueue(threads, copy, width=_THREADS, first=0, interval=10)
         self.error: str | None = None
 
     def tick(self, *, leaving: bool = False) -> bool:
@@ -52,21 +63,35 @@ class SyncLoop:
         self.copies.collect()
         with suppress(Unavailable):
             sweeps = [s for s in outbox.unmirrored_sweeps(self._db) if self._only in (None, s.id)]
-            for sweep in sweeps:
+            errors = self.copies.errors | self.files.errors
+            for sweep in _without_postponed(sweeps, failing=errors):
                 files_done = self.files.offer(sweep)
                 if self.copies.offer(sweep, files_done, hurry=leaving) and files_done:
                     # Still unmirrored, so someone removed the files before they were uploaded.
                     del self.files.done[sweep.id], self.copies.done[sweep.id]
-            errors = self.copies.errors | self.files.errors
+            self.files.start()
+            self.copies.start()
             self.error = next((errors[sweep.id] for sweep in sweeps if sweep.id in errors), None)
         return bool(self.files.running or self.copies.running)
 
+    def wait(self) -> None:
+        """Until the next tick. A job that succeeds brings that forward, for the job after it."""
+        jobs = [job for queue in (self.files, self.copies) for _, job in queue.running.values()]
+        next_tick = time.monotonic() + _TICK_SECONDS
+        done, _ = wait(jobs, _TICK_SECONDS, FIRST_COMPLETED)
+        if not any(job.exception() is None and job.result() for job in done):
+            time.sleep(max(0.0, next_tick - time.monotonic()))
 
-def _lower_priority() -> None:
-    """On a full machine, starting trials comes before copying them. Nothing is lost by waiting."""
-    os.nice(_NICENESS)
-    with suppress(OSError):  # Linux may share the cores between sessions first, and we lead one.
-        Path("/proc/self/autogroup").write_text(str(_NICENESS))
+
+def _without_postponed(
+    sweeps: list[outbox.UnmirroredSweep], failing: Container[str]
+) -> list[outbox.UnmirroredSweep]:
+    """Sweeps that stopped with no trial wait while someone may be waiting for real results."""
+    stopped = [s for s in sweeps if not (s.active or s.deleted)]
+    if all(s.empty or s.id in failing for s in stopped):
+        return sweeps
+    postponed = {s.id for s in stopped if s.empty}
+    return [s for s in sweeps if s.id not in postponed]
 
 
 def _end_with_parent() -> None:
@@ -77,12 +102,27 @@ def _end_with_parent() -> None:
     os.killpg(parent.pid, signal.SIGKILL)
 
 
-def _a_worker_is_lost() -> bool:
-    """The pool misses one that is stopped, or whose own children hold its pipes open."""
-    states = []
-    with suppress(psutil.NoSuchProcess):
-        states = [child.status() for child in psutil.Process().children(recursive=True)]
-    return psutil.STATUS_STOPPED in states or len(multiprocessing.active_children()) < _PROCESSES
+class WorkerWatch:
+    """Finds a worker that is stopped, or whose own children hold its pipes open.
+
+    The pool misses both. A slow worker is never lost, however slow it is.
+    """
+
+    def __init__(self) -> None:
+        self._next_look = 0.0
+        self._times_stopped = 0
+
+    def is_one_lost(self) -> bool:
+        if time.monotonic() < self._next_look:  # A look reads every process of the machine.
+            return False
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        states = []
+        with suppress(psutil.NoSuchProcess):
+            states = [child.status() for child in psutil.Process().children(recursive=True)]
+        # When all processes are frozen together, we may be woken a moment before the workers.
+        self._times_stopped = self._times_stopped + 1 if psutil.STATUS_STOPPED in states else 0
+        is_gone = len(multiprocessing.active_children()) < _PROCESSES
+        return is_gone or self._times_stopped >= _LOOKS_UNTIL_LOST
 
 
 def main() -> None:
@@ -92,7 +132,6 @@ def main() -> None:
             create_store(orders.tracking_uri)
         for name in _FOR_THE_REPORT:
             import_module(name)
-    _lower_priority()
     fork = multiprocessing.get_context("fork")
     processes = ProcessPoolExecutor(
         _PROCESSES, fork, lambda: threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -100,10 +139,11 @@ def main() -> None:
     try:
         processes.submit(int)  # Forks the workers now, while no thread holds a lock or a database.
         loop = SyncLoop(orders, processes, ThreadPoolExecutor(_THREADS))
+        workers = WorkerWatch()
         while loop.tick(leaving=(last := leaving.is_set())) or not last:
             lifeline.tell(Status(working=True, error=loop.error))
-            time.sleep(_TICK_SECONDS)
-            if loop.files.running and _a_worker_is_lost():
+            loop.wait()
+            if loop.files.running and workers.is_one_lost():
                 raise ChildProcessError("a process that writes result files was killed or stopped")
     except Exception:  # The service starts us afresh.
         logging.exception("the mirror failed")

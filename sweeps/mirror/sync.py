@@ -7,23 +7,41 @@ So whenever either side fails, MLflow ends up with each run and each point exact
 import logging
 import threading
 import time
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from importlib import import_module
+from pathlib import Path
 
 from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.ledger import outbox, reading
 from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.mirror import entries, result_files
+from depthsweep.sweeps.mirror import description, entries, result_files, store
+from depthsweep.sweeps.mirror.bulk import BulkWriter
 from depthsweep.sweeps.mirror.jobs import under_lease
 from depthsweep.sweeps.mirror.model import log_model
 from depthsweep.sweeps.mirror.tracking import Tracking
-from depthsweep.sweeps.mirror.trial_runs import Place, sync_trial
+from depthsweep.sweeps.mirror.trial_runs import TrialRuns
 from depthsweep.sweeps.processes.messages import MirrorOrders
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.errors import DataError
 
 TURN_SECONDS = 3.0
 _IMPORTING = threading.Lock()
+
+
+@dataclass
+class _Pass:
+    """One walk over the trials that MLflow lacked at some moment. It may take many turns.
+
+    Trials that change meanwhile wait for the next pass, so they cannot use up every turn.
+    """
+
+    valid_for: tuple[str, int | None]
+    """The summary run and, unless the sweep is active, its revision."""
+    revision: int
+    began_at: float
+    trials_left: list[int]
+    summary_is_done: bool = False
 
 
 class Mirror:
@@ -34,71 +52,121 @@ class Mirror:
         self._orders = orders
         self._uploaded: dict[str, str] = {}
         """The version of the result files that each summary run has."""
+        self._passes: dict[str, _Pass] = {}
 
     @cached_property
     def _tracking(self) -> Tracking:
         artifacts = self._orders.home / "mlartifacts" if self._orders.own_store else None
         return Tracking(self._orders.tracking_uri, artifacts)
 
+    @cached_property
+    def _bulk(self) -> BulkWriter | None:
+        """None for an outside MLflow, whose database we cannot reach."""
+        uri, database = self._orders.tracking_uri, self._orders.home / store.DATABASE
+        if uri.startswith("sqlite:///"):
+            database = Path(uri.removeprefix("sqlite:///"))
+        writer = BulkWriter(database)
+        return writer if self._orders.own_store and writer.knows_the_tables else None
+
     def update(self, sweep: outbox.UnmirroredSweep, files_done: bool) -> bool:
         """Copy what is new in the sweep, or finish its deletion. False if there is more to do."""
-        if sweep.deleted and not files_done:
-            return True
+        if (sweep.deleted or (sweep.empty and not sweep.active)) and not files_done:
+            return True  # There is nothing to do until the files are ready.
         work = self._remove if sweep.deleted else self._copy
-        return under_lease(self._db, f"mirror/{sweep.id}", lambda: work(sweep.id))
+        return under_lease(self._db, f"mirror/{sweep.id}", partial(work, sweep.id))
 
-    def _remove(self, sweep_id: str) -> bool:
+    def _remove(self, sweep_id: str, _lease_lost: threading.Event) -> bool:
         self._tracking.delete_experiment(sweep_id)
         outbox.purge(self._db, sweep_id)
+        self._passes.pop(sweep_id, None)
         return True
 
-    def _copy(self, sweep_id: str) -> bool:
+    def _copy(self, sweep_id: str, lease_lost: threading.Event) -> bool:
+        """One turn: some trials, the best first, and all of the summary that is ready."""
+        now = time.time()
         sweep = reading.sweep(self._db, sweep_id)
         experiment = self._tracking.experiment(sweep.id, sweep.name)
+        summary = self._summary_run(sweep, experiment)
+        valid_for = summary, None if sweep.state.active else sweep.revision
+        current = self._passes.get(sweep.id)
+        if current is None or current.valid_for != valid_for:
+            trials = outbox.unmirrored_trials(self._db, sweep.id)
+            current = self._passes[sweep.id] = _Pass(valid_for, sweep.revision, now, trials)
+        self._copy_trials(sweep, experiment, summary, current.trials_left, lease_lost)
+        has_results = current.summary_is_done or self._copy_summary(sweep, experiment, summary)
+        current.summary_is_done = has_results and not sweep.state.active
+        # The summary run ends last, so its status tells whether all the trials are there.
+        if sweep.state.active or (has_results and not current.trials_left):
+            status = entries.STATUS[sweep.state]
+            self._tracking.set_status(summary, status, entries.milliseconds(sweep.ended_at))
+        if current.trials_left:
+            return False
+        if has_results:
+            outbox.mark_mirrored(self._db, sweep.id, current.revision, current.began_at)
+        elif sweep.state.active:  # Only its plots are older, and they are drawn once a minute.
+            outbox.mark_sweep(self._db, sweep.id, unmirrored_since=current.began_at)
+        del self._passes[sweep.id]
+        return current.revision == sweep.revision
+
+    def _summary_run(self, sweep: Sweep, experiment: str) -> str:
         known = sweep.mlflow_run_id if experiment == sweep.mlflow_experiment_id else None
-        summary = known if known and self._tracking.revive_run(known) else None
-        if summary is None:
-            summary = self._tracking.find_run(experiment, entries.SUMMARY)
-            summary = summary or self._tracking.create_run(
-                experiment,
-                entries.SUMMARY,
-                "summary",
-                entries.milliseconds(sweep.created_at),
-                owner=sweep.owner,
-                description=entries.link_back(self._orders.dashboard_url, sweep.id),
-            )
-            outbox.start_mirror(self._db, sweep.id, experiment, summary)
-        # The oldest change first, or trials that keep changing could use up every turn.
-        trials = outbox.unmirrored_trials(self._db, sweep.id)
-        trials.sort(key=lambda behind: behind.trial.revision)
-        storage = Storage(self._orders.storage_url, sweep.id)
+        if known and self._tracking.revive_run(known):
+            return known
+        link = entries.link_back(self._orders.dashboard_url, sweep.id)
+        tags = entries.identity_tags(entries.SUMMARY, "summary", sweep.owner, link)
+        summary = self._tracking.find_run(experiment, entries.SUMMARY) or self._tracking.create_run(
+            experiment, entries.milliseconds(sweep.created_at), tags
+        )
+        outbox.start_mirror(self._db, sweep.id, experiment, summary)
+        self._passes.pop(sweep.id, None)
+        return summary
+
+    def _copy_trials(
+        self,
+        sweep: Sweep,
+        experiment: str,
+        summary: str,
+        numbers: list[int],
+        lease_lost: threading.Event,
+    ) -> None:
+        """Removes from `numbers` those that it has copied: at least one, however slow we are."""
+        runs = TrialRuns(
+            db=self._db,
+            tracking=self._tracking,
+            bulk=self._bulk,
+            storage=Storage(self._orders.storage_url, sweep.id),
+            sweep=sweep,
+            experiment=experiment,
+            summary=summary,
+            dashboard_url=self._orders.dashboard_url,
+        )
         deadline = time.monotonic() + TURN_SECONDS
-        while trials:
-            link = entries.link_back(self._orders.dashboard_url, sweep.id, trials[0].trial.number)
-            place = Place(experiment, summary, link)
-            sync_trial(self._db, self._tracking, sweep, place, trials.pop(0), storage)
-            if time.monotonic() >= deadline:
+        while numbers:
+            del numbers[: runs.copy_first(numbers)]
+            if time.monotonic() >= deadline or lease_lost.is_set():
                 break
+
+    def _copy_summary(self, sweep: Sweep, experiment: str, summary: str) -> bool:
+        """False if the result files do not show the sweep as it is now."""
         # What was true of an earlier best trial, or of an earlier ending, must not linger.
-        outdated = [
-            "best",
-            "finding",
-            *["model_uri", "model_error", "results_error"] * sweep.state.ended,
-        ]
+        outdated = ["best", "finding"]
+        if sweep.state.ended:
+            outdated += ["model_uri", "model_error", "results_error"]
         self._tracking.replace_tags(summary, entries.summary_tags(sweep), outdated)
         if sweep.state.ended and sweep.best and sweep.best.model:
             with _IMPORTING:  # Now, while the report is drawn. Its imports are circular.
                 import_module("mlflow.pyfunc")
         manifest = result_files.read_manifest(self._orders.home, sweep.id)
-        complete = manifest.is_current(sweep) and not trials
-        if complete or sweep.state.active:
+        is_current = manifest.is_current(sweep)
+        finding = manifest.finding_markdown if is_current and sweep.state.ended else ""
+        self._tracking.edit_tag(
+            summary, description.TAG, partial(description.with_finding, finding)
+        )
+        if is_current or sweep.state.active:
             self._log_results(sweep, summary, manifest)
-            status = entries.STATUS[sweep.state]
-            self._tracking.set_status(summary, status, entries.milliseconds(sweep.ended_at))
-        if complete:
+        if is_current:
             self._log_model(sweep, experiment, summary)
-            outbox.mark_sweep(self._db, sweep.id, mirrored_revision=sweep.revision)
-        return not trials
+        return is_current
 
     def _log_results(self, sweep: Sweep, summary: str, manifest: result_files.Manifest) -> None:
         if manifest.version != self._uploaded.get(summary, ""):

@@ -1,6 +1,6 @@
 """The few things that we ask of MLflow, each safe to do again after a failure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -10,7 +10,6 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
-from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.sweeps.mirror import mlflow_internals
 from depthsweep.sweeps.mirror.entries import RUN_TAG, SWEEP_TAG, Point
 
@@ -19,12 +18,15 @@ _MODEL_NAME, _MODEL_TAG = "model", "depthsweep.model"
 
 
 class LoggedModel(NamedTuple):
-    id: str
+    run_id: str
+    key: str
+    id: str | None
+    """None on MLflow 2, where a model is only a folder among its run's artifacts."""
     ready: bool
 
     @property
     def uri(self) -> str:
-        return f"models:/{self.id}"
+        return f"models:/{self.id}" if self.id else f"runs:/{self.run_id}/{_MODEL_NAME}"
 
 
 def create_store(uri: str) -> None:
@@ -60,6 +62,8 @@ class Tracking:
             return found[0]
         place = self._artifact_root and (self._artifact_root / sweep_id).as_uri()
         tags = {SWEEP_TAG: sweep_id, "mlflow.experimentKind": "custom_model_development"}
+        # A server that keeps its runs in files refuses a name with a plain apostrophe.
+        name = name.replace("'", "\N{RIGHT SINGLE QUOTATION MARK}")
         return str(self._client.create_experiment(f"{name[:200]} ({sweep_id})", place, tags))
 
     def delete_experiment(self, sweep_id: str) -> None:
@@ -75,20 +79,13 @@ class Tracking:
             return str(run.info.run_id)
         return None
 
-    def create_run(
-        self,
-        experiment_id: str,
-        key: str,
-        name: str,
-        started_at: int,
-        parent: str | None = None,
-        owner: str = ADMIN.name,
-        description: str = "",
-    ) -> str:
-        tags = {RUN_TAG: key, "mlflow.user": owner, "mlflow.note.content": description} | (
-            {"mlflow.parentRunId": parent} if parent else {}
-        )
-        return str(self._client.create_run(experiment_id, started_at, tags, name).info.run_id)
+    def find_runs(self, experiment_id: str, key_prefix: str) -> list[str]:
+        query = f"tags.`{RUN_TAG}` LIKE '{key_prefix}%'"
+        return [str(run.info.run_id) for run in self._client.search_runs([experiment_id], query)]
+
+    def create_run(self, experiment_id: str, started_at: int, tags: dict[str, str]) -> str:
+        """`tags` has the run's `identity_tags`, and may have more."""
+        return str(self._client.create_run(experiment_id, started_at, tags).info.run_id)
 
     def revive_run(self, run_id: str) -> bool:
         """Restore the run if it is marked as deleted. False if it is gone for good."""
@@ -128,6 +125,11 @@ class Tracking:
             if key.partition(".")[0] in groups and key not in tags:
                 self._client.delete_tag(run_id, key)
 
+    def edit_tag(self, run_id: str, key: str, edit: Callable[[str], str]) -> None:
+        before = self._client.get_run(run_id).data.tags.get(key, "")
+        if (after := edit(before)) != before:
+            self.log(run_id, tags={key: after})
+
     def set_status(self, run_id: str, status: str, ended_at: int) -> None:
         if ended_at:
             self._client.set_terminated(run_id, status, ended_at)
@@ -145,9 +147,15 @@ class Tracking:
         """The run's newest model, which `runs:/<run>/model` names, if it is the one with `key`."""
         query = f"name = '{_MODEL_NAME}' AND source_run_id = '{run_id}'"
         order = [{"field_name": "creation_time", "ascending": False}]
-        found = self._client.search_logged_models([experiment_id], query, None, 1, order)
+        try:
+            found = self._client.search_logged_models([experiment_id], query, None, 1, order)
+        except MlflowException as error:
+            if error.error_code != "ENDPOINT_NOT_FOUND":
+                raise
+            stored = self._client.get_run(run_id).data.tags.get(_MODEL_TAG)
+            return LoggedModel(run_id, key, None, ready=stored == key)
         if found and found[0].tags.get(_MODEL_TAG) == key:
-            return LoggedModel(found[0].model_id, found[0].status == "READY")
+            return LoggedModel(run_id, key, found[0].model_id, found[0].status == "READY")
         return None
 
     def create_model(
@@ -160,11 +168,17 @@ class Tracking:
     ) -> LoggedModel:
         tags = tags | {_MODEL_TAG: key}
         made = self._client.create_logged_model(experiment_id, _MODEL_NAME, run_id, tags, params)
-        return LoggedModel(made.model_id, ready=False)
+        return LoggedModel(run_id, key, made.model_id, ready=False)
 
-    def finish_model(self, model_id: str, run_id: str, folder: Path) -> None:
+    def finish_model(self, model: LoggedModel, folder: Path) -> None:
+        run_id, model_id = model.run_id, model.id
+        if model_id is None:
+            self.log(run_id, tags={_MODEL_TAG: ""})  # Meanwhile the folder may hold parts of two.
+            self._client.log_artifacts(run_id, str(folder), _MODEL_NAME)
+            self.log(run_id, tags={_MODEL_TAG: model.key})
+            return
         self._client.log_model_artifacts(model_id, str(folder))
         outputs = self._client.get_run(run_id).outputs
-        if not outputs or all(one.model_id != model_id for one in outputs.model_outputs):
+        if not outputs or all(output.model_id != model_id for output in outputs.model_outputs):
             self._client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
         self._client.finalize_logged_model(model_id, "READY")

@@ -14,3 +14,13 @@ def quick_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For building millions of objects with no cycles, which it would walk again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

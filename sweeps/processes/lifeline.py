@@ -15,8 +15,10 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
+from depthsweep.sweeps.processes import copying
 from depthsweep.sweeps.processes.imports import quick_imports
 from depthsweep.sweeps.processes.messages import Status
+from depthsweep.trainers import clock
 from depthsweep.trainers.orphans import end_own_group
 
 Orders = TypeVar("Orders")
@@ -37,9 +39,10 @@ def attach(kind: type[Orders], grace: float) -> tuple[Orders, threading.Event]:
     `grace` seconds after that, the helper and its process group are killed; sooner if the service
     is gone.
     """
+    tell(Status())  # A first message shows that the helper's imports are done.
     orders = None
     with suppress(EOFError, OSError):
-        orders = _service().recv()
+        orders = copying.next_orders(_service())
     if not isinstance(orders, kind):
         os._exit(0)
     leaving = threading.Event()
@@ -48,7 +51,9 @@ def attach(kind: type[Orders], grace: float) -> tuple[Orders, threading.Event]:
         with suppress(EOFError, OSError):
             _service().recv()
             leaving.set()
-            _service().poll(grace)
+            deadline = clock.now() + grace
+            while (left := deadline - clock.now()) > 0 and not _service().poll(left):
+                pass
         leaving.set()
         time.sleep(_ORPHAN_SECONDS)
         end_own_group()

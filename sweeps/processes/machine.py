@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from depthsweep.trainers.cgroups import read_limits
+
 OPEN_FILES = 65536
 
 
@@ -16,19 +18,9 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def _cgroup_quotas(root: Path) -> Iterator[float]:
-    """In cores. A limit may be set on the process's own group, or on any above it."""
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            group = Path(name.lstrip("/"))
-            for level in (group, *group.parents):
-                folder = root / "sys/fs/cgroup" / controllers / level
-                with suppress(OSError, ValueError):  # No such file, or the quota is "max".
-                    text = " ".join((folder / file).read_text() for file in files)
-                    quota, period = map(int, text.split())
-                    if quota > 0:
-                        yield quota / period
+    """In cores. A quota of -1 means that there is none."""
+    limits = read_limits(["cpu.cfs_quota_us", "cpu.cfs_period_us"], "cpu.max", root)
+    return (quota / period for quota, period in limits if quota > 0)
 
 
 def raise_open_file_limit() -> None:

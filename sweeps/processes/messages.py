@@ -82,6 +82,36 @@ class MirrorOrders:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CopyOrders:
+    """Has a helper fork itself. The copy's lifeline follows, as a file descriptor."""
+
+    mark: str
+    """Of the copy's `Family`."""
+    log_file: Path
+
+
+@dataclass(frozen=True)
+class LogOrders:
+    """Where a helper that was started with no log writes from now on."""
+
+    log_file: Path
+
+
+@dataclass(frozen=True)
+class Born:
+    """A copy's first message."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The last message on a copy's lifeline. The original sends it."""
+
+    status: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Status:
     """Each replaces the one before."""
 
@@ -90,5 +120,3 @@ class Status:
     cluster: Cluster | None = None
     refused: bool = False
     """Of a node: the cluster will not have it, and trying again will not change that."""
-    needs_whole_gpu: bool = False
-    """Of a driver: a job ran out of memory on part of a GPU, or a GPU cannot be shared."""

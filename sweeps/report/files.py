@@ -10,18 +10,24 @@ from depthsweep.sweeps.analysis.curves import ALL_TRIALS, Curve, curve_axes, def
 from depthsweep.sweeps.analysis.gradients import gradient_curve
 from depthsweep.sweeps.analysis.parameters import distinct
 from depthsweep.sweeps.analysis.scope import TEST_ERROR, chosen
-from depthsweep.sweeps.domain.records import Sweep, Trial
-from depthsweep.sweeps.report.exports import curve_view
+from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
+from depthsweep.sweeps.report.exports import Results, curve_view
 from depthsweep.sweeps.spec.values import identity, is_number
+from depthsweep.sweeps.studies.capabilities import Capability
+from depthsweep.sweeps.studies.kinds import study_of
+from depthsweep.sweeps.studies.results import with_model
 
 
 def curve_files(
-    sweep: Sweep, trials: Sequence[Trial], preferred_axes: Sequence[str]
+    sweep: Sweep,
+    trials: Sequence[Trial],
+    preferred_axes: Sequence[str],
+    epochs: Sequence[Epoch] = (),
 ) -> dict[str, bytes]:
     """A PNG and a CSV file for each curve, by relative path: `curves/error_vs_depth.png`."""
     files = {}
     for stem, one in named_curves(sweep, trials, preferred_axes).items():
-        view = curve_view(one)
+        view = curve_view(with_model(one, sweep, trials, epochs))
         files[f"curves/{stem}.png"] = view.figures(["png"], sweep.name, dpi=200)["png"]
         files[f"curves/{stem}.csv"] = view.table.csv()
     return files
@@ -76,7 +82,9 @@ def named_curves(
 ) -> dict[str, Curve]:
     """The sweep's default curves, under different names that are safe for files."""
     taken: set[str] = set()
-    curves = default_curves(sweep, trials, chosen(sweep, curve_axes(trials, preferred_axes)))
+    axes = chosen(sweep, curve_axes(trials, preferred_axes))
+    axes = axes if study_of(sweep).supports(Capability.CURVES) else []
+    curves = default_curves(sweep, trials, axes, Results(sweep, trials).negligible)
     if (gradients := gradient_curve(trials)).series:
         curves.append(gradients)
     return {_unused(curve_stem(one), taken): one for one in curves}

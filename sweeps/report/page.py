@@ -2,10 +2,11 @@
 
 import base64
 import json
+import random
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
@@ -13,11 +14,12 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from depthsweep import __version__
-from depthsweep.sweeps.analysis import edges, feasibility, history, scope
+from depthsweep.sweeps.analysis import feasibility, history, scope
 from depthsweep.sweeps.analysis.compare import caveat
+from depthsweep.sweeps.analysis.confirmation import confirmation
 from depthsweep.sweeps.analysis.curves import Curve
-from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.analysis.front import COSTS
+from depthsweep.sweeps.analysis.groups import GroupComparison
 from depthsweep.sweeps.analysis.heatmap import HeatMap
 from depthsweep.sweeps.analysis.parameters import (
     describe,
@@ -29,9 +31,7 @@ from depthsweep.sweeps.analysis.parameters import (
     varied,
 )
 from depthsweep.sweeps.analysis.ranking import (
-    confirmation,
     other_columns,
-    ranking,
     without_confirmed,
 )
 from depthsweep.sweeps.domain.constraints import measure
@@ -40,19 +40,26 @@ from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.report.exports import (
     FIGURE_FORMATS,
     MEDIA_TYPES,
+    TABLE_FORMATS,
     Results,
     View,
-    conclusions_table,
     make_view,
+    study_tables,
     telling_curves,
 )
 from depthsweep.sweeps.report.files import curve_stem
-from depthsweep.sweeps.report.tables import Table, ranking_table
+from depthsweep.sweeps.report.marks import MAY_BE_BEST, OTHER_EPOCH, PICKED, marks_of
+from depthsweep.sweeps.report.tables import ranking_table
 from depthsweep.sweeps.report.wording import rounded
 from depthsweep.sweeps.spec import methods
-from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.spec.limits import MAX_TRIALS
+from depthsweep.sweeps.studies.capabilities import Capability
+from depthsweep.sweeps.studies.kinds import study_of
+from depthsweep.sweeps.studies.results import ranking
 
 _MOST_TABLE_BYTES = 200_000
+_SAMPLE, _LEADERS_IN_SAMPLE = 2000, 20
+"""A page shows about so many trials, if an import has more than any search can have."""
 
 
 @dataclass(frozen=True)
@@ -67,24 +74,31 @@ class Exhibit:
 def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
     """The report of a sweep in any state, with whatever results it has so far."""
     sweep, trials = results.sweep, results.trials
+    study = study_of(sweep)
     settings = [flatten(trial.params) for trial in scope.searched(trials)]
     names = varied(settings)
     metric, *_ = objective = scope.objective(sweep)
     reruns = confirmation(sweep, trials)
     ranked = {"ranking": without_confirmed(ranking(sweep, trials), reruns), "confirmation": reruns}
-    kind, conclusions = conclusions_table(results)
+    most_rows = _SAMPLE if len(scope.searched(trials)) > MAX_TRIALS else None
+    ranked = {name: rows[:most_rows] for name, rows in ranked.items()}
+    marks = marks_of(sweep, trials)
     unfinished = [t for t in trials if t.state.ended and t.state is not TrialState.COMPLETE]
+    unfinished = unfinished[:most_rows]
     # The page gets passed around, and a webhook's address is often its password.
     shareable = {key: value for key, value in sweep.spec.items() if key != "webhook"}
     spec = json.dumps(shareable, indent=2, ensure_ascii=False)
     page = _template().render(
         sweep=sweep,
         version=__version__,
-        finding=finding(sweep, trials),
+        finding=results.finding(),
+        marks=marks,
+        most_rows=most_rows,
+        can_rerun=study.supports(Capability.TRAINING),
+        legend={"picked": PICKED, "other_epoch": OTHER_EPOCH, "tied": MAY_BE_BEST},
         caveat=caveat(sweep),
-        picked=methods.picked(Spec.from_json(sweep.spec)),
-        edges=list(edges.warnings(sweep, trials)),
-        further=[(name, table, _table_files(table)) for name, table in _further_tables(results)],
+        picked=methods.picked(study.spec),
+        conclusions=[(view, _table_files(view)) for view in _conclusions(results)],
         infeasible=[
             (
                 trial,
@@ -100,16 +114,16 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
         metric=metric,
         goals=objective.goals,
         constraints=objective.constraints,
-        replicates="Folds" if sweep.spec.get("folds") else "Seeds",
+        replicates=study.spec.replication.noun.capitalize(),
         counts=Counter(trial.state for trial in trials),
         took=timedelta(seconds=round(sweep.seconds)),
         created=datetime.fromtimestamp(sweep.created_at, UTC),
         names=scope.differing(trials),
         **ranked,
-        tables={name: _table_files(ranking_table(metric, one)) for name, one in ranked.items()},
-        kind=kind,
-        conclusions=conclusions,
-        conclusion_files=_table_files(conclusions),
+        tables={
+            name: _table_files(View(ranking_table(metric, one, marks)))
+            for name, one in ranked.items()
+        },
         why_no_importance=results.why_no_importance if len(names) > 1 else None,
         exhibits=list(exhibits(results) if drawn is None else drawn),
         stopped=[(trial, describe(pick(flatten(trial.params), names))) for trial in unfinished],
@@ -118,17 +132,22 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
         fixed=describe(
             {n: values_of(settings, n)[0] for n in names_in(settings) if n not in names}, 12
         ),
-        seeds=list(dict.fromkeys(seed for trial in scope.searched(trials) for seed in trial.seeds)),
-        fresh=list(dict.fromkeys(s for t in trials if t.confirms is not None for s in t.seeds)),
+        seeds=list(
+            dict.fromkeys(
+                seed for trial in scope.searched(trials) for seed in trial.seeds if seed >= 0
+            )
+        )[:most_rows],
+        fresh=list(dict.fromkeys(s for t in trials if t.is_rerun for s in t.seeds)),
         platform=_platform(trials),
     )
     return page.encode(errors="replace").decode()  # Half a surrogate pair is valid JSON.
 
 
-def _further_tables(results: Results) -> Iterator[tuple[str, Table]]:
-    for name, key in ("pareto", "metrics"), ("schedule", "pbt"):
-        if results.sweep.spec.get(key) and (table := make_view(name, results).table).rows:
-            yield name, table
+def _conclusions(results: Results) -> list[View]:
+    """The tables that stand above the figures."""
+    views = [make_view("pareto", results)] if study_of(results.sweep).spec.metrics else []
+    views += [*study_tables(results), make_view("effects", results)]
+    return [view for view in views if view.table.rows]
 
 
 def exhibits(results: Results, each: Callable[..., Iterator[Exhibit]] = map) -> Iterator[Exhibit]:
@@ -136,42 +155,44 @@ def exhibits(results: Results, each: Callable[..., Iterator[Exhibit]] = map) -> 
     return each(_draw, list(_choose_figures(results)))
 
 
+def _sampled(results: Results) -> Results:
+    """For the figures that have a mark for each trial."""
+    if len(scope.searched(trials := results.trials)) <= MAX_TRIALS:
+        return results
+    leaders = scope.best_first(results.sweep, trials)[:_LEADERS_IN_SAMPLE]
+    drawn = [*leaders, *random.Random(0).sample(trials, min(_SAMPLE, len(trials)))]
+    return replace(results, trials=list({trial.number: trial for trial in drawn}.values()))
+
+
 def _choose_figures(results: Results) -> Iterator[tuple[View, str, str, str]]:
     """Each figure's view, title, caption and file name."""
-    metric = scope.objective(results.sweep)[0]
+    metric, sample = scope.objective(results.sweep)[0], _sampled(results)
+    if not scope.is_grid(results.sweep):  # A grid's curves are means, which need every trial.
+        results = sample
     searched = scope.searched(results.trials)
     complete = [trial for trial in searched if trial.state is TrialState.COMPLETE]
+    has_curves = study_of(results.sweep).supports(Capability.CURVES)
     for view in telling_curves(results):
-        x = view.data.x
-        caption = (
-            "One series for each trial, at its last epoch. Block 1 is next to the input."
-            if view.name == "gradients"
-            else "What each value's search can expect to have found. The best of several flatters."
-            if view.name == "budget"
-            else "One series for each setting of the other varied parameters."
-            if view.data.kind == "grid"
-            else f"The search was not a grid: the other parameters differ from point to point, "
-            f"and the line joins the best by {metric}."
-        )
-        caption += f" A baseline has no {x}." * bool(view.data.baselines)
-        yield view, f"{view.data.metric} against {x}", caption, curve_stem(view.data)
-    if len(complete) > 1 and len(scope.chosen(results.sweep, scope.differing(searched))) > 1:
+        is_studys = view.name in study_of(results.sweep).views
+        yield view, view.title, view.caption, view.name if is_studys else curve_stem(view.data)
+    varied_count = len(scope.chosen(results.sweep, scope.differing(searched)))
+    if has_curves and len(complete) > 1 and varied_count > 1:
         view = make_view("heatmap", results)
         title = f"{view.data.metric} over {view.data.x} and {view.data.y}"
         yield view, title, "Means over seeds.", "heatmap"
     if any(epoch.epoch > 1 for epoch in results.epochs):
         caption = "Means over seeds. The leaders are in colour."
         yield make_view("learning", results), "Learning curves", caption, "learning"
-    if len(scope.best_first(results.sweep, complete)) > 1:
+    if has_curves and len(scope.best_first(results.sweep, complete)) > 1:
         caption = "An axis for each varied parameter."
-        yield make_view("parallel", results), "Parallel coordinates", caption, "parallel"
+        yield make_view("parallel", sample), "Parallel coordinates", caption, "parallel"
     costs = {name: name for name in scope.objective(results.sweep).needs[1:]}
     for cost, what in (
         costs | dict(zip(COSTS, ["training time", "model size"], strict=True))
     ).items():
         if cost != "seconds" and all(measure(trial, cost) is None for trial in complete):
             continue
-        view = make_view("front", results, cost)
+        view = make_view("front", sample, cost)
         if len({point.cost for point in view.data.points}) > 1:
             caption = "A trial is on the front when no other is both as cheap and better."
             yield (
@@ -183,24 +204,27 @@ def _choose_figures(results: Results) -> Iterator[tuple[View, str, str, str]]:
     if len(results.importance) > 1:
         caption = f"How much each parameter bears on {metric}, within the ranges searched."
         if all(one.tied for one in ranking(results.sweep, results.trials)):
-            caption += " No trial can be told from the best, so these shares may be noise."
+            caption += " Any trial may still be the best, so these shares may be noise."
         yield make_view("importance", results), "Parameter importance", caption, "importance"
 
 
 def _draw(chosen: tuple[View, str, str, str]) -> Exhibit:
     view, title, caption, stem = chosen
     # Each further format costs as much time as the figure itself. The API has them all.
-    formats = FIGURE_FORMATS if isinstance(view.data, Curve | HeatMap) else ("svg",)
+    formats = (
+        FIGURE_FORMATS if isinstance(view.data, Curve | HeatMap | GroupComparison) else ("svg",)
+    )
     figures = view.figures(formats, dpi=150)
     files = {kind: _uri(MEDIA_TYPES[kind], content) for kind, content in figures.items()}
-    return Exhibit(title, caption, stem, files | _table_files(view.table))
+    return Exhibit(title, caption, stem, files | _table_files(view))
 
 
-def _table_files(table: Table) -> dict[str, str]:
+def _table_files(view: View) -> dict[str, str]:
     """Large tables are left to the API, to keep the page small."""
-    if len(csv := table.csv()) > _MOST_TABLE_BYTES:
+    if len(view.table_file("csv")) > _MOST_TABLE_BYTES:
         return {}
-    return {"csv": _uri("text/csv", csv), "tex": _uri(MEDIA_TYPES["tex"], table.tex())}
+    types = {kind: MEDIA_TYPES[kind].partition(";")[0] for kind in TABLE_FORMATS}
+    return {kind: _uri(types[kind], view.table_file(kind)) for kind in TABLE_FORMATS}
 
 
 def _uri(media_type: str, content: bytes) -> str:

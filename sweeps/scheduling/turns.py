@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from depthsweep.sweeps.scheduling.sharing import Claim
+from depthsweep.sweeps.scheduling.sharing import ResourceClaim
 
 TURN_SECONDS = 900.0
 
@@ -16,7 +16,7 @@ class Turns:
         self._ordered_at = self._began = now
         self._served: set[str] = set()
 
-    def in_order(self, claims: Iterable[Claim], now: float) -> list[Claim]:
+    def in_order(self, claims: Iterable[ResourceClaim], now: float) -> list[ResourceClaim]:
         """`claims` come oldest first, and each user's stay so."""
         claims = list(claims)
         has_ended = self._served - {claim.sweep_id for claim in claims}
@@ -24,7 +24,7 @@ class Turns:
             self._order, self._ordered_at = dict(self._served_at), now
         return sorted(claims, key=lambda claim: self._order.get(claim.owner.name, self._began - 1))
 
-    def note(self, claims: Sequence[Claim], slots: Mapping[str, int], now: float) -> None:
+    def note(self, claims: Sequence[ResourceClaim], slots: Mapping[str, int], now: float) -> None:
         served = [claim for claim in claims if slots[claim.sweep_id]]
         self._served = {claim.sweep_id for claim in served}
         self._served_at |= {claim.owner.name: now for claim in served}

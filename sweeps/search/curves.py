@@ -1,7 +1,7 @@
 """The trials' scores as early stopping compares them: at equal epochs or steps, and smoothed."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -87,8 +87,11 @@ class Curves:
         steps = metrics.get(self._reading.step) if self._reading.step else [epoch]
         if not steps or (score := self._objective.score(metrics)) is None:
             return False
-        (curve := self.of[trial]).add(epoch, fmean(steps), score)
-        self._longest = max(self._longest, curve, key=lambda one: len(one.epochs))
+        curve = self.of[trial]
+        for forgotten in curve.epochs[bisect_right(curve.epochs, epoch) :]:  # It has started over.
+            self._by_epoch[forgotten].pop(trial, None)
+        curve.add(epoch, fmean(steps), score)
+        self._longest = max(self._longest, curve, key=lambda candidate: len(candidate.epochs))
         if self.are_epochs:
             self._by_epoch[epoch][trial] = self.latest(trial)
         return True
@@ -101,6 +104,13 @@ class Curves:
 
     def latest(self, trial: int) -> float:
         return self._score(curve := self.of[trial], len(curve.epochs) - 1)
+
+    def pace(self, trial: int) -> float:
+        """How much its score has fallen for each epoch or step of its latest third."""
+        now = len((curve := self.of[trial]).epochs) - 1
+        then = max(0, now - max(1, (now + 1) // 3))
+        span = curve.positions[now] - curve.positions[then]
+        return max(0.0, self._score(curve, then) - self._score(curve, now)) / span if span else 0.0
 
     def at(self, position: float) -> dict[int, float]:
         """The score of each trial that has come so far, on the line between its nearest reports."""

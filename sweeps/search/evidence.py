@@ -3,99 +3,138 @@
 import math
 import random
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import NormalDist, median
-from typing import Any
+from typing import Any, NamedTuple
 
-from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.spec.dimensions import identity
-from depthsweep.sweeps.spec.space import ABSENT, Axis
-from depthsweep.trainers.interface import Params
 
 Unit = dict[str, float]
-"""Each varied parameter's place between 0 and 1."""
+"""Each parameter's place between 0 and 1. One that had no effect in a trial is absent."""
 _QUANTILE = NormalDist().inv_cdf
+_LEAST_FOR_LEADS = 4
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Outcome(NamedTuple):
     unit: Unit
+    state: TrialState
+    scores: tuple[float, ...] = ()
+    """The latest for each goal. Lower is better."""
+    step: int = 0
+    """How far it came, unless it is complete."""
+    excess: Mapping[str, float] = {}
+    """Over each constraint that it has reported. Above 0 it is broken."""
+    seconds: float | None = None
+    source: int = 0
+    """Above 0 for results under other settings, such as fewer epochs. Each is ranked apart."""
+    earlier: bool = False
+    """Whether it comes from `warm_start`."""
+    given: bool = False
+    """Whether the user chose it, and not the search."""
+
+    @property
+    def violation(self) -> float:
+        return sum(max(excess, 0) for excess in self.excess.values()) if self.excess else 0.0
+
+
+class Evidence(NamedTuple):
+    outcome: Outcome
     score: float | None
     """Lower is better. None while there is no result, which keeps samplers away from the place."""
-    excess: tuple[float | None, ...] = ()
-    """Over each constraint, for a sampler that models them apart."""
+
+    @property
+    def unit(self) -> Unit:
+        return self.outcome.unit
+
+    def filled(self, names: Iterable[str]) -> Unit:
+        """A parameter that had no effect could have had any value, so it gets a random one."""
+        rng = random.Random(repr(sorted(self.unit.items())))
+        return {name: self.unit[name] if name in self.unit else rng.random() for name in names}
 
 
-def locate(axes: Mapping[str, Axis], params: Params) -> Unit | None:
-    """Where a trial lies; None if it is outside the space, or sets nothing that varies.
-
-    A parameter that had no effect could have had any value, so it gets a random one.
-    """
-    varied = {name: axis for name, axis in sorted(axes.items()) if axis.dimension.size != 1}
-    values = {name: axis.read(params) for name, axis in varied.items()}
-    if all(value is ABSENT for value in values.values()):
-        return None
-    rng, unit = random.Random(identity(params)), {}
-    for name, value in values.items():
-        place = rng.random() if value is ABSENT else varied[name].dimension.position(value)
-        if place is None:
-            return None
-        unit[name] = place
-    return unit
-
-
-def with_survivors(
-    placed: Sequence[tuple[Trial, Unit]], first_rung: int
-) -> list[tuple[Trial, Unit]]:
+def with_survivors(outcomes: Sequence[Outcome]) -> list[Outcome]:
     """A trial that has outlasted most stopped ones counts as if it had been stopped just now.
 
     The good trials end last, so with many workers a sampler would long know only the bad ones.
     """
-    stopped = [trial.epochs_done for trial, _ in placed if trial.state is TrialState.PRUNED]
-    usual = max(first_rung, median(stopped or [math.inf]))  # One may have been stopped by hand.
+    usual = median([one.step for one in outcomes if one.state is TrialState.PRUNED] or [math.inf])
     return [
-        (replace(trial, state=TrialState.PRUNED), unit)
-        if trial.epochs_done > usual and not trial.state.ended
-        else (trial, unit)
-        for trial, unit in placed
+        one._replace(state=TrialState.PRUNED)
+        if one.state is TrialState.RUNNING and one.scores and one.step > usual
+        else one
+        for one in outcomes
     ]
 
 
-def weigh(
-    placed: Sequence[tuple[Trial, Unit]],
-    objective: Objective,
-    seed: int = 0,
-    *,
-    apart: bool = False,
-) -> list[Evidence]:
+def weigh(outcomes: Sequence[Outcome], seed: int = 0) -> list[Evidence]:
     """Score trials by the normal quantile of their rank.
 
     Ranks put an early epoch's value and a divergence on one scale with final values, and keep a
     few terrible trials from flattening the differences among the good ones. A trial that breaks a
-    constraint comes after all that do not, unless the constraints are to be kept `apart`.
+    constraint comes after all that do not.
     """
-    trials = [trial for trial, _ in placed]
-    standings: list[tuple[float, ...] | None] = [objective.standing(trial) for trial in trials]
-    if objective.others:
-        blended = zip(standings, _blend(trials, objective, seed), strict=True)
-        standings = [own and (*own[:2], blend) for own, blend in blended]
-    if objective.constraints and not apart:
-        lost = [
-            math.inf if t.state is TrialState.DIVERGED else objective.violation(t) for t in trials
+    evidence: list[Evidence] = []
+    for group in _by_source(outcomes):
+        keys = [
+            standing and (math.inf if standing.value == math.inf else outcome.violation, standing)
+            for outcome, standing in zip(group, _standings(group, seed), strict=True)
         ]
-        standings = [own and (by, *own) for own, by in zip(standings, lost, strict=True)]
-    limits = objective.constraints if apart else ()
-    return [
-        Evidence(
-            unit,
-            None if share is None else _QUANTILE(share),
-            tuple(one.excess(trial) for one in limits),
-        )
-        for (trial, unit), share in zip(placed, _rank_shares(standings), strict=True)
-    ]
+        scores = (None if share is None else _QUANTILE(share) for share in _rank_shares(keys))
+        evidence += map(Evidence, group, scores)
+    return evidence
+
+
+def weigh_with_values(outcomes: Sequence[Outcome], seed: int = 0) -> list[Evidence]:
+    """As `weigh`, for a model that treats constraints apart, and with two things that ranks lose.
+
+    A trial may be complete only because it had no rivals yet, so its value is ranked as well as its
+    standing. And among the better half, the size of a lead counts as well as its order.
+    """
+    evidence: list[Evidence] = []
+    for group in _by_source(outcomes):
+        standings = _standings(group, seed)
+        values = [math.nan if standing is None else standing.value for standing in standings]
+        by_value = _rank_shares([standing and standing.value for standing in standings])
+        scores = [
+            None if a is None or b is None else _QUANTILE((a + b) / 2)
+            for a, b in zip(_rank_shares(standings), by_value, strict=True)
+        ]
+        finite = sorted(filter(math.isfinite, values))
+        if len(finite) >= _LEAST_FOR_LEADS and (middle := finite[len(finite) // 2]) > finite[0]:
+            best = min(score for score in scores if score is not None)
+            for k, (score, value) in enumerate(zip(scores, values, strict=True)):
+                if score is not None and finite[0] <= value <= middle:
+                    scores[k] = (score + best * (middle - value) / (middle - finite[0])) / 2
+        evidence += map(Evidence, group, scores)
+    return evidence
+
+
+def _by_source(outcomes: Sequence[Outcome]) -> Iterable[list[Outcome]]:
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome.source].append(outcome)
+    return groups.values()
+
+
+class _Standing(NamedTuple):
+    """Complete trials come first, then pruned ones by how far they got, then diverged ones."""
+
+    stopped: float
+    value: float
+
+
+def _standings(outcomes: Sequence[Outcome], seed: int) -> list[_Standing | None]:
+    def standing(outcome: Outcome, value: float | None) -> _Standing | None:
+        if outcome.state is TrialState.DIVERGED or value == math.inf:
+            return _Standing(math.inf, math.inf)
+        if value is not None and outcome.state is TrialState.COMPLETE:
+            return _Standing(-math.inf, value)
+        if value is not None and outcome.state is TrialState.PRUNED:
+            return _Standing(-outcome.step, value)
+        return None
+
+    return list(map(standing, outcomes, _blend(outcomes, seed)))
 
 
 def _rank_shares(keys: Sequence[Any]) -> list[float | None]:
@@ -109,20 +148,28 @@ def _rank_shares(keys: Sequence[Any]) -> list[float | None]:
     ]
 
 
-def _blend(trials: Sequence[Trial], objective: Objective, seed: int) -> list[float]:
+def _blend(outcomes: Sequence[Outcome], seed: int) -> list[float | None]:
     """ParEGO: each proposal weighs the goals anew, and so aims at another part of the front."""
-    rng, scores = random.Random(seed), [objective.scores(trial) for trial in trials]
-    columns = []
-    for k in range(len(objective.goals)):
-        weight, shares = rng.expovariate(1), _rank_shares([own and own[k] for own in scores])
+    goals = max(len(outcome.scores) for outcome in outcomes)
+    if goals < 2:
+        return [outcome.scores[0] if outcome.scores else None for outcome in outcomes]
+    rng, columns = random.Random(seed), []
+    for k in range(goals):
+        weight = rng.expovariate(1)
+        shares = _rank_shares([one.scores[k] if one.scores[k:] else None for one in outcomes])
         columns.append([weight * (1.0 if share is None else share) for share in shares])
-    return [max(row) + 0.05 * sum(row) for row in zip(*columns, strict=True)]
+    return [
+        max(row) + 0.05 * sum(row) if outcome.scores else None
+        for outcome, *row in zip(outcomes, *columns, strict=True)
+    ]
 
 
 def most_telling(evidence: Sequence[Evidence], count: int) -> list[Evidence]:
     """The best quarter of `count`, and the latest for the rest, in their order."""
+    if len(evidence) <= count:
+        return list(evidence)
     scored = sorted(
-        (any((over or 0) > 0 for over in item.excess), item.score, index)
+        (item.outcome.violation > 0, item.score, index)
         for index, item in enumerate(evidence)
         if item.score is not None
     )

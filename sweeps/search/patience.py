@@ -8,7 +8,7 @@ from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
 
 
-class Gains:
+class PatienceTracker:
     """Trials count in the order of their numbers, and none from before the number `since`."""
 
     def __init__(self, objective: Objective, trials: Iterable[Trial], since: int = 0) -> None:
@@ -20,8 +20,8 @@ class Gains:
 
     def observe(self, trial: Trial) -> None:
         """Seeds that were added later do not count, so that they never open the search again."""
-        if trial.confirms is None and self._objective.standing(trial):
-            metrics = {name: own[: trial.first_seeds] for name, own in trial.metrics.items()}
+        if not trial.is_rerun and self._objective.standing(trial):
+            metrics = {name: values[: trial.first_seeds] for name, values in trial.metrics.items()}
             self._trials[trial.number], self._count = replace(trial, metrics=metrics), None
 
     def trials_without(self) -> int:

@@ -1,4 +1,4 @@
-"""The three decisions of a sweep. None of them knows Ray or SQL.
+"""The two decisions that a study leaves to its search. Neither knows Ray or SQL.
 
 Each holds nothing that the ledger does not, so one that is built anew decides as the old would.
 """
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from depthsweep.sweeps.domain.records import SeedRequest, Trial
+from depthsweep.sweeps.domain.records import Replicate, SearchId, Trial
 from depthsweep.trainers.interface import Metrics, Params
 
 
@@ -16,7 +16,9 @@ class Proposal:
     params: Params
     """Resolved by the trainer."""
     draw: dict[str, Any]
-    """To be stored with the trial: the sampler's own `unit` place, and Sobol's `index`."""
+    """To be stored with the trial: its index among the `first` points, or Sobol's `index`."""
+    group: SearchId | None = None
+    """The search that proposed it, if the sweep has several."""
 
 
 class Searcher(Protocol):
@@ -40,12 +42,8 @@ class Stopper(Protocol):
         Ties go on, as does a trial at its last epoch. An epoch that comes again counts once.
         """
 
+    def judge_replicates(self, replicates: Sequence[Replicate]) -> str | None:
+        """Say why a trial is not worth its other replicates, now that one more is complete."""
+
     def observe(self, trial: Trial) -> None:
         """Learn how a trial ended. Under constraints, only those that met them are rivals."""
-
-
-class Allocator(Protocol):
-    """Which trial gets more replicates, asked whenever nothing else is left to run."""
-
-    def allocate(self, trials: Sequence[Trial]) -> list[SeedRequest]:
-        """Only for complete trials of the search, and nothing that has been trained already."""

@@ -1,14 +1,15 @@
-"""What a spec's parts must agree on, with each other and with the trainer."""
+"""Checks that the parts of a spec agree with each other and with the trainer."""
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
+from depthsweep.sweeps.spec.defaults import DEFAULTS_INDEX, varied
+from depthsweep.sweeps.spec.diagnostics import Diagnostics
 from depthsweep.sweeps.spec.draws import Draws
-from depthsweep.sweeps.spec.findings import Findings
 from depthsweep.sweeps.spec.limits import MAX_COMBINATIONS, MAX_TRIALS
-from depthsweep.sweeps.spec.model import ADAPTIVE, AutoSeeds, Confirm, Spec
+from depthsweep.sweeps.spec.model import ADAPTIVE, Spec
 from depthsweep.sweeps.spec.scalars import show
 from depthsweep.sweeps.spec.space import ABSENT, Point, Space, Values
 from depthsweep.trainers.data.dataset import DataInfo
@@ -17,107 +18,92 @@ from depthsweep.trainers.interface import Params
 _CORNERS = 1_024
 
 
-def check_settings(spec: Spec, data: DataInfo | None, findings: Findings) -> None:
+def check_settings(spec: Spec, data: DataInfo | None, diagnostics: Diagnostics) -> None:
     if spec.stopping and spec.method == "grid":
-        findings.warn(("early_terminate",), "pruned trials leave gaps in a grid's curves")
+        diagnostics.warn(("early_terminate",), "pruned trials leave gaps in a grid's curves")
     if (rule := spec.early_terminate) and rule.s and rule.min_iter:
-        findings.warn(("early_terminate", "min_iter"), "is ignored beside s, as it is in W&B")
+        diagnostics.warn(("early_terminate", "min_iter"), "is ignored beside s, as it is in W&B")
     if spec.warm_start and spec.method not in ADAPTIVE:
-        findings.warn(("warm_start",), f"{spec.method} learns nothing from results; use bayes")
-    if not spec.is_script and not any(map(findings.failed, ("program", "command"))):
+        diagnostics.warn(("warm_start",), f"{spec.method} learns nothing from results; use bayes")
+    if not spec.is_script and not any(map(diagnostics.failed, ("program", "command"))):
         for key in ("environment", "config", "reseed", "shared"):
             if getattr(spec, key):
-                findings.refuse((key,), "is for a script, and there is no program or command")
+                diagnostics.refuse((key,), "is for a script, and there is no program or command")
     if spec.reseed and spec.folds:
-        findings.warn(("reseed",), "is ignored beside folds, which must all divide the data alike")
-    if spec.patience and spec.method == "grid":
-        findings.warn(("patience",), "a grid that ends early has gaps; use method: auto")
-    if spec.folds:
-        _check_folds(spec, data, findings)
-    race = isinstance(spec.seeds, AutoSeeds)
-    # A stored spec spells out the default, so only another number shows that it was meant.
-    if spec.confirm and spec.confirm.top != Confirm().top and (race or spec.versus):
-        whose = (
-            "a race's winner, and seeds.top is how many race" if race else "each search's winner"
+        diagnostics.warn(
+            ("reseed",), "is ignored beside folds, which must all divide the data alike"
         )
-        findings.warn(("confirm", "top"), f"is ignored; the rerun is of {whose}")
+    if spec.patience and spec.method == "grid":
+        diagnostics.warn(("patience",), "a grid that ends early has gaps; use method: auto")
+    if spec.folds:
+        _check_folds(spec, data, diagnostics)
+    elif spec.early_terminate and spec.early_terminate.type == "folds":
+        diagnostics.refuse(
+            ("early_terminate",), "type: folds needs folds; write, for example, folds: 5"
+        )
     processes, gpus = spec.resources.processes, spec.resources.gpus
-    if processes and not spec.is_script and not findings.failed("command"):
-        findings.refuse(
+    if processes and not spec.is_script and not diagnostics.failed("command"):
+        diagnostics.refuse(
             ("resources", "processes"), "starts a script's ranks, and there is no script"
         )
     elif processes and processes > 1 and gpus != "auto" and 0 < gpus < 1:
         message = "is each rank's, and ranks cannot share a GPU; write 0, whole GPUs or auto"
-        findings.refuse(("resources", "gpus"), message)
-    has_validation = spec.validation or spec.folds or (data and data.sizes.get("val"))
-    if not has_validation and not spec.is_script:
-        selecting = {
-            f"method: {spec.method}": spec.method != "grid",
-            "early_terminate": spec.early_terminate and spec.stopping,
-            "metrics": spec.metrics,
-            "constraints": spec.constraints,
-            "patience": spec.patience,
-            "confirm": spec.confirm,
-            "versus": spec.versus,
-            "seeds: auto": race,
-            "metric.target": spec.metric.target is not None,
-        }
-        if needs := [name for name, used in selecting.items() if used]:
-            message = f"0 leaves no validation data, which is needed by {' and '.join(needs)}"
-            findings.refuse(("validation",), message)
+        diagnostics.refuse(("resources", "gpus"), message)
 
 
-def _check_folds(spec: Spec, data: DataInfo | None, findings: Findings) -> None:
+def _check_folds(spec: Spec, data: DataInfo | None, diagnostics: Diagnostics) -> None:
     assert spec.folds
-    if spec.seeds != 1:
-        findings.refuse(("seeds",), "cannot go with folds, which are a trial's replicates")
-    if spec.confirm:
-        if "seeds" in spec.confirm.model_fields_set and spec.confirm.seeds != spec.folds:
-            findings.warn(("confirm", "seeds"), "is ignored; a rerun has one seed for each fold")
-        spec.confirm.seeds = spec.folds
     if data and not spec.is_script:
         if data.sizes.get("val"):
-            findings.warn(("folds",), f"divide the training set, so {data.name}'s val is unused")
+            diagnostics.warn(("folds",), f"divide the training set, so {data.name}'s val is unused")
         if data.sizes.get("train", spec.folds) < spec.folds:
-            findings.refuse(("folds",), f"{data.name} has fewer training images than that")
+            diagnostics.refuse(("folds",), f"{data.name} has fewer training images than that")
 
 
-def check_size(space: Space, findings: Findings) -> int | None:
-    """The number of trials; None if only time limits it."""
+def check_size(space: Space, diagnostics: Diagnostics) -> int | None:
+    """Return the number of trials, or None if only time limits it."""
     spec = space.spec
-    if findings.failed("method"):
+    if diagnostics.failed("method"):
         return None
-    if spec.method == "grid":
-        if isinstance(spec.seeds, AutoSeeds) and spec.seeds.top:
-            findings.warn(("seeds", "top"), "is ignored; every trial of a grid races")
+    remedy = "use method: auto" if "method" in spec.model_fields_set else "set run_cap for a search"
+    if spec.search_method == "grid":
         for name, dimension in space.varied.items():
             if dimension.size is None:
-                message = "a grid cannot cover a real range; add a step, or use method: random"
-                findings.refuse(space.field(name), message)
+                message = f"a grid cannot cover a real range; add a step, or {remedy}"
+                diagnostics.refuse(space.field(name), message)
         if any(dimension.size is None for dimension in space.varied.values()):
             return None
         if space.points is None:
-            message = f"more than {MAX_COMBINATIONS:,} combinations; use fewer, or method: random"
-            findings.refuse(("parameters",), message)
+            message = f"more than {MAX_COMBINATIONS:,} combinations; use fewer, or {remedy}"
+            diagnostics.refuse(("parameters",), message)
             return None
     size = sum(Draws(space).count())
     trials = min(size, spec.run_cap or math.inf)
-    if spec.run_cap and spec.method == "grid" and spec.run_cap < size:
-        findings.warn(("run_cap",), f"only {spec.run_cap} of the grid's {size} trials will run")
-    if spec.run_cap and spec.method != "grid" and spec.run_cap > size:
-        findings.warn(("run_cap",), f"the space has only {size} points; the sweep ends after them")
+    if spec.run_cap and spec.search_method == "grid" and spec.run_cap < size:
+        diagnostics.warn(("run_cap",), f"only {spec.run_cap} of the grid's {size} trials will run")
+    if spec.run_cap and spec.search_method != "grid" and spec.run_cap > size:
+        diagnostics.warn(
+            ("run_cap",), f"the space has only {size} points; the sweep ends after them"
+        )
     if trials <= MAX_TRIALS:
         return int(trials)
-    if spec.method == "grid":
+    if spec.search_method == "grid":
         message = f"the grid has {size:,} trials, and a sweep may have {MAX_TRIALS:,}"
-        findings.refuse(("parameters",), message)
-    elif not (spec.time_budget or findings.failed("run_cap") or findings.failed("time_budget")):
-        findings.refuse(("run_cap",), "this search would not end; set run_cap or time_budget")
+        diagnostics.refuse(("parameters",), message)
+    elif not (
+        spec.time_budget or diagnostics.failed("run_cap") or diagnostics.failed("time_budget")
+    ):
+        diagnostics.refuse(("run_cap",), "this search would not end; set run_cap or time_budget")
     return None
 
 
-def check_trials(space: Space, findings: Findings) -> None:
-    """Ask the trainer about every trial, or about the corners of a space too large for that."""
+def check_trials(
+    space: Space, diagnostics: Diagnostics, derived: Callable[[list[Params]], list[Params]]
+) -> None:
+    """Ask the trainer about every trial, or about the corners of a space too large for that.
+
+    `derived` gives the further trials that the search's own may lead to.
+    """
     spec, trainer = space.spec, space.trainer
     points = space.points
     if points is None or len(points) > MAX_TRIALS:
@@ -125,57 +111,54 @@ def check_trials(space: Space, findings: Findings) -> None:
     if not points and (drawn := Draws(space).take_next()):  # `require` may leave only a sliver.
         points = [drawn]
     if not points and not space.undefined:
-        if not findings.failed("parameters"):
-            findings.refuse(("require" if spec.require else "exclude",), "leaves no trial to run")
+        if not diagnostics.failed("parameters"):
+            diagnostics.refuse(
+                ("require" if spec.require else "exclude",), "leaves no trial to run"
+            )
         return
-    trials = [point.params for point in [*points, *_first_points(space, findings)]]
-    if spec.confirm and spec.confirm.set:
-        trials += _reruns(space, trials, findings)
+    trials = [point.params for point in [*points, *_first_points(space, diagnostics)]]
+    trials += derived(trials)
     for path, why in space.undefined.items():
-        findings.refuse(path, why)
+        diagnostics.refuse(path, why)
     raised: set[tuple[str, bool]] = set()
     for params in trials:
         for objection in trainer.objections(params, space.data):
             if (objection.parameter, objection.fatal) not in raised:
                 raised.add((objection.parameter, objection.fatal))
-                report = findings.refuse if objection.fatal else findings.warn
+                report = diagnostics.refuse if objection.fatal else diagnostics.warn
                 report(space.field(objection.parameter), objection.message)
-    if findings.mistakes:
+    if diagnostics.mistakes:
         return
     for name in space.leaves:
         if all(space.read(point.params, name) is ABSENT for point in points):
-            findings.warn(space.field(name), "has no effect in any trial")
+            diagnostics.warn(space.field(name), "has no effect in any trial")
     if spec.early_terminate and spec.stopping:
         lengths = [trainer.epochs(point.params) for point in points]
         longest = None if None in lengths else max(filter(None, lengths), default=None)
         if longest and not spec.early_terminate.checks_before(longest):
             message = f"no trial can be stopped, as its first check is not before epoch {longest}"
-            findings.warn(("early_terminate",), message)
+            diagnostics.warn(("early_terminate",), message)
 
 
-def _reruns(space: Space, trials: list[Params], findings: Findings) -> list[Params]:
-    assert space.spec.confirm
-    deciding = {name for leaf in space.leaves.values() for name, _ in leaf.when}
-    for name in sorted(deciding & space.spec.confirm.set.keys()):
-        message = "decides which other parameters a trial has, so a rerun cannot change it"
-        findings.refuse(("confirm", "set", name), message)
-    reruns = list(map(space.rerun_of, trials))
-    if None in reruns and not space.undefined:
-        ruled_out = show(space.values_of(trials[reruns.index(None)], space.varied))
-        message = f"exclude or require would rule out the rerun of {ruled_out}"
-        findings.refuse(("confirm", "set"), message)
-    return [params for params in reruns if params is not None]
-
-
-def _first_points(space: Space, findings: Findings) -> Iterator[Point]:
+def _first_points(space: Space, diagnostics: Diagnostics) -> Iterator[Point]:
     draws = Draws(space)
     for index, given in enumerate(space.spec.try_first):
         if (point := draws.first_point(index)) is None:
-            findings.refuse(
+            diagnostics.refuse(
                 ("try_first", index), f"{show(given)} is ruled out by exclude or require"
             )
         else:
             yield point
+    is_written = any(entry.has_default for _, entry, _ in varied(space.spec.parameters))
+    if DEFAULTS_INDEX not in space.spec.first_points():
+        if is_written:
+            why = "default is not used, since it would tune the alternatives unequally"
+            diagnostics.warn(("parameters",), why)
+    elif is_written and (point := draws.first_point(DEFAULTS_INDEX)):
+        yield point
+    elif is_written:
+        why = "the defaults are ruled out by exclude or require, so they are not tried"
+        diagnostics.warn(("parameters",), why)
 
 
 def _corners(space: Space) -> Iterator[Values]:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from depthsweep.sweeps.spec.diagnostics import spelling, suggest
 from depthsweep.sweeps.spec.dimensions import Continuum, Dimension
-from depthsweep.sweeps.spec.findings import spelling, suggest
 from depthsweep.sweeps.spec.parameter import EXPONENTS, ParameterSpec, same
 from depthsweep.sweeps.spec.scalars import number, show, whole
 from depthsweep.trainers.interface import Parameter
@@ -12,7 +12,7 @@ BOOLEAN_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": Fa
 
 
 def coerce_value(value: Any, declared: Parameter) -> Any:
-    """The value in the declared type and spelling. Raises `ValueError` if it is not allowed."""
+    """Convert a value to its declared type and spelling, or raise `ValueError` if it is invalid."""
     word = value.strip().lower() if isinstance(value, str) else None
     if declared.kind == "choice":
         names = [choice for choice in declared.choices if isinstance(choice, str)]
@@ -45,7 +45,7 @@ def check_range(spec: ParameterSpec, dimension: Dimension, declared: Parameter) 
         raise ValueError(f"takes a list of values, not a range; choose from {show(choices)}")
     low, high = ends = dimension.ends()
     if isinstance(dimension, Continuum):
-        # Draws stay off a range's ends, so the range may touch an open bound.
+        # Draws never equal a range's ends, so the range may touch an exclusive bound.
         low, high = dimension.low, dimension.high
     if all(_within(end, declared) for end in ends):
         return

@@ -19,7 +19,7 @@ from depthsweep.sweeps.spec.values import identity as identity
 from depthsweep.sweeps.spec.values import is_number
 
 SIGMAS = 5
-"""Where normal distributions are cut off, so that their extremes can be checked."""
+"""Normal distributions are cut off this many deviations out, so their extremes can be checked."""
 _EDGE = 1e-9
 
 Function = Callable[[float], float]
@@ -27,25 +27,25 @@ Function = Callable[[float], float]
 
 class Dimension(ABC):
     size: int | None
-    """The number of values; None for a continuum."""
+    """The number of values, or None for a continuous range."""
     ordered: bool = True
     uniform: bool = True
-    """On its own scale. False where the spec gives a shape, such as `probabilities` or `normal`."""
+    """Whether draws are uniform on a linear or log scale, unlike `probabilities` or `normal`."""
 
     @abstractmethod
     def at(self, unit: float) -> Any:
-        """The value at a place between 0 and 1."""
+        """Return the value at a position between 0 and 1."""
 
     @abstractmethod
     def position(self, value: Any) -> float | None:
-        """A place at which the value lies; None if it is not one of this dimension's."""
+        """Return a position at which `at` gives this value, or None if there is none."""
 
     @abstractmethod
     def levels(self) -> Iterator[Any]:
-        """All the values of a finite dimension, in the order written."""
+        """Yield all the values of a finite dimension, in the order written."""
 
     def ends(self) -> list[Any]:
-        """The lowest and the highest value; all of them if they have no order."""
+        """Return the lowest and the highest value, or all the values if they have no order."""
         return [self.at(0), self.at(1)] if self.ordered else list(self.levels())
 
 
@@ -91,7 +91,7 @@ class Choice(Dimension):
 
 
 def _exact(value: float) -> Fraction:
-    # As written in decimal, so that three steps of 0.1 make 0.3.
+    # Reading the decimal text makes three steps of 0.1 come to exactly 0.3.
     return Fraction(str(value))
 
 
@@ -190,7 +190,7 @@ class Rounded(Dimension):
 
 
 def make_dimension(spec: ParameterSpec) -> Dimension:
-    """Raises `ValueError` for a range that nothing can be drawn from."""
+    """Build a parameter's dimension. Raises `ValueError` if nothing can be drawn from its range."""
     if spec.family == "constant":
         return Choice([spec.value])
     if spec.values is not None:

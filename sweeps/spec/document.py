@@ -1,4 +1,4 @@
-"""From a file's bytes to JSON values that remember their lines.
+"""Parses a spec file into JSON values, and records the line of each.
 
 JSON is read as the YAML 1.2 that it is. ruamel.yaml parses the text, and the values are built here
 from its events. Its own loader reads a whole file before any limit can apply, forgets an alias's
@@ -42,7 +42,7 @@ def dotted(path: Path) -> str:
 
 
 def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """A JSON value, and every key and value inside it, with their paths."""
+    """Yield a JSON value and every key and value inside it, each with its path."""
     yield path, value
     if isinstance(value, dict):
         for key, item in value.items():
@@ -58,15 +58,24 @@ class Document:
     value: Any = None
     lines: dict[Path, int] = field(default_factory=dict)
     unquoted: dict[Path, str] = field(default_factory=dict)
-    """Bare scalars as they were typed: the name `1.10` is not the number 1.1."""
+    """The text of each unquoted scalar, so that a name such as `1.10` does not become 1.1."""
     overridden: list[Path] = field(default_factory=list)
     """Fields whose values no longer come from the file."""
     mistakes: list[Mistake] = field(default_factory=list)
-    """Those that did not stop the reading."""
+    """The mistakes after which the rest of the file could still be read."""
+
+
+def why_not_text(text: str) -> str | None:
+    """Why no database, command line or UTF-8 answer could hold this string; None if they can."""
+    if "\0" in text:
+        return "text cannot hold a NUL character"
+    if re.search("[\ud800-\udfff]", text):
+        return "text holds half of a surrogate pair, or a byte that is not UTF-8"
+    return None
 
 
 def decode(raw: bytes) -> str:
-    """Text from UTF-8, -16 or -32, with or without a byte-order mark."""
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     if len(raw) > MAX_SPEC_BYTES:
         raise BadInput(Mistake("", f"the spec is larger than {MAX_SPEC_BYTES // 1024} KiB"))
     try:
@@ -177,12 +186,11 @@ class _Builder:
         return merged | own
 
     def text(self, event: Any, path: Path) -> str:
-        if "\0" in event.value:
-            self.refuse(path, "text cannot hold a NUL character")
-        try:  # JSON writes an emoji as two escapes
-            return str(event.value.encode("utf-16", "surrogatepass").decode("utf-16"))
-        except UnicodeDecodeError:
-            self.refuse(path, "text holds half of a surrogate pair")
+        # JSON writes an emoji as two escapes, which this joins.
+        text: str = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        if why := why_not_text(text):
+            self.refuse(path, why)
+        return text
 
     def scalar(self, event: Any, path: Path) -> Any:
         text = self.text(event, path)

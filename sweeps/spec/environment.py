@@ -9,6 +9,8 @@ from depthsweep.sweeps.spec.parameter import Section
 from depthsweep.trainers.script.environments.recipe import Recipe
 
 _OURS = re.compile(r"DEPTHSWEEP_\w*|CUDA_VISIBLE_DEVICES")
+_LISTS = ("requirements", "project", "conda")
+_CONDA_SUFFIXES = (".yml", ".yaml")
 
 
 def _variable_name(name: str) -> str:
@@ -29,6 +31,9 @@ def _no_nul(text: str) -> str:
 Name = Annotated[str, AfterValidator(_variable_name)]
 Text = Annotated[str, Field(max_length=4000), AfterValidator(_no_nul)]
 PathText = Annotated[Text, Field(min_length=1)]
+Names = Annotated[
+    list[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]{0,199}$")]], Field(max_length=100)
+]
 
 
 class Environment(Section):
@@ -37,11 +42,17 @@ class Environment(Section):
     requirements: PathText | None = None
     """A requirements file, to build an environment from."""
     project: PathText | None = None
-    """A folder with pyproject.toml and perhaps uv.lock, to build an environment from."""
+    """The folder of a uv, Poetry, Pipenv or setuptools project, to build an environment from."""
+    conda: PathText | None = None
+    """An environment.yml, to build an environment from with micromamba, mamba or conda."""
+    extras: Names | None = None
+    """The project's optional dependencies to install too."""
+    groups: Names | None = None
+    """The project's dependency groups to install, besides those that its tool installs unasked."""
     python: PathText | None = None
-    """Alone, an interpreter to use as it is. Otherwise the version, or the one, to build on."""
+    """An interpreter to use as it is. With requirements or project, the Python to build on."""
     variables: dict[Name, Text] = Field(default_factory=dict, max_length=100)
-    """They are shown with the spec."""
+    """Environment variables to set. Their values are shown with the spec."""
     secrets: list[Name] = Field(default_factory=list, max_length=100)
     """The names of variables whose values are taken from whoever submits, and never shown."""
 
@@ -54,8 +65,16 @@ class Environment(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.requirements and self.project:
-            raise ValueError("give requirements or project, not both")
+        if len(given := [key for key in _LISTS if getattr(self, key)]) > 1:
+            raise ValueError(f"give {given[0]} or {given[1]}, not both")
+        if (self.extras or self.groups) and (not self.project or self.uses_conda):
+            raise ValueError("extras and groups are those of a project, and need `project`")
+        if self.python and self.uses_conda:
+            raise ValueError(f"conda takes its Python from {self.named_path}, so leave python out")
+        if self.conda and not self.conda.endswith(_CONDA_SUFFIXES):
+            raise ValueError(
+                "conda should name a .yml file; for an existing environment, use python"
+            )
         if both := self.variables.keys() & self.secrets:
             raise ValueError(f"{min(both)} is among both the variables and the secrets")
         if not self.is_built and re.fullmatch(r"[\d.]+", self.python or ""):
@@ -64,7 +83,21 @@ class Environment(Section):
 
     @property
     def is_built(self) -> bool:
-        return bool(self.requirements or self.project)
+        return bool(self.named_path)
+
+    @property
+    def named_path(self) -> str:
+        """The file or folder that it is built from. Empty if it is not built."""
+        return self.requirements or self.project or self.conda or ""
+
+    @property
+    def named_by(self) -> str:
+        """The key that has that path."""
+        return next((key for key in _LISTS if getattr(self, key)), "")
+
+    @property
+    def uses_conda(self) -> bool:
+        return self.named_path.endswith(_CONDA_SUFFIXES)
 
     @property
     def has_interpreter(self) -> bool:
@@ -73,8 +106,13 @@ class Environment(Section):
 
     @property
     def names(self) -> set[str]:
-        """Of all the variables that it sets."""
+        """The names of all the variables that it sets, secret or not."""
         return {*self.variables, *self.secrets}
+
+    @property
+    def chooses_code(self) -> bool:
+        """Whether it can make a program run other code than its own, as LD_PRELOAD does."""
+        return bool(self.python or self.names)
 
     @property
     def recipe(self) -> Recipe:

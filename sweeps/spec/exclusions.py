@@ -1,4 +1,4 @@
-"""Whether a trial meets any of a spec's `exclude` rules."""
+"""Tests whether a trial matches any of a spec's `exclude` rules."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Mapping, Sequence
@@ -9,7 +9,7 @@ from depthsweep.sweeps.spec.values import is_number
 
 
 class Exclusions:
-    """A grid asks about every point, so the rules that a value matches are cached as bits."""
+    """A grid tests every point, so the rules that each value matches are cached as a bit mask."""
 
     def __init__(self, rules: Sequence[Mapping[str, Match]]) -> None:
         self._rules = rules

@@ -5,13 +5,13 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
-from depthsweep.sweeps.spec.findings import fold
+from depthsweep.sweeps.spec.diagnostics import normalize_name
 from depthsweep.sweeps.spec.limits import MAX_SEEDS, MAX_TRIALS
 from depthsweep.sweeps.spec.scalars import AS_WHOLE, number, seconds, show
 
 
 def _gpus(value: Any) -> Literal["auto"] | float:
-    if isinstance(value, str) and fold(value) == "auto":
+    if isinstance(value, str) and normalize_name(value) == "auto":
         return "auto"
     try:
         gpus = float(number(value))
@@ -54,8 +54,3 @@ Gpus = Annotated[
     PlainValidator(_gpus),
     WithJsonSchema({"anyOf": [{"const": "auto"}, {"type": "number", "minimum": 0}]}),
 ]
-
-
-def stored_if_used(default: Any, **limits: Any) -> Any:
-    """So that a spec from before this key keeps the digest by which `run` continues it."""
-    return Field(default, exclude_if=lambda value: value == default, **limits)

@@ -1,4 +1,4 @@
-"""The arithmetic of `expression` and `require`. simpleeval works it out, and Python never does."""
+"""The arithmetic of `expression` and `require`, evaluated by simpleeval and never by `eval`."""
 
 import ast
 import math
@@ -11,7 +11,7 @@ from depthsweep.sweeps.spec.scalars import LARGEST, show
 
 
 def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Text is not repeated or formatted, and no number grows, so that every step is quick."""
+    """Restrict a function to numbers of bounded size, so that no formula can take long."""
 
     def checked(*values: Any) -> Any:
         if wrong := [value for value in values if not isinstance(value, int | float)]:
@@ -52,7 +52,7 @@ _WORDS = {"true": True, "false": False, "null": None}
 
 
 class Formula(ast.NodeTransformer):
-    """Raises `ValueError` for text that is no such formula."""
+    """A parsed formula. Raises `ValueError` for text that is not arithmetic or a comparison."""
 
     def __init__(self, text: str) -> None:
         if len(text) > MAX_FORMULA_LENGTH:
@@ -60,6 +60,8 @@ class Formula(ast.NodeTransformer):
         self.text, self.size = " ".join(text.split()), 0
         self.names: set[str] = set()
         """The parameters that it reads, by their dotted names."""
+        self.texts: list[str] = []
+        """Its quoted strings, whose escapes can spell any character."""
         try:
             self._tree = self.visit(ast.parse(self.text, mode="eval").body)
         except (SyntaxError, RecursionError, MemoryError):
@@ -77,7 +79,10 @@ class Formula(ast.NodeTransformer):
             ):
                 self.names.add(name := ast.unparse(node))
                 return ast.Name(name)
-            case ast.Constant(value=str() | bool() | None):
+            case ast.Constant(value=str() as text):
+                self.texts.append(text)
+                return node
+            case ast.Constant(value=bool() | None):
                 return node
             case ast.Constant(value=int() | float() as value) if abs(value) <= LARGEST:
                 return node
@@ -91,7 +96,7 @@ class Formula(ast.NodeTransformer):
         )
 
     def value(self, values: Mapping[str, Any]) -> Any:
-        """`values` has each of `names`. Raises `ValueError` where the formula has no value."""
+        """Evaluate with a value for each of `names`. Raises `ValueError` if it is undefined."""
         from simpleeval import SimpleEval
 
         try:
@@ -99,5 +104,6 @@ class Formula(ast.NodeTransformer):
         except (ArithmeticError, TypeError, ValueError) as error:
             given = ", ".join(f"{name}={show(values[name])}" for name in sorted(self.names))
             cause = "the result is too large" if isinstance(error, OverflowError) else error
-            raise ValueError(f"has no value{f' at {given}' * bool(given)}: {cause}") from None
+            where = f" at {given}" if given else ""
+            raise ValueError(f"has no value{where}: {cause}") from None
         return result

@@ -1,4 +1,4 @@
-"""What a spec asks for: its `metric` or `metrics`, and its `constraints`."""
+"""The models of a spec's `metric`, `metrics` and `constraints`."""
 
 import re
 from pathlib import PurePosixPath
@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from depthsweep.sweeps.spec.fields import Line, stored_if_used
+from depthsweep.sweeps.spec.fields import Line
 from depthsweep.sweeps.spec.formula import Formula
 from depthsweep.sweeps.spec.parameter import Section
 from depthsweep.sweeps.spec.scalars import AS_REAL, one_of, show
@@ -65,35 +65,35 @@ WindowSize = Annotated[
 
 
 class Metric(Section):
-    """What the search, early stopping and the ranking look at."""
+    """The metric by which the search, early stopping and the ranking compare trials."""
 
     name: Line = "val_error"
     goal: Annotated[Goal, one_of(Goal, minimise="minimize", maximise="maximize")] = "minimize"
     """By default, what the name implies: a loss is minimized, and an accuracy maximized."""
     target: Annotated[float, AS_REAL] | None = None
     """No new trial starts once a complete one has reached this."""
-    summary: Annotated[MetricSummary, one_of(MetricSummary)] | None = stored_if_used(None)
+    summary: Annotated[MetricSummary, one_of(MetricSummary)] | None = None
     """A replicate's result. `auto` is its last report, or a mean if it logs each noisy batch."""
-    window: WindowSize | None = stored_if_used(None)
+    window: WindowSize | None = None
     """For `summary: mean`, how many of the last reports count, or what share. By default, all."""
-    step: Line | None = stored_if_used(None)
+    step: Line | None = None
     """Early stopping compares trials at equal values of this metric, and counts in its units."""
-    expression: Annotated[str, AfterValidator(_of_some_metric)] | None = stored_if_used(None)
+    expression: Annotated[str, AfterValidator(_of_some_metric)] | None = None
     """Works the goal out from reported metrics and parameters; `name` names it."""
-    file: Annotated[Line, AfterValidator(_own_file)] | None = stored_if_used(None)
+    file: Annotated[Line, AfterValidator(_own_file)] | None = None
     """A JSON, JSON lines or CSV file that a script writes the goal to. It may hold a `*`."""
-    runs: Annotated[SeveralRuns, one_of(SeveralRuns)] | None = stored_if_used(None)
+    runs: Annotated[SeveralRuns, one_of(SeveralRuns)] | None = None
     """The result of a script that starts several wandb or MLflow runs: mean or last."""
-    pattern: Annotated[str, Field(max_length=1000), AfterValidator(_one_group)] | None = (
-        stored_if_used(None)
-    )
+    pattern: Annotated[str, Field(max_length=1000), AfterValidator(_one_group)] | None = None
     """A regular expression whose one group is the metric, in a line that a script prints."""
-    on_test_data: bool = stored_if_used(False)
+    test: Line | None = None
+    """The held-out metric that findings and tables quote. It never picks a trial."""
+    on_test_data: bool = False
     """Allows a goal with `test` in its name. Every finding then says so."""
 
     @property
     def best(self) -> str | None:
-        """Which way is better, if the result is the best epoch's."""
+        """The goal's direction under `summary: best`, and None under any other summary."""
         return self.goal if self.summary == "best" else None
 
     @property
@@ -106,6 +106,7 @@ class Metric(Section):
             mean_of=self._mean_of() if self.summary == "mean" else None,
             averages_if_noisy=self.summary == "auto",
             runs=self.runs,
+            needed=(self.test,) if self.test else (),
         )
 
     def _mean_of(self) -> Window:
@@ -115,7 +116,7 @@ class Metric(Section):
 
 
 class Bounds(Section):
-    """On the mean of a trial's seeds. Both ends are allowed."""
+    """Inclusive bounds on a metric's mean over a trial's seeds."""
 
     min: Annotated[float, AS_REAL] | None = None
     max: Annotated[float, AS_REAL] | None = None

@@ -35,12 +35,15 @@ def names_test_data(name: str) -> bool:
 
 
 def implied_goal(name: str) -> str | None:
-    """`minimize` or `maximize`; None unless the name makes it plain."""
+    """Return `minimize` or `maximize` if the name makes that plain, and otherwise None."""
     return _by_words(name, [(LOWER_IS_BETTER, HIGHER_IS_BETTER)])
 
 
 def default_goal(name: str) -> str | None:
-    """The same for a metric that is someone's goal, as a size or a time is only to be lessened."""
+    """Return the direction of a metric that a spec names as its goal, or None if it is unclear.
+
+    This knows more words than `implied_goal`: whoever optimises a size or a time wants less of it.
+    """
     return _by_words(
         name, [(LOWER_IS_BETTER, HIGHER_IS_BETTER), (_LOWER_IF_ALONE, _HIGHER_IF_ALONE)]
     )

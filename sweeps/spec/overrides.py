@@ -3,19 +3,21 @@
 from typing import Any
 
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
-from depthsweep.sweeps.spec.document import Document, Path, decode, parse
-from depthsweep.sweeps.spec.findings import spelling
+from depthsweep.sweeps.spec.diagnostics import spelling
+from depthsweep.sweeps.spec.document import Document, Path, decode, parse, why_not_text
 from depthsweep.sweeps.spec.limits import MAX_DEPTH
 
 
 def apply_override(document: Document, override: str) -> None:
-    """Set one dotted path to a YAML value. What is wrong joins the document's mistakes."""
-    key, equals, text = override.encode(errors="replace").decode().partition("=")
+    """Set one dotted path to a YAML value. Any mistake is added to the document's mistakes."""
+    key, equals, text = override.partition("=")
     key = key.strip()
     steps = key.split(".")
     try:
         if not equals or not all(steps) or len(steps) > MAX_DEPTH or not key.isprintable():
             raise ValueError("write KEY=VALUE, such as seeds=3 or parameters.lr=1e-3")
+        if why := why_not_text(text):
+            raise ValueError(why)
         given = parse(decode(text.encode()))
         holder, path = _find(document.value, steps)
     except (ValueError, BadInput) as error:

@@ -41,11 +41,11 @@ _KEYS = {
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid")
 
 
 def same(a: Any, b: Any) -> bool:
-    """How a condition or a declared choice matches: 1 matches 1.0, but not true."""
+    """Compare two values as conditions and declared choices do: 1 matches 1.0, but not true."""
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
@@ -107,6 +107,8 @@ class ParameterSpec(Section):
     sigma: Number | None = None
     a: Number | None = None
     b: Number | None = None
+    default: JsonValue = None
+    """The value that you would use without a search. It is tried first, and searched around."""
     expression: str | None = None
     """Arithmetic on other parameters, such as `4 * width`."""
     parameters: "dict[str, ParameterSpec] | None" = None
@@ -124,18 +126,24 @@ class ParameterSpec(Section):
             return "expression"
         return "constant" if self.values is None else "categorical"
 
+    @property
+    def has_default(self) -> bool:
+        """Null is a default like any other."""
+        return "default" in self.model_fields_set
+
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, given: Any) -> Any:
         if isinstance(given, dict):
-            return {key: item for key, item in given.items() if item is not None or key == "value"}
+            may_be_null = ("value", "default")
+            return {k: item for k, item in given.items() if item is not None or k in may_be_null}
         return {"values": given} if isinstance(given, list) else {"value": given}
 
     @model_validator(mode="after")
     def _validate(self, info: ValidationInfo) -> Self:
-        """The context's `kind` is the type that the trainer declares, if it does."""
+        """Check the entry. The context's `kind` is the type that the trainer declares, if any."""
         kind = (info.context or {}).get("kind")
-        given = self.model_fields_set - {"distribution", "when"}
+        given = self.model_fields_set - {"distribution", "when", "default"}
         if self.distribution is None and not given & {
             "value",
             "values",
@@ -147,6 +155,8 @@ class ParameterSpec(Section):
         if extra := sorted(given - _KEYS.get(family, _RANGE)):
             what = {"group": "parameters", "constant": "value", "categorical": "values"}
             raise ValueError(f"{' and '.join(extra)} cannot go with {what.get(family, family)}")
+        if self.has_default and family in ("group", "constant", "expression"):
+            raise ValueError("default goes with a list of values or a range")
         if family in ("constant", "categorical"):
             self._check_values(given)
             self.distribution = None
@@ -157,7 +167,7 @@ class ParameterSpec(Section):
 
     @model_serializer(mode="wrap")
     def _compact(self, handler: SerializerFunctionWrapHandler) -> Any:
-        keep = "value" if self.family == "constant" else None
+        keep = "value" if self.family == "constant" else "default" if self.has_default else None
         return {key: item for key, item in handler(self).items() if item is not None or key == keep}
 
     def _infer(self, given: set[str], kind: str | None) -> Distribution:

@@ -7,11 +7,11 @@ GROUP = "depthsweep.samplers"
 
 
 def installed() -> dict[str, EntryPoint]:
-    return {one.name: one for one in entry_points(group=GROUP)}
+    return {entry.name: entry for entry in entry_points(group=GROUP)}
 
 
 def make(name: str, seed: int) -> Any:
-    """Raises `LookupError`, or whatever the plug-in does."""
+    """Build an installed sampler. Raises `LookupError`, or whatever the plug-in raises."""
     if (found := installed().get(name)) is None:
         raise LookupError(f"the sampler {name!r} is not installed")
     sampler = found.load()(seed=seed)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
-from depthsweep.sweeps.spec.findings import spelling, suggest
+from depthsweep.sweeps.spec.diagnostics import spelling, suggest
 from depthsweep.sweeps.spec.values import is_number
 
 LARGEST = 1e100
@@ -16,13 +16,13 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def show(value: Any) -> str:
-    """A value as it would be written in a spec, cut short."""
+    """Format a value for a message as it would be written in a spec, shortened if it is long."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
 def number(value: Any) -> int | float:
-    """A finite number, which may have been quoted. Integers stay integers."""
+    """Read a finite number, which may have been quoted. Integers stay integers."""
     if isinstance(value, str):
         text = value.strip().replace("−", "-")
         if re.fullmatch(r"[-+]?[0-9.]+(?: *, *[0-9.]+)+", text):
@@ -48,7 +48,7 @@ def whole(value: Any) -> int:
 
 
 def seconds(value: Any) -> float:
-    """A duration such as `90m`, `1h 30m` or `1:30:00`. A bare number counts seconds."""
+    """Read a duration such as `90m`, `1h 30m` or `1:30:00`. A bare number counts seconds."""
     text = value.strip().lower()[:100] if isinstance(value, str) else ""
     if clock := re.fullmatch(r"([0-9]+):([0-5][0-9]):([0-5][0-9])", text):
         return float(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))

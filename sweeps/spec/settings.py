@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from depthsweep.sweeps.domain.errors import BadInput
+from depthsweep.sweeps.spec.diagnostics import Diagnostics, explain, spelling
 from depthsweep.sweeps.spec.document import Path, decode, parse
 from depthsweep.sweeps.spec.environment import Environment
-from depthsweep.sweeps.spec.findings import Findings, explain, spelling
 from depthsweep.sweeps.spec.goals import Bounds, Metric
 from depthsweep.sweeps.spec.metric_names import default_goal
 from depthsweep.sweeps.spec.model import (
@@ -18,13 +18,14 @@ from depthsweep.sweeps.spec.model import (
     Confirm,
     EarlyTerminate,
     Pbt,
-    Resources,
+    ResourceRequest,
     Spec,
     Versus,
 )
 from depthsweep.sweeps.spec.overrides import apply_override
 from depthsweep.sweeps.spec.parameter import Section
 from depthsweep.sweeps.spec.values import is_number
+from depthsweep.sweeps.spec.variants import Variant
 
 SPACE_KEYS = ("parameters", "exclude", "require", "try_first")
 IGNORED: dict[type[Section], tuple[str, ...]] = {
@@ -42,13 +43,13 @@ IGNORED: dict[type[Section], tuple[str, ...]] = {
     Metric: ("impute", "impute_while_running"),
     EarlyTerminate: ("strict",),
 }
-"""Keys of W&B and of editors that mean nothing here."""
+"""These keys of W&B and of editors are accepted, but mean nothing here."""
 SHORTHAND = {"metric": "name", "early_terminate": "type", "versus": "parameter"}
 """Sections that may be written as the value of their main key."""
 
 _SECTIONS: dict[str, type[Section]] = {
     "metric": Metric,
-    "resources": Resources,
+    "resources": ResourceRequest,
     "early_terminate": EarlyTerminate,
     "confirm": Confirm,
     "seeds": AutoSeeds,
@@ -59,13 +60,16 @@ _SECTIONS: dict[str, type[Section]] = {
 _TEXTS = ("name", "description", "dataset", "trainer", "program", "warm_start")
 
 
-def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
-    """The spec with defaults in place of its mistakes, and the keys of its space as given."""
-    given = _section(findings.document.value, Spec, (), findings)
+def read_settings(diagnostics: Diagnostics) -> tuple[Spec, dict[str, Any]]:
+    """Read every key but those of the search space, which are returned as they were given.
+
+    A key with a mistake gets its default, so that the later checks can still run.
+    """
+    given = _section(diagnostics.document.value, Spec, (), diagnostics)
     space = {key: given.pop(key) for key in SPACE_KEYS if key in given}
 
     def as_typed(value: Any, path: Path) -> Any:
-        return findings.unquoted(path) or (str(value) if is_number(value) else value)
+        return diagnostics.unquoted(path) or (str(value) if is_number(value) else value)
 
     for key in given.keys() & _TEXTS:
         given[key] = as_typed(given[key], (key,))
@@ -78,8 +82,9 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
         if key in SHORTHAND and isinstance(given.get(key), str):
             given[key] = {SHORTHAND[key]: given[key]}
         if isinstance(given.get(key), dict):
-            given[key] = _section(given[key], model, (key,), findings)
-    _read_goals(given, findings)
+            given[key] = _section(given[key], model, (key,), diagnostics)
+    _read_goals(given, diagnostics)
+    _read_variants(given, diagnostics)
     if isinstance(environment := given.get("environment"), dict):
         if "python" in environment:  # 3.10 is not 3.1.
             environment["python"] = as_typed(environment["python"], ("environment", "python"))
@@ -89,13 +94,13 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
                 variables[name] = str(text).lower() if isinstance(text, bool) else text
     for key in ("time_budget", "trial_timeout"):
         if is_number(span := given.get(key, 0)) and 0 < span < 60:
-            findings.warn((key,), f"{span:g} means seconds; for minutes write {span:g}m")
+            diagnostics.warn((key,), f"{span:g} means seconds; for minutes write {span:g}m")
     while True:
         try:
-            return _with_first_goal(Spec.model_validate(given), findings), space
+            return _with_first_goal(Spec.model_validate(given), diagnostics), space
         except ValidationError as error:
             for path, message in explain(error):
-                findings.refuse(path, message)
+                diagnostics.refuse(path, message)
                 key, *inner = map(str, path)
                 if key == "metric" and inner and isinstance(given.get(key), dict):
                     given[key].pop(inner[0], None)  # a wrong goal must not hide a wrong name
@@ -103,19 +108,29 @@ def read_settings(findings: Findings) -> tuple[Spec, dict[str, Any]]:
                     given.pop(key, None)
 
 
-def _read_goals(given: dict[str, Any], findings: Findings) -> None:
+def _read_goals(given: dict[str, Any], diagnostics: Diagnostics) -> None:
     def read(entry: Any, model: type[Section], *path: str | int) -> Any:
-        return _section(entry, model, path, findings) if isinstance(entry, dict) else entry
+        return _section(entry, model, path, diagnostics) if isinstance(entry, dict) else entry
 
     if isinstance(goals := given.get("metrics"), list):
-        named = ({"name": one} if isinstance(one, str) else one for one in goals)
-        given["metrics"] = [read(one, Metric, "metrics", k) for k, one in enumerate(named)]
+        named = ({"name": goal} if isinstance(goal, str) else goal for goal in goals)
+        given["metrics"] = [read(goal, Metric, "metrics", k) for k, goal in enumerate(named)]
     if isinstance(limits := given.get("constraints"), dict):
         given["constraints"] = {k: read(v, Bounds, "constraints", k) for k, v in limits.items()}
 
 
+def _read_variants(given: dict[str, Any], diagnostics: Diagnostics) -> None:
+    variants = given.get("variants")
+    for name, entry in variants.items() if isinstance(variants, dict) else ():
+        if isinstance(entry, dict | None):
+            path = "variants", name
+            entry = given["variants"][name] = _section(entry or {}, Variant, path, diagnostics)
+            if is_number(commit := entry.get("commit")):  # A short hash may look like a number.
+                entry["commit"] = diagnostics.unquoted((*path, "commit")) or str(commit)
+
+
 def _fill_in(metric: Metric) -> None:
-    """What its other keys imply. A stored spec spells these out, and so keeps its meaning."""
+    """Set the goal and the summary that the other keys imply, so that they are stored."""
     given = metric.model_fields_set
     if "name" in given and "goal" not in given and (implied := default_goal(metric.name)):
         metric.goal = "maximize" if implied == "maximize" else "minimize"
@@ -123,20 +138,20 @@ def _fill_in(metric: Metric) -> None:
         metric.summary = "mean"
 
 
-def _with_first_goal(spec: Spec, findings: Findings) -> Spec:
+def _with_first_goal(spec: Spec, diagnostics: Diagnostics) -> Spec:
     """`metric` is always the first goal, and `metrics` is set only if there are several."""
     for metric in [spec.metric, *(spec.metrics or ())]:
         _fill_in(metric)
     if spec.metrics:
         first, *others = spec.metrics
         if "metric" in spec.model_fields_set and spec.metric.model_dump() != first.model_dump():
-            findings.refuse(("metric",), "cannot go with metrics; list all the goals there")
+            diagnostics.refuse(("metric",), "cannot go with metrics; list all the goals there")
         spec.metric, spec.metrics = first, spec.metrics if others else None
     return spec
 
 
 def read_leniently(raw: bytes, overrides: Sequence[str]) -> Spec | None:
-    """For a client, which leaves the mistakes for the service to name. None if unreadable."""
+    """Read a spec for a client, leaving its mistakes to the service. Return None if unreadable."""
     return parts[0] if (parts := read_parts(raw, overrides)) else None
 
 
@@ -152,30 +167,30 @@ def with_lines(raw: bytes, overrides: Sequence[str]) -> Iterator[None]:
             raise error from None
         for override in overrides if isinstance(document.value, dict) else ():
             apply_override(document, override)
-        line = Findings(document).line
+        line = Diagnostics(document).line
         placed = (replace(m, line=m.line or line((*m.field.split("."),))) for m in error.mistakes)
         raise BadInput(*placed) from None
 
 
 def read_parts(raw: bytes, overrides: Sequence[str]) -> tuple[Spec, dict[str, Any]] | None:
-    """The same, with the keys of its space as given."""
+    """Do as `read_leniently` does, and also return the keys of the search space as given."""
     with suppress(BadInput):
         if isinstance((document := parse(decode(raw))).value, dict):
             for override in overrides:
                 apply_override(document, override)
-            parts = read_settings(findings := Findings(document))
-            return None if findings.failed("program") or findings.failed("command") else parts
+            parts = read_settings(diagnostics := Diagnostics(document))
+            return None if diagnostics.failed("program") or diagnostics.failed("command") else parts
     return None
 
 
 def _section(
-    given: dict[str, Any], model: type[Section], path: Path, findings: Findings
+    given: dict[str, Any], model: type[Section], path: Path, diagnostics: Diagnostics
 ) -> dict[str, Any]:
     kept = {}
     for key, value in given.items():
         if not spelling(key, IGNORED.get(model, ())):
             kept[key] = value
         elif key != "$schema":
-            findings.warn((*path, key), "has no meaning here and is ignored")
-    normalized = findings.normalize_keys(kept, model.model_fields, path)
+            diagnostics.warn((*path, key), "has no meaning here and is ignored")
+    normalized = diagnostics.normalize_keys(kept, model.model_fields, path)
     return {key: value for key, value in normalized.items() if value is not None}

@@ -1,4 +1,4 @@
-"""A spec's search space: from one value for each parameter to the trial that they make."""
+"""A spec's search space, which turns one value for each parameter into a trial's parameters."""
 
 import hashlib
 import math
@@ -33,7 +33,7 @@ class Leaf:
     when: list[tuple[str, Match]]
 
     def read(self, params: Params) -> Any:
-        """This parameter's value in a trial, or `ABSENT`."""
+        """Return this parameter's value in a trial, or `ABSENT` if the trial has none."""
         value: Any = params
         for step in self.path:
             value = value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
@@ -51,7 +51,7 @@ class Derived(Leaf):
 
 
 def make_leaves(spec: Spec) -> dict[str, Axis | Derived]:
-    """Each parameter, by dotted name. A group's `when` applies to all its members."""
+    """Return each parameter by its dotted name. A group's `when` applies to all its members."""
 
     def walk(
         group: Mapping[str, ParameterSpec], path: tuple[str, ...], outer: list[tuple[str, Match]]
@@ -76,13 +76,13 @@ def make_axes(spec: Spec) -> dict[str, Axis]:
 class Point:
     values: Values
     params: Params
-    """Resolved by the trainer."""
+    """The trial's complete parameters, with the trainer's defaults."""
     key: bytes
-    """Equal for points that make the same trial."""
+    """A hash that is equal for points that make the same trial."""
 
 
 class Space:
-    """Raises `graphlib.CycleError` when conditions or expressions depend on each other."""
+    """All of a spec's trials. Raises `graphlib.CycleError` if parameters depend on each other."""
 
     def __init__(self, spec: Spec, trainer: Trainer, data: DataInfo | None) -> None:
         self.spec, self.trainer, self.data = spec, trainer, data
@@ -92,9 +92,9 @@ class Space:
         inputs = TopologicalSorter({name: leaf.formula.names for name, leaf in derived.items()})
         self.derived = {name: derived[name] for name in inputs.static_order() if name in derived}
         self._required = list(map(Formula, spec.require))
-        self._declared = {one.name: one for one in trainer.parameters or ()}
+        self._declared = {parameter.name: parameter for parameter in trainer.parameters or ()}
         self.undefined: dict[Path, str] = {}
-        """The formulas that have had no value at some point, which then makes no trial."""
+        """The error of each formula that was undefined at some point. Such a point is skipped."""
         self.varied = {n: a.dimension for n, a in self.axes.items() if a.dimension.size != 1}
         self._fixed = {n: a.dimension.at(0) for n, a in self.axes.items() if n not in self.varied}
         parents = {name: [n for n, _ in axis.when] for name, axis in self.axes.items()}
@@ -106,7 +106,7 @@ class Space:
         self._nested = any(len(axis.path) > 1 for axis in leaves.values())
 
     def active(self, values: Values) -> Values:
-        """The spec's parameters, constants included, less those whose `when` does not hold."""
+        """Add the constants to the values, and drop the parameters whose `when` does not hold."""
         active = self._fixed | values
         for name in self._conditional:
             if not self._holds(name, active):
@@ -123,7 +123,7 @@ class Space:
         return self._resolve(self.active(values), {})
 
     def _resolve(self, given: Values, undefined: dict[Path, str]) -> Params:
-        """An expression is absent where one of its parameters is, or where it has no value."""
+        """Add defaults and expressions. Leave out one that lacks an input or is undefined."""
         params = self.trainer.resolve(self.nested(given), self.data)
         if not self.derived:
             return params
@@ -159,7 +159,7 @@ class Space:
         return self.leaves[name].read(params) if name in self.leaves else params.get(name, ABSENT)
 
     def field(self, name: str) -> tuple[str, ...]:
-        """Where the spec has this parameter."""
+        """Return the path of this parameter's entry in the spec."""
         path = self.leaves[name].path if name in self.leaves else (name,)
         return tuple(step for key in path for step in ("parameters", key))
 
@@ -167,19 +167,12 @@ class Space:
         return {name: value for name in names if (value := self.read(params, name)) is not ABSENT}
 
     def values_behind(self, params: Params) -> Values:
-        """Those that make this trial again, with what a point of `try_first` may have added."""
+        """Return the values that make this trial again, including any that `try_first` added."""
         names = [*self.axes, *(name for point in self.spec.try_first for name in point)]
         return self.values_at(dict.fromkeys(self.varied, 0.5)) | self.values_of(params, names)
 
-    def rerun_of(self, params: Params) -> Params | None:
-        """With the values of `confirm.set`; None if the spec rules that out."""
-        if not (changes := self.spec.confirm and self.spec.confirm.set):
-            return params
-        point = self.point(self.values_behind(params) | changes)
-        return point.params if point else None
-
     def point(self, values: Values) -> Point | None:
-        """The trial that the values make; None if the spec excludes it."""
+        """Return the trial that the values make, or None if the spec excludes it."""
         undefined: dict[Path, str] = {}
         params = self._resolve(self.active(values), undefined)
         if self._exclusions.excludes({n: self.read(params, n) for n in self._exclusions.names}):
@@ -219,7 +212,7 @@ class Space:
 
         A range that has no effect in any trial does not make the space endless.
         """
-        tested = self._exclusions.names | {n for one in self.leaves.values() for n, _ in one.when}
+        tested = self._exclusions.names | {n for leaf in self.leaves.values() for n, _ in leaf.when}
         for formula in [*self._required, *(leaf.formula for leaf in self.derived.values())]:
             tested |= formula.names
         always = [a.dimension for n, a in self.axes.items() if not a.when and n not in self._huge]
@@ -236,7 +229,7 @@ class Space:
         return list(points.values())
 
     def _walk(self) -> Iterator[Values]:
-        """Each combination that `when` allows, in one mapping that changes as it goes."""
+        """Yield each combination that `when` allows. The same mapping is reused each time."""
         names = [n for n in self.varied if not self.axes[n].when] + self._conditional
         values = {name: dimension.at(0.5) for name, dimension in self.varied.items()}
         active = {n: value for n, value in self._fixed.items() if not self.axes[n].when}

@@ -13,9 +13,9 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path, PurePath
 
-from depthsweep.sweeps.spec.findings import Findings
+from depthsweep.sweeps.spec.diagnostics import Diagnostics
 from depthsweep.sweeps.spec.limits import MAX_PROCESSES
-from depthsweep.sweeps.spec.model import Resources, Spec
+from depthsweep.sweeps.spec.model import ResourceRequest, Spec
 
 _FLAGS = {"--standalone", "--no-python", "-m", "--module"}
 _WITH_VALUES = {
@@ -29,7 +29,7 @@ class _Unclear(Exception):
     pass
 
 
-def adopt(spec: Spec, findings: Findings) -> None:
+def adopt(spec: Spec, diagnostics: Diagnostics) -> None:
     command = spec.command or []
     variables = list(takewhile(lambda word: word == "${env}" or "=" in word, command))
     launcher, *rest = command[len(variables) :] or [""]
@@ -46,17 +46,17 @@ def adopt(spec: Spec, findings: Findings) -> None:
         spec.resources = _resources(spec.resources, options)
     except _Unclear as why:
         if spec.resources.processes:
-            findings.refuse(("command",), f"{why}; with resources.processes, leave torchrun out")
+            diagnostics.refuse(("command",), f"{why}; with resources.processes, leave torchrun out")
         else:
             message = f"{why}, so torchrun runs as one process's command; see resources.processes"
-            findings.warn(("command",), message)
+            diagnostics.warn(("command",), message)
         return
     module = ["-m"] if options.keys() & {"-m", "--module"} else []
     spec.command = [*variables, *([] if "--no-python" in options else [python, *module]), *script]
 
 
 def _python_of(torchrun: str) -> str:
-    """It may belong to another environment than ours, with another torch."""
+    """Find the Python of this torchrun, which may belong to an environment with another torch."""
     found = shutil.which(torchrun)
     if torchrun == "torchrun" and (not found or Path(found).parent == Path(sys.executable).parent):
         return "${interpreter}"
@@ -79,8 +79,8 @@ def _split(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     return options, rest
 
 
-def _resources(asked: Resources, options: dict[str, str]) -> Resources:
-    """Without `processes`, the spec's resources are the whole trial's, and are divided."""
+def _resources(asked: ResourceRequest, options: dict[str, str]) -> ResourceRequest:
+    """Return each rank's resources. Without `processes`, the spec gives the whole trial's."""
     each, nodes = options.get("--nproc-per-node", ""), options.get("--nnodes", "1")
     if not each.isdecimal() and asked.processes:
         return asked
@@ -98,4 +98,4 @@ def _resources(asked: Resources, options: dict[str, str]) -> Resources:
         raise _Unclear(f"{processes} ranks cannot have whole GPUs out of {asked.gpus:g}")
     cpus = asked.cpus // processes or max(0.01, math.floor(100 * asked.cpus / processes) / 100)
     gpus = asked.gpus if asked.gpus == "auto" else asked.gpus / processes
-    return Resources(cpus=cpus, gpus=gpus, processes=processes, one_node=nodes == "1")
+    return ResourceRequest(cpus=cpus, gpus=gpus, processes=processes, one_node=nodes == "1")

@@ -1,4 +1,4 @@
-"""When two parameter values are the same, for the search and the analysis alike."""
+"""Defines when two parameter values are the same, for both the search and the analysis."""
 
 import json
 import math
@@ -12,7 +12,7 @@ def is_number(value: Any) -> bool:
 
 
 def identity(value: Any) -> str:
-    """Equal for equal JSON values of equal types: 1, 1.0, true and "1" all differ.
+    """Return text that is equal only for equal values of one type: 1, 1.0, true and "1" differ.
 
     To scikit-learn, `max_features=1` is one feature and `1.0` is all of them.
     The text seeds a search's draws, so changing it would change how stored sweeps resume.

@@ -17,6 +17,7 @@ from typing import IO, Any
 from pyarrow import fs
 
 from depthsweep.sweeps.domain.errors import StorageError
+from depthsweep.sweeps.storage.held_files import keep_for_backup
 
 _CHUNK_BYTES = 32 * 2**20
 
@@ -32,7 +33,8 @@ class Storage:
         self._url = url
         with self._errors("open"):
             self._fs, root = _remote(url) if "://" in url else _local(url)
-        self._root = f"{root.rstrip('/')}/sweeps/{sweep_id}"
+        self._sweeps = f"{root.rstrip('/')}/sweeps"
+        self._root = f"{self._sweeps}/{sweep_id}"
         self._is_local = self._fs.type_name == "local"
 
     @contextmanager
@@ -49,6 +51,12 @@ class Storage:
         with self._writing(name, durable) as file:
             file.write(content)
 
+    def write_file(self, name: str, source: IO[bytes]) -> None:
+        """As `write`, with all that `source` holds."""
+        source.seek(0)
+        with self._writing(name, durable=True) as file:
+            shutil.copyfileobj(source, file)
+
     @contextmanager
     def _writing(self, name: str, durable: bool) -> Iterator[IO[bytes]]:
         path = f"{self._root}/{name}"
@@ -56,10 +64,12 @@ class Storage:
             if self._is_local:
                 with replacing(Path(path), durable=durable) as file:
                     yield file
+                    keep_for_backup(self._fs, self._sweeps, path)
                 return
             # Arrow cannot abort an upload, so none starts until all of the content is there.
             with tempfile.TemporaryFile() as file:
                 yield file
+                keep_for_backup(self._fs, self._sweeps, path)
                 file.seek(0)
                 with self._fs.open_output_stream(path, compression=None) as stream:
                     while chunk := file.read(_CHUNK_BYTES):
@@ -85,8 +95,8 @@ class Storage:
         return None
 
     def copy(self, name: str, to: str) -> None:
-        with self._errors("read"), self._open(name) as source, self._writing(to, True) as file:
-            shutil.copyfileobj(source, file)
+        with self._errors("read"), self._open(name) as source:
+            self.write_file(to, source)
 
     def names(self, folder: str) -> list[str]:
         selector = fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True)
@@ -99,6 +109,7 @@ class Storage:
         with self._errors("write to"), suppress(FileNotFoundError):
             kind = self._fs.get_file_info(path).type
             if kind != fs.FileType.NotFound:
+                keep_for_backup(self._fs, self._sweeps, path)
                 (self._fs.delete_file if kind == fs.FileType.File else self._fs.delete_dir)(path)
 
     def remove_drafts(self) -> None:
@@ -116,6 +127,7 @@ class Storage:
         ):
             for path in sorted(folder.rglob("*")):
                 archive.write(path, path.relative_to(folder))
+            folder.stat()  # A folder that has gone lists as empty, and must not be stored as such.
 
     def read_folder(self, name: str, folder: Path) -> bool:
         """Unpack into `folder`, which is emptied first. False if missing or damaged."""

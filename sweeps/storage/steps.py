@@ -73,9 +73,9 @@ def read_steps(storage: Storage, job: str, limit: int) -> list[Series]:
             for name, pairs in batch["points"].items():
                 points[name].update(pairs)
     found = []
-    for name, own in sorted(points.items()):
-        steps = sorted(own)
+    for name, of_name in sorted(points.items()):
+        steps = sorted(of_name)
         if (last := len(steps) - 1) >= limit:
             steps = [steps[k * last // (limit - 1)] for k in range(limit)]
-        found.append(Series(name, steps, [own[step] for step in steps], len(own)))
+        found.append(Series(name, steps, [of_name[step] for step in steps], len(of_name)))
     return found

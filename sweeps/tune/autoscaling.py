@@ -48,7 +48,11 @@ class Demand:
             else:
                 ray.util.remove_placement_group(group)
         for resources in missing.elements():
-            group = ray.util.placement_group(resources.bundles, resources.strategy)
+            group = ray.util.placement_group(
+                resources.bundles,
+                resources.strategy,
+                bundle_label_selector=resources.label_selectors,
+            )
             kept.append((resources, group))
             self._changed_at = now
         self._groups = kept

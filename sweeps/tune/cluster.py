@@ -18,6 +18,7 @@ from typing import Any
 from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.messages import DRAIN_SIGNAL, NodeOrders, Status
+from depthsweep.sweeps.processes.signals import set_from_handler
 from depthsweep.sweeps.tune import ray_internals, scratch
 from depthsweep.sweeps.tune.autoscaling import Demand
 from depthsweep.trainers.error_text import first_line
@@ -64,17 +65,17 @@ def main() -> None:
 
 def _keep_up(orders: NodeOrders, leaving: threading.Event, folder: Path) -> None:
     asked_to_drain, demand = threading.Event(), Demand()
-    signal.signal(DRAIN_SIGNAL, lambda *_: asked_to_drain.set())
+    signal.signal(DRAIN_SIGNAL, lambda *_: set_from_handler(asked_to_drain))
     try:
         _look_after_scripts(orders)
-        own = _start(orders, folder)
+        own_node = _start(orders, folder)
         while not leaving.is_set():
-            cluster = ray_internals.survey(own, folder)
+            cluster = ray_internals.survey(own_node, folder)
             lifeline.tell(Status(working=True, cluster=cluster))
             if cluster.own_node.draining and not cluster.own_node.cpus_used:
                 break
             if asked_to_drain.is_set() and not cluster.own_node.draining:
-                ray_internals.drain(own)
+                ray_internals.drain(own_node)
             if cluster.demand_file.exists():
                 ray_internals.connect(cluster, {})
                 demand.show(
@@ -83,7 +84,7 @@ def _keep_up(orders: NodeOrders, leaving: threading.Event, folder: Path) -> None
             scratch.clean_node(folder)
             leaving.wait(orders.survey_seconds)
         if orders.address:
-            ray_internals.leave(own)
+            ray_internals.leave(own_node)
     except Exception as error:
         logging.exception("Ray failed")
         cause = first_line(error) or type(error).__name__

@@ -1,6 +1,7 @@
 """The driver process: one for each running sweep, since Tune allows one Tuner to a Ray job.
 
-It starts before there is a sweep for it, and has its imports done when the orders come.
+A spare one starts before there is a sweep for it. Once its imports are done, it is forked for
+each sweep.
 """
 
 import logging
@@ -23,11 +24,13 @@ from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
 from depthsweep.sweeps.processes import lifeline
 from depthsweep.sweeps.processes.messages import Cluster, DriverOrders, Status
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.sweeps.storage.files import Storage
-from depthsweep.sweeps.tune.fork_server import PY_EXECUTABLE
+from depthsweep.sweeps.tune.fork_server import PY_EXECUTABLE, WANTS_TORCH
 from depthsweep.sweeps.tune.pool import Pool
 from depthsweep.sweeps.tune.ray_internals import connect
 from depthsweep.sweeps.tune.tuner import run_jobs
+from depthsweep.trainers.classifier import ClassifierTrainer
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.orphans import end_own_group
@@ -51,15 +54,13 @@ def drive(orders: DriverOrders, leaving: threading.Event) -> None:
         info = conductor.sweep.data
         store = DataStore(orders.home, None)
         data = store.load(info.fingerprint) if info and info.fingerprint else None
-        _connect(orders.cluster, code, orders.resources)
+        _connect(orders.cluster, code, orders.resources, _uses_torch(conductor.sweep))
         pool = Pool(conductor, leaving.is_set, cache(lambda: lifeline.tell(Status(working=True))))
         try:
             run_jobs(conductor, pool, data, orders.cluster.node_folder)
         except Dismissed:
             conductor.charge()
             raise
-        if conductor.needs_whole_gpu:
-            lifeline.tell(Status(working=True, needs_whole_gpu=True))
         conductor.note()
 
 
@@ -69,11 +70,19 @@ def _code_of(sweep: Sweep, storage_url: str) -> bytes:
     raise StorageError(f"the sweep's code, {CODE_ARCHIVE}, is missing from the storage")
 
 
-def _connect(cluster: Cluster, code: bytes | None, resources: Resources) -> None:
+def _uses_torch(sweep: Sweep) -> bool:
+    """Whether its workers will import it. A plug-in shows that by importing it as it loads."""
+    trainer = spec_of(sweep).make_trainer()
+    return isinstance(trainer, ClassifierTrainer) or "torch" in sys.modules
+
+
+def _connect(cluster: Cluster, code: bytes | None, resources: Resources, torch: bool) -> None:
     environment: dict[str, Any] = {"env_vars": {"RAY_CHDIR_TO_TRIAL_DIR": "0"}}
     # In a forked worker, libraries such as numpy have settled on one thread. A script has its own.
     if cluster.all_ours and (code or resources.cpus < 2):
         environment["py_executable"] = PY_EXECUTABLE
+        if torch:
+            environment["env_vars"][WANTS_TORCH] = "1"
     with tempfile.TemporaryDirectory() as folder:
         if code:
             environment["working_dir"] = str(archive := Path(folder, CODE_ARCHIVE))

@@ -6,6 +6,16 @@ import site
 from pathlib import Path
 
 USER_HOME = "DEPTHSWEEP_USER_HOME"
+_WEEK_SECONDS = 7 * 86_400
+# These timeouts of Ray's count frozen time, and one that runs out ends workers or drivers. They are
+# there for a broken network. On one machine a process that dies closes its sockets, and our own
+# watchdogs find one that hangs. Ray's health checks stay: a freeze fails one, and it takes five.
+_NO_NETWORK_TIMEOUTS = {
+    "RAY_grpc_keepalive_timeout_ms": str(_WEEK_SECONDS * 1000),
+    "RAY_grpc_client_keepalive_timeout_ms": str(_WEEK_SECONDS * 1000),
+    "RAY_subscriber_timeout_ms": str(_WEEK_SECONDS * 1000),
+    "RAY_gcs_server_request_timeout_seconds": str(_WEEK_SECONDS),
+}
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -36,6 +46,8 @@ def ray_environment(token_file: Path | None, *, single_node: bool) -> dict[str, 
         "SPT_NOENV": "1",  # Or Ray's process titles overwrite the mark by which orphans are found.
         "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
     }
+    if single_node:
+        variables |= _NO_NETWORK_TIMEOUTS
     if token_file is not None:
         variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token_file)}
     return variables

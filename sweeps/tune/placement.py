@@ -12,6 +12,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from depthsweep.sweeps.domain.hardware import GpuFault, Resources
+from depthsweep.sweeps.tune.answers import answer_of
 from depthsweep.sweeps.tune.environment import restore_home
 from depthsweep.trainers.error_text import first_line
 from depthsweep.trainers.gpu.probe import Probed, probe
@@ -53,7 +54,7 @@ class _Agent:
 
 def _ask(method: Any, *arguments: Any) -> Any:
     try:
-        return ray.get(method.remote(*arguments), timeout=_ANSWER_SECONDS)
+        return answer_of(method.remote(*arguments), _ANSWER_SECONDS)
     except RayTaskError as error:
         raise error.cause from None
     except RayError as error:

@@ -7,7 +7,6 @@ are slots, however many the sweep has. A worker that packs jobs takes and drops 
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
@@ -24,6 +23,7 @@ from depthsweep.sweeps.tune.quarantine import hold
 from depthsweep.sweeps.tune.ray_internals import draining_nodes
 from depthsweep.sweeps.tune.signals import Sender
 from depthsweep.sweeps.tune.worker import Step
+from depthsweep.trainers import clock
 from depthsweep.trainers.error_text import first_line
 
 _POLL_SECONDS = 0.5
@@ -52,7 +52,7 @@ def leaving_on_error(method: Callable[..., Any]) -> Callable[..., Any]:
 @dataclass
 class _Worker:
     trial: Any
-    asked_at: float = field(default_factory=time.monotonic)
+    asked_at: float = field(default_factory=clock.now)
     ready: bool = False
     nodes: frozenset[str] = frozenset()
     jobs: dict[int, JobId] = field(default_factory=dict)
@@ -100,7 +100,7 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
 
     def poll(self) -> None:
         """Raises `Leave` once the driver's work is done."""
-        now = time.monotonic()
+        now = clock.now()
         if now - self._polled_at >= _POLL_SECONDS and not self._conductor.over:
             self._polled_at = now
             self._conductor.leaving = self._leaving()
@@ -151,7 +151,7 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
 
     def _drop_stuck_workers(self, tune_controller: Any) -> None:
         """Also those that still wait for a slot which the sweep no longer has."""
-        now = time.monotonic()
+        now = clock.now()
         for name, worker in list(self._workers.items()):
             unplaced = not worker.ready and worker.trial.status == "PENDING"
             slow_to_start = not worker.ready and now - worker.asked_at > _REPLACE_SECONDS
@@ -171,14 +171,15 @@ class Pool(FIFOScheduler):  # type: ignore[misc]
         worker.ready, worker.closing, worker.close_by, self._failed_starts = True, False, None, 0
         step: Step = result["step"]
         worker.nodes = step.nodes
-        self._conductor.needs_whole_gpu |= step.needs_whole_gpu
+        if step.needs_whole_gpu:
+            self._conductor.claim_whole_gpus()
         stopped = self._record(worker, step.reports)
         if step.gpu_faults or any(report.ends_worker for report in step.reports.values()):
             self._retire(worker, step.gpu_faults)
             return self.CONTINUE
         if not worker.jobs:
             if any(step.reports[ticket].state is TrialState.RUNNING for ticket in stopped):
-                worker.close_by = time.monotonic() + _CLOSE_SECONDS
+                worker.close_by = clock.now() + _CLOSE_SECONDS
             return self.NOOP
         # An actor takes calls in their order, so these come before Tune's next step.
         for ticket in stopped:

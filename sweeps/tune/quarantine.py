@@ -19,6 +19,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from depthsweep.sweeps.domain.hardware import GpuFault
+from depthsweep.sweeps.tune.answers import answer_of
 from depthsweep.trainers.gpu.probe import probe
 
 NAMESPACE = "depthsweep-faulty-gpus"
@@ -64,7 +65,7 @@ def hold(fault: GpuFault, share: float) -> None:
             actor = holder.options(name=name).remote(fault.gpu)
             with ExitStack() as ending:
                 ending.callback(ray.kill, actor)
-                if ray.get(actor.holds_it.remote(), timeout=_PATIENCE_SECONDS):
+                if answer_of(actor.holds_it.remote(), _PATIENCE_SECONDS):
                     ending.pop_all()
                     return
                 on_other_gpus.push(ending.pop_all())

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from depthsweep.sweeps.storage import set_aside
 from depthsweep.trainers.script.folder import place
 
 _PREFIX, _LOCK = "ds-ray-", "in-use"
@@ -28,6 +29,11 @@ def node_folder() -> Iterator[Path]:
         yield folder
 
 
+def ray_folder(node: Path) -> Path:
+    """Ray opens its folder, with the sweeps' code, to every user. So it lies in a closed one."""
+    return node / "ray"
+
+
 def socket_folder(node: Path) -> Path:
     return (node / _SOCKETS).readlink() if (node / _SOCKETS).is_symlink() else node
 
@@ -40,6 +46,7 @@ def working_folder(node: Path | None = None) -> AbstractContextManager[Path]:
 def clean_node(folder: Path) -> None:
     """Of what killed workers and drivers have left."""
     _remove_abandoned(folder)
+    set_aside.remove_forgotten()
     place.remove_abandoned(Path(tempfile.gettempdir()))
 
 

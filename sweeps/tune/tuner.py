@@ -48,7 +48,10 @@ def run_jobs(conductor: Conductor, pool: Pool, data: Dataset | None, node_folder
     # One copy of the data in each node's object store, which its workers map.
     worker = tune.with_parameters(Worker, data=data)
     config = {"is_script": conductor.is_script, "resources": conductor.resources}
-    group = tune.PlacementGroupFactory(conductor.resources.bundles, conductor.resources.strategy)
+    resources = conductor.resources
+    group = tune.PlacementGroupFactory(
+        resources.bundles, resources.strategy, bundle_label_selector=resources.label_selectors
+    )
     name = conductor.sweep.id
     try:
         with scratch.working_folder(node_folder) as folder:
@@ -72,5 +75,5 @@ def run_jobs(conductor: Conductor, pool: Pool, data: Dataset | None, node_folder
         if leave.__cause__ is not None:
             raise leave.__cause__ from None
     finally:
-        for staging in node_folder.glob(f"session_*/artifacts/*/{name}"):
+        for staging in scratch.ray_folder(node_folder).glob(f"session_*/artifacts/*/{name}"):
             shutil.rmtree(staging, ignore_errors=True)

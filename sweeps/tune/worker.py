@@ -16,6 +16,7 @@ from depthsweep.sweeps.driver.runner import JobRunner
 from depthsweep.sweeps.tune import scratch
 from depthsweep.sweeps.tune.environment import restore_home
 from depthsweep.sweeps.tune.placement import Placement
+from depthsweep.sweeps.tune.set_aside_files import store_from_any_node
 from depthsweep.sweeps.tune.signals import Receiver
 from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.packing import Pack
@@ -68,6 +69,7 @@ class Worker(tune.Trainable):  # type: ignore[misc]
             scratch_parent=self._scratch,
             hosts=self._placement.hosts,
             check_gpus=self._placement.gpu_faults,
+            store_set_aside=store_from_any_node,
         )
         if job.packed:
             self._pack.add(ticket, runner.step)
@@ -86,7 +88,9 @@ class Worker(tune.Trainable):  # type: ignore[misc]
             reports = self._pack.advance(_REFILL_SECONDS)
         else:
             reports = {ticket: runner.step() for ticket, runner in self._runners.items()}
-        blamed = any(one.fault or one.state is TrialState.FAILED for one in reports.values())
+        blamed = any(
+            report.fault or report.state is TrialState.FAILED for report in reports.values()
+        )
         if blamed and not scratch.is_intact(self._scratch):
             os._exit(1)  # The node has ended and taken its files. The job goes on elsewhere.
         faults = [fault for report in reports.values() for fault in report.gpu_faults]

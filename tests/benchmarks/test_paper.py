@@ -6,7 +6,8 @@ from benchmarks.paper import claims, page, recorded, tables
 from depthsweep.service.submission.spec_files import presets
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.report.tables import replicate_table
-from depthsweep.sweeps.spec.plan import make_plan
+from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.studies.plan import make_plan
 from depthsweep.trainers.data.named import NAMED
 from tests.sweeps.analysis import made_up
 
@@ -45,7 +46,7 @@ def test_what_was_recorded_is_what_the_preset_runs(name):
         assert len(trials) == len(plan.samples)
         assert all(t.params in plan.samples and len(t.seeds) == plan.spec.seeds for t in trials)
     else:
-        assert recorded.sweep_of(name).spec == plan.spec.to_json()
+        assert Spec.from_json(recorded.sweep_of(name).spec) == plan.spec
 
 
 @pytest.mark.parametrize("name", PAPER)

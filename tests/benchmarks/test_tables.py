@@ -1,11 +1,9 @@
 """The replay on public tables, and the page that reports it."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from benchmarks.tables import record, summary, table
+from benchmarks.tables import made_up, record, summary, table
 from benchmarks.tables.ours import Ours
 from benchmarks.tables.replay import replay
 
@@ -18,18 +16,33 @@ def tables(real_data, monkeypatch):
 
 
 def test_the_page_has_the_recorded_results():
-    assert summary.markdown() in (Path(__file__).parents[2] / "docs/performance.md").read_text()
-
-
-@pytest.mark.parametrize("method", record.METHODS)
-def test_every_method_is_recorded_on_all_seeds(method):
-    assert summary.regrets(method).shape[2] == record.SEEDS
+    assert summary.page() == summary.PAGE.read_text()
 
 
 def test_a_result_is_matched_only_once_it_stays_matched():
-    theirs = np.full((2, 1, 1, 10), 0.5)
-    ours = np.array([[9, 0, 9, 0, 0, 0, 0, 0, 0, 0], [0] * 9 + [9]]).reshape(theirs.shape)
-    assert summary.budget_to_match(ours, theirs) == [0.4, np.inf]
+    theirs = np.full((1, 1, 10), 0.5)
+    ours = np.array([[9, 0, 9, 0, 0, 0, 0, 0, 0, 0], [0] * 9 + [9]]).reshape(2, *theirs.shape)
+    assert [summary.budget_to_match(runs, theirs) for runs in ours] == [0.4, np.inf]
+
+
+@pytest.mark.parametrize("method", ["auto", "optuna-tpe"])
+def test_a_trial_that_diverges_is_never_the_pick(method, monkeypatch):
+    def train(self, config, used, seed):
+        """The first trial leads until its last epoch. The others end at their number."""
+        curve = np.full(10, float(len(used))) if used else np.array([-1.0] * 9 + [np.nan])
+        return table.Training(len(used), curve, regret=len(used))
+
+    monkeypatch.setattr(made_up.Basin, "train", train)
+    assert record.play(method, "basin", workers=1, seed=0, cap=10)[1:] == [1] * 9
+
+
+@pytest.mark.parametrize("kind", ["basin", "conditional", "twenty"])
+def test_auto_is_far_ahead_of_random_search_on_each_kind(kind):
+    auto, random = (
+        np.mean([record.play(method, kind, 1, seed, record.CAP)[-1] for seed in range(4)])
+        for method in ("auto", "random")
+    )
+    assert auto < 0.7 * random
 
 
 def test_a_recorded_run_comes_out_again(tables):

@@ -1,9 +1,9 @@
 import json
 
 from benchmarks.paper import recorded, without_ray
-from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.studies.results import finding
 
 SPEC = {
     "name": "paper-tiny",

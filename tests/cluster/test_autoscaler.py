@@ -47,17 +47,21 @@ def cluster(tmp_path, short_folder):
     )
     variables |= {
         "RAY_FAKE_CLUSTER": "1",
+        # Without it, an autoscaler that first looks after the head is up fails at every turn.
+        "RAY_NODE_TYPE_NAME": HEAD,
         "RAY_enable_autoscaler_v2": "1",
         "AUTOSCALER_UPDATE_INTERVAL_S": "1",
         "RAY_TMPDIR": short_folder,
     }
     command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", "--num-cpus=0"]
     command += [f"--port={made.address.partition(':')[2]}", "--include-dashboard=false"]
-    command += [f"--autoscaling-config={tmp_path / 'cloud.yaml'}"]
+    command += [f"--autoscaling-config={tmp_path / 'cloud.yaml'}", "--include-log-monitor=false"]
     with made.log.open("ab") as log:
         head = subprocess.Popen(command, env=made.env | variables, stdout=log, stderr=log)
     try:
         made.roles["head"] = head
+        ray_logs = Path(short_folder, "ray", "session_latest", "logs")
+        made.log_files += [(ray_logs, "monitor.log"), (ray_logs, "raylet*.err")]
         yield made.start()
     finally:
         made.process.terminate()
@@ -80,7 +84,8 @@ def test_a_sweep_grows_the_cluster_from_no_gpu_to_its_limit_and_lets_it_shrink(c
     sweep = cluster.client.submit(
         toy_spec(x=list(range(9)), epochs=9999, sleep=0.5, top={"resources": {"gpus": 1}})
     )
-    cluster.running(sweep.id, 2)
+    # On a busy machine Ray may give up on a node that starts slowly, and launch another.
+    cluster.running(sweep.id, 2, timeout=480)
     assert gpus() == 2
     cluster.client.cancel(sweep.id)
     eventually(lambda: gpus() == 0, "the idle nodes to be ended")

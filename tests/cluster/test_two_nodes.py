@@ -10,9 +10,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from depthsweep.service.client import ApiError, Client
 from tests.cluster import ddp
 from tests.support.checks import assert_undisturbed
 from tests.support.cluster import Cluster
+from tests.support.os_users import PYTHON, folder_for_other_users
+from tests.support.projects import project
 from tests.support.stack import eventually, toy_spec
 
 
@@ -21,7 +24,8 @@ def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     (folder / "programs").mkdir()
     shutil.copy(Path(ddp.__file__), folder / "programs")
-    made = Cluster(folder / "home", programs_dir=folder / "programs", checkpoint_seconds=1)
+    settings = {"token": "token-secret-4711", "allow_code": "true", "checkpoint_seconds": 1}
+    made = Cluster(folder / "home", programs_dir=folder / "programs", **settings)
     try:
         made.start_role("head", "head")
         for name in "ab":
@@ -88,6 +92,30 @@ def test_torchrun_commands_run_side_by_side(cluster):
     for trial in cluster.client.trials(sweep.id):
         assert trial.epochs_done == 3
         assert_right(cluster, sweep.id, trial)
+
+
+def test_a_members_code_runs_only_on_the_node_that_keeps_it_apart(cluster, tmp_path):
+    member = Client(cluster.url, cluster.client.add_user("member-a").token)
+    script = "import os\nprint(f'loss={os.getuid()}')"
+    spec = project(tmp_path, script, environment=PYTHON, parameters={"x": [1, 2, 3]})
+
+    def workers():
+        return [node for node in cluster.client.cluster().nodes if node.cpus]
+
+    eventually(lambda: len(workers()) == 2, "the plain nodes")
+    with pytest.raises(ApiError, match="DEPTHSWEEP_TRUST_MEMBERS=true"):
+        member.submit(spec)
+    with folder_for_other_users() as cache:
+        apart = {"DEPTHSWEEP_TRIAL_UIDS": "63000-63199", "DEPTHSWEEP_CACHE_DIR": str(cache)}
+        cluster.start_role("apart", "worker", "--cpus=1", "--gpus=0", **apart)
+        eventually(lambda: len(workers()) == 3, "the node that keeps code apart")
+        sweep = cluster.finish(member.submit(spec).id)
+        assert cluster.stop_role("apart") == 0
+    users = [trial.metrics["loss"].mean for trial in cluster.client.trials(sweep.id)]
+    assert [63_000 <= user < 63_200 for user in users] == [True] * 3
+    member.extend(sweep.id, seeds=2)
+    cluster.until(sweep.id, lambda sweep: "DEPTHSWEEP_TRIAL_UIDS" in (sweep.reason or ""))
+    member.cancel(sweep.id)
 
 
 def test_a_drained_node_hands_its_job_over_and_no_epoch_is_trained_twice(cluster):

@@ -15,13 +15,28 @@ import pytest
 from depthsweep.service.client import ApiError, Client
 from tests.compose.project import ROOT, Deployment, Project, run
 from tests.support.checks import assert_mirrored, assert_undisturbed
-from tests.support.projects import needing, project, prying
+from tests.support.projects import needing, project, prying, wheel, write
 from tests.support.stack import eventually, toy_spec
 
 OUTSIDE = "depthsweep-test-outside"
 GRID = {
     "dataset": "digits",
     "parameters": {"depth": [8, 10], "p_s": [0.5, 1.0], "width": 8, "lr": 3e-3, "epochs": 2},
+}
+PACKAGE_THAT_NEEDS_NO_INDEX = {
+    "pyproject.toml": """
+        [build-system]
+        requires = []
+        build-backend = "backend"
+        backend-path = ["."]
+    """,
+    "backend.py": """
+        import glob, shutil
+
+        def build_wheel(folder, *_, **__):
+            shutil.copy(name := glob.glob("*.whl")[0], folder)
+            return name
+    """,
 }
 
 
@@ -35,7 +50,7 @@ def stack():
         DEPTHSWEEP_CHECKPOINT_SECONDS=5,
         DEPTHSWEEP_PROGRAMS_DIR=ROOT / "examples",
     )
-    made.compose("down", "--volumes")
+    made.compose("down", "--volumes", "--timeout=0")
     # With the image gone and its layers kept, a plain `up` has to build it, and does so quickly.
     subprocess.run(["docker", "image", "rm", "--no-prune", f"{made.compose.name}:local"])
     try:
@@ -43,7 +58,7 @@ def stack():
         yield made
     finally:
         print(made.compose("logs", "--tail=40"))
-        made.compose("down", "--volumes")
+        made.compose("down", "--volumes", "--timeout=0")
 
 
 @pytest.fixture(scope="module")
@@ -163,6 +178,27 @@ def test_two_members_with_conflicting_requirements_share_the_workers(stack, memb
     assert "warning: on" not in stack.compose("logs", "api")
 
 
+def test_a_requirement_may_name_a_git_repository(stack, members, tmp_path):
+    source = write(tmp_path / "source", PACKAGE_THAT_NEEDS_NO_INDEX)
+    wheel(source, "greeting", 0.75)
+    git = "git", "-c", "user.name=tests", "-c", "user.email=tests@example.com"
+    for words in ("init", "add .", "commit -m Start", "update-server-info"):
+        run(*git, *words.split(), cwd=source)
+    stack.compose("cp", source / ".git", "api:/tmp/greeting.git")
+    serve = "python", "-m", "http.server", "--directory=/tmp", "8765"
+    stack.compose("exec", "--detach", "api", *serve)
+    wait = "until probe http://api:8765/greeting.git/HEAD; do sleep 0.5; done"
+    stack.compose("exec", "-T", "api", "timeout", "60", "sh", "-c", wait)
+    spec = project(
+        tmp_path / "project",
+        "import greeting; print(f'loss={greeting.VERSION}')",
+        {"requirements.txt": "--no-index\ngreeting @ git+http://api:8765/greeting.git\n"},
+        environment={"requirements": "requirements.txt"},
+    )
+    sweep = stack.finish(members["member-a"].submit(spec).id)
+    assert sweep.best.metrics["loss"].mean == 0.75
+
+
 def test_a_member_only_reads_mlflow(stack, members):
     api = f"http://127.0.0.1:{stack.mlflow_port}/api/2.0/mlflow/experiments"
     auth = "any", stack.client.add_user("member-c").token
@@ -241,18 +277,21 @@ def test_a_killed_workers_trials_finish_on_the_other_from_their_checkpoints(stac
 
 
 def test_a_backup_brings_everything_back(stack, grid, tmp_path):
-    token, backup = stack.token, tmp_path / "backup.tar"
+    token, full, plain = stack.token, tmp_path / "full.tar", tmp_path / "plain.tar"
     model = stack.http.get(f"/sweeps/{grid.id}/trials/{grid.best.number}/model")
     stack.compose("down")
-    with backup.open("wb") as file:
-        stack.compose("run", "--rm", "-T", "backup", "--create", ".", stdout=file)
-    stack.compose("down", "--volumes")
-    with backup.open("rb") as file:
-        stack.compose("run", "--rm", "-T", "backup", "--extract", stdin=file)
+    for backup, option in ((full, "--with-secrets"), (plain, ".")):
+        with backup.open("wb") as file:
+            stack.compose("run", "--rm", "-T", "backup", "--create", option, stdout=file)
+    for backup, keeps_token in ((full, True), (plain, False)):
+        stack.compose("down", "--volumes")
+        with backup.open("rb") as file:
+            stack.compose("run", "--rm", "-T", "backup", "--extract", stdin=file)
+        restored = stack.compose("run", "--rm", "-T", "secrets", "cat", "/secrets/token")
+        assert (restored == token) == keeps_token
     upgrade = ["mlflow", "db", "upgrade", "postgresql:///mlflow"]
     stack.compose("run", "--rm", "-T", "mlflow", *upgrade)
     stack.up(workers=1)
-    assert stack.token == token
     assert stack.client.sweep(grid.id).best == grid.best
     assert stack.http.get(model.url).raise_for_status().content == model.content
     assert_has_curves(stack, grid)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -38,7 +39,7 @@ class Project:
 
     def __call__(self, *arguments, **options):
         # Nothing of the operator's own settings may reach a project that the tests will remove.
-        theirs = ("DEPTHSWEEP_", "COMPOSE_", "RAY_", "AWS_")
+        theirs = ("DEPTHSWEEP_", "COMPOSE_", "RAY_", "AWS_", "NCCL_", "GLOO_")
         env = {
             k: v for k, v in os.environ.items() if not k.startswith(theirs) or k.endswith("_IMAGE")
         }
@@ -61,6 +62,7 @@ class Deployment(Stack):
         self.port, self.mlflow_port = free_port(), free_port()
         ports = {"DEPTHSWEEP_PORT": self.port, "DEPTHSWEEP_MLFLOW_PORT": self.mlflow_port}
         self.compose = Project("depthsweep-test", *files, **variables, **ports)
+        self._mlflow_http = httpx.Client(timeout=60, headers={"Connection": "close"})
 
     def up(self, workers):
         self.compose("up", "--wait", f"--scale=worker={workers}")
@@ -71,6 +73,13 @@ class Deployment(Stack):
         self.client = Client(self.url, self.token)
         headers = {"Authorization": f"Bearer {self.token}"}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120)
+
+    def log_ends(self):
+        """For a test that fails. The containers' own logs are printed as the stack is removed."""
+        with suppress(Exception):
+            sweep = next(iter(self.client.sweeps()))
+            yield "the latest sweep", f"{sweep}\n{self.client.cluster()}"
+            yield "its first trial's log", self.client.logs(sweep.id, 0)[-4000:]
 
     def workers(self):
         return {node.name for node in self.client.cluster().nodes if node.cpus}

@@ -1,9 +1,11 @@
 """Every way of combining the Compose files, as Compose itself reads them. Needs no engine."""
 
 import os
+import re
 
 import pytest
 
+from depthsweep.trainers.gpu.builds import why_driver_too_old
 from tests.compose.project import ROOT, Project, find_compose
 
 STACK, WORKER = "docker-compose.yml", "docker/worker.yml"
@@ -42,7 +44,7 @@ def test_a_variant_is_valid_and_closed(files):
     gpus = worker.get("deploy", {}).get("resources", {}).get("reservations", {}).get("devices")
     all_gpus = [{"driver": "nvidia", "count": -1, "capabilities": ["gpu"]}]
     assert gpus == (None if CPU in files else all_gpus)
-    assert ("TORCH_INDEX" in worker["build"]["args"]) == (CPU in files)
+    assert bool(worker["build"]["args"]["TORCH_INDEX"]) == (CPU in files)
     for name, service in found.items():
         assert (service["image"] == worker["image"]) == (name != "postgres")
         if name != "secrets":
@@ -77,6 +79,14 @@ def test_only_with_uploads_does_the_worker_start_with_the_rights_to_separate_the
     assert file == WORKER or found["api"]["environment"]["DEPTHSWEEP_ALLOW_CODE"] == "true"
 
 
+@pytest.mark.parametrize("file", [STACK, WORKER])
+def test_the_line_that_an_old_driver_is_told_of_picks_that_build_of_torch(file):
+    advice = why_driver_too_old((12, 4), "13.0", (8, 0))
+    name, value = re.search(r"put (\w+)=(\w+) in \.env", advice).groups()
+    worker = services(file, **CLUSTER, **{name: value})["worker"]
+    assert worker["build"]["args"]["TORCH_INDEX"].endswith("/whl/cu126")
+
+
 def test_the_operators_settings_reach_the_containers(tmp_path):
     found = services(
         STACK,
@@ -93,3 +103,11 @@ def test_the_operators_settings_reach_the_containers(tmp_path):
     mounts = {volume["target"]: volume["source"] for volume in api["volumes"]}
     assert mounts[api["environment"]["DEPTHSWEEP_PROGRAMS_DIR"]] == str(tmp_path)
     assert found["worker"]["environment"]["AWS_ACCESS_KEY_ID"] == "key"
+
+
+@pytest.mark.parametrize("files", [(STACK,), (STACK, MULTI_NODE), (WORKER,)], ids="+".join)
+def test_the_ranks_settings_reach_the_worker(files):
+    given = {"NCCL_SOCKET_IFNAME": "=ib0", "NCCL_P2P_DISABLE": "1", "GLOO_SOCKET_IFNAME": "eth1"}
+    found = services(*files, **CLUSTER, **given)["worker"]["environment"]
+    assert given.items() <= found.items()
+    assert found["NCCL_IB_HCA"] is None, "one that is not given stays unset"

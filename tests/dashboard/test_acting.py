@@ -50,7 +50,7 @@ def test_extend_steer_try_and_confirm(idle, page):
     assert (sweep().state, spec["run_cap"], spec["confirm"]) == (
         "queued",
         10,
-        {"top": 2, "seeds": 10},
+        {"top": 2, "seeds": 10, "winner_seeds": 5, "set": {}, "defaults": False},
     )
     assert (spec["parameters"]["lr"]["min"], spec["parameters"]["lr"]["max"]) == (1e-4, 0.5)
     assert [spec["parameters"][n]["values"] for n in ("depth", "arch")] == [
@@ -68,7 +68,7 @@ def test_the_finding_has_a_button_for_the_seeds_that_it_advises(idle, page):
     finish(writer)
     sweep = show(idle, page, writer.sweep_id)
     expect(page.locator(".finding")).to_contain_text("--seeds 5")
-    page.get_by_role("button", name="Add seeds, up to 5").click()
+    page.get_by_role("button", name="Run this next step").click()
     expect(page.locator("h1 .badge")).to_have_text("queued")
     assert sweep().spec["seeds"] == 5
 
@@ -247,8 +247,9 @@ def test_an_admin_adds_limits_and_removes_a_user(tmp_path, page):
             page.get_by_label("Most GPUs").fill(gpus)
             page.get_by_role("button", name="Set limits").click()
             expect(limits).to_have_text(shown)
-        page.get_by_role("button", name="Lift both limits").click()
-        expect(limits).to_have_text(["–", "–"])
+        for unit, shown in ("GPU", ["7", "–"]), ("CPU", ["–", "–"]):
+            page.get_by_role("button", name=f"Lift {unit} limit").click()
+            expect(limits).to_have_text(shown)
         page.get_by_role("button", name="New token").click()
         expect(page.locator("#token")).not_to_contain_text(first)
         second = page.locator("#token").inner_text().split()[-1]

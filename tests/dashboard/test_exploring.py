@@ -7,11 +7,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from depthsweep.sweeps.domain.actions import Rerun
 from depthsweep.sweeps.domain.jobs import JobId, Report
-from depthsweep.sweeps.domain.records import SeedRequest
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.transaction import editing
+from depthsweep.sweeps.studies.kinds import study_of
 from tests.support.browser import begin, finish, record, start
 from tests.sweeps.analysis import made_up
 
@@ -78,9 +79,11 @@ def test_downloads_are_whole_and_named_apart(page, trials):
     assert {int(row["trial"]): float(row["lr"]) for row in rows} == {
         t.number: t.params["lr"] for t in trials
     }
-    (depth, text), (p_s, _) = map(download, page.locator("#curves").get_by_text("CSV").all()[:2])
-    assert "test_error-depth" in depth and "p_s" in p_s
-    assert next(csv.DictReader(io.StringIO(text)))["metric"] == "test_error"
+    links = page.locator("#curves").get_by_text("CSV").all()
+    curves = {name.partition("-curves-")[2]: text for name, text in map(download, links)}
+    assert len(curves) == len(links)
+    for name in ("test_error-lr.csv", "test_error-depth.csv", "test_error-p_s.csv"):
+        assert next(csv.DictReader(io.StringIO(curves[name])))["metric"] == "test_error"
     assert "<h1>" in download(page.get_by_role("link", name="Download report"))[1]
 
 
@@ -129,12 +132,12 @@ def test_the_goal_against_a_parameter_and_over_time(page, trials):
     )
 
 
-def test_importance_and_the_front_are_drawn_and_effects_say_why_not(page, trials):
+def test_importance_and_the_front_are_drawn_and_effects_come_from_the_model(page, trials):
     for view in ("Importance", "Pareto front"):
         page.get_by_role("button", name=view).click()
         expect(page.get_by_alt_text(view)).not_to_have_js_property("naturalWidth", 0)
     page.get_by_role("button", name="Effects").click()
-    expect(page.locator("#view")).to_contain_text("Early stopping ended")
+    expect(page.locator("#view")).to_contain_text("14 is better; by a model of the search")
 
 
 def test_a_grids_effects(idle, page):
@@ -156,8 +159,8 @@ def test_versus(idle, page):
     url, service = idle
     writer = begin(service, versus={"parameter": "depth", "repeats": 2})
     for number, (group, repeat) in enumerate([(0, 0), (1, 0), (0, 1), (1, 1)]):
-        writer.add_trial({"depth": 10 + 10 * group}, {"search": [group, repeat]}, [0], True)
-        writer.add_seeds([SeedRequest(2 * number, [1], rerun=True)], True)
+        writer.add_trial(params := {"depth": 10 + 10 * group}, {}, [0], True, group=(group, repeat))
+        writer.carry_out([Rerun(2 * number, params, [1])], True)
         for job in (JobId(2 * number, 0), JobId(2 * number + 1, 0)):
             writer.running(job)
             metrics = {"val_error": [group * (2 + repeat / 10)]}
@@ -165,7 +168,8 @@ def test_versus(idle, page):
     finish(writer)
     page.goto(f"{url}/ui/sweeps/{writer.sweep_id}")
     page.get_by_role("button", name="Versus").click()
-    expect(page.locator("#below td")).to_contain_text(["2 searches", "10 minus 20", "-2.05"])
+    expect(page.locator("#below td")).to_contain_text(["10", "20", "± 0.6", "worse", "2"])
+    expect(page.get_by_role("link", name="Markdown")).to_be_visible()
 
 
 def test_a_running_sweep_gains_rows_and_columns_and_keeps_its_filter(idle, page):
@@ -199,11 +203,13 @@ def test_reruns_lead_only_once_all_have_ended_and_are_what_is_compared(idle, pag
     url, service = idle
     writer = begin(service, confirm={"top": 2})
     record(writer, [made_up.trial(k, {"depth": 10 + k}, [k, k + 0.1]) for k in (0, 1)])
-    writer.add_seeds([SeedRequest(k, [7, 8], rerun=True) for k in (0, 1)], True)
+    writer.carry_out([Rerun(k, {"depth": 10 + k}, [7, 8]) for k in (0, 1)], True)
     for number, order in (3, [0, 1]), (2, [3, 2]):
         writer.running(JobId(number, 0))
         metrics = {"val_error": [9.0 - number, 9.5 - number]}
         writer.record(JobId(number, 0), Report(state=TrialState.COMPLETE, metrics=metrics))
+        study = study_of(reading.sweep(writer.db, writer.sweep_id))
+        writer.name_winner(study.winner(reading.trials(writer.db, writer.sweep_id)))
         page.goto(f"{url}/ui/sweeps/{writer.sweep_id}?trial=2&trial=1")
         for place, first in enumerate(order):
             expect(page.locator("#table a").nth(place)).to_have_text(f"trial {first}")

@@ -45,7 +45,7 @@ def test_users_text_stays_text(idle, page, text):
         assert page.locator("body script, img[src=x]").count() == 0
     page.goto(f"{url}/ui{api}?trial=0&trial=1&view=effects")
     expect(page.locator("#comparison")).to_contain_text(text)
-    expect(page.locator(".remark")).to_have_text(text)
+    expect(page.locator(".remark").last).to_have_text(text)
     expect(page.locator(".tabulator-col-title").get_by_text(text, exact=True)).to_be_attached()
     assert page.locator("body script, img[src=x]").count() == 0
     for view in ("curves", "ranking", "heatmap", "trials"):

@@ -15,9 +15,10 @@ from depthsweep.service.cli import main
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.presentation import schemas
 from depthsweep.service.runtime.app import create_app
+from depthsweep.sweeps.studies.combinations import FEATURES, INCOMPATIBLE
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = [DOCS / name for name in ("api-reference.md", "commands.md", "settings.md")]
+PAGES = [DOCS / name for name in ("api-reference.md", "commands.md", "search.md", "settings.md")]
 UNDESCRIBED = "**Undescribed**"
 _TABLE = re.compile(r"(<!-- generated: (\S+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 _FIRST_AND_LAST_CELL = re.compile(r"^\| (`\S+`) \|(?:.*\|)? (.+) \|$", re.MULTILINE)
@@ -39,11 +40,12 @@ def _leaves(group, prefix=""):
             yield prefix + name, command
 
 
-def _commands(_, *, remote):
+def _commands(_, *, places):
+    """Those that take these of `--home` and `--url`. One with neither needs no service."""
     yield "Command", "Options", "Does"
     for name, command in _leaves(typer.main.get_command(main.app)):
-        names = {one.name for one in command.params}
-        if remote != (name == "logout" or ("url" in names and "home" not in names)):
+        taken = {one.name for one in command.params} & {"home", "url"}
+        if places != (taken or {"url" if name == "logout" else "home"}):
             continue
         usage, options = [name], []
         for one in command.params:
@@ -86,9 +88,19 @@ def _fields(written, *, model, heading):
         yield f"`{name}`", _meaning(written, f"`{name}`", field)
 
 
+def _combinations(written):
+    yield "Feature", "Cannot go with"
+    for name in FEATURES:
+        pairs = [pair[:2] for pair in INCOMPATIBLE if name in pair[:2]]
+        others = [other for other in FEATURES if any(other in pair for pair in pairs)]
+        yield f"`{name}`", _listed(other for other in others if other != name) or "(none)"
+
+
 TABLES = {
-    "local-commands": partial(_commands, remote=False),
-    "remote-commands": partial(_commands, remote=True),
+    "combinations": _combinations,
+    "local-commands": partial(_commands, places={"home"}),
+    "sweep-commands": partial(_commands, places={"home", "url"}),
+    "remote-commands": partial(_commands, places={"url"}),
     "routes": _routes,
     "settings": _settings,
     "sweep": partial(_fields, model=schemas.Sweep, heading="A sweep's field"),

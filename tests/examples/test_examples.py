@@ -8,10 +8,10 @@ import pytest
 from depthsweep.service.submission import submission
 from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.driver import conductor
 from depthsweep.sweeps.driver.runner import JobRunner
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.storage.files import Storage
+from depthsweep.sweeps.studies import rules
 from depthsweep.trainers import registry
 from depthsweep.trainers.data.store import DataStore
 from depthsweep.trainers.model import kept
@@ -100,7 +100,7 @@ def test_the_trainer_in_the_manual(rig, monkeypatch):
 
 def test_the_built_in_trainer_validates_each_fold_on_other_images(rig, monkeypatch):
     spec = {"dataset": "digits", "parameters": {"depth": 8, "epochs": 1}, "folds": 3}
-    monkeypatch.setattr(conductor, "replicate_seeds", lambda seed, count: [0] * count)
+    monkeypatch.setattr(rules, "replicate_seeds", lambda seed, count: [0] * count)
     sweep = run_on_its_data(rig, monkeypatch, plan(rig, spec | {"validation": 0}))
     assert_reproduced(rig, sweep.id)
     best = sweep.best

@@ -50,19 +50,22 @@ def test_pareto(rig):
     sizes, losses = ([one[name][0] for one in front] for name in ("model_size", "val_loss"))
     assert len(front) > 2 and losses == sorted(losses) and sizes == sorted(sizes, reverse=True)
     assert standings.finding.startswith(f"The Pareto front has {len(front)} trials, from trial")
+    assert "By val_loss alone, trial " in standings.finding
     whole = page.render(results.gather(rig.db, sweep))
     assert 'id="pareto"' in whole and "val_loss against model size" in whole
 
 
 def test_constraints(rig):
     sweep, _, standings = ended(rig, "constraints")
-    assert sweep.best.params["terms"] in (4, 5) and "feasible trial" in standings.finding
+    assert sweep.best.params["terms"] in (4, 5)
+    assert "complete trials within the constraints" in standings.finding
     assert "and should be at most 5" in report(rig, sweep)
 
 
 def test_folds(rig):
     sweep, (good, hopeless, _), standings = ended(rig, "folds")
-    assert len(set(good.metrics["val_loss"])) == 5 and "5 folds" in standings.finding
+    assert len(set(good.metrics["val_loss"])) == 5
+    assert "5 more runs" in standings.finding  # One for each fold.
     assert hopeless.reason.startswith("Stopped after 2 of 5 folds: val_loss was behind trial 0's")
     assert [one.started_at for one in rig.replicates(sweep.id, 1)][-1] is None
     assert_reproduced(rig, sweep.id, FOLDER)
@@ -76,7 +79,7 @@ def test_expressions(rig):
 
 def test_longer(rig):
     sweep, trials, standings = ended(rig, "longer")
-    assert [trial.epochs_done for trial in trials] == [2] * 5 + [12] * 2
+    assert [trial.epochs_done for trial in trials] == [2] * 5 + [12] * 3
     assert sweep.best.confirms is not None and "(epochs=12, lr=" in standings.finding
     assert assert_reproduced(rig, sweep.id, FOLDER)["params"]["epochs"] == 12
 

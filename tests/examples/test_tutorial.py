@@ -1,59 +1,55 @@
-"""Types along with docs/tutorial.md: saves its files, runs its commands and reads their output."""
+"""Types along with docs/tutorial.md: saves its script, runs its commands and reads their output."""
 
 import re
 import shlex
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from tests.support.stack import COMMAND, Stack
 
 TUTORIAL = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text(encoding="utf-8")
-SWEEP_ID = re.compile(r"\[([0-9a-f]{10})\]")
-
-
-@pytest.fixture
-def stack(tmp_path):
-    made = Stack(tmp_path / "depthsweep-home", cpus=2, gpus=0)
-    yield made
-    made.stop()
+SWEEP_ID = re.compile(r"\b[0-9a-f]{10}\b")
+DURATION = re.compile(r"took \d+ s")
+OF_THIS_RUN = re.compile(r"\(about .*?\)|/\S*/python\S*|(?<![\w.])\d[\d.]*")
+"""A search's numbers depend on the order in which its trials end."""
 
 
 def lines_of(text):
     return "".join(f"{' '.join(line.split())}\n" for line in text.splitlines())
 
 
-def matches(shown, printed):
-    """A line of `...` stands for any lines."""
-    pattern = "(?:.*\n)*".join(map(re.escape, lines_of(shown).split("...\n")))
-    return re.fullmatch(pattern, lines_of(printed))
+def matches(shown, printed, free):
+    """A line of `...` stands for any lines, and what the pattern `free` matches may differ."""
+    shown, printed = (
+        free.sub("#", lines_of(SWEEP_ID.sub("ID", text))) for text in (shown, printed)
+    )
+    return re.fullmatch("(?:.*\n)*".join(map(re.escape, shown.split("...\n"))), printed)
 
 
-def test_the_commands_print_what_the_tutorial_shows(stack, tmp_path):
+def test_the_commands_print_what_the_tutorial_shows_with_no_service(tmp_path):
     for name, text in re.findall(r"(?s)Save this[^`]*`(\S+)`:\n\n```\w+\n(.*?)```", TUTORIAL):
         (tmp_path / name).write_text(text)
-    env = stack.env | {"DEPTHSWEEP_URL": stack.url, "COLUMNS": "200"}
-    shown_id = sweep_id = SWEEP_ID.search(TUTORIAL)[1]
-    typed = []
+    env = Stack(tmp_path / "depthsweep-home", cpus=2, gpus=0).env | {"COLUMNS": "200"}
+    del env["PYTHONPATH"]
+    printed, advice = {}, ""
 
-    for kind, block in re.findall(r"(?s)```(sh|console)\n(.*?)```", TUTORIAL):
-        if block.startswith("make install"):
-            continue
-        if block == "depthsweep serve\n":
-            stack.start()
-            continue
-        command, _, shown = block.partition("\n")
-        prompt, program, *arguments = shlex.split(command.replace(shown_id, sweep_id))
-        assert (kind, prompt, program) == ("console", "$", "depthsweep")
+    def output_of(words):
         pipes = {"capture_output": True, "text": True}
-        done = subprocess.run([*COMMAND, *arguments], cwd=tmp_path, env=env, timeout=300, **pipes)
-        assert done.returncode == 0, done.stderr
-        if found := SWEEP_ID.search(done.stdout):
-            sweep_id = found[1]
-        assert matches(shown.replace(shown_id, sweep_id), done.stdout), done.stdout
-        typed.append(arguments[0])
+        done = subprocess.run(words, cwd=tmp_path, env=env, timeout=300, **pipes)
+        assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+        return done.stdout
 
-    assert typed == ["validate", "try", "run", "compare"]
-    assert (stack.home / "results" / sweep_id / "report.html").exists()
-    assert stack.http.get("/").is_success
+    for command, shown in re.findall(r"(?s)```console\n\$ (.*?)\n(.*?)```", TUTORIAL):
+        if SWEEP_ID.search(command):
+            assert SWEEP_ID.sub("ID", advice) == SWEEP_ID.sub("ID", command)
+            command = advice
+        program, name, *arguments = shlex.split(command)
+        printed[name] = output = output_of([*COMMAND, name, *arguments])
+        free = DURATION if name == "init" else OF_THIS_RUN
+        assert program == "depthsweep" and matches(shown, output, free), output
+        advice = "".join(re.findall(r"Run `(depthsweep .*?)`", output))
+
+    assert list(printed) == ["init", "run", "confirm", "best"]
+    loss = re.search(r"which gave val_loss ([\d.]+)\.\n", printed["best"])[1]
+    by_hand = output_of(shlex.split(printed["best"].splitlines()[-1]))
+    assert float(by_hand.rpartition("=")[2]) == float(loss) < 0.16

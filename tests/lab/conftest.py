@@ -39,7 +39,7 @@ class Lab:
 
     def http(self, name):
         headers = {"Authorization": f"Bearer {self.tokens[name]}"} if name else {}
-        return httpx.Client(base_url=self.url, headers=headers)
+        return httpx.Client(base_url=self.url, headers=headers, timeout=120, verify=False)
 
     def cli(self, *arguments, user="admin", **options):
         env = {"DEPTHSWEEP_URL": self.url, "DEPTHSWEEP_TOKEN": self.tokens[user]} if user else {}

@@ -10,9 +10,10 @@ from fastapi.testclient import TestClient
 from starlette.responses import PlainTextResponse
 
 from depthsweep.service.client import ApiError, Client, login
-from depthsweep.service.home.backup import back_up, restore
+from depthsweep.service.home.backups.restoring import restore
+from depthsweep.service.home.backups.writing import back_up
 from depthsweep.sweeps.domain.users import User
-from depthsweep.sweeps.ledger import users
+from depthsweep.sweeps.ledger import schema, users
 from depthsweep.sweeps.mirror.gate import Gate
 from tests.support.rig import Rig
 from tests.support.stack import toy_spec
@@ -25,10 +26,14 @@ CHANGES = {
     "POST /sweeps": USERS,
     "PUT /uploads/{hash}": USERS,
     "POST /datasets": USERS,
+    "POST /imports": USERS,
     "PATCH /sweeps/{id}": OWNER,
     "DELETE /sweeps/{id}": OWNER,
+    "PUT /sweeps/{id}/secrets": OWNER,
     **{f"POST /sweeps/{{id}}/{verb}": OWNER for verb in ("pause", "resume", "cancel", "retry")},
     "POST /sweeps/{id}/trials/{number}/stop": OWNER,
+    "POST /cluster/drain": ADMINS,
+    "DELETE /cluster/drain": ADMINS,
     "POST /users": ADMINS,
     "PATCH /users/{name}": ADMINS,
     "POST /users/{name}/token": ADMINS,
@@ -61,7 +66,7 @@ def test_every_route_admits_exactly_whom_it_should(lab):
 
 
 def signed_in(lab, name):
-    browser = httpx.Client(base_url=lab.url, headers={"Origin": lab.url})
+    browser = httpx.Client(base_url=lab.url, headers={"Origin": lab.url}, timeout=120)
     assert browser.post("/ui/sign-in", data={"token": lab.tokens[name]}).status_code == 303
     return browser
 
@@ -93,9 +98,11 @@ def test_a_sign_in_is_no_way_to_another_users_rights(lab):
     for page in ("/", f"/ui/sweeps/{sweep.id}"):
         assert "Cancel</button>" not in browser.get(page).text
         assert "Cancel</button>" in signed_in(lab, "member-b").get(page).text
-    ((name, cookie),) = browser.cookies.items()
-    for forged in (cookie.replace("member-a", "chief"), cookie.replace("2.member-a", "1")):
-        assert httpx.get(f"{lab.url}/whoami", cookies={name: forged}).status_code == 401
+    (name,) = browser.cookies
+    with lab.rig.db.reading() as connection:
+        rows = connection.execute(schema.sign_ins.select()).all()
+    for stored in {value for row in rows for value in (row.cookie_hash, row.token_hash)}:
+        assert httpx.get(f"{lab.url}/whoami", cookies={name: stored}).status_code == 401
 
 
 @pytest.mark.parametrize(
@@ -158,11 +165,24 @@ def test_a_sweep_that_could_never_run_within_the_limits_is_refused(lab):
     assert member.submit(SPEC | {"resources": {"cpus": 3}}).owner == "member-a"
 
 
-def test_usage_is_what_the_jobs_held_and_outlasts_their_sweep(lab, monkeypatch):
-    from depthsweep.sweeps.driver import usage
+def test_a_limit_changes_only_when_it_is_named(lab):
+    lab.member(max_cpus=8, max_gpus=4)
 
+    def limits_after(*options, status=0):
+        assert lab.cli("users", "limit", "member-a", *options).exit_code == status
+        account = lab.admin.users()[-1]
+        return account.max_cpus, account.max_gpus
+
+    assert limits_after("--max-gpus", 2) == (8, 2)
+    assert limits_after("--max-cpus", 6) == (6, 2)
+    assert limits_after(status=2) == limits_after("--max-cpus", "many", status=2) == (6, 2)
+    assert limits_after("--max-cpus", "none") == (None, 2)
+    assert limits_after("--max-gpus", 0) == (None, 0)
+
+
+def test_usage_is_what_the_jobs_held_and_outlasts_their_sweep(lab, monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr(usage, "time", type("Time", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr("depthsweep.trainers.clock.now", lambda: clock[0])
     sweep = lab.member().submit(toy_spec(x=[0.1, 0.2], epochs=2))
     driver = lab.rig.driver(sweep.id, slots=2, gpus=0.5).start_jobs()
     clock[0] += 3 * 3600

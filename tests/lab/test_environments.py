@@ -1,5 +1,6 @@
 """Real builds by uv, from wheels that the tests make."""
 
+import io
 import json
 import os
 import shutil
@@ -326,7 +327,9 @@ def test_versions_and_variables_stay_as_they_were_typed(lab, laptop):
 def test_a_build_sees_only_the_files_that_the_requirements_name(text, needed, encoding):
     files = {"r.txt": text.encode(encoding), "more/base.txt": b"--find-links=data\r\n-r ../r.txt"}
     files |= {"data/x.whl": b"", "train.py": b""}
-    found = build_inputs(Environment(requirements="r.txt"), ".", files, files.get)
+    found = build_inputs(
+        Environment(requirements="r.txt"), ".", files, lambda name: io.BytesIO(files[name])
+    )
     assert sorted(found.files.keys() - {"r.txt"}) == needed
 
 

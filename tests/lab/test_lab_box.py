@@ -1,9 +1,7 @@
 """A real service that takes code, with real Ray and MLflow, and an OS user for each sweep."""
 
 import io
-import os
 import shutil
-import stat
 import subprocess
 import sys
 import tempfile
@@ -14,17 +12,15 @@ import httpx
 import psutil
 import pytest
 
-import depthsweep
 from depthsweep.service.client import ApiError, Client
 from depthsweep.trainers.script.containment import cached_folder
 from tests.support.checks import mlflow_runs, tags_of
+from tests.support.os_users import PYTHON, folder_for_other_users
 from tests.support.projects import needing, project, prying
 from tests.support.stack import COMMAND, Stack, environment, eventually
 
 TOKEN, SECRET = "token-secret-4711", "hf_secret_4711"
 UIDS = range(61_000, 61_200)
-PYTHON = {"python": "/usr/bin/python3"}
-"""The tests' own may be in a folder that other users cannot enter."""
 WAITING = """
     import os, time
     from pathlib import Path
@@ -40,19 +36,11 @@ WAITING = """
 
 @pytest.fixture(scope="module")
 def box():
-    here = Path(depthsweep.__file__), Path(sys.prefix, "bin")
-    is_open = all(at.stat().st_mode & stat.S_IXOTH for path in here for at in path.parents)
-    if os.geteuid() or not (
-        is_open and shutil.which("setpriv") and Path(PYTHON["python"]).exists()
-    ):
-        pytest.skip("needs root, setpriv, the system's Python and a checkout that others can read")
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        (folder := Path(name)).chmod(0o755)
+    with folder_for_other_users() as folder:
         settings = {"allow_code": "true", "trial_uids": f"{UIDS[0]}-{UIDS[-1]}", "cpus": 4}
         settings |= {"cache_dir": folder / "cache", "trial_disk_gib": 0.05, "checkpoint_seconds": 0}
         stack = Stack(folder / "home", token=TOKEN, gpus=0, **settings)
         stack.env["UV_OFFLINE"] = "1"
-        stack.mlflow_url = stack.mlflow_url.replace("//", f"//anyone:{TOKEN}@")
         with stack:
             stack.a, stack.b = (
                 Client(stack.url, stack.client.add_user(name).token)
@@ -101,9 +89,8 @@ def test_members_share_the_slots_evenly_and_a_displaced_script_resumes(box, lapt
     under_way(box, first, 4)
     others = [submit(box.b), *(submit(box.a, priority=1000) for _ in range(2))]
     under_way(box, others[0], 2), under_way(box, others[1], 1), under_way(box, first, 1)
-    assert (
-        "member-a's other sweeps, which fill their share" in box.client.sweep(others[2].id).reason
-    )
+    waiting = "waiting for a CPU; member-a's other sweeps and member-b's sweep use all 4"
+    box.until(others[2].id, lambda sweep: (sweep.state, sweep.reason) == ("queued", waiting))
     for sweep in reversed(others):
         box.client.cancel(sweep.id)
     under_way(box, first, 4)
@@ -117,11 +104,13 @@ def test_members_share_the_slots_evenly_and_a_displaced_script_resumes(box, lapt
 def test_a_script_that_looks_for_secrets_finds_none(box, laptop, monkeypatch):
     monkeypatch.setenv("HUB_TOKEN", SECRET)
     asked = PYTHON | {"secrets": ["HUB_TOKEN"]}
-    victim = box.a.submit(project(laptop / "a", WAITING, environment=asked))
+    victims_spec = project(laptop / "a", WAITING, environment=asked)
+    victims_spec.with_name("notes.txt").write_text("only-in-the-code")
+    victim = box.a.submit(victims_spec)
     (trial,) = under_way(box, victim, 1)
     (private,) = box.home.parent.glob(f"cache/sweeps/{victim.id}/*/folder/sweep-code/private.txt")
     files = [box.home / "ray-token", box.home / "ledger.db-wal", private]
-    secrets = [TOKEN, files[0].read_text(), SECRET, private.read_text()]
+    secrets = [TOKEN, files[0].read_text(), SECRET, private.read_text(), "only-in-the-code"]
     places = [box.home, box.home.parent / "cache", *Path("/tmp").glob("ds-ray-*"), *files]
     spec = prying(laptop / "b", secrets, places, [*files, box.home], environment=PYTHON)
     # With the worker's rights, the same script does find them.
@@ -189,14 +178,15 @@ def test_a_failed_build_fails_its_sweep_alone(box, laptop):
     assert "absent" in sweep.reason and sweep.counts["failed"] == 0
 
 
-def test_a_function_is_sent_to_a_service_which_warns_that_it_does_not_separate(tmp_path, laptop):
+def test_a_function_is_sent_to_a_service_that_trusts_members_and_warns_of_that(tmp_path, laptop):
     (laptop / "helper.py").write_text("OFFSET = 10\n")
     script = """import sys, depthsweep, helper
 def train(params, seed):
     depthsweep.report(loss=helper.OFFSET + params["x"])
 result = depthsweep.run(train, url=sys.argv[1], parameters={"x": [2, 1]}, metric="loss")
 print(result.best.metrics["loss"].mean, result.sweep.owner, {"ray", "torch"} & set(sys.modules))"""
-    with Stack(tmp_path / "home", token=TOKEN, allow_code="true", cpus=2, gpus=0) as stack:
+    settings = {"allow_code": "true", "trust_members": "true", "cpus": 2, "gpus": 0}
+    with Stack(tmp_path / "home", token=TOKEN, **settings) as stack:
         env = environment(token=stack.client.add_user("member-a").token)
         said = subprocess.check_output(
             [sys.executable, "-c", script, stack.url], env=env, text=True
@@ -218,3 +208,10 @@ def test_a_service_that_could_not_keep_its_word_does_not_start(tmp_path, setting
     env = environment(allow_code="true", cache_dir=tmp_path / "closed", **settings)
     done = subprocess.run([*COMMAND, "serve"], env=env, capture_output=True, text=True, timeout=120)
     assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+
+
+def test_an_uploads_own_python_runs_as_the_sweeps_user(box, laptop):
+    spec = project(laptop, "print('loss=1')", environment={"python": "./start-python"})
+    (wrapper := spec.with_name("start-python")).write_text('#!/bin/sh\nexec /usr/bin/python3 "$@"')
+    wrapper.chmod(0o755)
+    assert box.finish(box.a.submit(spec).id).counts["complete"] == 1

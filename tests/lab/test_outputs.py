@@ -30,8 +30,23 @@ def test_the_winner_is_fetched_and_replayed(lab, laptop, sweep_id):
     assert (winner["params"], winner["value"], winner["folder"]) == ({"x": 1}, 1, None)
     assert [(laptop / "won" / name).read_text() for name in (NAME, "model/weights")] == ["1", "1"]
     (laptop / "train.py").unlink()
-    assert lab.cli("replay", sweep_id).stdout.endswith("\nloss=1.0\n")
+    assert lab.cli("replay", sweep_id, user="member-a").stdout.endswith("\nloss=1.0\n")
     assert "--home names another" in lab.cli("best", "abc").stderr
+
+
+def test_others_replay_a_members_code_only_if_they_trust_it(lab, sweep_id, monkeypatch):
+    lab.member("member-b")
+    rerun_id = lab.run(lab.admin.rerun(sweep_id)).id
+    for refused in (
+        lab.cli("replay", sweep_id),
+        lab.cli("replay", rerun_id),
+        lab.cli("replay", sweep_id, user="member-b"),
+        lab.cli("replay", sweep_id, "--home", str(lab.settings.home)),
+    ):
+        assert "DEPTHSWEEP_TRUST_MEMBERS=true" in refused.stderr
+        assert "loss=" not in refused.stdout
+    monkeypatch.setenv("DEPTHSWEEP_TRUST_MEMBERS", "true")
+    assert lab.cli("replay", sweep_id).stdout.endswith("\nloss=1.0\n")
 
 
 def test_the_trials_page_links_each_file_or_says_why_it_is_gone(lab, sweep_id):

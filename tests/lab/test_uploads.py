@@ -262,7 +262,7 @@ def test_an_upload_is_removed_once_unused_and_its_sweep_keeps_its_code(lab, lapt
 
 def test_requirements_that_would_be_ignored_get_a_warning(lab, laptop):
     (warning,) = lab.admin.submit(project(laptop, "", {"requirements.txt": "x"})).warnings
-    assert "add `environment: {requirements: requirements.txt}`" in warning
+    assert "set `environment: {requirements: requirements.txt}`" in warning
 
 
 def light_install():

@@ -11,11 +11,15 @@ import sqlalchemy as sa
 from typer.testing import CliRunner
 
 from depthsweep.service.cli.main import app
-from depthsweep.service.home import backup
-from depthsweep.service.home.file_tree import FileTree
+from depthsweep.service.home.backups.hold import Hold
 from depthsweep.sweeps.storage.files import Storage
 from tests.released.homes import contents, unpack
+from tests.support.backups import assert_pbt_survives_a_slow_backup
+from tests.support.rig import Rig
 from tests.support.s3 import s3_server
+
+SPLIT_CHECKPOINT = "sweeps/cfb2a184cd/checkpoints/1/1/00000003.zip"
+"""The migration gives each seed of the release's paused script a checkpoint of its own."""
 
 
 def cli(command, file, home, **settings):
@@ -70,70 +74,61 @@ def test_a_backup_is_private_and_complete_and_leaves_the_home_as_it_was(tmp_path
     with closing(sqlite3.connect(home / "ledger.db")) as ledger, ledger:
         ledger.execute("INSERT INTO leases VALUES ('driver/a', 'token', 'machine', 1, 0, 0)")
     before, file = contents(home), tmp_path / "backup.zip"
+    original = rows(f"sqlite:///{home}/ledger.db")
 
     succeed("backup", file, home)
 
-    assert contents(home) == before
+    # A lease has come and gone, which changes the ledger's bytes but none of its rows.
+    assert contents(home) | {"ledger.db": b""} == before | {"ledger.db": b""}
     assert file.stat().st_mode & 0o777 == 0o600
     assert sorted(path.name for path in tmp_path.iterdir()) == ["backup.zip", "original"]
     assert set(members(file)) == expected
     (tmp_path / "ledger.db").write_bytes(members(file)["ledger.db"])
-    original = rows(f"sqlite:///{home}/ledger.db")
+    assert rows(f"sqlite:///{home}/ledger.db") == original
     assert rows(f"sqlite:///{tmp_path}/ledger.db") == original | {"leases": []}
 
 
-def test_a_home_comes_back_the_same_through_postgresql_and_s3(saved, tmp_path, postgres):
+def test_a_home_comes_back_the_same_through_postgresql_and_s3(saved, tmp_path, postgres, toy):
     direct, middle, last = (tmp_path / name for name in ("direct", "middle", "last"))
     succeed("restore", saved, direct)
     with s3_server(tmp_path) as storage:
         Storage(storage, "probe").remove()
+        busy = Rig(tmp_path / "busy", database_url=postgres.new_database(), storage=storage)
+        with closing(busy.db):
+            assert_pbt_survives_a_slow_backup(busy, tmp_path / "pbt.zip", rounds=7)
         outside = {"database_url": postgres.new_database(), "storage": storage}
         succeed("restore", saved, middle, **outside)
         assert not (middle / "sweeps").exists() and not (middle / "ledger.db").exists()
         succeed("backup", tmp_path / "again.zip", middle, **outside)
         assert "holds sweeps already" in refusal("restore", saved, last, storage=storage)
     assert "has tables" in refusal("restore", saved, last, database_url=outside["database_url"])
-    assert not any(last.iterdir())
+    assert not last.exists()
     succeed("restore", tmp_path / "again.zip", last)
 
     assert rows(f"sqlite:///{last}/ledger.db") == rows(f"sqlite:///{direct}/ledger.db")
     files = {name: data for name, data in members(saved).items() if "/" in name}
-    assert {name: data for name, data in contents(last).items() if "/" in name} == files
+    restored = {name: data for name, data in contents(last).items() if "/" in name}
+    assert restored.pop(SPLIT_CHECKPOINT) and restored == files
     assert CliRunner().invoke(app, ["doctor", "--home", str(last)]).exit_code == 0
     with closing(sqlite3.connect(last / "ledger.db")) as ledger:
         assert ledger.execute("PRAGMA journal_mode").fetchone() == ("wal",)
 
 
-def test_files_that_change_around_the_ledgers_copy(tmp_path, monkeypatch):
-    home, recorded = unpack(tmp_path)
-    toy, script = (
-        home / "sweeps" / recorded["sweeps"][name]["sweep"]["id"]
-        for name in ("paused toy", "script")
-    )
-    (older,) = toy.glob("checkpoints/0/0/*.zip")
-    newer, dropped, new = older.with_stem("99"), script / "models/0.zip", script / "models/1.zip"
-    aside, copy_ledger = new.rename(tmp_path / "aside"), backup.copy_ledger
+def test_mlflow_cannot_be_written_to_while_the_ledger_is_copied(tmp_path, monkeypatch):
+    home, _ = unpack(tmp_path)
+    refusals = []
 
-    def while_the_service_works(*urls):
-        aside.rename(new)
+    def write_to_mlflow(hold):
         with (
             closing(sqlite3.connect(home / "mlflow.db", timeout=0)) as store,
-            pytest.raises(sqlite3.OperationalError, match="locked"),
+            pytest.raises(sqlite3.OperationalError, match="locked") as refused,
         ):
             store.execute("BEGIN IMMEDIATE")
-        copy_ledger(*urls)
-        older.rename(newer)
-        dropped.unlink()
+        refusals.append(refused)
 
-    monkeypatch.setattr(backup, "copy_ledger", while_the_service_works)
+    monkeypatch.setattr(Hold, "cut_off", write_to_mlflow)
     succeed("backup", tmp_path / "backup.zip", home)
-    paths = {home / name for name in members(tmp_path / "backup.zip")}
-    assert {older, dropped, new} <= paths and newer not in paths
-
-
-def test_a_file_that_is_removed_before_its_turn_is_left_out(tmp_path):
-    FileTree(str(tmp_path)).download("sweeps/a/gone.zip", tmp_path / "copy.zip")
-    assert contents(tmp_path) == {}
+    assert len(refusals) == 1
 
 
 def test_a_lost_model_is_a_warning(tmp_path):
@@ -155,10 +150,10 @@ def test_backup_refuses_what_it_cannot_do_and_writes_nothing(saved, tmp_path):
     with closing(sqlite3.connect(home / "ledger.db")) as ledger, ledger:
         ledger.execute("UPDATE depthsweep_version SET version_num = '999'")
     assert "newer depthsweep" in refusal("backup", file, home)
-    (home / "ledger.db").write_bytes(b"damaged" * 1000)
-    assert "not a database" in refusal("backup", file, home, status=1)
     (home / "mlflow.db").write_bytes(b"damaged" * 1000)
     assert "mlflow.db: file is not a database" in refusal("backup", file, home, status=1)
+    (home / "ledger.db").write_bytes(b"damaged" * 1000)
+    assert "ledger: file is not a database" in refusal("backup", file, home, status=1)
     assert list(tmp_path.iterdir()) == [home]
 
 
@@ -189,7 +184,8 @@ def test_restore_takes_only_a_homes_own_files(saved, tmp_path):
         for name, data in (members(saved) | {"../../outside": b"", "ray-token": b""}).items():
             archive.writestr(name, data)
     succeed("restore", file, tmp_path / "home")
-    assert set(contents(tmp_path)) == {file.name, *(f"home/{name}" for name in members(saved))}
+    expected = {f"home/{name}" for name in [*members(saved), SPLIT_CHECKPOINT]}
+    assert set(contents(tmp_path)) == {file.name, *expected}
 
 
 def test_restore_refuses_a_missing_cut_or_overwritten_archive(saved, tmp_path):

@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from typer.testing import CliRunner
 
 from depthsweep.service.cli.main import app
+from depthsweep.sweeps.mirror.entries import RUN_TAG, SUMMARY
 from depthsweep.sweeps.mirror.store import missing_artifacts, relocate
 from depthsweep.sweeps.mirror.tracking import Tracking
 from tests.released.homes import unpack
@@ -39,7 +40,7 @@ def test_every_path_that_the_installed_mlflow_stores_is_moved(tmp_path, monkeypa
     for sweep_id, place in [("a1", "first place"), ("b2", "second_%")]:
         tracking = Tracking(uri, tmp_path / "earlier" / place / "mlartifacts")
         experiment = tracking.experiment(sweep_id, "sweep")
-        run = tracking.create_run(experiment, "summary", "summary", 0)
+        run = tracking.create_run(experiment, 0, {RUN_TAG: SUMMARY})
         tracking.set_status(run, "FINISHED", 1)
         model = tracking.create_model(experiment, run, "key", {}, {})
         client.finalize_logged_model(model.id, "READY")

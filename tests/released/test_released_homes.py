@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from depthsweep.service.cli.main import app
 from depthsweep.sweeps.mirror.store import missing_artifacts, relocate
-from tests.released.homes import RELEASE, contents, unpack
+from tests.released.homes import RELEASE, assert_kept, contents, unpack
 from tests.support.checks import assert_mirrored, assert_undisturbed, mlflow_runs, tags_of
 from tests.support.stack import Stack, eventually
 
@@ -86,25 +86,6 @@ def allow_intended_changes(name, old, new):
         # These follow from the trials' states.
         assert (old["sweep"].pop("best")["number"], new["sweep"]["best"]["number"]) == (0, 1)
         del old["ranking"], old["sweep"]["counts"], old["sweep"]["seconds_left"]
-
-
-def assert_kept(old, new, path):
-    """Every recorded field still has its value. New fields may appear."""
-    if isinstance(old, dict):
-        assert isinstance(new, dict) and old.keys() <= new.keys(), path
-        for key in old:
-            assert_kept(old[key], new[key], f"{path}.{key}")
-    elif isinstance(old, list):
-        assert len(new) == len(old), path
-        for index, pair in enumerate(zip(old, new, strict=True)):
-            assert_kept(*pair, f"{path}[{index}]")
-    elif path.endswith(".mlflow_url"):  # Its port is the service's.
-        assert new.partition("#")[2] == old.partition("#")[2], path
-    elif isinstance(old, float):
-        tolerance = 1e-3 if path.endswith((".seconds", ".seconds_left")) else 1e-9
-        assert new == pytest.approx(old, rel=tolerance), path
-    else:
-        assert new == old, path
 
 
 def test_every_recorded_answer_stands(opened):

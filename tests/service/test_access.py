@@ -9,6 +9,8 @@ from fastapi.testclient import TestClient
 from depthsweep.service.api import sessions
 from depthsweep.service.api.deps import Service
 from depthsweep.service.config.settings import Settings
+from depthsweep.service.home.backups.restoring import restore
+from depthsweep.service.home.backups.writing import back_up
 from depthsweep.service.home.ledger import open_ledger
 from depthsweep.service.runtime.app import create_app
 from depthsweep.service.supervisor.supervisor import Supervisor
@@ -21,8 +23,8 @@ CHANGE = "/sweeps/nothing/pause"  # Past the gate, this is a 404.
 
 @pytest.fixture
 def connect(tmp_path):
-    def connect(url=HERE, token=TOKEN, **options):
-        settings = Settings(home=tmp_path, token=token, database_url=None, **options)
+    def connect(url=HERE, token=TOKEN, home=tmp_path, **options):
+        settings = Settings(home=home, token=token, database_url=None, **options)
         db = open_ledger(settings)
         app = create_app(Service(settings, db, Supervisor(settings, db)))
         return TestClient(app, base_url=url, follow_redirects=False)
@@ -127,15 +129,42 @@ def test_a_cookie_outlasts_a_restart_but_not_its_token_or_its_time(connect, sign
     def status(cookie, **options):
         return connect(**options).get("/", headers={"Cookie": f"{name}={cookie}"}).status_code
 
-    version, expiry, signature = value.split(".")
     assert status(value) == 200
     assert status(value, token="a new token") == 401
-    assert status(f"{version}.{int(expiry) + 1}.{signature}") == 401
+    assert status(value[:-1]) == 401
     assert status(TOKEN) == 401
     assert connect().get("/", headers={"Authorization": f"Bearer {value}"}).status_code == 401
     later = time.time() + sessions.LIFETIME_SECONDS + 5
     monkeypatch.setattr(time, "time", lambda: later)
     assert status(value) == 401
+
+
+def test_signing_out_ends_that_sign_in_on_every_service_of_the_ledger(connect, signed_in):
+    ((name, value),) = signed_in.cookies.items()
+    copied = {"Cookie": f"{name}={value}"}
+    other_service, other_browser = connect(), connect()
+    sign_in(other_browser)
+    assert other_service.get("/sweeps", headers=copied).is_success
+
+    signed_in.post("/ui/sign-out", headers={"Origin": HERE})
+    for service in (signed_in, other_service, connect()):
+        assert service.get("/sweeps", headers=copied).status_code == 401
+    assert other_browser.get("/sweeps").is_success
+
+
+def test_signing_in_again_ends_the_sign_in_that_the_browser_had(connect, signed_in):
+    ((name, value),) = signed_in.cookies.items()
+    sign_in(signed_in)
+    assert signed_in.get("/sweeps").is_success
+    assert connect().get("/sweeps", headers={"Cookie": f"{name}={value}"}).status_code == 401
+
+
+def test_a_restored_ledger_has_nobody_signed_in(connect, signed_in, tmp_path):
+    back_up(Settings(home=tmp_path), tmp_path / "backup.zip")
+    restore(Settings(home=(restored := tmp_path / "restored")), tmp_path / "backup.zip")
+    service = connect(home=restored)
+    service.cookies = signed_in.cookies
+    assert service.get("/sweeps").status_code == 401
 
 
 def test_services_on_two_ports_have_cookies_of_their_own(connect, signed_in):

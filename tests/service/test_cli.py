@@ -111,4 +111,9 @@ def test_start_up_imports_nothing_heavy(module, heavy):
 
 def test_seeds_that_happen_to_agree_show_no_interval_of_zero():
     assert estimate(summarize([2.5, 2.5])) == "2.5"
-    assert estimate(summarize([3.0, 3.5])) == "3.25 ± 3.2"
+    assert estimate(summarize([3.0, 3.5])) == "3.2 ± 3.2"
+
+
+def test_a_mean_has_no_more_digits_than_its_interval_allows():
+    assert estimate(summarize([9.55, 10.67])) == "10 ± 7"
+    assert estimate(summarize([0.11682, 0.11838])) == "0.118 ± 0.010"

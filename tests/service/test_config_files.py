@@ -1,5 +1,6 @@
 """`config` changes the values that are swept, and the meaning of nothing else."""
 
+import io
 import json
 import tomllib
 
@@ -111,7 +112,7 @@ def test_an_uploads_config_is_checked_and_written(rig):
     source = b"import json; print('val_loss', json.load(open('conf/c.json'))['lr'], sep='=')"
     texts = {"train.py": source, "conf/c.json": b'{"lr": 9}'}
     files = {name: archive.File(text, False) for name, text in texts.items()}
-    uploads.store(settings, hash := archive.hash_of(files), archive.pack(files))
+    uploads.store(settings, hash := archive.hash_of(files), io.BytesIO(archive.pack(files)))
 
     def planned(**parameters):
         spec = {"program": "train.py", "metric": "val_loss", "config": "conf/c.json"}

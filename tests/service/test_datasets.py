@@ -21,7 +21,9 @@ FILE_PART = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.cs
 
 
 @pytest.fixture
-def client(tmp_path):
+def client(tmp_path, monkeypatch):
+    # A process for each of these many uploads would be slow. The lab's tests start real ones.
+    monkeypatch.setattr(datasets, "call_in_subprocess", lambda function, purpose: function())
     app = FastAPI()
     app.state.service = SimpleNamespace(settings=Settings(home=tmp_path / "home"))
     app.dependency_overrides[deps._user] = lambda: ADMIN

@@ -6,7 +6,7 @@ import pytest
 
 from depthsweep.service.submission import functions, submission
 from depthsweep.sweeps.domain.hardware import Node
-from depthsweep.sweeps.scheduling.sharing import Claim, allocate, resolve_resources
+from depthsweep.sweeps.scheduling.sharing import ResourceClaim, allocate, resolve_resources
 from tests.support.script_rig import plan
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -17,7 +17,7 @@ def test_slots_on_a_box_of_64_cores_and_one_gpu(rig, example, slots):
     folder, box = EXAMPLES / example, [Node(id="", name="", address="", cpus=64, gpus=1)]
     sweep = submission.submit(rig.db, plan(rig, (folder / "sweep.yaml").read_bytes(), folder))
     each = resolve_resources(**sweep.spec["resources"], demand=math.inf, nodes=box)
-    claim = Claim(sweep_id="", resources=each, priority=1, demand=math.inf)
+    claim = ResourceClaim(sweep_id="", resources=each, priority=1, demand=math.inf)
     assert allocate([claim], box) == {"": slots}
 
 

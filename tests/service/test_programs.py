@@ -272,7 +272,7 @@ def test_a_break_changes_no_point(server, epoch_by_epoch, saves, how):
     with submitted(server, planned) as broken:
         driver = server.driver(broken).rounds(3)
         if how == "pause":
-            control.pause(server.db, broken)
+            control.pause(server.db, broken, now=True)
             driver.finish()
             control.resume(server.db, broken)
         else:

@@ -1,6 +1,7 @@
 """Scripts of several ranks, with a second node played in this process. tests/cluster has gloo."""
 
 import json
+import socket
 import textwrap
 
 import psutil
@@ -14,6 +15,7 @@ from depthsweep.trainers.script.follower import Follower
 from tests.support.script_rig import log_of, plan, submitted
 from tests.support.stack import is_alive
 
+LOOPBACK = socket.if_indextoname(1)
 START = """
 import json, os, pathlib, signal, sys, time
 rank, notes = int(os.environ["RANK"]), pathlib.Path({notes!r})
@@ -38,10 +40,11 @@ def sweep(rig, tmp_path):
         ),
     ]
 
-    def run(body, meanwhile=lambda driver: None, **worker_has):
+    def run(body, meanwhile=lambda driver: None, variables=None, **worker_has):
         text = START.format(notes=str(tmp_path / "notes")) + textwrap.dedent(body)
         (tmp_path / "code" / "train.py").write_text(text)
         spec = {"program": "train.py", "metric": "loss", "resources": {"processes": 3}}
+        spec["environment"] = {"variables": variables or {}}
         with submitted(rig, plan(rig, spec, tmp_path / "code")) as sweep_id:
             driver = rig.driver(sweep_id, slots=1, gpus=1)
             driver.worker_has = {"hosts": hosts} | worker_has
@@ -74,8 +77,28 @@ def test_ranks_get_torchruns_variables_and_only_the_first_reports(sweep, tmp_pat
         "CUDA_VISIBLE_DEVICES": ["5,6", "5,6", "0"],
         "MASTER_PORT": [seen[0]["MASTER_PORT"]] * 3,
         "DEPTHSWEEP_SEED": [str(trial.seeds[0])] * 3,
+        "GLOO_SOCKET_IFNAME": [LOOPBACK] * 3,
+        "NCCL_SOCKET_IFNAME": [f"={LOOPBACK}"] * 3,
     }.items():
         assert [variables[name] for variables in seen] == values
+
+
+@pytest.mark.parametrize(
+    ("of_node", "of_spec", "used"),
+    [
+        ({"NCCL_SOCKET_IFNAME": "ib0", "GLOO_SOCKET_IFNAME": ""}, {}, f"ib0 and {LOOPBACK}"),
+        ({}, {"NCCL_SOCKET_IFNAME": "ib1", "GLOO_SOCKET_IFNAME": "eth1"}, "ib1 and eth1"),
+    ],
+)
+def test_an_interface_that_someone_chose_is_kept(sweep, monkeypatch, of_node, of_spec, used):
+    for name, value in of_node.items():
+        monkeypatch.setenv(name, value)
+    body = """
+        print("via", os.environ["NCCL_SOCKET_IFNAME"], "and", os.environ["GLOO_SOCKET_IFNAME"])
+        print("loss=1")
+    """
+    _, log = sweep(body, variables=of_spec)
+    assert log.count(f"via {used}\n") == 3
 
 
 @pytest.mark.parametrize("victim", [0, 1, 2])
@@ -156,7 +179,7 @@ def test_the_reason_is_that_of_the_rank_that_failed_by_itself(sweep, monkeypatch
 def test_a_pause_leaves_no_rank_behind(sweep, rig):
     def pause(driver):
         driver.rounds(1)
-        control.pause(rig.db, driver.sweep_id)
+        control.pause(rig.db, driver.sweep_id, now=True)
 
     body = """
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from depthsweep.service.submission import snapshot
-from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.driver.messages import Signal
@@ -20,6 +19,7 @@ from depthsweep.sweeps.ledger import control
 from depthsweep.sweeps.ledger.driver_writer import Dismissed
 from depthsweep.sweeps.storage import outputs
 from depthsweep.sweeps.storage.files import Storage
+from depthsweep.sweeps.studies.results import finding
 from depthsweep.trainers.script.folder import kept_files, layout, run_folder
 from tests.support.projects import write
 from tests.support.rig import files
@@ -487,7 +487,7 @@ def test_a_restart_gives_the_number_of_an_unbroken_run(
         while not rig.trials(sweep_id) or rig.trials(sweep_id)[0].epochs_done < 3:
             driver.round()
         if how == "pause":
-            control.pause(rig.db, sweep_id)
+            control.pause(rig.db, sweep_id, now=True)
             driver.finish()
             control.resume(rig.db, sweep_id)
         else:

@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 from depthsweep.service.cli import display
 from depthsweep.service.cli.main import app
 from depthsweep.service.presentation import schemas
-from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.report import page, results
 from depthsweep.sweeps.report.exports import export
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.steps import read_steps
+from depthsweep.sweeps.studies.results import finding
 from tests.support.script_rig import log_of, plan, submitted
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -261,9 +261,7 @@ def test_a_goal_on_test_data_needs_saying_and_the_finding_repeats_it(swept):
     with pytest.raises(BadInput, match="on_test_data"):
         swept(source, metric=metric)
     done = swept(source, metric=metric | {"on_test_data": True}, parameters={"lr": [0.1, 0.2]})
-    assert done.finding.endswith(
-        "test_acc is on test data, so a result picked by it looks too good."
-    )
+    assert "test_acc is on test data, so a result picked by it looks too good." in done.finding
 
 
 def test_the_best_epoch_is_ranked_and_early_stopping_goes_by_it(swept):

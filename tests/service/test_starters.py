@@ -8,7 +8,9 @@ from contextlib import chdir
 
 import pytest
 
-from depthsweep.service.home import backup, starters
+from depthsweep.service.home import starters
+from depthsweep.service.home.backups.restoring import restore
+from depthsweep.service.home.backups.writing import back_up
 from depthsweep.service.runtime.claiming import claim
 from depthsweep.service.supervisor.drivers import Drivers
 from depthsweep.sweeps.domain.errors import Conflict
@@ -135,12 +137,10 @@ def test_a_backup_has_no_variables_and_its_sweep_says_so(rig, planned, tmp_path,
     monkeypatch.setenv("PHRASE", KEY)
     sweep_id = started(rig, planned).sweep_id
     assert (rig.settings.home / "starters" / f"{sweep_id}.json").stat().st_mode & 0o077 == 0
-    backup.back_up(rig.settings, tmp_path / "backup.zip")
+    back_up(rig.settings, tmp_path / "backup.zip")
     with zipfile.ZipFile(tmp_path / "backup.zip") as archive:
         assert not any(KEY.encode() in archive.read(name) for name in archive.namelist())
-    backup.restore(
-        rig.settings.model_copy(update={"home": tmp_path / "new"}), tmp_path / "backup.zip"
-    )
+    restore(rig.settings.model_copy(update={"home": tmp_path / "new"}), tmp_path / "backup.zip")
     restored = Rig(tmp_path / "new")
     assert orders_of_a_service(restored) is None
     assert "lacks the variables that it was started with" in restored.sweep(sweep_id).reason

@@ -41,6 +41,23 @@ def test_steer_and_stop(rig, cli):
     assert Client().sweep(sweep_id).amendments[0].new == 1
 
 
+@pytest.mark.parametrize("seeds", [1, {"min": 2, "max": 3}])
+def test_a_grid_that_auto_picked_can_be_steered_to_a_range(rig, cli, seeds):
+    sweep_id = rig.submit(toy_spec(x=[0.1, 0.2], top={"method": "auto", "seeds": seeds}))
+    assert rig.run(sweep_id).spec["method"] == "auto"
+    assert cli("steer", sweep_id, "x=[0.1,0.2,0.3]").exit_code == 0
+    assert rig.run(sweep_id).spec["auto_picked"] == "grid"
+
+    to_a_range = "steer", sweep_id, "x.min=2", "x.max=3"
+    assert "set run_cap" in cli(*to_a_range).stderr
+    assert "now searches adaptively" in cli(*to_a_range, "--run-cap", 6).stderr
+    sweep = rig.run(sweep_id)
+    assert (sweep.state, sweep.spec["auto_picked"]) == ("finished", None)
+    tried = [trial.params["x"] for trial in rig.trials(sweep_id) if trial.confirms is None]
+    assert tried[:3] == [0.1, 0.2, 0.3] and [int(x) for x in tried[3:]] == [2, 2, 2]
+    assert "auto went from a grid to an adaptive search." in Client().report(sweep_id)
+
+
 @pytest.mark.parametrize(
     ("arguments", "why"),
     [

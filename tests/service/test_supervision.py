@@ -12,27 +12,35 @@ from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.ledger import control, leases
 from depthsweep.sweeps.ledger.driver_writer import DriverWriter
 from depthsweep.sweeps.processes.messages import Cluster, Status
+from tests.support.clocks import Machine
 from tests.support.stack import eventually, packed_spec, toy_spec
 
 ONE_GPU = [Node(id="n", name="n", address="n", cpus=8, gpus=1)]
 
 
 class StandIn:
-    pid = os.getpid()
+    pid, has_loaded = os.getpid(), True
 
     def __init__(self, db):
         self.db = db
-        self.status, self.message, self.orders, self.asked = None, Status(), None, False
+        self.status, self.message, self.orders = None, Status(), None
+
+    def copy(self):
+        """As on a system where drivers cannot be forked."""
 
     def order(self, orders):
         self.orders = orders
 
-    def ask_to_leave(self):
-        self.asked = True
-
     def kill(self, status=-9):
         self.status = status if self.status is None else self.status
         leases.release(self.db, leases.Lease("", self.orders.lease_token))
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    machine = Machine(monkeypatch)
+    monkeypatch.setattr(leases, "time", machine)
+    return machine
 
 
 @pytest.fixture
@@ -57,9 +65,11 @@ def test_a_sweep_that_has_a_whole_gpu_shares_it_with_a_newcomer(rig, tick):
     first = rig.submit(toy_spec())
     (driver,) = tick()
     assert driver.orders.resources.gpus == 1
+    lease = leases.Lease(leases.driver(first), driver.orders.lease_token)
+    DriverWriter(rig.db, first, lease).begin()
     second = rig.submit(toy_spec())
-    tick()
-    assert driver.asked
+    assert driver in tick()
+    assert rig.sweep(first).slots == 0
     driver.kill(status=0)
     assert [child.orders.resources.gpus for child in tick()] == [0.5, 0.5]
     assert [rig.sweep(id).slots for id in (first, second)] == [1, 1]
@@ -69,12 +79,13 @@ def test_a_sweep_that_lacks_memory_gets_whole_gpus_and_keeps_them(rig, tick):
     sweep_id = rig.submit(toy_spec(x=[0, 1, 2, 3]))
     (driver,) = tick()
     assert driver.orders.resources.gpus == 0.25
-    driver.message = Status(working=True, needs_whole_gpu=True)
-    driver.kill(status=0)
+    lease = leases.Lease(leases.driver(sweep_id), driver.orders.lease_token)
+    DriverWriter(rig.db, sweep_id, lease).claim_whole_gpus()
+    driver.kill()
     tick()
     (driver,) = tick()
     assert (driver.orders.resources.gpus, rig.sweep(sweep_id).slots) == (1, 1)
-    assert not driver.asked
+    assert tick() == [driver]
 
 
 def test_a_sweep_that_packs_its_jobs_has_one_process_on_a_gpu(rig, tick):
@@ -110,10 +121,26 @@ def test_a_script_moves_to_gpus_that_join_and_is_not_cut_short_for_that(rig, tic
         rig.db, sweep_id, leases.Lease(leases.driver(sweep_id), driver.orders.lease_token)
     ).begin()
     assert tick(cpus_only + ONE_GPU) == [driver]
-    assert (rig.sweep(sweep_id).slots, driver.asked) == (0, False)
+    assert rig.sweep(sweep_id).slots == 0
     driver.kill(status=0)
     (driver,) = tick(cpus_only + ONE_GPU)
     assert driver.orders.resources.gpus == 0.25
+
+
+def test_a_sweep_stays_queued_until_the_jobs_that_hold_its_share_have_ended(rig, tick):
+    two_cpus = [Node(id="m", name="m", address="m", cpus=2, gpus=0)]
+    first = rig.submit({"command": ["true"], "seeds": 4})
+    (driver,) = tick(two_cpus)
+    lease = leases.Lease(leases.driver(first), driver.orders.lease_token)
+    (writer := DriverWriter(rig.db, first, lease)).begin()
+    writer.note(seconds=1, closed=False, waiting_for=None, workers=2)
+    second = rig.submit(toy_spec(top={"time_budget": 5}))
+    assert tick(two_cpus) == [driver]
+    waiting = rig.sweep(second)
+    assert (waiting.state, rig.sweep(first).slots) == ("queued", 1)
+    assert waiting.reason == f"waiting for a CPU; admin's other sweep {first} uses both"
+    writer.note(seconds=9, closed=False, waiting_for=None, workers=1)
+    assert [child.orders.sweep_id for child in tick(two_cpus)] == [first, second]
 
 
 def test_a_sweep_that_fits_no_node_waits_and_says_why(rig, tick):
@@ -135,6 +162,20 @@ def test_drivers_that_die_before_any_work_pause_their_sweep(rig, tick, message, 
     sweep = rig.sweep(sweep_id)
     assert sweep.state == state
     assert ("status -11" in (sweep.reason or "")) == (state == "paused")
+
+
+@pytest.mark.parametrize("has_loaded", [True, False])
+def test_a_driver_with_a_lapsed_lease_is_killed_unless_it_is_still_importing(
+    machine, rig, tick, has_loaded
+):
+    rig.submit(toy_spec())
+    (driver,) = tick()
+    driver.has_loaded = has_loaded
+    machine.freeze(3600)
+    for second in range(40):
+        assert tick() == [driver] or second > 30
+        machine.run(1)
+    assert (driver.status == -9) == has_loaded
 
 
 def test_a_driver_that_stays_after_a_cancel_is_killed(rig, tick, monkeypatch):

@@ -75,5 +75,10 @@ def assert_mirrored(stack, sweep_id, metric="val_error"):
         assert tags_of(run)["mlflow.parentRunId"] == sweep.mlflow_run_id
         history = [e for e in stack.client.history(sweep_id, trial.number) if metric in e.metrics]
         expected = [(e.epoch, pytest.approx(fmean(e.metrics[metric].values))) for e in history]
-        assert mlflow_points(stack, trial.mlflow_run_id, metric) == expected
+        final = trial.metrics.get(metric)
+        if history and final and final.values != history[-1].metrics[metric].values:
+            # A script's curve is its first seed's. The mean of all seeds comes one step later.
+            expected.append((history[-1].epoch + 1, pytest.approx(fmean(final.values))))
+        points = mlflow_points(stack, trial.mlflow_run_id, metric)
+        assert points == expected, f"trial {trial.number} has {points} in MLflow, not {expected}"
     return runs

@@ -44,10 +44,14 @@ class Cluster(Stack):
         parents = {process.pid for process in psutil.Process(pid).parents()}
         return next(name for name, role in self.roles.items() if role.pid in parents)
 
-    def running(self, sweep_id, count, past_epoch=0):
+    def running(self, sweep_id, count, past_epoch=0, timeout=180):
         def trials():
             found = self.client.trials(sweep_id, ["running"])
             found = [trial for trial in found if trial.epochs_done > past_epoch]
             return len(found) == count and found
 
-        return eventually(trials, f"{count} trials to run")
+        try:
+            return eventually(trials, f"{count} trials to run", timeout)
+        except AssertionError as error:
+            error.add_note(f"{self.client.sweep(sweep_id)}\n{self.client.cluster()}")
+            raise

@@ -15,6 +15,13 @@ class AtOnce(Executor):
         return job
 
 
+def settle(loop):
+    for _ in range(50):
+        if not loop.tick():
+            return
+    raise AssertionError("the loop is still busy")
+
+
 def orders_for(rig, tracking_uri):
     return MirrorOrders(
         home=rig.settings.home,

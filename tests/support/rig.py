@@ -2,8 +2,11 @@
 
 import json
 import os
+from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from depthsweep.service.config.settings import Settings
 from depthsweep.service.home.ledger import open_ledger
@@ -13,13 +16,26 @@ from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.driver.conductor import Conductor
 from depthsweep.sweeps.driver.runner import JobRunner
 from depthsweep.sweeps.ledger import control, leases, reading
+from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.driver_writer import DriverWriter
-from depthsweep.sweeps.spec.plan import make_plan
+from depthsweep.sweeps.studies.plan import make_plan
+
+
+@cache
+def _empty_ledger():
+    """The migrations take longer than most tests do, so each process runs them only once."""
+    with TemporaryDirectory() as folder:
+        with closing(Database(f"sqlite:///{folder}/ledger.db")) as db:
+            db.migrate()
+        return Path(folder, "ledger.db").read_bytes()
 
 
 class Rig:
     def __init__(self, home, **settings):
         self.settings = Settings(home=home, **settings)
+        if not self.settings.database_url and not self.settings.home.exists():
+            self.settings.home.mkdir(parents=True)
+            (self.settings.home / "ledger.db").write_bytes(_empty_ledger())
         self.db = open_ledger(self.settings)
 
     def submit(self, spec):

@@ -9,8 +9,8 @@ import sys
 import textwrap
 from contextlib import suppress
 
-from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.ledger.driver_writer import Dismissed
+from depthsweep.sweeps.studies.results import finding
 from tests.support.script_rig import log_of, plan, submitted
 
 PRINTS_RESULT = "\nprint('got', repr(got))\nprint('val_loss=1')\n"

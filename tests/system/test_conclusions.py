@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 from depthsweep.service.client import ApiError
+from depthsweep.sweeps.report.wording import finding_as_markdown
 from tests.support.checks import assert_mirrored, tags_of
 from tests.support.stack import toy_spec
 
@@ -20,7 +21,9 @@ def test_effects_reach_the_api_and_mlflow_whose_newest_curves_sort_first(service
     sweep = service.mirrored(service.finish(sweep.id).id)
     summary = assert_mirrored(service, sweep.id)[sweep.mlflow_run_id]
     assert tags_of(summary)["finding"] == service.client.ranking(sweep.id).finding
-    assert tags_of(summary)["finding"].startswith("test_error is ")
+    described = finding_as_markdown(service.client.finding(sweep.id))
+    assert described in tags_of(summary)["mlflow.note.content"]
+    assert " lower with x=0 than with x=1." in tags_of(summary)["finding"]
     assert sorted(tags_of(summary, "metrics")) == ["998_round_2/error_vs_x", "error_vs_x"]
     query = {"run_id": sweep.mlflow_run_id, "path": "effects.tex"}
     assert "a is better" in httpx.get(f"{service.mlflow_url}/get-artifact", params=query).text

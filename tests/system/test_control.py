@@ -237,5 +237,7 @@ def test_mlflow_refuses_other_sites_pages(service):
         url = f"{service.mlflow_url}/ajax-api/2.0/mlflow/experiments/search"
         return httpx.post(url, json={"max_results": 1}, headers=headers, timeout=120).status_code
 
-    assert status() == status(Origin=service.mlflow_url) == 200
+    site = f"http://127.0.0.1:{service.mlflow_port}"
+    assert httpx.get(site).status_code == 401
+    assert status() == status(Origin=site) == 200
     assert status(Host="other.test") == status(Origin="http://other.test") == 403

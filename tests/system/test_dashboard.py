@@ -41,7 +41,7 @@ def test_a_sweep_from_the_form_to_its_report_and_to_mlflow(service, page):
     expect(page.locator("#trials .badge")).to_have_text(["complete"] * 4)
     figures_are_shown(page, 2)
     assert page.evaluate("window.sameDocument")
-    finding = service.client.ranking(sweep_id).finding
+    finding = str(service.client.finding(sweep_id)).replace("`", "")
     expect(page.locator(".finding")).to_have_text(finding)
 
     page.get_by_role("link", name="trial 0").click()

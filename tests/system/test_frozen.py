@@ -1,5 +1,7 @@
 """Processes that are stuck or stopped, and so can neither answer nor end themselves."""
 
+import time
+
 import psutil
 import pytest
 
@@ -12,7 +14,7 @@ SLOW = {"epochs": 20, "sleep": 0.2}
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     home = tmp_path_factory.mktemp("frozen") / "home"
-    with Stack(home, cpus=5, gpus=0, checkpoint_seconds=0) as started:
+    with Stack(home, patience=0.2, cpus=5, gpus=0, checkpoint_seconds=0) as started:
         yield started
 
 
@@ -51,6 +53,19 @@ def test_timeouts_and_stops_are_enforced_from_outside(stack):
     for name in ("stalled", "paused"):
         assert stack.finish(sweeps[name]).reason is None
         assert_undisturbed(stack, sweeps[name])
+
+
+def test_freezing_everything_restarts_nothing(stack):
+    """The freeze outlasts the job's timeout, the driver's lease and every watchdog's patience."""
+    sweep_id = stack.client.submit(toy_spec(**SLOW, top={"trial_timeout": 10})).id
+    freeze_worker(stack, sweep_id).resume()
+    helpers = stack.processes("tune.cluster") + stack.processes("mirror.server")
+    with stack.frozen():
+        time.sleep(9)
+    assert stack.finish(sweep_id).reason is None
+    assert_undisturbed(stack, sweep_id)
+    assert stack.client.logs(sweep_id, 0).count("starting on") == 1
+    assert all(map(is_alive, helpers))
 
 
 def test_a_frozen_driver_and_mirror_are_replaced(stack):

@@ -35,9 +35,8 @@ def grid(service):
     return service.mirrored(answer.json()["id"])
 
 
-def test_the_mirror_gives_way_to_the_rest_of_the_service(service, grid):
-    (priority,) = {process.nice() for process in service.processes("mirror.process")}
-    assert priority == min(os.nice(0) + 7, 19)
+def test_the_mirror_has_the_usual_priority_so_that_training_cannot_starve_it(service, grid):
+    assert {process.nice() for process in service.processes("mirror.process")} == {os.nice(0)}
 
 
 def test_a_grid_trains_each_point_once_and_picks_by_validation(service, grid):

@@ -29,6 +29,7 @@ SPEC = {
     "dataset": "digits",
     "parameters": {"depth": 6, "width": 8, "lr": [1e-5, 1e-2], "epochs": 2},
     "seeds": 2,
+    "method": "grid",
     "run_cap": 1,
     "keep_models": 1,
     "max_concurrent": 1,
@@ -202,7 +203,7 @@ def test_a_model_is_logged_once_whichever_answer_is_lost(
 
     tracking = Tracking(service.mlflow_url, None)
     experiment = tracking.experiment(f"models-{step}", "models")
-    run = tracking.create_run(experiment, "summary", "summary", 0)
+    run = tracking.create_run(experiment, 0, {})
     best = reading.sweep(Database(f"sqlite:///{service.home}/ledger.db"), sweep.id).best
     storage, real = Storage(str(service.home), sweep.id), getattr(MlflowClient, step)
 
@@ -232,7 +233,7 @@ def test_an_earlier_best_trials_tags_do_not_linger(service, monkeypatch):
     from depthsweep.sweeps.mirror.tracking import Tracking
 
     tracking = Tracking(service.mlflow_url, None)
-    run = tracking.create_run(tracking.experiment("tags", "tags"), "summary", "summary", 0)
+    run = tracking.create_run(tracking.experiment("tags", "tags"), 0, {})
     tracking.log(run, tags={"best": "{}", "best.params.p_s": "0.6", "bestow": "a user's own"})
     tracking.replace_tags(run, {"best.trial": "3"}, ["best"])
     tags = tags_of(service.mlflow("GET", "runs/get", params={"run_id": run})["run"])

@@ -96,7 +96,7 @@ def test_no_process_outlives_pruning_a_pause_a_dead_worker_or_a_cancel(server):
     assert_ended(first)
 
     second = family(0, 1)
-    server.http.post(f"/sweeps/{sweep_id}/pause").raise_for_status()
+    server.http.post(f"/sweeps/{sweep_id}/pause?now=true").raise_for_status()
     server.until(sweep_id, lambda sweep: sweep.state == "paused")
     assert_ended(second)
 

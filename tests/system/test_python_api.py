@@ -53,7 +53,6 @@ CALLS = """
     failed = depthsweep.run(lambda params: 1 / int(os.getenv("DIVISOR", 1)), metric="loss")
     keys = {"parameters": {"x": range(2)}, "metric": "loss", "max_concurrent": 1}
     paused = depthsweep.run(slow, **keys)
-    (SIGNS / "go").touch()
     resumed = depthsweep.run(slow, **keys)
     print(json.dumps({
         "best": first.best.params, "finding": first.finding,
@@ -70,14 +69,20 @@ def test_functions_are_swept_in_one_runtime_and_ctrl_c_keeps_what_was_done(tmp_p
     (project / "calls.py").write_text(textwrap.dedent(CALLS))
     (project / "helper.py").write_text("def loss(lr):\n    return abs(lr - 0.1)\n")
     variables = environment(gpus=0) | {"STACK_MARK": str(tmp_path)}
-    with subprocess.Popen(
-        [sys.executable, "calls.py"], cwd=project, env=variables, stdout=subprocess.PIPE
-    ) as process:
+    said = tmp_path / "stderr"
+    streams = {"stdout": subprocess.PIPE, "stderr": said.open("w")}
+    command = [sys.executable, "calls.py"]
+    with (
+        streams["stderr"],
+        subprocess.Popen(command, cwd=project, env=variables, **streams) as process,
+    ):
         try:
             eventually(
                 lambda: process.poll() or (tmp_path / "started-1").exists(), "the slow trial"
             )
             process.send_signal(signal.SIGINT)
+            eventually(lambda: "waiting for trial 1 to finish" in said.read_text(), "the pause")
+            (tmp_path / "go").touch()
             found = json.loads(process.communicate(timeout=300)[0])
         finally:
             process.kill()
@@ -91,9 +96,9 @@ def test_functions_are_swept_in_one_runtime_and_ctrl_c_keeps_what_was_done(tmp_p
     assert found["reused"] and not found["root_handlers"]
     assert found["failed"][0] is None and "ZeroDivisionError" in found["failed"][1]
     sweep_id = found["paused"][0]
-    assert found["paused"] == [sweep_id, "paused", ["complete", "pending"]]
+    assert found["paused"] == [sweep_id, "paused", ["complete", "complete"]]
     assert found["resumed"] == [sweep_id, "finished", [0, 1]]
-    assert (tmp_path / "started-0").read_text() == "x"
+    assert [(tmp_path / f"started-{x}").read_text() for x in (0, 1)] == ["x", "x"]
     assert len(list(project.glob("depthsweep-home/results/*/report.html"))) == 3
     eventually(lambda: not marked_processes(str(tmp_path)), "all processes to end", timeout=30)
 

@@ -18,15 +18,16 @@ SEEDS = (11, 22)
 
 
 class Subject:
-    def __init__(self, trainer, params):
-        self.trainer, self.data = trainer, toy_data()
+    def __init__(self, trainer, params, seeds=SEEDS):
+        self.trainer, self.data, self.seeds = trainer, toy_data(), seeds
         self.params = trainer.resolve(params, self.data.info)
 
-    def start(self, seeds=SEEDS):
+    def start(self, seeds=None):
+        seeds = seeds or self.seeds
         context = Context(seeds=seeds, data=self.data, metric="val_error", log=lambda _: None)
         return closing(self.trainer.start(self.params, context))
 
-    def history(self, seeds=SEEDS):
+    def history(self, seeds=None):
         with self.start(seeds) as training:
             return to_the_end(training)
 
@@ -41,7 +42,8 @@ def subject(request, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     trainer = unpacked(tmp_path, WALKER)
-    return Subject(pickle.loads(pickle.dumps(trainer)), {"epochs": 3, "sleep": 0.02})
+    # A script's job has one seed.
+    return Subject(pickle.loads(pickle.dumps(trainer)), {"epochs": 3, "sleep": 0.02}, SEEDS[:1])
 
 
 def test_resolved_parameters_are_json_and_stay_as_they_are(subject):
@@ -56,19 +58,21 @@ def test_epochs_give_the_goal_and_the_end_gives_every_seed(subject):
     *epochs, final = subject.history()
     assert len(epochs) == 3
     for epoch in epochs:
-        assert len(epoch["val_error"]) in (1, len(SEEDS))
+        assert len(epoch["val_error"]) in (1, len(subject.seeds))
         assert "test_error" not in epoch
     results = epochs[-1] | final
     assert {"val_error", "test_error"} <= set(results)
     for values in results.values():
-        assert len(values) == len(SEEDS)
+        assert len(values) == len(subject.seeds)
         assert all(map(math.isfinite, values))
 
 
 def test_a_replicate_depends_on_its_own_seed_alone(subject):
     together = subject.history()[-1]
     alone = [subject.history((seed,))[-1] for seed in SEEDS]
-    assert together == {name: alone[0][name] + alone[1][name] for name in together}
+    assert together == {
+        name: [a[name][0] for a in alone[: len(subject.seeds)]] for name in together
+    }
     assert alone[0] != alone[1]
 
 
@@ -85,13 +89,13 @@ def test_a_resumed_trial_equals_an_unbroken_one(subject, tmp_path, stop):
 
 def test_each_replicate_exports_a_model_of_its_own(subject, tmp_path):
     models = []
-    with subject.start() as training:
-        to_the_end(training)
-        for replicate in range(len(SEEDS)):
-            folder = tmp_path / f"model-{replicate}"
-            folder.mkdir()
-            training.export(folder, replicate)
-            models.append({path.name: path.read_bytes() for path in folder.iterdir()})
-        json.dumps(training.details(), allow_nan=False)
+    for seeds in [SEEDS] if subject.seeds == SEEDS else [(seed,) for seed in SEEDS]:
+        with subject.start(seeds) as training:
+            to_the_end(training)
+            for replicate, seed in enumerate(seeds):
+                (folder := tmp_path / f"model-{seed}").mkdir()
+                training.export(folder, replicate)
+                models.append({path.name: path.read_bytes() for path in folder.iterdir()})
+            json.dumps(training.details(), allow_nan=False)
     assert models[0].keys() == models[1].keys()
     assert models[0] != models[1]

@@ -61,9 +61,9 @@ def build(
     classes = _classes(parts)
     as_bytes = all(not (block % 16).any() for p in parts for block in _levels(p.pixels, low, high))
     splits = {
-        split: _merge(own, classes, low, high, as_bytes)
+        split: _merge(of_split, classes, low, high, as_bytes)
         for split in SPLITS
-        if (own := [p for p in parts if p.split == split])
+        if (of_split := [p for p in parts if p.split == split])
     }
     _check_class_sizes(splits, classes, parts[0].place)
     if "test" not in splits:

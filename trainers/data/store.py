@@ -123,15 +123,19 @@ class DataStore:
 
     def contact_sheet(self, name: str) -> Path:
         """A PNG of some training images of each class. Never downloads."""
-        info = self.info(name)
-        if info.fingerprint is None:
-            raise UnknownDataset(f"fetch it first: depthsweep data fetch {info.name}")
-        path = self._root / "sheets" / f"{info.fingerprint}.png"
+        path = self.sheet_path(name)
         if not path.exists():
-            data = self.load(info.fingerprint)
+            data = self.load(path.stem)
             with _atomic_write(path) as file:
                 draw_sheet(data, file)
         return path
+
+    def sheet_path(self, name: str) -> Path:
+        """Where its contact sheet is once drawn. The file is named by the fingerprint."""
+        info = self.info(name)
+        if info.fingerprint is None:
+            raise UnknownDataset(f"fetch it first: depthsweep data fetch {info.name}")
+        return self._root / "sheets" / f"{info.fingerprint}.png"
 
     def load(self, fingerprint: str) -> Dataset:
         """The data that `fetch` or `add` gave this fingerprint."""

@@ -1,9 +1,8 @@
 """Puts each GPU to work, in a process of its own, since a CUDA error can leave one unusable."""
 
 import multiprocessing
-import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from os import environ
@@ -14,6 +13,7 @@ import torch
 
 from depthsweep.trainers.data.dataset import DataInfo, Dataset, Split
 from depthsweep.trainers.error_text import first_line
+from depthsweep.trainers.gpu.builds import why_too_old, why_torch_cannot_start_cuda
 from depthsweep.trainers.interface import Context, Training
 from depthsweep.trainers.loop import devices
 from depthsweep.trainers.sresnet import SResNetTrainer
@@ -22,33 +22,18 @@ Result = tuple[str, Literal["ok", "error"], str]
 """What was checked, how it went, and what was found."""
 
 _SEEDS, _TIMED_EPOCHS = 8, 3
-_OLDEST_UNDER_CUDA_12 = (5, 0)
 
 
 class Unfit(Exception):
     pass
 
 
-def why_too_old(capability: tuple[int, int], architectures: Sequence[str]) -> str | None:
-    """`architectures` are those that torch was built for, such as `sm_75`."""
-    built = (re.fullmatch(r"(?:sm|compute)_(\d+)(\d)[a-z]?", name) for name in architectures)
-    oldest = min(((int(found[1]), int(found[2])) for found in built if found), default=capability)
-    if capability >= oldest:
-        return None
-    advice = (
-        "install torch's cu126 build, as pytorch.org/get-started shows"
-        if capability >= _OLDEST_UNDER_CUDA_12
-        else "no build of a supported torch runs on it, so set DEPTHSWEEP_GPUS=0"
-    )
-    has, needs = (f"{major}.{minor}" for major, minor in (capability, oldest))
-    return f"too old: it has compute capability {has}, and this torch needs {needs}; {advice}"
-
-
 def check_gpus() -> Iterator[Result]:
-    if not (count := torch.cuda.device_count()):
-        cause = "the driver shows it none" if torch.version.cuda else "it is a CPU build"
-        yield "GPUs", "error", f"torch {torch.__version__} finds no GPU: {cause}"
+    if not torch.cuda.is_available():
+        no_gpu = f"the driver shows torch {torch.__version__} no GPU"
+        yield "GPUs", "error", why_torch_cannot_start_cuda() or no_gpu
         return
+    count = torch.cuda.device_count()
     visible = environ.get("CUDA_VISIBLE_DEVICES")
     for gpu in (visible.split(",") if visible else list(map(str, range(count))))[:count]:
         spawn = multiprocessing.get_context("spawn")

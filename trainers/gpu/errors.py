@@ -9,6 +9,14 @@ _SIGNS = re.compile(
     r"|no CUDA (device|GPUs)",
     re.IGNORECASE,
 )
+_UNFIT_SIGNS = re.compile(
+    "no CUDA device|driver on your system is too old|not compiled with CUDA|no kernel image"
+)
+
+
+def suggests_unfit_torch(error: BaseException) -> bool:
+    """Whether torch's build may not fit the driver or the GPU. `builds.py` tells for certain."""
+    return bool(_UNFIT_SIGNS.search(str(error)))
 
 
 def is_cuda_error(error: BaseException) -> bool:

@@ -23,14 +23,19 @@ class Probed(NamedTuple):
 
 def probe(gpu: str, *, shared: bool = False) -> Probed:
     """`gpu` is as in CUDA_VISIBLE_DEVICES. A machine with no NVIDIA driver shows no fault."""
-    try:
-        done = subprocess.run(
+    from depthsweep.trainers import clock  # Run as a script, this file cannot import the package.
+
+    def run(seconds: float) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
             [sys.executable, "-I", "-S", __file__, *["--shared"] * shared],
             env=os.environ | {"CUDA_VISIBLE_DEVICES": gpu},
             capture_output=True,
             text=True,
-            timeout=_PATIENCE_SECONDS,
+            timeout=seconds,
         )
+
+    try:
+        done = clock.call_with_timeout(run, _PATIENCE_SECONDS, subprocess.TimeoutExpired)
     except subprocess.TimeoutExpired:
         return Probed(f"the driver gave no answer in {_PATIENCE_SECONDS} s")
     answer = done.stdout.strip()

@@ -3,22 +3,35 @@
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from depthsweep.trainers.loop.lane import State
+from depthsweep.trainers.loop.own_attributes import Changes
 
-FORMAT = 1
+FORMAT = 2
 FILE = "state.pt"
 
 
-def write(folder: Path, epoch: int, seeds: Sequence[int], states: Sequence[State]) -> None:
-    content = {"format": FORMAT, "epoch": epoch, "seeds": list(seeds), "states": list(states)}
-    torch.save(content, folder / FILE)
+class Saved(NamedTuple):
+    epoch: int
+    states: list[State]
+    best_models: dict[int, State]
+    """By replicate, under `metric.summary: best`. Format 1 has none."""
+    attributes: dict[int, Changes]
+    """By replicate, if a plug-in's network has changed any."""
 
 
-def read(folder: Path, seeds: Sequence[int], like: State) -> tuple[int, list[State]]:
-    """The epochs done and those seeds' states, which must fit the network that `like` is from."""
+def write(folder: Path, seeds: Sequence[int], saved: Saved) -> None:
+    content = {"format": FORMAT, "epoch": saved.epoch, "seeds": list(seeds), "states": saved.states}
+    best = {seeds[replicate]: model for replicate, model in saved.best_models.items()}
+    changed = {seeds[replicate]: changes for replicate, changes in saved.attributes.items()}
+    torch.save(content | {"best_models": best, "attributes": changed}, folder / FILE)
+
+
+def read(folder: Path, seeds: Sequence[int], like: State) -> Saved:
+    """What was saved of those seeds, which must fit the network that `like` is from."""
     path = folder / FILE
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
@@ -35,7 +48,11 @@ def read(folder: Path, seeds: Sequence[int], like: State) -> tuple[int, list[Sta
     states = [by_seed[seed] for seed in seeds]
     if _shapes(states[0]) != _shapes(like):
         raise ValueError(f"the checkpoint {path} is of another network")
-    return content["epoch"], states
+    best = content.get("best_models", {})
+    best_models = {replicate: best[seed] for replicate, seed in enumerate(seeds) if seed in best}
+    changed = content.get("attributes", {})
+    attributes = {number: changed[seed] for number, seed in enumerate(seeds) if seed in changed}
+    return Saved(content["epoch"], states, best_models, attributes)
 
 
 def _shapes(state: State) -> dict[str, torch.Size]:

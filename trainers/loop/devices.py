@@ -8,6 +8,7 @@ from functools import cache
 
 import torch
 
+from depthsweep.trainers.gpu.builds import why_torch_cannot_start_cuda
 from depthsweep.trainers.interface import Context
 from depthsweep.trainers.loop.heap import keeping_freed_memory
 from depthsweep.trainers.loop.randomness import EXCLUSIVE
@@ -31,10 +32,8 @@ def granted(context: Context) -> list[torch.device]:
         return [torch.device("cpu")]
     use_all_queues()
     if not torch.cuda.is_available():
-        raise RuntimeError(
-            f"the trial was granted a GPU, but torch {torch.__version__} finds no CUDA device; "
-            "install a CUDA build of torch, or set `resources: {gpus: 0}`"
-        )
+        cause = why_torch_cannot_start_cuda() or "the driver shows it none"
+        raise RuntimeError(f"the trial was granted a GPU, but torch finds no CUDA device: {cause}")
     gpus = min(max(1, int(context.gpus)), torch.cuda.device_count(), len(context.seeds))
     return [torch.device("cuda", index) for index in range(gpus)]
 
@@ -42,6 +41,11 @@ def granted(context: Context) -> list[torch.device]:
 def lane_limit(devices: list[torch.device]) -> int:
     """A CPU gains nothing from taking turns between replicates, and would lose its cache."""
     return LANES_PER_GPU * len(devices) if devices[0].type == "cuda" else 1
+
+
+def keeps_lanes(device: torch.device) -> bool:
+    """For later trials. On a CPU a new lane costs little."""
+    return device.type == "cuda"
 
 
 def describe(devices: list[torch.device]) -> str:
@@ -66,13 +70,16 @@ def configured(devices: list[torch.device], threads: int) -> Iterator[None]:
                 _undo.close()
 
 
+def is_idle() -> bool:
+    return not _trials
+
+
 def _set_up(device: torch.device, threads: int) -> None:
     _undo.callback(torch.set_num_threads, torch.get_num_threads())
     torch.set_num_threads(threads)
     if device.type == "cpu":
         _undo.enter_context(keeping_freed_memory())
         return
-    _undo.callback(_release_all)
     for backend, name, value in (
         (torch.backends.cuda.matmul, "allow_tf32", True),  # Convolutions use TF32 by default.
         # A choice of kernels by timing would make a trial's numbers depend on its neighbours.
@@ -88,6 +95,10 @@ def _free_streams(device: torch.device) -> list[torch.cuda.Stream]:
     return [torch.cuda.Stream(device) for _ in range(_STREAMS)]
 
 
+def has_free_stream(device: torch.device) -> bool:
+    return device.type != "cuda" or bool(_free_streams(device))
+
+
 def take_stream(device: torch.device) -> torch.cuda.Stream | None:
     """One that no other lane has. torch hands its own out in turn, whether in use or not."""
     with EXCLUSIVE:
@@ -99,6 +110,14 @@ def return_stream(stream: torch.cuda.Stream | None) -> None:
         _free_streams(stream.device).append(stream)
 
 
+def is_crowded(device: torch.device) -> bool:
+    """Whether half of its memory is taken. Short of memory, cuDNN would pick other kernels."""
+    if device.type != "cuda":
+        return False
+    free, total = torch.cuda.mem_get_info(device)
+    return free < total / 2
+
+
 def release(devices: list[torch.device]) -> None:
     """Return freed memory to the GPUs. That of a graph is not otherwise used again."""
     if devices[0].type == "cuda":
@@ -106,7 +125,8 @@ def release(devices: list[torch.device]) -> None:
             torch.cuda.empty_cache()
 
 
-def _release_all() -> None:
+def release_all() -> None:
+    """Only when the process has no lane."""
     gc.collect()
     # Each stream keeps a cuBLAS workspace, which its graphs point to. No public call frees it.
     getattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)()

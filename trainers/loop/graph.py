@@ -1,6 +1,8 @@
 """Capture a lane's work as CUDA graphs, and trust them only if they do what eager work does."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor
@@ -14,6 +16,8 @@ TOLERANCE = 0.05
 """Of the size of the eager steps' change. A GPU's sums may not be repeatable to the last bit."""
 PROBE_RATES = (1e-3, 3e-4)
 """They differ, as the batches do, so that a graph with a frozen input is found out."""
+PROBE_NUMBER = 0.5
+"""For each adjustable number. A trial's own might draw no masks, and the next trial's do."""
 
 Capture = Callable[[Lane, Sequence[str]], dict[str, Callable[[], None]]]
 
@@ -23,20 +27,25 @@ def capture_for(device: torch.device) -> Capture | None:
 
 
 def _capture_cuda_graphs(lane: Lane, works: Sequence[str]) -> dict[str, Callable[[], None]]:
-    pool, replays = torch.cuda.graph_pool_handle(), {}  # They never run at the same time.
-    with lane.active(), drawing_from(lane.generator):
+    lane.pool = lane.pool or torch.cuda.graph_pool_handle()  # They never run at the same time.
+    replays = {}
+    with lane.active(), drawing_from(lane.generators), ExitStack() as on_error:
         for work in works:
             lane.model.train(work == STEP)
-            _refuse_waits(lane, work)
+            if not lane.replays:  # Otherwise the network has passed this already.
+                _refuse_waits(lane, work)
             _make_room()
             graph = torch.cuda.CUDAGraph()
+            # Left to a traceback, it could free the cuBLAS workspace of the stream's next lane.
+            on_error.callback(graph.reset)
             # Not `torch.cuda.graph`, which first waits for all the other lanes.
-            graph.capture_begin(pool, capture_error_mode="thread_local")
+            graph.capture_begin(lane.pool, capture_error_mode="thread_local")
             try:
                 lane.run_eagerly(work)
             finally:
                 graph.capture_end()
             replays[work] = graph.replay
+        on_error.pop_all()
     return replays
 
 
@@ -48,6 +57,7 @@ def _make_room() -> None:
 
 def _refuse_waits(lane: Lane, work: str) -> None:
     """A wait for the GPU would break off a capture, which can leave the allocator unusable."""
+    warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
     mode = torch.cuda.get_sync_debug_mode()
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -57,31 +67,53 @@ def _refuse_waits(lane: Lane, work: str) -> None:
 
 
 def try_graphs(
-    lane: Lane, state: State, batches: Tensor, splits: Sequence[str], capture: Capture
+    lane: Lane, state: State, batches: Tensor, works: Sequence[str], capture: Capture
 ) -> str | None:
-    """Give the lane a captured step and evaluations, or leave it eager and return why."""
+    """Add graphs for these works to the lane, or leave it with none at all and return why.
+
+    Afterwards the lane must be loaded and adjusted again.
+    """
+    if reason := _capture_and_check(lane, state, batches, works, capture):
+        lane.drop_graphs()
+    return reason
+
+
+def _capture_and_check(
+    lane: Lane, state: State, batches: Tensor, works: Sequence[str], capture: Capture
+) -> str | None:
+    splits = [work for work in works if work != STEP]
+    lane.adjust([PROBE_NUMBER] * len(lane.numbers))
     start = _observe(lane, state, dict.fromkeys([STEP, *splits], (0.0,)))
     eager = _probe(lane, state, batches, splits)  # Also the warm-up that capture needs.
+    if reason := _why_frozen(lane):
+        return reason
     try:
         lane.begin(batches, torch.tensor(PROBE_RATES), seed=0)
-        lane.replays = capture(lane, [STEP, *splits])
+        lane.replays |= capture(lane, works)
+        if reason := _why_frozen(lane):
+            return reason
         captured = _probe(lane, state, batches, splits)
     except RuntimeError as error:
         if out_of_memory(error):
             raise
-        reason = f"capture failed: {first_line(error)}"
-    else:
-        differing = [
-            name
-            for name in eager
-            if not (captured[name] - eager[name]).norm()
-            <= TOLERANCE * (eager[name] - start[name]).norm()
-        ]
-        if not differing:
-            return None
-        reason = f"the captured step and the eager one disagree on the {differing[0]}"
-    lane.drop_graphs()
-    return reason
+        return f"capture failed: {first_line(error)}"
+    for name in eager:
+        allowed = TOLERANCE * (eager[name] - start[name]).norm()
+        if not (captured[name] - eager[name]).norm() <= allowed:
+            return f"the captured step and the eager one disagree on the {name}"
+    return None
+
+
+def _why_frozen(lane: Lane) -> str | None:
+    """What the host decides is the same in each replay, and two steps may well not show that.
+
+    A draw that comes only on later steps needs something that counts them, so that is looked for.
+    """
+    if drawn := lane.generators.drawn_on_host():
+        return f"the network draws from {' and '.join(drawn)}, and a graph would repeat one draw"
+    if names := lane.changed_attributes():
+        return f"the network changes `{names[0]}`, which is neither a parameter nor a buffer"
+    return None
 
 
 def _probe(lane: Lane, state: State, batches: Tensor, splits: Sequence[str]) -> State:

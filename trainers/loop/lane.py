@@ -1,9 +1,10 @@
 """A lane trains one replicate at a time: a model, its optimiser, and on a GPU its own stream."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,13 +12,16 @@ from torch.nn.functional import cross_entropy
 
 from depthsweep.trainers.interface import Params
 from depthsweep.trainers.loop import devices, gradients
+from depthsweep.trainers.loop.attributes import Attributes, attributes
 from depthsweep.trainers.loop.augment import augment
 from depthsweep.trainers.loop.flat import FlatTensors
 from depthsweep.trainers.loop.optimizer import Optimizer
-from depthsweep.trainers.loop.randomness import EXCLUSIVE, drawing_from
+from depthsweep.trainers.loop.randomness import EXCLUSIVE, Generators, drawing_from
 from depthsweep.trainers.loop.tensors import Tensors
 from depthsweep.trainers.model.preprocessing import Standardised
 from depthsweep.trainers.networks import shifted
+from depthsweep.trainers.networks.layers import adjustable_layers
+from depthsweep.trainers.networks.residual import SResNet
 
 State = dict[str, Tensor]
 """A replicate's weights, statistics and optimiser state, in host memory. Never changed in place."""
@@ -27,7 +31,8 @@ _STEPS_BETWEEN_WAITS = 8
 
 
 class Lane:
-    """Its tensors never move, so a captured step serves any replicate that is loaded into it.
+    """Its tensors never move, so a captured step serves any replicate that is loaded into it, and
+    any trial that differs only in the numbers that `begin` and `adjust` take.
 
     On a GPU, `advance` and `evaluate` only queue work, and no method waits for another lane's.
     """
@@ -36,9 +41,13 @@ class Lane:
         self, model: Standardised, params: Params, data: Tensors, device: torch.device, batch: int
     ) -> None:
         self.device = device
-        self.generator = torch.Generator(device)
+        self.generators = Generators(device)
         self.replays: dict[str, Callable[[], None]] = {}
         """What has been captured: `STEP`, and the evaluation of a split under its name."""
+        self.pool: Any = None
+        """The memory that its graphs share."""
+        self.nondeterministic: list[str] = []
+        """The operations of its network that are known to be so."""
         self._data = data
         self._label_smoothing = params["label_smoothing"]
         self._augment = params.get("augment") is True
@@ -53,6 +62,9 @@ class Lane:
         except BaseException:
             devices.return_stream(self.stream)
             raise
+        is_compared = devices.keeps_lanes(device) or type(model.network) is not SResNet
+        self._as_built = attributes(self.model) if is_compared else {}
+        self._first_seen: Attributes = {}
 
     def _allocate(self, model: Standardised, params: Params, batch: int) -> None:
         device, splits = self.device, self._data.splits
@@ -69,6 +81,62 @@ class Lane:
         }
         self._outputs[STEP] = torch.zeros(1, device=device)
         self._results = FlatTensors(self._outputs, device)
+        self._places = [
+            (layer, name, tensor, tensor.detach())
+            for layer in model.modules()
+            for name, tensor in chain(
+                layer.named_parameters(recurse=False), layer.named_buffers(recurse=False)
+            )
+        ]
+        self.numbers: list[Tensor] = []
+        if devices.keeps_lanes(device):
+            owners = [(layer, layer.adjustable) for layer in adjustable_layers(model)]
+            for owner, name in [(self._optimizer, "weight_decay"), *owners]:
+                self.numbers.append(torch.zeros((), device=device))
+                setattr(owner, name, self.numbers[-1])
+
+    def adjust(self, numbers: Sequence[float]) -> None:
+        """Take the weight decay, then each adjustable layer's number.
+
+        A lane that is never kept uses the plain numbers that it was built with.
+        """
+        with self.active():
+            for tensor, number in zip(self.numbers, numbers, strict=False):
+                tensor.fill_(number)
+
+    def is_reusable(self) -> bool:
+        """Whether it is captured, and `load` would replace all that its last trial has left."""
+        return STEP in self.replays and attributes(self.model) == self._as_built
+
+    def changed_attributes(self) -> list[str]:
+        """Those that are known to have changed since it was built.
+
+        One with a tensor on the GPU may be set once, as a cache is. It has changed if it has moved
+        since an earlier call, since a graph would go on reading the old place.
+        """
+        now = attributes(self.model) if self._as_built else {}
+        places = attributes(self.model, by_address=True) if None in now.values() else {}
+        changed = []
+        for name, value in now.items():
+            if value is None:
+                if places[name] != self._first_seen.setdefault(name, places[name]):
+                    changed.append(name)
+            elif value != self._as_built.get(name):
+                changed.append(name)
+        return changed
+
+    def regain_tensors(self) -> None:
+        """A network may assign a new tensor to a buffer or a weight. Copy it to the old place."""
+        moved = [
+            (layer, name, tensor, place, now.detach().clone())  # It may be another's old tensor.
+            for layer, name, tensor, place in self._places
+            if (now := getattr(layer, name, None)) is not None
+            and now.data_ptr() != place.data_ptr()
+            and (now.shape, now.dtype) == (place.shape, place.dtype)
+        ]
+        for layer, name, tensor, place, value in moved:
+            tensor.data = place.copy_(value)
+            setattr(layer, name, tensor)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -100,8 +168,9 @@ class Lane:
         self.wait()
         with EXCLUSIVE:
             self.replays.clear()
+            self.pool = None
             self.model.zero_grad()
-            self.generator = torch.Generator(self.device)  # A broken capture leaves the old locked.
+            self.generators = Generators(self.device)  # A broken capture leaves the old locked.
 
     def load(self, state: State) -> None:
         """What the state lacks is zeroed: a new replicate has no optimiser state yet."""
@@ -131,7 +200,7 @@ class Lane:
     def begin(self, batches: Tensor, rates: Tensor, seed: int) -> None:
         """Take an epoch's plan: each step's images and learning rate, and the masks' seed."""
         self._loaded = None
-        self.generator.manual_seed(seed)
+        self.generators.seed(seed)
         self.model.train()
         with self.active():
             self._batches[: len(batches)].copy_(batches, non_blocking=True)
@@ -150,7 +219,7 @@ class Lane:
 
     def evaluate(self, split: str) -> None:
         self.model.eval()
-        self.generator.manual_seed(0)
+        self.generators.seed(0)
         self._do(split)
 
     def _do(self, work: str) -> None:
@@ -158,7 +227,7 @@ class Lane:
             if replay := self.replays.get(work):
                 replay()
             else:
-                with drawing_from(self.generator):
+                with drawing_from(self.generators):
                     self.run_eagerly(work)
 
     def run_eagerly(self, work: str) -> None:
@@ -167,13 +236,19 @@ class Lane:
             self.step()
         else:
             self._measure(work)
+            self.regain_tensors()
 
-    def step(self) -> None:
+    def loss(self) -> Tensor:
+        """Of the next step's batch."""
         images, labels = self._data.splits["train"].take(self._batches[self._steps_done][0])
         if self._augment:
             images = augment(images)
-        loss = cross_entropy(self.model(images), labels, label_smoothing=self._label_smoothing)
+        return cross_entropy(self.model(images), labels, label_smoothing=self._label_smoothing)
+
+    def step(self) -> None:
+        loss = self.loss()
         loss.backward()
+        self.regain_tensors()
         self._optimizer.lr.copy_(self._rates[self._steps_done][0])
         self._optimizer.step()
         self._outputs[STEP] += loss.detach()
@@ -193,6 +268,8 @@ class Lane:
     def gradient_norms(self) -> list[float]:
         """In evaluation mode, so that measuring changes no statistics."""
         self.model.eval()
-        with self.active(), drawing_from(self.generator):
+        with self.active(), drawing_from(self.generators):
             sample = self._data.splits["sample"].take(slice(gradients.IMAGES))
-            return gradients.block_norms(self.model, *sample).tolist()
+            norms = gradients.block_norms(self.model, *sample)
+            self.regain_tensors()
+            return norms.tolist()

@@ -42,6 +42,8 @@ class Optimizer:
         self._params = params
         self._weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
         self.lr = torch.zeros((), device=device)
+        self.weight_decay: float | Tensor = params["weight_decay"]
+        """As a tensor, it can change under a CUDA graph."""
         self.state: dict[str, Tensor] = {}
         for name, weight in self._weights.items():
             self.state[f"mean/{name}"] = torch.zeros_like(weight)
@@ -54,6 +56,9 @@ class Optimizer:
         """Apply the gradients, and drop them."""
         gradients = {name: w.grad for name, w in self._weights.items() if w.grad is not None}
         weights: list[Tensor] = [self._weights[name] for name in gradients]
+        slopes, weight_decay = list(gradients.values()), self.weight_decay
+        if isinstance(weight_decay, Tensor):  # The fused steps take only a number.
+            slopes, weight_decay = self._decay(weights, slopes, weight_decay), 0.0
 
         def state(kind: str) -> list[Tensor]:
             return [self.state[f"{kind}/{name}"] for name in gradients]
@@ -61,12 +66,12 @@ class Optimizer:
         if self._params["optimizer"] == "sgd":
             sgd(
                 weights,
-                list(gradients.values()),
+                slopes,
                 list(state("mean")) if self._params["momentum"] else [None] * len(weights),
                 fused=True,
                 lr=self.lr,  # type: ignore[arg-type]
                 momentum=self._params["momentum"],
-                weight_decay=self._params["weight_decay"],
+                weight_decay=weight_decay,
                 dampening=0.0,
                 nesterov=False,
                 maximize=False,
@@ -74,7 +79,7 @@ class Optimizer:
         else:
             adam(
                 weights,
-                list(gradients.values()),
+                slopes,
                 state("mean"),
                 state("square"),
                 [],
@@ -84,10 +89,22 @@ class Optimizer:
                 beta1=0.9,
                 beta2=0.999,
                 eps=1e-8,
-                weight_decay=self._params["weight_decay"],
+                weight_decay=weight_decay,
                 decoupled_weight_decay=self._params["optimizer"] == "adamw",
                 amsgrad=False,
                 maximize=False,
             )
         for weight in weights:
             weight.grad = None
+
+    def _decay(self, weights: list[Tensor], gradients: list[Tensor], decay: Tensor) -> list[Tensor]:
+        """Returns the gradients to step with."""
+        if not weights:
+            return gradients
+        if self._params["optimizer"] == "adamw":
+            torch._foreach_mul_(weights, 1 - self.lr * decay)
+            return gradients
+        # Into new tensors, since two weights' gradients can share their memory.
+        penalised = torch._foreach_mul(weights, decay)
+        torch._foreach_add_(penalised, gradients)
+        return list(penalised)

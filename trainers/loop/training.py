@@ -8,6 +8,7 @@ Only a whole epoch replaces the resting states, so one that runs out of memory c
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,12 +25,14 @@ from depthsweep.trainers.interface import (
     Params,
     Training,
 )
-from depthsweep.trainers.loop import checkpoint, devices, graph
+from depthsweep.trainers.loop import checkpoint, devices, spare_lanes
 from depthsweep.trainers.loop.flaws import flaw
 from depthsweep.trainers.loop.lane import STEP, Lane, State
 from depthsweep.trainers.loop.optimizer import learning_rates
-from depthsweep.trainers.loop.randomness import Purpose, derive_seed, drawing_from
+from depthsweep.trainers.loop.own_attributes import Changes, OwnAttributes
+from depthsweep.trainers.loop.randomness import Generators, Purpose, derive_seed, drawing_from
 from depthsweep.trainers.loop.tensors import prepare
+from depthsweep.trainers.loop.trial_lanes import TrialLanes, blueprint
 from depthsweep.trainers.memory import out_of_memory
 from depthsweep.trainers.model import files
 from depthsweep.trainers.model.preprocessing import Standardised, standardise
@@ -53,12 +56,13 @@ class ClassifierTraining(Training):
         self._seeds, self._log, self._info = context.seeds, context.log, context.data.info
         self._devices = devices.granted(context)
         self._at_once = min(len(self._seeds), devices.lane_limit(self._devices))
-        self._capture = graph.capture_for(self._devices[0])
-        self._execution = "CUDA graph" if self._capture else "eager"
-        self._lanes: list[Lane] = []
+        self._keeps_lanes = devices.keeps_lanes(self._devices[0])
         self._epoch = 0
+        self._best_models: dict[int, State] = {}
         self._flaw: str | None = None
         with ExitStack() as settings:
+            if self._keeps_lanes:
+                settings.callback(spare_lanes.release_when_idle)
             settings.enter_context(devices.configured(self._devices, context.threads))
             self._data = prepare(context.data, context.fold or context.validation)
             self._each_epoch = {"train": "sample"} | (
@@ -67,36 +71,71 @@ class ClassifierTraining(Training):
             self._batch = min(params["batch_size"], max(2, len(self._data.splits["train"])))
             models = [self._new_model(seed) for seed in self._seeds]
             self._states = [model.tensors() for model in models]
+            self._own = OwnAttributes(models)
+            self._may_add_lanes = self._devices[0].type == "cpu"
+            if self._may_add_lanes and not self._own.are_alike:
+                self._at_once = len(self._seeds)
             self._size = sum(weight.numel() for weight in models[0].parameters())
             self._model_names = list(self._states[0])
+            self._lanes = TrialLanes(
+                params,
+                context,
+                self._devices,
+                self._data,
+                blueprints=[blueprint(m, params, context, self._keeps_lanes) for m in models],
+                new_model=self._new_model,
+                batches=self._batches(self._seeds[0]),
+                splits=list(self._each_epoch.values()),
+            )
             self._settings = settings.pop_all()
 
     def train_epoch(self) -> Metrics | None:
         if self._epoch >= self._params["epochs"]:
             return None
-        states, rows = zip(*self._over_replicates(self._train), strict=True)
+        states, rows = zip(*self._over_replicates(self._train, self._states), strict=True)
         metrics = self._collect(rows, epoch=self._epoch + 1)
         del metrics["training loss"]
         self._states, self._epoch = list(states), self._epoch + 1
         return metrics
 
+    def keep_as_best(self, replicate: int) -> None:
+        self._best_models[replicate] = self._model_in(self._states[replicate])
+
+    @property
+    def has_best_models(self) -> bool:
+        return len(self._best_models) == len(self._seeds)
+
+    @property
+    def _final_states(self) -> list[State]:
+        if not self.has_best_models:
+            return self._states
+        return [self._best_models[replicate] for replicate in range(len(self._seeds))]
+
+    def _model_in(self, state: State) -> State:
+        """A copy, since a state's tensors share their memory with the optimiser's."""
+        return {name: state[name].clone() for name in self._model_names}
+
     def finish(self) -> Metrics:
-        rows = self._over_replicates(lambda group: _measure(group, train="train", test="test"))
+        measure = partial(_measure, train="train", test="test")
+        rows = self._over_replicates(measure, self._final_states, also_evaluates=["train", "test"])
         metrics = self._collect(rows, epoch=self._epoch)
         labels, classes = self._data.splits["train"].labels, len(self._info.classes)
         self._flaw = next(filter(None, (flaw(row, labels, classes) for row in rows)), None)
         return metrics
 
     def save(self, folder: Path) -> None:
-        checkpoint.write(folder, self._epoch, self._seeds, self._states)
+        saved = checkpoint.Saved(self._epoch, self._states, self._best_models, self._own.changes)
+        checkpoint.write(folder, self._seeds, saved)
 
     def restore(self, folder: Path) -> None:
-        self._epoch, self._states = checkpoint.read(folder, self._seeds, like=self._states[0])
+        saved = checkpoint.read(folder, self._seeds, like=self._states[0])
+        self._own.resume_from(saved.attributes, after="a checkpoint")
+        self._epoch, self._states, self._best_models, _ = saved
 
     def export(self, folder: Path, replicate: int) -> None:
         files.write(
             folder,
-            {name: self._states[replicate][name].clone() for name in self._model_names},
+            self._model_in(self._final_states[replicate]),
             trainer=self._trainer,
             params=self._params,
             data=self._info,
@@ -105,16 +144,17 @@ class ClassifierTraining(Training):
         )
 
     def details(self) -> dict[str, Any]:
+        doubts = {FLAW: self._flaw, "nondeterministic_operations": self._lanes.nondeterministic}
         return {
             "device": devices.describe(self._devices),
             "model_size": self._size,
-            "execution": self._execution,
+            "execution": self._lanes.execution,
             "replicates_at_once": self._at_once,
-        } | ({FLAW: self._flaw} if self._flaw else {})
+        } | {name: doubt for name, doubt in doubts.items() if doubt}
 
     def close(self) -> None:
         with self._settings:
-            self._drop_lanes()
+            self._lanes.close()
 
     def _train(self, group: Group) -> list[tuple[State, dict[str, float]]]:
         steps = math.ceil(len(self._data.splits["train"]) / self._batch)
@@ -147,56 +187,71 @@ class ClassifierTraining(Training):
         order = torch.randperm(count, generator=generator)
         return torch.cat([order, order[: -count % self._batch]]).view(-1, self._batch)
 
-    def _over_replicates(self, work: Callable[[Group], list[T]]) -> list[T]:
+    def _over_replicates(
+        self,
+        work: Callable[[Group], list[T]],
+        states: list[State],
+        also_evaluates: Sequence[str] = (),
+    ) -> list[T]:
         """Do the work for every replicate, with fewer at a time whenever memory runs out."""
+        spares_may_be_to_blame = self._keeps_lanes
         while True:
             try:
-                return self._in_groups(work)
+                return self._in_groups(work, states, also_evaluates)
             except RuntimeError as error:
                 if not out_of_memory(error):
                     raise
-                if self._at_once == 1:
+                if self._at_once == 1 and not spares_may_be_to_blame:
                     raise MemoryError(
                         "even one replicate does not fit in the device's memory; lower "
                         "batch_size or the network's size, or share the GPU between fewer trials"
                     ) from error
             # Not in the handler, whose traceback still holds the lanes.
-            self._drop_lanes()
-            self._at_once = math.ceil(self._at_once / 2)
+            self._lanes.free_memory()
+            self._own.resume_from(self._own.changes, after="running out of memory")
+            if spares_may_be_to_blame:
+                spares_may_be_to_blame = False
+                continue
+            self._at_once, self._may_add_lanes = math.ceil(self._at_once / 2), False
             self._log(f"Out of memory: trying again with {self._at_once} replicates at a time")
 
-    def _in_groups(self, work: Callable[[Group], list[T]]) -> list[T]:
-        if not self._lanes:
-            self._open_lanes()
+    def _in_groups(
+        self, work: Callable[[Group], list[T]], states: list[State], also_evaluates: Sequence[str]
+    ) -> list[T]:
+        if self._shares_wrongly():
+            self._give_each_a_lane()
         results = []
-        for first in range(0, len(self._seeds), len(self._lanes)):
-            group = list(zip(self._lanes, range(first, len(self._seeds)), strict=False))
-            for lane, replicate in group:
-                lane.load(self._states[replicate])
-            results += work(group)
+        changes: dict[int, Changes] = {}
+        with self._lanes.open(states[: self._at_once], also_evaluates) as lanes:
+            for first in range(0, len(self._seeds), len(lanes)):
+                group = list(zip(lanes, range(first, len(self._seeds)), strict=False))
+                for lane, replicate in group:
+                    lane.load(states[replicate])
+                    self._own.put_back(lane, replicate)
+                results += work(group)
+                changes |= self._own.read(group)
+                if self._shares_wrongly():
+                    break
+        if self._shares_wrongly():  # No earlier epoch changed an attribute, so nothing is lost.
+            return self._in_groups(work, states, also_evaluates)
+        self._own.changes = changes
         return results
 
-    def _open_lanes(self) -> None:
-        for number, seed in enumerate(self._seeds[: self._at_once]):
-            device = self._devices[number % len(self._devices)]
-            model, data = self._new_model(seed), self._data.to(device)
-            self._lanes.append(lane := Lane(model, self._params, data, device, self._batch))
-            state, splits = self._states[number], list(self._each_epoch.values())
-            if self._capture and (
-                reason := graph.try_graphs(lane, state, self._batches(seed), splits, self._capture)
-            ):
-                self._capture, self._execution = None, f"eager, because {reason}"
-                self._log(f"Training without a CUDA graph, because {reason}")
-                for earlier in self._lanes:
-                    earlier.drop_graphs()
+    def _shares_wrongly(self) -> bool:
+        return self._own.unshareable is not None and self._at_once < len(self._seeds)
 
-    def _drop_lanes(self) -> None:
-        while self._lanes:
-            self._lanes.pop().close()
-        devices.release(self._devices)
+    def _give_each_a_lane(self) -> None:
+        if not self._may_add_lanes:
+            raise ValueError(
+                f"each replicate has its own `{self._own.unshareable}`, which is neither a "
+                f"parameter nor a buffer, and only {self._at_once} of {len(self._seeds)} networks "
+                "fit at once; keep it in a buffer"
+            )
+        self._lanes.free_memory()
+        self._at_once = len(self._seeds)
 
     def _new_model(self, seed: int) -> Standardised:
-        with drawing_from(torch.Generator().manual_seed(derive_seed(seed, Purpose.WEIGHTS))):
+        with drawing_from(Generators(torch.device("cpu"), derive_seed(seed, Purpose.WEIGHTS))):
             network = self._build(self._params, self._info)
             return standardise(network, self._info, self._data.mean, self._data.std)
 

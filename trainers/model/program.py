@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from depthsweep.trainers import clock
 from depthsweep.trainers.data.errors import DataError
 from depthsweep.trainers.error_text import first_line
 
@@ -19,8 +20,12 @@ def export_in_subprocess(folder: Path, path: Path) -> None:
     """`DataError` if this model cannot be exported; `OSError` if the process died or timed out."""
     command = [sys.executable, "-P", "-m", __name__, str(folder), str(path)]
     variables = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+    def run(seconds: float) -> subprocess.CompletedProcess[bytes]:
+        return subprocess.run(command, env=variables, capture_output=True, timeout=seconds)
+
     try:
-        done = subprocess.run(command, env=variables, capture_output=True, timeout=_TIMEOUT_SECONDS)
+        done = clock.call_with_timeout(run, _TIMEOUT_SECONDS, subprocess.TimeoutExpired)
     except subprocess.TimeoutExpired:
         raise TimeoutError(f"the export took more than {_TIMEOUT_SECONDS} s") from None
     cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

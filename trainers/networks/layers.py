@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import max_pool2d, pad
+from torch.nn.functional import dropout, max_pool2d, pad
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,10 +63,39 @@ def pool(H: Tensor) -> Tensor:
     return max_pool2d(H, 2, ceil_mode=True)
 
 
-def bernoulli(chance: float, like: Tensor, *leading: int) -> Tensor:
+def bernoulli(chance: float | Tensor, like: Tensor, *leading: int) -> Tensor:
     """A 0 or a 1 for each sample, shaped to multiply its feature maps."""
     size = (*leading, like.shape[0], 1, 1, 1)
     return torch.rand(size, dtype=like.dtype, device=like.device).lt_(chance)
+
+
+class Adjustable(nn.Module):
+    """A layer with one number that may be replaced by a tensor. One CUDA graph then serves any."""
+
+    adjustable: str
+    """The name of that attribute, and of the trial's parameter."""
+
+
+def adjustable_layers(model: nn.Module) -> list[Adjustable]:
+    return [layer for layer in model.modules() if isinstance(layer, Adjustable)]
+
+
+class Dropout(Adjustable):
+    """torch's own takes no tensor."""
+
+    adjustable = "p_h"
+
+    def __init__(self, p_h: float) -> None:
+        super().__init__()
+        self.p_h: float | Tensor = p_h
+
+    def forward(self, H: Tensor) -> Tensor:
+        if not self.training:
+            return H
+        if not isinstance(self.p_h, Tensor):
+            return dropout(H, self.p_h)
+        kept = 1 - self.p_h
+        return H * torch.rand_like(H).lt_(kept).div_(kept)
 
 
 def fully_connected(inputs: int, units: int, p_h: float) -> list[nn.Module]:
@@ -74,5 +103,5 @@ def fully_connected(inputs: int, units: int, p_h: float) -> list[nn.Module]:
         nn.Linear(inputs, units, bias=False),
         nn.BatchNorm1d(units),
         nn.ReLU(inplace=True),
-        nn.Dropout(p_h),
+        Dropout(p_h),
     ]

@@ -81,8 +81,11 @@ def stage(blocks: Sequence[Block], H: Tensor, x: Tensor, masks: Masks) -> Tensor
     return H
 
 
-class SResNet(nn.Module):
+class SResNet(layers.Adjustable):
     """Maps N × C × H × W images to logits."""
+
+    adjustable = "p_s"
+    p_s: float | Tensor
 
     def __init__(
         self,
@@ -110,7 +113,7 @@ class SResNet(nn.Module):
         self.stages, self.widths = layout.stages, layout.widths(width, widen)
         self.p_s, self.stage = p_s, stage
         self.input_shortcuts = layout.input_shortcuts if arch == "sresnet" else 0
-        self.D_at_test = p_s if eval_shortcuts == "expected" else 1.0
+        self.evaluates_expected_D = eval_shortcuts == "expected"
         self.pre_activation = block == "pre_activation"
 
         convolutions = layers.Convolutions(kernel=kernel, init=init, normalised=conv_bn)
@@ -161,7 +164,8 @@ class SResNet(nn.Module):
         """Equation 6: whether each input shortcut is kept, for each sample."""
         if self.training:
             return layers.bernoulli(self.p_s, x, self.input_shortcuts)
-        return x.new_full((self.input_shortcuts, x.shape[0], 1, 1, 1), self.D_at_test)
+        D = x.new_ones(self.input_shortcuts, x.shape[0], 1, 1, 1)
+        return D * self.p_s if self.evaluates_expected_D else D
 
     def features(self, x: Tensor, D: Tensor) -> Tensor:
         """Equation 4, block after block."""

@@ -64,9 +64,11 @@ def _is_ordinary(block: Block) -> bool:
         block.arch in ("resnet", "sresnet")
         and block.relu_after
         and block.shortcut is None
-        and all(type(one) is nn.Conv2d and one.kernel_size == (2, 2) for one in convolutions)
+        and all(type(layer) is nn.Conv2d and layer.kernel_size == (2, 2) for layer in convolutions)
         # A hook waits for a call that would not come.
-        and not any(one._forward_hooks or one._forward_pre_hooks for one in (block, *convolutions))
+        and not any(
+            layer._forward_hooks or layer._forward_pre_hooks for layer in (block, *convolutions)
+        )
     )
 
 

@@ -56,7 +56,7 @@ class ByHand:
             or loses_seed
             or script.config
             or script.reseed
-            or script.pbt
+            or script.in_generations
             or invocation.has_ranks
             or invocation.has_mended_files
             or macros.uses(script.command, "args_json_file")

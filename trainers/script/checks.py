@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from depthsweep.trainers.script.reports import Report
+from depthsweep.trainers.script.reports import MetricReport
 
 
 class RunCheck:
@@ -12,7 +12,7 @@ class RunCheck:
     def hear_message(self, message: Mapping[str, Any]) -> None:
         """Each message on the script's channel."""
 
-    def hear_report(self, report: Report) -> None:
+    def hear_report(self, report: MetricReport) -> None:
         """Each report, printed or logged, before it is recorded."""
 
     def conclude(self) -> None:

@@ -112,7 +112,7 @@ def expand(
     for word in command:
         if word in _ARGUMENTS:
             words += [
-                part for own in arguments([word], params, uses_hydra).values() for part in own
+                part for words in arguments([word], params, uses_hydra).values() for part in words
             ]
         else:
             words.append(_MACRO.sub(text_of, word))

@@ -51,6 +51,10 @@ class ConfigFile:
         found = ((f".{known}".replace("-", "_"), value) for known, value in leaves(self._settings))
         return [value for known, value in found if known.endswith(f".{name}")]
 
+    def values(self) -> list[tuple[str, Any]]:
+        """Each setting, by its dotted name."""
+        return list(leaves(self._settings))
+
     def seed_names(self) -> list[str]:
         return seed_paths(self._settings)
 

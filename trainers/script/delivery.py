@@ -14,7 +14,7 @@ from depthsweep.trainers.script.details import COMMAND, PINNED_SEED
 from depthsweep.trainers.script.forks import ReportedValues
 from depthsweep.trainers.script.invocation import Invocation
 from depthsweep.trainers.script.pins import Pins
-from depthsweep.trainers.script.reports import Report
+from depthsweep.trainers.script.reports import MetricReport
 
 
 class Delivery(RunCheck):
@@ -60,7 +60,7 @@ class Delivery(RunCheck):
         if fate in (ARRIVED, CHANGED) or before in (None, NOT_GIVEN, fate):
             self._fates[name] = fate, how
 
-    def hear_report(self, report: Report) -> None:
+    def hear_report(self, report: MetricReport) -> None:
         self._reported.hear_report(report, self._invocation.inherited)
         # Whether a value was dropped shows only at the end, since a second parser may yet take it.
         for name, (fate, _) in self._fates.items():
@@ -96,7 +96,7 @@ class Delivery(RunCheck):
             return f"if that is from {file}, set `config: {invocation.named(file)}`"
         if file:
             return f"{file} must let its arguments win over its own settings"
-        are_numbers = all(isinstance(one, (int, float)) for one in (value, message["parsed"]))
+        are_numbers = all(isinstance(side, (int, float)) for side in (value, message["parsed"]))
         if are_numbers and not sources.may_assign(dest):
             return "if that is from a file, name the file in `config:`"
         return None

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from depthsweep.trainers.expression_goal import ExpressionGoal
 from depthsweep.trainers.interface import Failed
-from depthsweep.trainers.script.reports import Report
-from depthsweep.trainers.script.run import Rules, Run
+from depthsweep.trainers.script.reports import MetricReport
+from depthsweep.trainers.script.run import Rules, RunRecord
 
 
 class DerivedReports:
@@ -14,7 +14,7 @@ class DerivedReports:
     them ends each epoch, so that no value mixes this epoch's inputs with the last one's.
     """
 
-    def __init__(self, run: Run, rules: Rules) -> None:
+    def __init__(self, run: RunRecord, rules: Rules) -> None:
         assert rules.goal
         assert rules.reading.expression
         self._run, self._goal, self._params = run, rules.goal, rules.params
@@ -23,7 +23,7 @@ class DerivedReports:
         self._waiting: dict[str, float | None] = {}
         """The inputs that have come since the last value, each with the epoch of its first."""
 
-    def with_goal(self, report: Report) -> Report:
+    def with_goal(self, report: MetricReport) -> MetricReport:
         run, given = self._run, self._expression.inputs_in(report.values)
         report = replace(report, values={k: v for k, v in report.values.items() if k != self._goal})
         if not given or report.earlier_best:

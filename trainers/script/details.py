@@ -3,5 +3,8 @@
 COMMAND = "command"
 """The words that repeat a complete run by hand, if any can."""
 
+COMMIT = "commit"
+"""The git revision whose code it ran, if that was not the sweep's own."""
+
 PINNED_SEED = "pinned_seed"
 """The line that gives every run the same seed, so that one replicate stands for them all."""

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Collection
 
 from depthsweep.trainers.error_text import did_you_mean
-from depthsweep.trainers.metric_words import fold
+from depthsweep.trainers.metric_words import normalize_metric_name
 from depthsweep.trainers.script.printed import without_colour
 from depthsweep.trainers.script.progress_bars import is_progress_bar
 
@@ -23,7 +23,7 @@ _HINT = re.compile(r"--help|HYDRA_FULL_ERROR|^usage:|\s-h\b", re.IGNORECASE)
 class Diagnosis:
     def __init__(self, goal: str | None) -> None:
         self._goal = goal or ""
-        self._name = fold(self._goal)
+        self._name = normalize_metric_name(self._goal)
         self._word = max(self._name.split("_"), key=len)
         self._last_line = self._exception = self._error = self._nearest = ""
         self._in_traceback, self._lines_since, self._nearness = False, 0, 0
@@ -35,7 +35,11 @@ class Diagnosis:
         if message := self._unboxed(line):
             self._hear_message(message)
         if self._word and self._word in line.lower():
-            nearness = 1 + 2 * (self._name in fold(line[:1000])) + any(map(str.isdigit, line))
+            nearness = (
+                1
+                + 2 * (self._name in normalize_metric_name(line[:1000]))
+                + any(map(str.isdigit, line))
+            )
             if nearness >= self._nearness:
                 self._nearest, self._nearness = line, nearness
 
@@ -86,7 +90,7 @@ class Diagnosis:
     def no_goal(self, names: Collection[str], by_pattern: bool) -> str:
         parts = [f"the script never reported the metric {self._goal!r}"]
         if names:
-            more = f" and {len(names) - 20} more" * (len(names) > 20)
+            more = f" and {len(names) - 20} more" if len(names) > 20 else ""
             parts.append(f"it reported {', '.join(list(names)[:20])}{more}")
         if self._nearest:
             parts.append(f"the nearest line is '{_quotable(self._nearest)}'")

@@ -6,8 +6,14 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from depthsweep.trainers.metric_words import HIGHER_IS_BETTER, LOWER_IS_BETTER, fold, stem, words_of
-from depthsweep.trainers.script.reports import Place, Report, is_position, is_printed
+from depthsweep.trainers.metric_words import (
+    HIGHER_IS_BETTER,
+    LOWER_IS_BETTER,
+    normalize_metric_name,
+    stem,
+    words_of,
+)
+from depthsweep.trainers.script.reports import MetricReport, Place, is_position, is_printed
 
 _OTHER_MEASURES = re.compile(
     r"n?params|parameters|g?flops|macs|time|seconds|elapsed|duration|memory|norm|score|entropy"
@@ -48,7 +54,9 @@ def _is_named_as_a_setting(name: str) -> bool:
 
 def _own_names(params: Mapping[str, Any]) -> set[str]:
     groups = (value for value in params.values() if isinstance(value, Mapping))
-    spellings = {fold(part) for name in params for part in (name, name.rpartition(".")[2])}
+    spellings = {
+        normalize_metric_name(part) for name in params for part in (name, name.rpartition(".")[2])
+    }
     return spellings.union(*map(_own_names, groups))
 
 
@@ -62,20 +70,22 @@ class EchoFilter:
         self._last_shape: tuple[set[str], Place] = set(), Place()
         self.is_training = False
 
-    def results(self, line: str, reports: list[Report]) -> list[Report]:
+    def results(self, line: str, reports: list[MetricReport]) -> list[MetricReport]:
         """One line's reports, without the settings."""
         if not reports:
             return reports
-        names = {name for one in reports for name in one.values}
-        places = (one.place(self._params) for one in reports)
-        place = next((one for one in places if one != Place()), Place())
+        names = {name for report in reports for name in report.values}
+        places = (report.place(self._params) for report in reports)
+        place = next((where for where in places if where != Place()), Place())
         has_heading = bool(_HEADING.search(line))
-        is_new = any(self._echoed.get(k) != v for one in reports for k, v in one.values.items())
+        is_new = any(
+            self._echoed.get(k) != v for report in reports for k, v in report.values.items()
+        )
         is_progress = place != Place() and is_new and not has_heading
         if is_progress and not self.is_training:  # `epoch=10 batch=32` may be settings too.
             advances = names == self._last_shape[0] and place != self._last_shape[1]
             is_progress, self._last_shape = advances or any(map(is_measure, names)), (names, place)
-        is_progress |= any(one.beside_goal for one in reports)
+        is_progress |= any(report.beside_goal for report in reports)
         self.is_training |= is_progress
 
         def is_result(name: str, value: float) -> bool:
@@ -89,15 +99,19 @@ class EchoFilter:
                 self._echoed[name] = value
             return False
 
-        def without_settings(report: Report) -> Report:
+        def without_settings(report: MetricReport) -> MetricReport:
             values = {k: v for k, v in report.values.items() if is_result(k, v)}
             return report if len(values) == len(report.values) else replace(report, values=values)
 
-        return [without_settings(one) if is_printed(one.source) else one for one in reports]
+        return [
+            without_settings(report) if is_printed(report.source) else report for report in reports
+        ]
 
     def _stands_alone(self, name: str, value: float, among_results: bool) -> bool:
         """Whether it is a result, on a line that has neither the goal nor an epoch or step."""
-        if fold(name) in self._parameter_names or (name == "precision" and value in (16, 32, 64)):
+        if normalize_metric_name(name) in self._parameter_names or (
+            name == "precision" and value in (16, 32, 64)
+        ):
             return False
         if _is_named_as_a_setting(name):  # But a schedule changes a rate as the training goes.
             return among_results and not {"lr", "rate"}.isdisjoint(words_of(name))

@@ -4,14 +4,14 @@ import math
 from statistics import mean
 
 from depthsweep.trainers.recent_reports import RecentReports
-from depthsweep.trainers.script.reports import TEXT, Report, Values, alike, is_printed, rank
-from depthsweep.trainers.script.run import Rules, Run
+from depthsweep.trainers.script.reports import TEXT, MetricReport, Values, alike, is_printed, rank
+from depthsweep.trainers.script.run import Rules, RunRecord
 
 _NAMES = ("fold", "Fold", "fold_idx", "fold_id", "cv_fold", "cv/fold")
 _MOST_FOLDS = 1000
 
 
-def hear_fold(run: Run, rules: Rules, report: Report) -> None:
+def hear_fold(run: RunRecord, rules: Rules, report: MetricReport) -> None:
     """Before the run has the report."""
     numbers = (*map(report.values.get, _NAMES), report.fold)
     key = next((f"{number:g}" for number in numbers if number is not None), "")
@@ -47,7 +47,7 @@ def hear_fold(run: Run, rules: Rules, report: Report) -> None:
         run.folds.setdefault(key, {}).pop("result", None)
 
 
-def averaged_folds(run: Run, rules: Rules) -> list[Values]:
+def averaged_folds(run: RunRecord, rules: Rules) -> list[Values]:
     """Their results, unless the script has given one of its own after them."""
     if len(run.folds) < 2 or rules.reading.runs == "last":
         return []
@@ -58,7 +58,7 @@ def averaged_folds(run: Run, rules: Rules) -> list[Values]:
     return results if is_a_folds else []
 
 
-def result_over_folds(run: Run, rules: Rules) -> Values:
+def result_over_folds(run: RunRecord, rules: Rules) -> Values:
     values = run.result(rules)
     results = averaged_folds(run, rules)
     for name, value in values.items():

@@ -66,7 +66,8 @@ class Follower:
             self._folder,
             lambda lines: None,  # Only rank 0 prints to the launcher's own output.
             self._messages.append,
-            rendezvous.on_this_node(ranks, address),
+            ranks,
+            address,
         )
 
     def listen(self) -> tuple[list[dict[str, Any]], int | None]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from depthsweep.trainers.interface import Params, Unsound
 from depthsweep.trainers.script.adapters.seed_settings import leaves
-from depthsweep.trainers.script.reports import LOGGED, Report, rank
+from depthsweep.trainers.script.reports import LOGGED, MetricReport, rank
 from depthsweep.trainers.script.sources import Sources
 
 _INHERITED = "inherited.json"
@@ -42,13 +42,13 @@ class ReportedValues:
 
     def __init__(self, params: Params) -> None:
         self._params = dict(leaves(params))
-        self._latest: dict[str, tuple[Report, float]] = {}
+        self._latest: dict[str, tuple[MetricReport, float]] = {}
         self._counts: Counter[str] = Counter()
         self._varying: set[str] = set()
-        self._last: Report | None = None
+        self._last: MetricReport | None = None
         self._epoch: float | None = None
 
-    def hear_report(self, report: Report, inherited: Mapping[str, Any]) -> None:
+    def hear_report(self, report: MetricReport, inherited: Mapping[str, Any]) -> None:
         if not inherited:
             return
         self._last, epoch = report, report.place(()).epoch
@@ -72,7 +72,7 @@ class ReportedValues:
                     f"after loading a checkpoint, the script must set {name} from its parameters"
                 )
 
-    def _is_of_training(self, name: str, report: Report) -> bool:
+    def _is_of_training(self, name: str, report: MetricReport) -> bool:
         """Unlike one line that tells what the checkpoint held."""
         is_newest = report is self._last or report.place(()).epoch == self._epoch is not None
         return is_newest or self._counts[name] > 1 or rank(report.source) >= LOGGED

@@ -20,6 +20,7 @@ from depthsweep.trainers.script.inbox import Inbox
 from depthsweep.trainers.script.job_site import Script, Site
 from depthsweep.trainers.script.masking import Mask
 from depthsweep.trainers.script.process import Process
+from depthsweep.trainers.script.rendezvous import interface_variables
 from depthsweep.trainers.script.sources import Sources
 
 PYTHONS = ("python", "python3")
@@ -27,6 +28,7 @@ CHECKPOINT, MODEL = "checkpoint", "model"
 _STARTUP = Path(__file__).with_name("adapters") / "startup"
 _RANK_LAUNCHER = Path(__file__).with_name("rank_launcher.py")
 _DEFAULTS = {
+    "GIT_OPTIONAL_LOCKS": "0",  # Or `git status` would refresh the user's index.
     "HYDRA_FULL_ERROR": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "WANDB_ERROR_REPORTING": "false",
@@ -116,12 +118,16 @@ class Invocation:
         hear_lines: Callable[[list[str]], None],
         hear_message: Callable[[dict[str, Any]], None],
         ranks: Sequence[Mapping[str, str]] = (),
+        address: str = "",
     ) -> Process:
-        """With `ranks`, the script is started once for each, with those further variables."""
+        """With `ranks`, the script is started once for each, with those further variables.
+
+        The ranks reach each other at this node's `address`, unless a variable chooses another.
+        """
         for name in (CHECKPOINT, MODEL):
             (folder / name).mkdir(parents=True, exist_ok=True)
         self.seed, self.has_ranks, script = seed, bool(ranks), self.script
-        if script.pbt:
+        if script.in_generations:
             self.inherited = inherited_values(folder / "params.json", script.params)
         (folder / "params.json").write_text(json.dumps(script.params))
         self._mend_line_endings()
@@ -135,6 +141,8 @@ class Invocation:
             handover.VARIABLE: json.dumps(self._handover(seed)._asdict()),
             **({hooks.WATCH_CONFIG: str(config)} if config else {}),
         }
+        for name, value in interface_variables(address).items() if ranks else ():
+            own[name] = self._environment.get(name) or value
         launcher = [str(self.site.python), "-I", "-S", str(_RANK_LAUNCHER), json.dumps(ranks)]
         return Process(
             (launcher if ranks else []) + self._words(seed, folder, self._variables),

@@ -14,7 +14,7 @@ from depthsweep.trainers.interface import Fold, Params
 from depthsweep.trainers.script.containment.cached_folder import CachedFolder
 from depthsweep.trainers.script.containment.confinement import Confinement
 from depthsweep.trainers.script.containment.os_user import OsUser
-from depthsweep.trainers.script.environments import steps
+from depthsweep.trainers.script.environments import conda, steps
 from depthsweep.trainers.script.environments.building import Builder
 from depthsweep.trainers.script.environments.recipe import Interpreter, Packages, Preparing, Recipe
 from depthsweep.trainers.script.folder.place import job_folder
@@ -22,7 +22,7 @@ from depthsweep.trainers.script.folder.run_files import RunFiles
 from depthsweep.trainers.script.folder.run_folder import RunFolder
 from depthsweep.trainers.script.folder.shared import SharedFolders
 from depthsweep.trainers.script.node_settings import NodeSettings
-from depthsweep.trainers.script.workplace import CODE, Workplace
+from depthsweep.trainers.script.workplace import CODE, REVISIONS, Workplace, path_in_the_code
 
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _WAIT_SECONDS = 0.1
@@ -39,6 +39,8 @@ class Script:
     gpus: float
     sweep_id: str
     recipe: Recipe
+    commit: str | None = None
+    """The revision whose code it runs, in place of the sweep's own."""
     fold: Fold | None = None
     config: str | None = None
     reseed: bool = False
@@ -47,7 +49,8 @@ class Script:
     replicate: int = 0
     several_seeds: bool = False
     """Whether the sweep runs, or may come to run, a trial on more than one seed."""
-    pbt: bool = False
+    in_generations: bool = False
+    """Whether it is started anew for each generation, and told at which epoch to end."""
 
     def with_packages(self, packages: Packages) -> "Script":
         return replace(self, recipe=replace(self.recipe, packages=packages))
@@ -58,14 +61,17 @@ class Site:
 
     def __init__(self, script: Script, log: Callable[[str], None]) -> None:
         self.script, self._log = script, log
-        self.workplace = Workplace.unpacked_at(Path.cwd())
-        self.original = Path.cwd() / CODE
+        place = Path.cwd() / REVISIONS / script.commit if script.commit else Path.cwd()
+        self.workplace = Workplace.unpacked_at(place)
+        self.original = place / CODE
         self.interpreter: Interpreter | None = None
         """The script's own, once it is prepared."""
         self._node = NodeSettings.read()
         self._user: OsUser | None = None
         self._home: Path | None = None
         self._handed_over = False
+        self.script_has_ended = False
+        """Its files then change no more, so links can stand for copies, and take no room."""
         with ExitStack() as cleanup:
             if self.workplace.contained and self._node.sweep_uids:
                 parent = common = self._enter_sweeps_folder(cleanup)
@@ -108,7 +114,7 @@ class Site:
     def build_folder(self, seed: int) -> None:
         script = self.script
         settings = {f"parameter {name}": value for name, value in script.params.items()}
-        self.files.build(settings | {"seed": seed, "fold": script.fold})
+        self.files.build(settings | {"seed": seed, "fold": script.fold, "commit": script.commit})
 
     def wait_for_shared_folders(self) -> Preparing | None:
         if self.files.shared.may_start():
@@ -123,13 +129,18 @@ class Site:
     def _prepare(self) -> Generator[Preparing, None, None]:
         recipe = self.script.recipe
         if self.workplace.build_inputs:
-            builder = Builder(self._node, self.workplace, recipe, self._cleanup, self._log)
+            builder = Builder(
+                self._node, self.workplace, self.original, recipe, self._cleanup, self._log
+            )
             self.interpreter = yield from builder.interpreter()
             self._user = self._user and replace(self._user, other_group=self.interpreter.group)
         elif recipe.python:
             named = None if "/" in recipe.python else shutil.which(recipe.python)
             start = Path(self.workplace.folder or self.workplace.origin or self.original)
             path = (start if start.is_dir() else self.original) / (named or recipe.python)
+            if self._user and path.is_relative_to(self.original):  # Only the worker may go there.
+                copy = shutil.copytree(self.original, self.folder / "interpreter")
+                path = copy / path.relative_to(self.original)
             self.interpreter = Interpreter(path, recipe.packages or {})
             if recipe.packages is None:
                 run = steps.Runner(self.folder, self.variables(), self.confine(), self._log, recipe)
@@ -156,6 +167,9 @@ class Site:
             found.pop("PYTHONHOME", None)
             found["VIRTUAL_ENV"] = str(self.python.parent.parent)
             found["PYTHONPATH"] = os.pathsep.join(self._search_path(found.get("PYTHONPATH", "")))
+            if self.interpreter.variables:
+                del found["VIRTUAL_ENV"]
+                found = conda.activated(found, self.interpreter.variables)
         if self.workplace.contained:
             found["TMPDIR"] = str(self.folder / "tmp")
         if self._home:
@@ -168,10 +182,10 @@ class Site:
     def _search_path(self, inherited: str) -> Iterator[str]:
         """A project is imported from the job's copy. The worker's packages are left out."""
         if self.script.recipe.is_project and (inputs := self.workplace.build_inputs):
-            project = self.code / inputs.folder
-            yield str(project)
-            if (self.original / inputs.folder / "src").is_dir():
-                yield str(project / "src")
+            folder = path_in_the_code(inputs.folder, inputs.place)
+            yield str(self.code / folder)
+            if (self.original / folder / "src").is_dir():
+                yield str(self.code / folder / "src")
         if self.workplace.folder:
             yield from (at for at in inherited.split(os.pathsep) if at and "-packages" not in at)
 
@@ -195,7 +209,14 @@ class Site:
         for name in names:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
-                shutil.copy2(source / name, target / name)
+                self._copy_file(source / name, target / name)
+
+    def _copy_file(self, source: str | Path, target: str | Path) -> None:
+        if self.script_has_ended and (file := Path(source).resolve()).is_relative_to(self.folder):
+            with suppress(OSError):
+                os.link(file, target)
+                return
+        shutil.copy2(source, target)
 
     def copy_out(self, source: Path, target: Path, leave_out: Container[Path] = ()) -> None:
         """Of a folder in `runs`, which the script may have removed."""
@@ -208,6 +229,7 @@ class Site:
                 source,
                 target,
                 ignore=lambda at, names: [name for name in names if Path(at, name) in leave_out],
+                copy_function=self._copy_file,
                 ignore_dangling_symlinks=True,
                 dirs_exist_ok=True,
             )

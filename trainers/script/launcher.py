@@ -18,10 +18,20 @@ class Launcher:
         self.site = Site(script, context.log)
         self._processes, self._context = processes, context
         self._followers = [host.follower for host in context.hosts if host.follower]
-        self._has_told_packages = False
+        self._has_told_packages = self._has_waited = False
 
     def prepare(self) -> None:
-        """Raises `Preparing` until every node is ready."""
+        """Raises `Preparing` until every node is ready, and then once more to say so."""
+        try:
+            self._prepare()
+        except Preparing:
+            self._has_waited = True
+            raise
+        if self._has_waited:
+            self._has_waited = False
+            raise Preparing(None)
+
+    def _prepare(self) -> None:
         if busy := self.site.prepare():
             raise busy
         script = self.site.script

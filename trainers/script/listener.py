@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from depthsweep.trainers.interface import Context, Diverged, Failed, Outlook
+from depthsweep.trainers.interface import Context, Crowded, Diverged, Failed, Outlook
+from depthsweep.trainers.memory import suggests_full_gpu
 from depthsweep.trainers.script.checks import RunCheck
 from depthsweep.trainers.script.derived_reports import DerivedReports
 from depthsweep.trainers.script.diagnosis import Diagnosis
@@ -19,19 +20,19 @@ from depthsweep.trainers.script.reports import (
     PAIRS,
     PATTERN,
     TEXT,
-    Report,
+    MetricReport,
     is_metric_name,
     is_printed,
     rank,
 )
-from depthsweep.trainers.script.run import MAX_METRICS, Rules, Run
+from depthsweep.trainers.script.run import MAX_METRICS, Rules, RunRecord
 from depthsweep.trainers.script.unread_lines import UnreadLines
 
 
 class Listener:
     def __init__(
         self,
-        run: Run,
+        run: RunRecord,
         rules: Rules,
         context: Context,
         folder: Path,
@@ -70,7 +71,10 @@ class Listener:
         return self._epochs.outlook
 
     def hear_lines(self, lines: list[str]) -> None:
-        self._context.log("\n".join(lines))
+        self._context.log(text := "\n".join(lines))
+        # At once, since a script that catches the error may skip batches and still give a result.
+        if self._context.may_claim_whole_gpu and suggests_full_gpu(text):
+            raise Crowded
         for line in map(without_colour, filter(None, lines)):
             self._diagnosis.hear(line)
             reports = self._reader.read(line)
@@ -83,10 +87,12 @@ class Listener:
         if is_all_printed:
             self._refuse_if_unread()
 
-    def _hear_printed(self, line: str, reports: list[Report]) -> None:
+    def _hear_printed(self, line: str, reports: list[MetricReport]) -> None:
         for name, lines in self._lines.items():
             due = lines.hear_line(line, self._reader.text, reports)
-            for report in (one for one in reports if name in one.values and not one.earlier_best):
+            for report in (
+                heard for heard in reports if name in heard.values and not heard.earlier_best
+            ):
                 if report.source == TEXT and self._run.epoch_source == PAIRS and not self._derived:
                     due += lines.hear_other_form(line, report)
                 else:
@@ -106,7 +112,7 @@ class Listener:
                 if f"{goal}_epoch" in values:
                     values[goal] = values.pop(f"{goal}_epoch")
             place = message.get("epoch"), message.get("step")
-            self._add_all([Report(message["source"], values, *place, final=message["final"])])
+            self._add_all([MetricReport(message["source"], values, *place, final=message["final"])])
         elif "phase" in message:
             self._phases = (
                 [*self._phases, message["phase"]] if message["phase"] else self._phases[:-1]
@@ -121,11 +127,11 @@ class Listener:
         if self._file:
             self._add_all(self._file.news(at_once=at_once))
 
-    def _add_all(self, reports: Iterable[Report]) -> None:
+    def _add_all(self, reports: Iterable[MetricReport]) -> None:
         for report in reports:
             self._add(report, as_said=report)
 
-    def _add(self, report: Report, as_said: Report) -> None:
+    def _add(self, report: MetricReport, as_said: MetricReport) -> None:
         """The checks are told of echoed settings too."""
         if "sanity_check" in self._phases:
             return
@@ -172,7 +178,7 @@ class Listener:
         for name in self._goals:
             value, source = self._reader.qualifiers(name).result, self._run.sources.get(name, "")
             if value is not None and is_printed(source):
-                self._add_all([Report(source, {name: value}, final=True)])
+                self._add_all([MetricReport(source, {name: value}, final=True)])
 
     def _refuse_if_in_doubt(self) -> None:
         for name in self._goals:

@@ -10,17 +10,17 @@ from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.metric_words import stem, words_of
 from depthsweep.trainers.recent_reports import RecentReports
 from depthsweep.trainers.script.folds import averaged_folds, result_over_folds
-from depthsweep.trainers.script.reports import LOGGED, Report, Values, rank
-from depthsweep.trainers.script.run import Rules, Run
+from depthsweep.trainers.script.reports import LOGGED, MetricReport, Values, rank
+from depthsweep.trainers.script.run import Rules, RunRecord
 
 _REPEAT = re.compile(r"k?fold|cv|seed|split|rep|repeat|replicate")
 _MOST_RUNS = 1000
 
 
 class LoggerRuns:
-    """For one start of a script. `Run.parts` has each of those that reported the goal."""
+    """For one start of a script. `RunRecord.parts` has each of those that reported the goal."""
 
-    def __init__(self, run: Run, rules: Rules) -> None:
+    def __init__(self, run: RunRecord, rules: Rules) -> None:
         self._run, self._rules = run, rules
         self._keys: dict[tuple[str, str], str] = {}
         self._names = Counter[tuple[str, str]]()
@@ -44,7 +44,7 @@ class LoggerRuns:
         repeats = any(map(_REPEAT.fullmatch, words)) or "fold" in message["config"].split()
         self._speaking[logger] = self._keys[own], {"job": message["job_type"], "repeats": repeats}
 
-    def hear_goal(self, report: Report) -> None:
+    def hear_goal(self, report: MetricReport) -> None:
         """Before the run has the report."""
         run, goal, source = self._run, self._rules.goal or "", report.source
         if rank(source) != LOGGED or run.sources.get(goal, source) != source:
@@ -89,29 +89,29 @@ class LoggerRuns:
         return self._failure
 
 
-def _are_several(run: Run, rules: Rules) -> bool:
+def _are_several(run: RunRecord, rules: Rules) -> bool:
     return len(run.parts) > 1 and rank(run.sources.get(rules.goal or "", "")) == LOGGED
 
 
-def _are_repeats(run: Run, rules: Rules) -> bool:
+def _are_repeats(run: RunRecord, rules: Rules) -> bool:
     if rules.reading.runs:
         return rules.reading.runs == "mean"
     parts = run.parts.values()
     return all(part["repeats"] for part in parts) and len({part["job"] for part in parts}) == 1
 
 
-def _are_averaged(run: Run, rules: Rules) -> bool:
+def _are_averaged(run: RunRecord, rules: Rules) -> bool:
     return _are_several(run, rules) and _are_repeats(run, rules)
 
 
-def averaged_runs(run: Run, rules: Rules) -> int:
+def averaged_runs(run: RunRecord, rules: Rules) -> int:
     """How many runs or folds the result is the mean of; 0 if it is no mean."""
     return len(run.parts if _are_averaged(run, rules) else averaged_folds(run, rules))
 
 
-def result_of(run: Run, rules: Rules) -> Values:
+def result_of(run: RunRecord, rules: Rules) -> Values:
     last = result_over_folds(run, rules)
     if not _are_averaged(run, rules):
         return last
     results = [last if key == run.part else part["result"] for key, part in run.parts.items()]
-    return {name: fmean(one[name] for one in results if name in one) for name in last}
+    return {name: fmean(result[name] for result in results if name in result) for name in last}

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from depthsweep.trainers.metric_words import SPLITS
-from depthsweep.trainers.script.reports import Report, alike
+from depthsweep.trainers.script.reports import MetricReport, alike
 
 _IN_BRACKETS = re.compile(r" *\( *(\d+\.\d+(?:e[-+]?\d+)?|nan|inf)(%?) *\)", re.IGNORECASE)
 _BATCH_COUNTER = re.compile(
@@ -44,7 +44,7 @@ class Meters:
             return [second], True
         return ([first] if "=" in pair[0] else [second, first]), False
 
-    def in_its_pass(self, line: str, report: Report, *, is_running: bool) -> Report:
+    def in_its_pass(self, line: str, report: MetricReport, *, is_running: bool) -> MetricReport:
         """The goal's averages of one pass over the data make one epoch, which has the last."""
         counter = _BATCH_COUNTER.search(line) if is_running else None
         before, self._batch = self._batch, counter and float(counter[1])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.script.metric_tables import Table, read_table
-from depthsweep.trainers.script.reports import FILE, Report, Values, is_position
+from depthsweep.trainers.script.reports import FILE, MetricReport, Values, is_position
 
 MOST_BYTES = 256 * 2**20
 _LOOK_SECONDS = 0.1
@@ -51,7 +51,7 @@ class MetricFile:
         self._summary: Values = {}
         self._due = 0.0
 
-    def news(self, *, at_once: bool = False, has_ended: bool = False) -> list[Report]:
+    def news(self, *, at_once: bool = False, has_ended: bool = False) -> list[MetricReport]:
         began = time.monotonic()
         if began < self._due and not (at_once or has_ended):
             return []
@@ -80,7 +80,7 @@ class MetricFile:
             return f"the script added no {goal} to what {self._name} held before it started"
         return f"{self._name} has no {goal}; it has {', '.join(names[:20]) or 'no numbers'}"
 
-    def _new_in(self, path: Path, table: Table, has_ended: bool) -> list[Report]:
+    def _new_in(self, path: Path, table: Table, has_ended: bool) -> list[MetricReport]:
         keys, before = list(map(self._key, table.rows)), self._before.get(path, Table([], {}))
         self._names = {name for row in (*table.rows[-100:], table.summary) for name in row}
         if path != self._path:
@@ -95,12 +95,12 @@ class MetricFile:
                 return []
         pairs = zip(keys, self._heard, strict=False)
         first = next((k for k, (new, old) in enumerate(pairs) if new != old), len(self._heard))
-        reports = [Report(FILE, row) for row in table.rows[first:]]
+        reports = [MetricReport(FILE, row) for row in table.rows[first:]]
         if reports:
             self._heard = keys
         if table.summary != self._summary or (has_ended and table.summary != before.summary):
             self._summary = table.summary
-            reports.append(Report(FILE, table.summary, final=True))
+            reports.append(MetricReport(FILE, table.summary, final=True))
         return reports
 
     def _key(self, row: Values) -> str:
@@ -113,8 +113,8 @@ class MetricFile:
         found, exact = {}, self._folder / self._name
         for path in [exact] if "*" not in self._name else self._folder.glob(self._name):
             with suppress(OSError):
-                if stat.S_ISREG((own := path.stat()).st_mode):
-                    found[path] = _Version(own.st_mtime_ns, own.st_size, own.st_ino)
+                if stat.S_ISREG((status := path.stat()).st_mode):
+                    found[path] = _Version(status.st_mtime_ns, status.st_size, status.st_ino)
         return found
 
     def _read(self, path: Path, is_whole: bool) -> Table:

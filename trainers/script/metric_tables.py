@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from depthsweep.trainers.metric_words import fold, is_held_out
+from depthsweep.trainers.metric_words import is_held_out, normalize_metric_name
 from depthsweep.trainers.script.echoes import is_measure
 from depthsweep.trainers.script.printed import number_in
 from depthsweep.trainers.script.reports import Values, is_metric_name
@@ -71,7 +71,7 @@ def _leaves(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def _row(value: Any) -> Values:
     numbers = ((name, _number(item)) for name, item in _leaves(value))
-    return {name: one for name, one in numbers if one is not None and is_metric_name(name)}
+    return {name: value for name, value in numbers if value is not None and is_metric_name(name)}
 
 
 def _of_json(document: Any, goals: Sequence[str]) -> Table:
@@ -105,7 +105,7 @@ def _of_csv(text: str) -> list[Values]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     cells = [[cell.strip() for cell in row] for row in reader]
     if all(len(row) == 2 and number_in(row[0]) is None for row in cells) and (
-        number_in(cells[0][1]) is not None or fold(cells[0][1]) in ("value", "0")
+        number_in(cells[0][1]) is not None or normalize_metric_name(cells[0][1]) in ("value", "0")
     ):
         return [_row(dict(cells))]  # A name and its value on each line.
     if delimiter == ";":  # Where commas mark the decimals.
@@ -115,12 +115,14 @@ def _of_csv(text: str) -> list[Values]:
 
 def _spellings(names: set[str], wanted: Sequence[str]) -> dict[str, str]:
     """Each name as the spec writes it. `val_loss` also finds a lone `metrics.val_loss`."""
-    found = {name: "epoch" if fold(name) == "epoch" else name for name in names}
+    found = {name: "epoch" if normalize_metric_name(name) == "epoch" else name for name in names}
     for own in wanted:
-        matches = [name for name in names if fold(name) == fold(own)] or [
+        matches = [
+            name for name in names if normalize_metric_name(name) == normalize_metric_name(own)
+        ] or [
             name
             for name in names
-            if fold(name.partition(".")[2]) == fold(own)
+            if normalize_metric_name(name.partition(".")[2]) == normalize_metric_name(own)
             and not is_held_out(group := name.partition(".")[0])
             and not group.startswith(("train", "best"))
         ]

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from depthsweep.trainers import cgroups
+
 NAMES = ("cache_dir", "trial_uids", "trial_memory_gib", "trial_disk_gib")
 _DISK_GIB = 20.0
 _FEWEST_UIDS = 100
@@ -32,18 +34,15 @@ class NodeSettings:
 
     @classmethod
     def read(cls) -> Self:
-        import psutil
-
         cache, uids, memory, disk = (os.environ.get(f"DEPTHSWEEP_{n.upper()}") for n in NAMES)
         ids = uid_range(uids) if uids else None
         folder = Path(cache) if cache else default_cache_dir(separated=bool(ids))
-        half_of_memory = psutil.virtual_memory().total // 2
         return cls(
             sweeps_dir=folder / "sweeps",
             environments_dir=folder / "environments",
             sweep_uids=ids and ids[: len(ids) // 2],
             build_uids=ids and ids[len(ids) // 2 :],
-            memory_bytes=int(float(memory) * 2**30) if memory else half_of_memory,
+            memory_bytes=int(float(memory) * 2**30) if memory else cgroups.usable_memory() // 2,
             disk_bytes=int(float(disk or _DISK_GIB) * 2**30),
         )
 

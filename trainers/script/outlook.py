@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from depthsweep.trainers.interface import Outlook
-from depthsweep.trainers.metric_words import fold, is_held_out
-from depthsweep.trainers.script.reports import Place, Report, is_position
-from depthsweep.trainers.script.run import Run
+from depthsweep.trainers.metric_words import is_held_out, normalize_metric_name
+from depthsweep.trainers.script.reports import MetricReport, Place, is_position
+from depthsweep.trainers.script.run import RunRecord
 
 _TOTAL = re.compile(r"\bepoch[\s:#=\[]{1,9}\d+ ?(?:/|of) ?(\d+)", re.IGNORECASE)
 _HEADING = re.compile(
@@ -23,13 +23,13 @@ _VALUES_TO_SHOW_TRAINING = 3
 class EpochWatch:
     """For one start of a script."""
 
-    def __init__(self, run: Run, params: Mapping[str, Any]) -> None:
+    def __init__(self, run: RunRecord, params: Mapping[str, Any]) -> None:
         self._run = run
         lengths = [
             value
             for name, value in params.items()
             if type(value) is int
-            and _EPOCHS.fullmatch(fold(name))
+            and _EPOCHS.fullmatch(normalize_metric_name(name))
             and not _OTHER_EPOCHS.search(name)
         ]
         self._total: int | None = min(lengths, default=None)
@@ -64,14 +64,14 @@ class EpochWatch:
 
     def hear_epoch(self, place: Place) -> None:
         """The run has just ended one."""
-        labels = [int(one) for one in (place.epoch, self.heading) if one is not None]
+        labels = [int(label) for label in (place.epoch, self.heading) if label is not None]
         label, run = max(labels, default=None), self._run
         run.numbered += label is not None and label != self._label
         run.by_epoch = 2 * run.numbered > run.count and (run.count > 1 or place.step is None)
         self._label, self._goes_on, self._is_ending = label, False, False
         self._since.clear()
 
-    def hear_other(self, report: Report) -> None:
+    def hear_other(self, report: MetricReport) -> None:
         """A report that ends no epoch, before the run has it."""
         for name, value in report.values.items():
             if is_position(name):

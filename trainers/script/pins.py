@@ -63,18 +63,20 @@ class Pins:
     def pinning_line(self, seed: int, *, was_given_seed: bool) -> str | None:
         """None if anything that the script drew from differs between runs."""
         streams = list(self._streams.values())
-        constants = [one for one in streams if self._is_constant(one, seed)]
-        others = [one for one in streams if one not in constants]
-        own = [one for one in others if was_given_seed or _follows(one.value, seed)]
-        constants = [one for one in constants if not one.is_for_data]
+        constants = [stream for stream in streams if self._is_constant(stream, seed)]
+        others = [stream for stream in streams if stream not in constants]
+        own = [stream for stream in others if was_given_seed or _follows(stream.value, seed)]
+        constants = [stream for stream in constants if not stream.is_for_data]
         if not constants:
             return None
         pin = max(constants, key=_weight)
-        if any(one.drawn and not _is_outweighed(one, pin) for one in own):
+        if any(stream.drawn and not _is_outweighed(stream, pin) for stream in own):
             return None
         if was_given_seed and not own and self._hands_its_seed_on():
             return None
-        by_chance = self._unseeded | {one.library for one in others if one.shared and one.drawn}
+        by_chance = self._unseeded | {
+            stream.library for stream in others if stream.shared and stream.drawn
+        }
         if any(self._outweighs(library, pin) for library in by_chance):
             return None
         return str(next(self._lines_with(pin), None) or pin.lines[0])

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from depthsweep.trainers.interface import Failed
-from depthsweep.trainers.metric_words import SPLITS, fold
+from depthsweep.trainers.metric_words import SPLITS, normalize_metric_name
 from depthsweep.trainers.script.echoes import is_measure
 from depthsweep.trainers.script.meters import Meters
 from depthsweep.trainers.script.numerals import with_whole_counts, without_thousands
@@ -21,8 +21,8 @@ from depthsweep.trainers.script.reports import (
     PAIRS,
     PATTERN,
     TEXT,
+    MetricReport,
     Place,
-    Report,
     Values,
     is_metric_name,
     is_position,
@@ -101,7 +101,10 @@ def without_colour(line: str) -> str:
 def any_spelling(names: Iterable[str]) -> str:
     """A regular expression for these names, whatever parts their words."""
     longest_first = sorted(names, key=len, reverse=True)
-    each = (r"[\s_/.-]".join(map(re.escape, fold(name).split("_"))) for name in longest_first)
+    each = (
+        r"[\s_/.-]".join(map(re.escape, normalize_metric_name(name).split("_")))
+        for name in longest_first
+    )
     return "|".join(each) or "(?!)"
 
 
@@ -121,7 +124,7 @@ class Reader:
     ) -> None:
         self._goal = goal
         self._goals = list(inputs or filter(None, [goal]))
-        self._spellings = {fold(name): name for name in (*needed, *self._goals)}
+        self._spellings = {normalize_metric_name(name): name for name in (*needed, *self._goals)}
         self._pattern = re.compile(pattern) if pattern else None
         self._open_brackets = 0
         self._has_read_a_goal = self._source_follows = False
@@ -152,7 +155,7 @@ class Reader:
             re.IGNORECASE,
         )
 
-    def read(self, line: str) -> list[Report]:
+    def read(self, line: str) -> list[MetricReport]:
         shown, line = line, without_colour(line)
         matched, self.text = self._by_pattern(line), ""
         is_code = self._source_follows and line[:1].isspace()
@@ -167,30 +170,34 @@ class Reader:
         has_goal = any(map(self._has_goal, found))
         its_fold = self._folds.fold_of(line, has_goal=has_goal)
         if not has_goal:
-            return found if its_fold is None else [replace(one, fold=its_fold) for one in found]
+            return (
+                found if its_fold is None else [replace(report, fold=its_fold) for report in found]
+            )
         self._has_read_a_goal = True
-        found = [replace(one, beside_goal=True, fold=its_fold, final=is_final) for one in found]
-        return [self._among_the_goals(line, one) for one in found]
+        found = [
+            replace(report, beside_goal=True, fold=its_fold, final=is_final) for report in found
+        ]
+        return [self._among_the_goals(line, report) for report in found]
 
     def qualifiers(self, name: str) -> Qualifiers:
         """What the words before that name have shown."""
-        return self._qualifiers.get(fold(name)) or Qualifiers()
+        return self._qualifiers.get(normalize_metric_name(name)) or Qualifiers()
 
     def _in_its_block(self, line: str) -> str:
         """Stable-Baselines3 prints `eval/mean_reward` as a row below the row `eval/`."""
         if heading := _TABLE_SECTION.fullmatch(line) or _HEADING.match(line.strip(" =*#-")):
             self._block = heading[1]
         elif row := _TABLE_ROW.match(line):
-            if fold(whole := f"{self._block}/{row[1]}") in self._spellings:
+            if normalize_metric_name(whole := f"{self._block}/{row[1]}") in self._spellings:
                 return line.replace(row[1], whole, 1)
         elif not line[:1].isspace():
             self._block = ""
         return line
 
-    def _has_goal(self, report: Report) -> bool:
+    def _has_goal(self, report: MetricReport) -> bool:
         return any(name in report.values for name in self._goals)
 
-    def _among_the_goals(self, line: str, report: Report) -> Report:
+    def _among_the_goals(self, line: str, report: MetricReport) -> MetricReport:
         """Says how it stands to the goal's earlier reports."""
         if not self._has_goal(report) or report.earlier_best or report.source == PATTERN:
             return report
@@ -199,10 +206,10 @@ class Reader:
             report, qualifiers.corrects = replace(report, corrects=True), False
         return self._meters.in_its_pass(line, report, is_running=self._is_running)
 
-    def _read(self, line: str, shown: str) -> list[Report]:
+    def _read(self, line: str, shown: str) -> list[MetricReport]:
         if (values := _json_object(line := line.strip(), self._spellings)) is not None:
             self.text = line
-            return [Report(PAIRS, dict(self._as_in_the_spec(values.items())))]
+            return [MetricReport(PAIRS, dict(self._as_in_the_spec(values.items())))]
         if _SCIKIT_LEARNS_ACCURACY.fullmatch(line):  # Its report rounds to two places.
             return self._reports(line, shown, earlier_best=True)
         with_calls = with_whole_counts(without_thousands(after_any_bar(line)))
@@ -221,8 +228,10 @@ class Reader:
         # The line's own epoch, which is not the one in `best epoch 2`.
         own = _place_in_words(_BEST_EPOCH.sub("", line))[0]
         epoch = None if any(map(self._has_goal, current)) else own
-        recalled = [one for part in past for one in self._reports(part, "", earlier_best=True)]
-        return [replace(one, epoch=epoch) for one in recalled] + current
+        recalled = [
+            report for part in past for report in self._reports(part, "", earlier_best=True)
+        ]
+        return [replace(report, epoch=epoch) for report in recalled] + current
 
     def _is_within_an_object(self, line: str) -> bool:
         """An estimator or a network may print its settings over several lines."""
@@ -233,7 +242,7 @@ class Reader:
         self._open_brackets = self._open_brackets * goes_on + line.count("(") - line.count(")")
         return goes_on or (self._open_brackets > 0 and bool(_OPEN_CALL.match(line.lstrip())))
 
-    def _by_pattern(self, line: str) -> list[Report]:
+    def _by_pattern(self, line: str) -> list[MetricReport]:
         if not (self._pattern and self._goal):
             return []
         texts = [found[1] for found in self._pattern.finditer(line) if found[1] is not None]
@@ -243,9 +252,9 @@ class Reader:
             why = f"metric.pattern's group is not a number in the line {line.strip()[:200]!r}"
             raise Failed(why) from None
         values = self._unambiguous(PATTERN, pairs, line)
-        return [Report(PATTERN, values, *_place_in_words(line))] if values else []
+        return [MetricReport(PATTERN, values, *_place_in_words(line))] if values else []
 
-    def _reports(self, line: str, shown: str, **kind: bool) -> list[Report]:
+    def _reports(self, line: str, shown: str, **kind: bool) -> list[MetricReport]:
         # Each pair of the strict form is a loose one too, and must be heard only once.
         phrases: dict[int, str] = {}
         named = partial(self._named_pairs, line, shown, phrases, may_echo=any(kind.values()))
@@ -253,13 +262,19 @@ class Reader:
         strict = self._unambiguous(PAIRS, named((p, p[1]) for p in _PAIR.finditer(line)), shown)
         if not strict and not loose:
             return []
-        known = set(map(fold, strict))
+        known = set(map(normalize_metric_name, strict))
         respelt = (loose.keys() - strict.keys()) & set(self._spellings.values())
         has_goal = not respelt.isdisjoint(self._goals)
-        loose = {k: v for k, v in loose.items() if fold(k) not in known or k in respelt}
+        loose = {
+            k: v for k, v in loose.items() if normalize_metric_name(k) not in known or k in respelt
+        }
         epoch, step = _place_in_words(line)
         by_source = {TEXT: strict | loose} if has_goal else {TEXT: loose, PAIRS: strict}
-        return [Report(name, one, epoch, step, **kind) for name, one in by_source.items() if one]
+        return [
+            MetricReport(name, values, epoch, step, **kind)
+            for name, values in by_source.items()
+            if values
+        ]
 
     def _loose_pairs(self, line: str, named: Callable[[Found], Pairs]) -> Pairs:
         pairs = _python_dict(line)
@@ -287,24 +302,26 @@ class Reader:
             name = of_something_else(before, name) or name
             values, is_running = self._meters.values(line, pair, name)
             found.append((end, name, values))
-            if fold(name) in self._qualifiers and end not in phrases:
+            if normalize_metric_name(name) in self._qualifiers and end not in phrases:
                 beside = _TRAILING_SPLIT.match(line, end) or _LEADING_SPLIT.match(line)
                 section = "" if _HAS_SPLIT.search(name) else beside[1] if beside else self._block
                 form = "=" in pair[0], is_running
                 mentions[end] = Mention(name, values[-1], before, *form, section.lower())
         place = Place(*_place_in_words(line)) if mentions else Place()
         for end, mention in sorted(mentions.items(), key=lambda item: len(item[1].words)):
-            qualifiers = self._qualifiers[fold(mention.name)]
+            qualifiers = self._qualifiers[normalize_metric_name(mention.name)]
             name = qualifiers.name_of(mention, shown.strip()[:200], place, may_echo=may_echo)
             phrases[end] = name.removesuffix(mention.name)
-            is_goal = self._spellings.get(fold(name)) in self._goals
+            is_goal = self._spellings.get(normalize_metric_name(name)) in self._goals
             self._is_running |= is_goal and mention.is_running
         return [
             (phrases.get(end, "") + name, value) for end, name, values in found for value in values
         ]
 
     def _as_in_the_spec(self, pairs: Iterable[tuple[str, float]]) -> Pairs:
-        return [(self._spellings.get(fold(name), name), value) for name, value in pairs]
+        return [
+            (self._spellings.get(normalize_metric_name(name), name), value) for name, value in pairs
+        ]
 
     def _unambiguous(self, source: str, pairs: Pairs, line: str) -> Values:
         values = dict(pairs)
@@ -323,7 +340,7 @@ def _json_object(line: str, even_as_text: Container[str] = ()) -> Values | None:
             start = line.index("{")
             given, split = json.loads(line[start:], parse_int=float), _split(line[:start])
             for name, text in given.items():
-                if isinstance(text, str) and fold(name) in even_as_text:
+                if isinstance(text, str) and normalize_metric_name(name) in even_as_text:
                     given[name] = number_in(text)
             return {_named(split, name): value for name, value in _numbers(given).items()}
     return None

@@ -18,14 +18,14 @@ class PrintedFolds:
         self._forms: set[str] = set()
 
     def fold_of(self, line: str, *, has_goal: bool) -> float | None:
-        if own := _FOLD.search(line):
-            self._heading = float(own[1])
+        if match := _FOLD.search(line):
+            self._heading = float(match[1])
         if has_goal and self._has_headings is None:
             self._has_headings, self._first = self._heading is not None, self._heading
         if not self._has_headings or not has_goal:
-            return own and float(own[1])
+            return match and float(match[1])
         # A line unlike any of the first fold's sums them all up, unless it is an epoch's.
         form = _FIGURES.sub("", line)
         if self._heading == self._first and len(self._forms) < _MOST_FORMS:
             self._forms.add(form)
-        return self._heading if own or form in self._forms or "epoch" in form.lower() else None
+        return self._heading if match or form in self._forms or "epoch" in form.lower() else None

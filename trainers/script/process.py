@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from depthsweep.trainers import clock
 from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.orphans import GRACE_SECONDS, Family
 from depthsweep.trainers.script.adapters import channel
@@ -49,12 +50,12 @@ class Process:
             command, environment = confinement.wrap(command, environment)
         if confinement and (user := confinement.user):
             # The pipes too, or it could not open /dev/stdout.
-            for own in (inbox.path, output, errors):
-                os.chown(own, user.uid, user.uid)
+            for path in (inbox.path, output, errors):
+                os.chown(path, user.uid, user.uid)
             inbox.path.parent.chmod(0o711)
-        self._minute_began, self._bytes, self._lines = time.monotonic(), 0, 0
+        self._minute_began, self._bytes, self._lines = clock.now(), 0, 0
         self._was_brief = False
-        self._family, self._looked_at = Family(), time.monotonic()
+        self._family, self._looked_at = Family(), clock.now()
         self._family.guard()
         try:
             self._script: subprocess.Popen[bytes] = self._family.start(
@@ -79,8 +80,8 @@ class Process:
 
     def listen(self, seconds: float) -> int | None:
         """Wait this long at most for output. Returns the exit status once all of it is heard."""
-        if time.monotonic() - self._looked_at > _LOOK_SECONDS:
-            self._looked_at = time.monotonic()
+        if clock.now() - self._looked_at > _LOOK_SECONDS:
+            self._looked_at = clock.now()
             self._family.descendants()  # Once orphaned, one with its own environment is unknown.
         status = self._script.poll()
         if not self._unfinished and status is None:
@@ -121,8 +122,8 @@ class Process:
             self._selector.unregister(descriptor)
             del self._unfinished[descriptor]
             lines += [rest] if rest else []
-        if time.monotonic() - self._minute_began > 60:
-            self._minute_began, self._bytes, self._lines = time.monotonic(), 0, 0
+        if clock.now() - self._minute_began > 60:
+            self._minute_began, self._bytes, self._lines = clock.now(), 0, 0
         self._bytes += len(chunk)
         self._lines += len(lines)
         if self._bytes > FLOOD_BYTES or self._lines > FLOOD_LINES:
@@ -141,13 +142,13 @@ class Process:
         self._family.signal(signal.SIGSTOP)
         try:
             writing = set()
-            deadline = time.monotonic() + GRACE_SECONDS
+            deadline = clock.now() + GRACE_SECONDS
             for process in self._family.descendants():
                 with suppress(psutil.Error, ProcessLookupError):
                     while (
                         os.getpgid(process.pid) == self._script.pid
                         and process.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
-                        and time.monotonic() < deadline
+                        and clock.now() < deadline
                     ):
                         time.sleep(0.001)
                     for file in process.open_files():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
-from depthsweep.trainers.metric_words import SPLITS, fold, is_held_out
+from depthsweep.trainers.metric_words import SPLITS, is_held_out, normalize_metric_name
 from depthsweep.trainers.script.reports import Place, alike
 
 _OF_SOMETHING_ELSE = re.compile(
@@ -71,7 +71,9 @@ class Mention(NamedTuple):
 
     @property
     def words(self) -> Words:
-        words = set(re.findall(r"[^\W\d_]+", self.phrase)) - set(fold(self.name).split("_"))
+        words = set(re.findall(r"[^\W\d_]+", self.phrase)) - set(
+            normalize_metric_name(self.name).split("_")
+        )
         return frozenset(word for word in words if not _NARROWS_NOTHING.fullmatch(word))
 
 
@@ -107,7 +109,9 @@ class Qualifiers:
     _by_epoch: dict[float, float] = field(default_factory=dict)
 
     def name_of(self, mention: Mention, line: str, place: Place, *, may_echo: bool) -> str:
-        variant = fold(found[1]) if (found := _VARIANT.search(mention.before)) else ""
+        variant = (
+            normalize_metric_name(found[1]) if (found := _VARIANT.search(mention.before)) else ""
+        )
         self._variant = variant if self._variant is None else self._variant
         if variant and variant != self._variant:
             return f"{variant}_{mention.name}"

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from depthsweep.trainers import clock
 from depthsweep.trainers.interface import Crashed, Failed, Host
 from depthsweep.trainers.script import rendezvous
 from depthsweep.trainers.script.diagnosis import Diagnosis
@@ -55,8 +56,9 @@ class Ranks:
                 _send(files.folder.root, restored.files, host.follower, in_run_folder=True)
                 host.follower("start", seed, ranks, host.address, restored)
                 self._followers.append(host.follower)
-            own = rendezvous.on_this_node(own, own[0]["MASTER_ADDR"])
-            self._process = invocation.start(seed, folder, self._hear_lines, self._hear, own)
+            self._process = invocation.start(
+                seed, folder, self._hear_lines, self._hear, own, own[0]["MASTER_ADDR"]
+            )
             ending.callback(self._process.end)
             self._ending = ending.pop_all()
 
@@ -75,15 +77,15 @@ class Ranks:
         if (status := message.get("status")) is not None:
             self._statuses[rank] = status
             if status:
-                self._failed_at = min(self._failed_at, time.monotonic())
+                self._failed_at = min(self._failed_at, clock.now())
 
     def listen(self, seconds: float) -> int | None:
         """Returns 0 once all have ended well. Raises `Crashed` or `Failed` if one has not."""
         launchers = [here := self._process.listen(seconds)]
         if here is not None and self._followers:
             time.sleep(seconds)
-        if time.monotonic() - self._followed_at >= _FOLLOW_SECONDS:
-            self._followed_at = time.monotonic()
+        if clock.now() - self._followed_at >= _FOLLOW_SECONDS:
+            self._followed_at = clock.now()
             for follower in self._followers.copy():
                 messages, status = follower("listen")
                 for message in messages:
@@ -99,7 +101,7 @@ class Ranks:
                 raise Crashed(self._ending_of(rank))
         ended = here is not None and not self._followers
         failures = [self._ending_of(rank) for rank, status in self._statuses.items() if status]
-        if failures and (ended or time.monotonic() - self._failed_at > _GRACE_SECONDS):
+        if failures and (ended or clock.now() - self._failed_at > _GRACE_SECONDS):
             raise Failed(min(failures, key=lambda text: bool(_LOST_A_PEER.search(text))))
         return 0 if ended else None
 

@@ -1,6 +1,5 @@
 """The variables by which a script's ranks find each other. They are those that torchrun sets."""
 
-import os
 import secrets
 import socket
 from collections.abc import Sequence
@@ -39,11 +38,16 @@ def rank_variables(hosts: Sequence[Host]) -> list[list[Variables]]:
     return [[of(node, local) for local in range(host.ranks)] for node, host in enumerate(hosts)]
 
 
-def on_this_node(ranks: Sequence[Variables], address: str) -> list[Variables]:
-    """Gloo would listen where the host's name leads, which is often loopback or nowhere."""
+def interface_variables(address: str) -> Variables:
+    """Has the ranks on this node use its interface with that address.
+
+    Gloo would listen where the host's name leads, which is often loopback or nowhere. NCCL would
+    take any interface, such as a bridge of Docker's, and then wait for ever for the other nodes.
+    """
     import psutil
 
-    interfaces = psutil.net_if_addrs().items()
-    found = [name for name, own in interfaces if any(one.address == address for one in own)]
-    wanted = found and "GLOO_SOCKET_IFNAME" not in os.environ
-    return [({"GLOO_SOCKET_IFNAME": found[0]} if wanted else {}) | rank for rank in ranks]
+    for name, own in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in own):
+            # Without the "=", NCCL would take `eth1` for the start of a name such as `eth10`.
+            return {"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": f"={name}"}
+    return {}

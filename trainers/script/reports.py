@@ -57,7 +57,7 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Report:
+class MetricReport:
     source: str
     values: Values
     epoch: float | None = None
@@ -81,7 +81,7 @@ class Report:
     def place(self, parameters: Container[str]) -> Place:
         def find(given: float | None, names: tuple[str, ...]) -> float | None:
             found = (given, *(self.values.get(name) for name in names if name not in parameters))
-            return next((one for one in found if one is not None and abs(one) < 1e18), None)
+            return next((value for value in found if value is not None and abs(value) < 1e18), None)
 
         return Place(find(self.epoch, _EPOCHS), find(self.step, _STEPS))
 

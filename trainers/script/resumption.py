@@ -7,8 +7,8 @@ from typing import Any
 from depthsweep.trainers.interface import UNCHECKED_RESUME, StartOver, Unsound
 from depthsweep.trainers.script.checks import RunCheck
 from depthsweep.trainers.script.folder.run_folder import RunFolder
-from depthsweep.trainers.script.reports import Report
-from depthsweep.trainers.script.run import Rules, Run
+from depthsweep.trainers.script.reports import MetricReport
+from depthsweep.trainers.script.run import Rules, RunRecord
 
 WROTE_ON_ANOTHER_NODE = "wrote_on_another_node"
 
@@ -34,7 +34,7 @@ class Resumption(RunCheck):
     def __init__(
         self,
         progress: Progress,
-        run: Run,
+        run: RunRecord,
         rules: Rules,
         folder: RunFolder,
         *,
@@ -66,7 +66,7 @@ class Resumption(RunCheck):
         if message.get("what") == "read" and message["file"] in self._folder.restored:
             self._has_read_its_files = True
 
-    def hear_report(self, report: Report) -> None:
+    def hear_report(self, report: MetricReport) -> None:
         value, progress = report.values.get(self._rules.goal or ""), self._progress
         place = report.place(self._rules.params)
         label = place.step if place.epoch is None else place.epoch

@@ -17,8 +17,8 @@ from depthsweep.trainers.script.reports import (
     PATTERN,
     REPORTED,
     TEXT,
+    MetricReport,
     Place,
-    Report,
     Values,
     alike,
     is_printed,
@@ -48,7 +48,7 @@ class Rules(NamedTuple):
 
 
 @dataclass
-class Run:
+class RunRecord:
     """Plain JSON values only, since checkpoints hold it as it stands."""
 
     epochs: list[Values] = field(default_factory=list)
@@ -59,6 +59,7 @@ class Run:
     last: Values = field(default_factory=dict)
     """The newest epoch, which may still gain values."""
     last_is_open: bool = False
+    last_is_inherited: bool = False
     held: bool = False
     """Whether the newest epoch is likely to be reported again, and must not be taken yet."""
     repeats: bool = False
@@ -110,7 +111,12 @@ class Run:
         self.best, self.recent = best, recent
         self.last, self.last_is_open, self.places = {}, False, []
 
-    def add(self, report: Report, rules: Rules) -> tuple[int, Values] | None:
+    def forget_results(self) -> None:
+        """The epochs so far are those of the trial that this one was forked from."""
+        self.best, self.recent, self.recalled = {}, RecentReports(), {}
+        self.last_is_inherited = True
+
+    def add(self, report: MetricReport, rules: Rules) -> tuple[int, Values] | None:
         """A report that holds the goal ends an epoch. Any other is a step, which is returned."""
         goal, given = rules.goal, dict(report.values)
         place = self._place_of(report, rules)
@@ -141,7 +147,7 @@ class Run:
         self.steps += 1
         return self.steps if place.step is None else int(place.step), values
 
-    def _step_of(self, report: Report, rules: Rules) -> Values:
+    def _step_of(self, report: MetricReport, rules: Rules) -> Values:
         """The value of `metric.step`, which may be the number that a logger was given with it."""
         if (name := rules.reading.step) is None:
             return {}
@@ -152,7 +158,7 @@ class Run:
             self.latest[name] = step
         return {name: self.latest[name]} if name in self.latest else {}
 
-    def _place_of(self, report: Report, rules: Rules) -> Place:
+    def _place_of(self, report: MetricReport, rules: Rules) -> Place:
         """A step that is only guessed, from a name or from words, must behave as one."""
         place = report.place(rules.params)
         if place.step is None or (report.step is not None and rank(report.source) == LOGGED):
@@ -164,7 +170,7 @@ class Run:
             self.constant_step, self.places, self.unlabelled = True, [], True
         return Place(place.epoch) if self.constant_step or place.step % 1 else place
 
-    def _is_a_new_best(self, report: Report, value: float | None) -> bool:
+    def _is_a_new_best(self, report: MetricReport, value: float | None) -> bool:
         """A best that changes on a new epoch's line can only be that epoch's value."""
         newest = self._newest
         if value is None or report.epoch is None or (newest and newest.epoch == report.epoch):
@@ -198,7 +204,13 @@ class Run:
         return self.sources[name] == source
 
     def _add_goal(
-        self, goal: str, value: float, values: Values, report: Report, place: Place, rules: Rules
+        self,
+        goal: str,
+        value: float,
+        values: Values,
+        report: MetricReport,
+        place: Place,
+        rules: Rules,
     ) -> bool:
         """False if this source has no say in the epochs."""
         source, before = report.source, self.last.get(goal)
@@ -287,7 +299,9 @@ class Run:
         # With another value, it starts a new phase such as a fold.
         return any(known is not None and alike(value, known) for known in earlier)
 
-    def _add_to_an_epoch(self, values: Values, report: Report, place: Place, rules: Rules) -> None:
+    def _add_to_an_epoch(
+        self, values: Values, report: MetricReport, place: Place, rules: Rules
+    ) -> None:
         newest = None if self.unlabelled else self._newest
         if newest and place.shared(newest):
             late, (now, then) = place.matches(newest), place.shared(newest)[0]
@@ -324,6 +338,7 @@ class Run:
         self.best = vars(self.best_so_far(rules))
         self._note(place, value)
         self.last, self.last_is_open = self.pending | values, True
+        self.last_is_inherited = False
         self.epochs.append(self.last)
         self.pending, self.resuming = {}, False
         self.count += 1
@@ -333,7 +348,9 @@ class Run:
 
     def best_so_far(self, rules: Rules) -> BestEpoch:
         best = BestEpoch(**self.best)
-        return best.after(self.last, rules.goal, rules.best) if rules.goal and rules.best else best
+        if self.last_is_inherited or not (rules.goal and rules.best):
+            return best
+        return best.after(self.last, rules.goal, rules.best)
 
     def window(self, rules: Rules) -> Window | None:
         """The reports whose mean is its result, if that is a mean."""

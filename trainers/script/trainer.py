@@ -34,15 +34,21 @@ class ScriptTrainer(Trainer):
         self._first_seed = first_seed
         self.config, self.reseed, self.shared = config, reseed, shared
         self.recipe, self.sweep_id = recipe or Recipe(), "none"
+        self.commit: str | None = None
         self.program, self.processes = program, processes
         self.command = list(command or macros.DEFAULT)
         macros.check(self.command, program)
 
     def for_sweep(
-        self, sweep_id: str, secrets: Mapping[str, str], packages: Packages | None = None
+        self,
+        sweep_id: str,
+        secrets: Mapping[str, str],
+        packages: Packages | None = None,
+        commit: str | None = None,
     ) -> Self:
+        """With a `commit`, it runs that revision's copy of the code."""
         made = copy(self)
-        made.sweep_id = sweep_id
+        made.sweep_id, made.commit = sweep_id, commit
         made.recipe = replace(self.recipe, secrets=secrets, packages=packages)
         return made
 
@@ -60,6 +66,7 @@ class ScriptTrainer(Trainer):
             gpus=context.gpus,
             sweep_id=self.sweep_id,
             recipe=self.recipe,
+            commit=self.commit,
             fold=context.fold,
             config=self.config,
             reseed=self.reseed,
@@ -67,6 +74,6 @@ class ScriptTrainer(Trainer):
             trial=context.trial,
             replicate=context.first_replicate or int(is_rerun),
             several_seeds=context.several_seeds,
-            pbt=context.generation_end is not None,
+            in_generations=context.generation_end is not None,
         )
         return ScriptTraining(Launcher(script, self.processes, context), params, context)

@@ -1,7 +1,4 @@
-"""One job of a script. It has one seed, unless a ledger of version 2 grouped several.
-
-Those run in turn, and the first gives the epochs.
-"""
+"""One job of a script, which runs it with one seed."""
 
 import json
 import math
@@ -10,11 +7,12 @@ import shutil
 import time
 from contextlib import closing, nullcontext
 from dataclasses import asdict
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from depthsweep.trainers import clock
 from depthsweep.trainers.interface import (
+    AFTER_BEST_EPOCH,
     REPORT_NOISE,
     REPORTS_AVERAGED,
     REPORTS_EACH,
@@ -34,6 +32,7 @@ from depthsweep.trainers.interface import (
 from depthsweep.trainers.recent_reports import RecentReports
 from depthsweep.trainers.script.adapters.data_folders import is_log
 from depthsweep.trainers.script.delivery import Delivery
+from depthsweep.trainers.script.details import COMMIT
 from depthsweep.trainers.script.file_times import file_times
 from depthsweep.trainers.script.folder.isolation import FIND_COMMAND, Isolation
 from depthsweep.trainers.script.invocation import CHECKPOINT, MODEL
@@ -43,7 +42,7 @@ from depthsweep.trainers.script.logger_runs import averaged_runs, result_of
 from depthsweep.trainers.script.process import Process
 from depthsweep.trainers.script.ranks import Ranks
 from depthsweep.trainers.script.resumption import Progress, Resumption
-from depthsweep.trainers.script.run import Rules, Run
+from depthsweep.trainers.script.run import Rules, RunRecord
 
 FORMAT = 3
 WRITE_SECONDS = 5.0
@@ -61,29 +60,27 @@ class ScriptTraining(Training):
         self._launcher, self._site, self._context = launcher, launcher.site, context
         self._rules = Rules(context.metric, params, context.best, context.reading)
         self._root, self._files = self._site.runs, self._site.files
-        self._runs = [Run() for _ in context.seeds]
+        self._saves = self._root / "0"
+        """Holds the script's checkpoint and model. Stored checkpoints have it under this name."""
+        (self._seed,) = context.seeds
+        self._run = RunRecord()
         self._process: Process | Ranks | None = None
         self._listener: Listener | None = None
         self.delivery: Delivery | None = None
         """How the script has taken its parameters, once it has started."""
         self._progress = Progress()
         self._resumption: Resumption | None = None
-        self._folder_is_for: int | None = None
-        """Which of the runs the folder was built for."""
+        self._has_folder = False
         self._failure: Exception | None = None
         """Raised once the epochs before it have been taken."""
         self._released = 0
-        """How many of the first run's epochs may be taken."""
+        """How many of the run's epochs may be taken."""
         self._waiting_since: float | None = None
         self._waiting_count = 0
         self._kept_checkpoints = self._generation_ended = False
         self._copied: dict[str, int] = {}
         self._held_open: set[Path] = set()
-        self._polled_at = time.monotonic()
-
-    @property
-    def _current(self) -> int:
-        return next((k for k, run in enumerate(self._runs) if not run.done), len(self._runs))
+        self._polled_at = clock.now()
 
     @property
     def resumable(self) -> bool:
@@ -101,55 +98,49 @@ class ScriptTraining(Training):
 
     @property
     def outlook(self) -> Outlook:
-        if (first := self._runs[0]).epochs:
+        if (run := self._run).epochs:
             return Outlook.GOES_ON
-        if first.done or self._generation_ended or self._failure:
+        if run.done or self._generation_ended or self._failure:
             return Outlook.ENDING
         return self._listener.outlook if self._listener else Outlook.UNKNOWN
 
     def train_epoch(self) -> Metrics | None:
-        first = self._runs[0]
+        run = self._run
         while not self._released and not self._release():
-            if first.done or self._generation_ended:
+            if run.done or self._generation_ended:
                 return None
             self._advance()
         self._released -= 1
-        return {name: [value] for name, value in first.epochs.pop(0).items()}
+        return {name: [value] for name, value in run.epochs.pop(0).items()}
 
     def _release(self) -> int:
-        first, now = self._runs[0], time.monotonic()
-        if first.done or self._generation_ended or self._failure:
-            self._released = len(first.epochs)
+        run, now = self._run, clock.now()
+        if run.done or self._generation_ended or self._failure:
+            self._released = len(run.epochs)
         elif self._waiting_since is None:
-            if len(first.epochs) > first.held:
-                self._waiting_since, self._waiting_count = now, first.count
+            if len(run.epochs) > run.held:
+                self._waiting_since, self._waiting_count = now, run.count
         elif now - self._waiting_since >= _SETTLE_SECONDS:
             self._listen(0)
-            unsettled = first.held or first.count > self._waiting_count
-            self._released, self._waiting_since = max(0, len(first.epochs) - unsettled), None
+            unsettled = run.held or run.count > self._waiting_count
+            self._released, self._waiting_since = max(0, len(run.epochs) - unsettled), None
         return self._released
 
     def finish(self) -> Metrics:
-        for run in self._runs:
-            if not run.done:
-                self._context.checkpoint()
-            while not run.done:
-                self._advance()
-                run.epochs.clear()
-        results = [result_of(run, self._rules) for run in self._runs]
-        # Values stand in the order of the seeds, so none can follow a seed that lacks one.
-        return {
-            name: [each[name] for each in takewhile(lambda each: name in each, results)]  # noqa: B023
-            for name in results[0]
-        }
+        if not self._run.done:
+            self._context.checkpoint()
+        while not self._run.done:
+            self._advance()
+            self._run.epochs.clear()
+        return {name: [value] for name, value in result_of(self._run, self._rules).items()}
 
     def _advance(self) -> None:
         if self._failure:
             raise self._failure
         if self._process is None:
             self._start()
-        if time.monotonic() - self._polled_at >= _POLL_SECONDS:
-            self._polled_at = time.monotonic()
+        if clock.now() - self._polled_at >= _POLL_SECONDS:
+            self._polled_at = clock.now()
             if self._context.should_stop():
                 raise Interrupted
             self._files.shared.look()
@@ -160,9 +151,9 @@ class ScriptTraining(Training):
     def _start(self) -> None:
         self._launcher.prepare()
         self._build_folder()
-        run, folder, context = self._runs[self._current], self._files.folder, self._context
+        run, folder, context = self._run, self._files.folder, self._context
         self.delivery = Delivery(self._launcher.invocation)
-        if self._files.names_another_folder and not self._site.script.pbt:
+        if self._files.names_another_folder and not self._site.script.in_generations:
             raise StartOver("its files name the folder that it had before, which is not to be had")
         self._resumption = Resumption(
             self._progress,
@@ -180,16 +171,12 @@ class ScriptTraining(Training):
         self._listener = Listener(
             run, self._rules, context, folder.working, checks, folder.restored
         )
-        self._process = self._launcher.start(
-            context.seeds[self._current], self._root / str(self._current), self._listener
-        )
+        self._process = self._launcher.start(self._seed, self._saves, self._listener)
 
     def _build_folder(self) -> None:
-        if self._folder_is_for != self._current < len(self._runs):
-            if self._folder_is_for is not None:
-                self._progress = Progress()
-            self._site.build_folder(self._context.seeds[self._current])
-            self._folder_is_for = self._current
+        if not (self._has_folder or self._run.done):
+            self._site.build_folder(self._seed)
+            self._has_folder = True
 
     def _listen(self, seconds: float, *, is_saving: bool = False) -> None:
         if self._process is None or self._listener is None:
@@ -197,15 +184,14 @@ class ScriptTraining(Training):
         try:
             if (status := self._process.listen(seconds)) is None:
                 self._listener.read_file(at_once=is_saving)
-                if self._runs[self._current].count and not is_saving:
+                if self._run.count and not is_saving:
                     self._files.has_reported(self._process.frozen)
                 return
             self._conclude(status)
         except (Crashed, StartOver, Unsound):
             raise  # At once, since what the script has left or reported must not be saved.
         except (Failed, Diverged) as error:
-            seed = f", with the seed {self._context.seeds[self._current]}" if self._current else ""
-            self._failure = type(error)(f"{error}{seed}")
+            self._failure = error
         self._end_process()
 
     def _conclude(self, status: int) -> None:
@@ -218,12 +204,12 @@ class ScriptTraining(Training):
         if self._context.goes_on:
             self._generation_ended = self._progress.generation_ended = True
         else:
-            shutil.rmtree(self._root / str(self._current) / CHECKPOINT, ignore_errors=True)
-            self._runs[self._current].done = True
+            shutil.rmtree(self._saves / CHECKPOINT, ignore_errors=True)
+            self._run.done = True
 
     def heard(self) -> tuple[dict[str, float], dict[str, str]]:
         """Each metric's value so far, and its source."""
-        run = self._runs[0]
+        run = self._run
         values = run.recalled | run.latest
         return values, {name: run.sources.get(name, "a printed best") for name in values}
 
@@ -232,12 +218,13 @@ class ScriptTraining(Training):
         return self._listener.command if self._listener else None
 
     def details(self) -> dict[str, Any]:
-        run = self._runs[0]
+        run = self._run
         packages = self._site.interpreter.packages if self._site.interpreter else {}
         found = {
             # In place of the worker's own.
             "versions": {k: packages[k] for k in ("python", "torch", "numpy") if k in packages},
             "metric_source": run.sources.get(self._rules.goal or ""),
+            COMMIT: self._site.script.commit,
             "logged": self._listener and self._listener.notes,
         }
         found |= self._about_the_result(run) if run.done else {}
@@ -247,19 +234,21 @@ class ScriptTraining(Training):
             found |= check.details()
         return {name: value for name, value in found.items() if value}
 
-    def _about_the_result(self, run: Run) -> dict[str, Any]:
+    def _about_the_result(self, run: RunRecord) -> dict[str, Any]:
         window = run.window(self._rules)
         reports = window.size(run.recent.count) if window else 0
         is_of_a_series = run.ends_in_a_series and not self._rules.best
         noise = run.recent.noise() / math.sqrt(reports or 1) if is_of_a_series else 0.0
+        best = run.best_so_far(self._rules)
         return {
+            AFTER_BEST_EPOCH: best.of_other_epochs(run.result(self._rules), run.last),
             REPORTS_AVERAGED: reports,
             RUNS_AVERAGED: averaged_runs(run, self._rules),
             REPORT_NOISE: float(f"{noise:.3g}"),
         }
 
     def _checkpoint_files(self) -> dict[str, int]:
-        return file_times(self._root / str(self._current) / CHECKPOINT)
+        return file_times(self._saves / CHECKPOINT)
 
     def _saved_files(self) -> dict[str, int]:
         """When each file of a checkpoint was last changed."""
@@ -268,11 +257,11 @@ class ScriptTraining(Training):
 
     def save(self, folder: Path) -> None:
         """Copies while the script is held still, and not in the middle of writing a file."""
-        deadline = time.monotonic() + WRITE_SECONDS
+        deadline = clock.now() + WRITE_SECONDS
         while True:
             with self._process.frozen() if self._process else nullcontext(set[Path]()) as writing:
                 writing = {path for path in writing if self._must_be_whole(path)}
-                if writing <= self._held_open or time.monotonic() > deadline:
+                if writing <= self._held_open or clock.now() > deadline:
                     # All that it reported before the state that is copied.
                     self._listen(0, is_saving=True)
                     self._copy(folder, leave_out=writing)
@@ -293,7 +282,7 @@ class ScriptTraining(Training):
         self._site.copy_out(self._root, folder / "runs", leave_out)
         own = self._files.save(folder / "folder", leave_out)
         self._copied = self._saved_files()
-        runs = [asdict(run) for run in self._runs]
+        runs = [asdict(self._run)]
         failure = self._failure and [isinstance(self._failure, Diverged), str(self._failure)]
         times = file_times(folder / "runs")
         state = {"format": FORMAT, "runs": runs, "failure": failure, "times": times}
@@ -307,7 +296,7 @@ class ScriptTraining(Training):
         shutil.copytree(folder / "runs", self._root, dirs_exist_ok=True)
         for name, modified in state["times"].items():  # Scripts find their newest file by these.
             os.utime(self._root / name, ns=(modified, modified))
-        self._runs = [Run(**_upgraded(run)) for run in state["runs"]]
+        self._run = RunRecord(**_upgraded(state["runs"][0]))
         diverged, reason = state["failure"] or (False, "")
         if diverged:  # After any other failure the script runs again, as a retry wants.
             self._failure = Diverged(reason)
@@ -316,15 +305,18 @@ class ScriptTraining(Training):
         if "folder" in state:
             self._files.restore(state["folder"], folder / "folder")
         self._copied = self._saved_files()
-        for run in self._runs:
-            run.resuming, run.pending = True, {}
+        self._run.resuming, self._run.pending = True, {}
+
+    def forget_results(self) -> None:
+        self._run.forget_results()
 
     def export(self, folder: Path, replicate: int) -> None:
-        self._site.copy_out(self._root / str(replicate) / MODEL, folder)
+        self._site.copy_out(self._saves / MODEL, folder)
 
     def export_outputs(self, folder: Path) -> dict[str, str]:
         self._end_process()
-        return self._files.export(folder) if len(self._runs) == 1 else {}
+        self._site.script_has_ended = True
+        return self._files.export(folder)
 
     def close(self) -> None:
         with closing(self._launcher):

@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from depthsweep.trainers.metric_words import fold
+from depthsweep.trainers.metric_words import normalize_metric_name
 from depthsweep.trainers.script.printed import ARROW, any_spelling
-from depthsweep.trainers.script.reports import PAIRS, Report
+from depthsweep.trainers.script.reports import PAIRS, MetricReport
 
 _NUMBER = r"[-+−]?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[-+]?\d+)?"
 _FILE_NAME = re.compile(
@@ -68,7 +68,7 @@ _REMEMBERED = 1000
 class _Waiting(NamedTuple):
     line: str
     number: str
-    report: Report | None = None
+    report: MetricReport | None = None
     """If it can be read, though not as the goal's other lines are."""
 
 
@@ -77,7 +77,7 @@ class UnreadLines:
 
     def __init__(self, name: str, known: Iterable[float] = ()) -> None:
         self._name, own = name, any_spelling([name])
-        self._word = max(fold(name).split("_"), key=len)
+        self._word = max(normalize_metric_name(name).split("_"), key=len)
         self._mention = re.compile(rf"(?<![\w/.@])(?<!\w-)(?:{own})(?![\w/@]|[.-]\w)", re.I)
         self._plainly = re.compile(rf"{_NOTHING_NARROWS_IT}(?:{own})", re.IGNORECASE)
         self._is_no_number = re.compile(
@@ -92,11 +92,17 @@ class UnreadLines:
         self.unread: str | None = None
         """The first line whose value is neither read nor known."""
 
-    def hear_line(self, line: str, text: str, reports: Sequence[Report]) -> list[Report]:
+    def hear_line(
+        self, line: str, text: str, reports: Sequence[MetricReport]
+    ) -> list[MetricReport]:
         """`text` is the part of it that may hold results. Gives an earlier line's due report."""
         if self._word not in text.lower():
             return []
-        if any(fold(name).endswith(fold(self._name)) for one in reports for name in one.values):
+        if any(
+            normalize_metric_name(name).endswith(normalize_metric_name(self._name))
+            for report in reports
+            for name in report.values
+        ):
             return []
         if self._is_no_number.search(text) and not _GOES_ON_REGARDLESS.search(text):
             self.diverged = line
@@ -105,18 +111,18 @@ class UnreadLines:
                 return self._wait(_Waiting(line, number))
         return []
 
-    def hear_other_form(self, line: str, report: Report) -> list[Report]:
+    def hear_other_form(self, line: str, report: MetricReport) -> list[MetricReport]:
         """For `name: 0.25` from a script whose epochs are written `name=0.25`."""
         value, has_place = report.values[self._name], report.epoch is not None
         earlier = list(self._known)[-1:] if has_place else self._known
-        if any(_restates(repr(value), one) for one in earlier):
+        if any(_restates(repr(value), known) for known in earlier):
             return []
         own = replace(report, source=PAIRS, values={self._name: value}, echo=False)
         self.diverged = None
         is_clear = has_place or report.step is not None or self._plainly.search(line)
         return self._wait(_Waiting(line, repr(value), own if is_clear else None))
 
-    def hear_value(self, value: float) -> list[Report]:
+    def hear_value(self, value: float) -> list[MetricReport]:
         """Gives the report of a waiting line, which comes before this one."""
         if self._waiting and _restates(self._waiting.number, value):
             self._waiting = None
@@ -125,7 +131,7 @@ class UnreadLines:
         self.diverged = None
         return due
 
-    def settle(self) -> list[Report]:
+    def settle(self) -> list[MetricReport]:
         waiting, self._waiting = self._waiting, None
         if waiting and waiting.report:
             self._known.append(waiting.report.values[self._name])
@@ -133,7 +139,7 @@ class UnreadLines:
         self.unread = self.unread or (waiting and waiting.line)
         return []
 
-    def _wait(self, waiting: _Waiting) -> list[Report]:
+    def _wait(self, waiting: _Waiting) -> list[MetricReport]:
         with suppress(ValueError):
             if self._waiting and _restates(self._waiting.number, float(waiting.number)):
                 self._waiting = self._waiting if self._waiting.report else waiting

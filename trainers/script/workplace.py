@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Self
+from pathlib import Path, PurePosixPath
+from typing import Literal, Self
 
 from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.script.folder.layout import Layout, survey
@@ -14,6 +14,14 @@ FORMAT = 3
 MANIFEST = "workplace.json"
 CODE = "sweep-code"
 """Not importable, so that no file of the user's takes the place of a module of the worker's."""
+REVISIONS = "sweep-revisions"
+"""Has a folder for each commit that a variant names, with a `MANIFEST` and a `CODE` of its own."""
+BESIDE = ".depthsweep-beside"
+"""In the code, it has what the environment needs from outside the project. Since format 3."""
+BESIDE_FILES, BESIDE_PLACE = f"{BESIDE}/files", f"{BESIDE}/place"
+"""Those files, from the folder that holds both them and the project; and the project's path."""
+Tool = Literal["pip", "project", "conda"]
+"""`uv pip install`, `uv sync`, or conda."""
 
 SECRETS = ("DEPTHSWEEP_*", "RAY_*")
 _HARMLESS = (
@@ -25,16 +33,35 @@ _HARMLESS = (
 
 @dataclass(frozen=True, kw_only=True)
 class BuildInputs:
-    """All of the code that the build of an environment may see. Paths are those in the copy."""
+    """All that the build of an environment may see. Paths start at the top of its own folder."""
 
     file: str
-    """The requirements, or pyproject.toml."""
+    """The list of packages."""
     folder: str
     """Where the build runs."""
     files: dict[str, str]
     """Each one's SHA-256."""
     variables: list[str]
     """Those that the requirements name."""
+    # The rest is there since format 3.
+    tool: Tool | None = None
+    arguments: list[str] = field(default_factory=list)
+    """For uv. They name the lists, the extras and the groups."""
+    written: dict[str, str] = field(default_factory=dict)
+    """Further files, in which another tool's list is written for uv."""
+    python: str | None = None
+    """The versions that such a list allows."""
+    place: str = "."
+    """Where the top of the code lies in the build's folder."""
+    doubts: list[str] = field(default_factory=list)
+    """Why the environment may lack packages that the project needs."""
+
+
+def path_in_the_code(name: str, place: str) -> str:
+    """Where the copy of the code has a path of a build's folder."""
+    if PurePosixPath(name).is_relative_to(place):
+        return str(PurePosixPath(name).relative_to(place))
+    return str(PurePosixPath(BESIDE_FILES, name))
 
 
 @dataclass(frozen=True, kw_only=True)

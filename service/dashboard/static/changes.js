@@ -46,10 +46,3 @@ for (const form of document.querySelectorAll("form[data-changes]")) {
     if (await act(form.dataset.changes, { method: "PATCH", body: written(tree) })) location.reload();
   };
 }
-
-document.addEventListener("click", ({ target }) => {
-  const form = byId(target.closest("[data-opens]")?.dataset.opens);
-  if (!form) return;
-  form.closest("details").open = true;
-  form.querySelector("input").focus();
-});

@@ -121,7 +121,7 @@ export function differences(items, title) {
     legend: { show: false },
     grid: { ...base.grid, top: 12 },
     xAxis: axis(title, [], { scale: false }),
-    yAxis: { type: "category", inverse: true, data: items.map(({ label }) => label), axisLabel: { width: 200, overflow: "truncate" } },
+    yAxis: { type: "category", inverse: true, data: items.map(({ label }) => label), axisLabel: { width: 200, overflow: "break", interval: 0 } },
     series: [
       { type: "custom", silent: true, encode: { x: [1, 2], y: 0 }, renderItem: line, data: items.map(({ difference, ci95 }, k) => [k, ...(ci95 ?? [difference, difference])]) },
       { type: "scatter", color: COLOURS[0], markLine: zero, data: items.map(({ difference, verdict }, k) => ({ name: verdict, value: [difference, k] })) },

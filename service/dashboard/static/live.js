@@ -5,6 +5,7 @@ import { ask, byId, morph, say } from "./dom.js";
 let timer;
 let latest = 0;
 let busy = false;
+let leaving = false;
 
 export async function refresh() {
   clearTimeout(timer);
@@ -12,6 +13,8 @@ export async function refresh() {
   const mine = ++latest;
   try {
     const answer = await fetch(location.href);
+    // After Delete this page is gone, and reloading it would cancel the way to the next one.
+    if (leaving) return;
     if (answer.status === 401 || answer.status === 404) return location.reload();
     if (!answer.ok) throw new Error(answer.statusText);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
@@ -42,9 +45,11 @@ function later() {
 export async function act(url, options, then) {
   if (busy) return false;
   busy = true;
+  leaving = Boolean(then);
   const { ok, status, body } = await ask(url, options);
+  leaving &&= ok;
   say("refused", ok || !status ? "" : `Refused: ${body.detail}.`);
-  if (ok && then) location.assign(then);
+  if (leaving) location.assign(then);
   else await refresh();
   if (!status) say("offline", "The service did not answer, so that may not have been done.");
   busy = false;
@@ -58,5 +63,10 @@ document.addEventListener("click", ({ target, detail }) => {
 });
 
 document.addEventListener("visibilitychange", refresh);
+window.addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted) return;
+  leaving = false; // The Back button has restored this page as it was left.
+  refresh();
+});
 document.querySelector(".log")?.scrollTo(0, 1e9);
 later();

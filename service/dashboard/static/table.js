@@ -12,14 +12,20 @@ const body = () => document.querySelector(".tabulator-table");
 const nameOf = (control) => control.ariaLabel ?? control.textContent;
 const hasSelectedText = () => !getSelection().isCollapsed && body().contains(getSelection().anchorNode);
 
+// As in the finding, an interval's half width keeps one digit, or two if it begins with a 1.
+function rounded(value, half) {
+  if (!(half >= 1e-5 && half < 1e6)) return shown(value);
+  return value.toFixed(Math.max(0, -Math.floor(Math.log10(half / 2))));
+}
+
 function cell(column, row) {
   const value = row[column.key];
   if (column.key === "number") return element("a", { href: `${location.pathname}/trials/${value}` }, `trial ${value}`);
   if (column.key === "state") return element("span", { className: `badge ${value}` }, value);
   const half = row[`±${column.key}`];
-  const margin = half ? [element("span", { className: "quiet" }, ` ± ${shown(half, 2)}`)] : [];
+  const margin = half ? [element("span", { className: "quiet" }, ` ± ${rounded(half, half)}`)] : [];
   const className = column.kind === "metric" && row.state !== "complete" ? "unfinished" : "";
-  return element("span", { className, title: String(value ?? "") }, value === null || value === undefined ? "–" : shown(value), ...margin);
+  return element("span", { className, title: String(value ?? "") }, value === null || value === undefined ? "–" : rounded(value, half), ...margin);
 }
 
 // Numbers come before text, and an empty cell comes last either way.
@@ -51,7 +57,7 @@ function definition(column) {
 function addRemark(row) {
   const { remark, verdict } = row.getData();
   row.getElement().querySelector(".remark")?.remove();
-  row.getElement().classList.toggle("tied", verdict === "tied");
+  row.getElement().classList.toggle("tied", verdict === "may be best");
   if (remark) row.getElement().append(element("div", { className: "remark quiet", role: "gridcell" }, remark));
 }
 

@@ -15,7 +15,7 @@ byId("user").onsubmit = (event) => {
   event.preventDefault();
   const { name, admin, max_cpus: cpus, max_gpus: gpus } = event.target.elements;
   const limits = Object.fromEntries([cpus, gpus].filter(({ value }) => value).map((one) => [one.name, Number(one.value)]));
-  const changes = { limit: limits, lift: { max_cpus: null, max_gpus: null } }[event.submitter.value];
+  const changes = { limit: limits, liftCpus: { max_cpus: null }, liftGpus: { max_gpus: null } }[event.submitter.value];
   if (changes) send(`/users/${encodeURIComponent(name.value)}`, "PATCH", changes);
   else send("/users", "POST", { name: name.value, admin: admin.checked, ...limits });
 };

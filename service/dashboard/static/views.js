@@ -23,9 +23,11 @@ function tableOf(header, rows) {
   return element("div", { className: "scroll", tabIndex: 0 }, table);
 }
 
-function picture(alt, view, query = {}) {
+const FORMATS = { png: "PNG", svg: "SVG", pdf: "PDF", csv: "CSV", tex: "LaTeX", md: "Markdown" };
+
+function picture(alt, view, query = {}, formats = ["png", "svg", "pdf", "csv"]) {
   const url = (format) => `${api()}/export/${view}?${new URLSearchParams({ ...query, format })}`;
-  const links = ["png", "svg", "pdf", "csv"].map((format) => element("a", { href: url(format), download: "" }, format.toUpperCase()));
+  const links = formats.map((format) => element("a", { href: url(format), download: "" }, FORMATS[format]));
   return [element("img", { alt, src: url("svg"), className: "alone" }), element("p", { className: "files" }, ...links)];
 }
 
@@ -91,24 +93,18 @@ export const views = {
 
   async effects({ data, redraw }) {
     const metrics = data.columns.filter(({ kind }) => kind === "metric").map(({ name, title }) => [name, title]);
-    metrics.sort(([a], [b]) => (b === "test_error") - (a === "test_error")); // As in the finding.
+    metrics.sort(([a], [b]) => (b === data.held_out) - (a === data.held_out)); // As in the finding.
     const [metric, menu] = choice("metric", "Metric", metrics, redraw);
-    const { ok, body } = await ask(`${api()}/${data.versus ? "versus" : "effects"}?${new URLSearchParams(metric ? { metric } : {})}`);
+    const query = metric ? { metric } : {};
+    const { ok, body } = await ask(`${location.pathname}/conclusions?${new URLSearchParams(query)}`);
     if (!ok) return { above: [menu, note(`${body.detail}.`)] };
-    const items = (body.effects ?? body.differences).map((one) => ({ ...one, label: `${one.parameter ?? body.parameter}: ${shown(one.a)} minus ${shown(one.b)}` }));
-    if (!items.length) return { above: [note(body.note ?? "There are no differences to show yet.")] };
-    const interval = (one) => one.ci95?.map((end) => shown(end, 3)).join(" to ") ?? "";
-    const groups = (body.groups ?? []).map((one) => [shown(one.value), shown(one.mean), interval(one), "", `${one.n} searches`]);
-    const verdict = (one) => one.verdict.replace(/^[ab] /, (side) => `${shown(one[side[0]])} `) + (one.depends_on?.length ? `; depends on ${one.depends_on.join(", ")}` : "");
-    const lines = items.map((one) => [one.label, shown(one.difference, 3), interval(one), shown(one.p_value, 2), verdict(one)]);
+    if (!body.rows.length) return { above: [menu, note(body.note ?? "There are no differences to show yet.")] };
     const remark = [body.note, !data.ended && "The sweep has not ended, so these may yet change."].filter(Boolean).join(" ");
-    return {
-      above: [menu, element("span", { className: "quiet" }, remark)],
-      label: `Differences in ${body.metric}`,
-      option: charts.differences(items.slice(0, 30), `Difference in ${body.metric}, with its 95% interval`),
-      height: 90 + 28 * Math.min(items.length, 30),
-      below: [tableOf(["Of", body.metric, "95% interval", "p", "Verdict"], [...groups, ...lines])],
-    };
+    const [above, table] = [[menu, element("span", { className: "quiet" }, remark)], tableOf(body.header, body.rows)];
+    if (body.figure) return { above, below: [table, ...picture(body.title, body.figure, { ...query, at: data.stamp }, Object.keys(FORMATS))] };
+    const items = body.differences.slice(0, 30);
+    const option = items.length ? charts.differences(items, `Difference in ${body.metric}, with its 95% interval`) : undefined;
+    return { above, label: `Differences in ${body.metric}`, option, height: 90 + 28 * items.length, below: [table] };
   },
 };
 

@@ -19,9 +19,9 @@ from depthsweep.sweeps.analysis.curves import (
 )
 from depthsweep.sweeps.analysis.gradients import GradientCurve
 from depthsweep.sweeps.analysis.parameters import Setting
-from depthsweep.sweeps.analysis.versus import BudgetCurve
 from depthsweep.sweeps.report.figures import canvas
 from depthsweep.sweeps.report.figures.canvas import GREY, INK, Scale
+from depthsweep.sweeps.report.figures.model import draw_model, make_room_for
 from depthsweep.sweeps.report.wording import axis_label
 from depthsweep.sweeps.spec.values import identity
 
@@ -42,29 +42,41 @@ def draw_curve(axes: Axes, curve: Curve) -> None:
         message = f"No results{' yet' * waiting}"
         raise canvas.NothingToDraw(f"{message}: {tally}" if tally else message)
     xs = [point.x for point in points] + [gap.x for gap in curve.missing if not gap.baseline]
-    scale = Scale(xs or [""])
+    predicted = curve.model.points if curve.model else []
+    scale = Scale([*xs, *(point.x for point in predicted)] or [""])
     scale.label_x(axes, curve.x)
-    canvas.metric_axis(axes, curve.metric, [value.mean for value in values])
+    means = [value.mean for value in values] + [point.mean for point in predicted]
+    canvas.metric_axis(axes, curve.metric, means)
     shown = _leading_series(curve.series) if curve.kind == "grid" else []
     if shown:
         _grid(axes, curve, shown, scale)
     elif curve.series:
         _search(axes, curve, scale)
+    if curve.model:
+        draw_model(axes, curve.model, scale)
     _baselines(axes, curve.baselines, shown)
     _missing_markers(axes, curve, scale)
     cut = _set_y_limits(axes, values, curve)
+    if curve.model:
+        make_room_for(axes, curve.model)
     canvas.legend(axes, _legend_note(curve, values, cut))
 
 
 def _legend_note(curve: Curve, values: Sequence[Measurement], cut: bool) -> str:
     least, most = min(value.n for value in values), max(value.n for value in values)
+    if curve.note:
+        return curve.note
+    averaged = f"; averaged over {', '.join(curve.averaged_over)}" if curve.averaged_over else ""
+    if most == 1 and curve.model:
+        return "One seed per point"
     if most == 1:
-        return "One seed per point, so no intervals"
-    if isinstance(curve, BudgetCurve):
-        return f"Best so far: mean of {most} searches with its 95% t interval"
+        return f"One seed per point, so no intervals{averaged}"
     seeds = str(most) if least == most else f"{least} to {most}"
     mean = "Geometric mean" if isinstance(curve, GradientCurve) else "Mean"
-    return f"{mean} of {seeds} seeds with its 95% t interval" + cut * " (some run off the axes)"
+    return (
+        f"{mean} of {seeds} seeds with its 95% t interval{averaged}"
+        + cut * " (some run off the axes)"
+    )
 
 
 def _rank(value: Measurement) -> float:
@@ -129,12 +141,16 @@ def _search(axes: Axes, curve: Curve, scale: Scale) -> None:
     complete = curve.series[0]
     x, y = [scale(p.x) for p in complete.points], [p.mean for p in complete.points]
     canvas.scatter(axes, x, y, complete.label)
-    for series in curve.series[1:]:
-        points, label = series.points, series.label
+    for index, series in enumerate(lines := curve.series[1:]):
+        points, label, style = series.points, series.label, canvas.style(index)
         if scale.numeric and len(points) > _MOST_STEPS:
+            if len(lines) > 1:
+                x, y = [scale(p.x) for p in points], [p.mean for p in points]
+                axes.plot(x, y, "o", color=style["color"], alpha=0.5, ms=4.5, mew=0)
             points = _best_in_bins(points, scale)
             label = label.replace(" at each ", " in each eighth of ", 1)
-        _line(axes, points, [], scale, canvas.style(0) | {"label": label}, 0.15)
+        shift = 0.0 if scale.numeric else 0.6 * ((index + 0.5) / len(lines) - 0.5)
+        _line(axes, points, [], scale, style | {"label": canvas.legend_label(label)}, 0.15, shift)
 
 
 def _best_in_bins(points: list[Point], scale: Scale) -> list[Point]:

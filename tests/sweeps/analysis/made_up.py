@@ -6,7 +6,7 @@ import random
 from dataclasses import replace
 
 from depthsweep.sweeps.analysis.scope import best_first
-from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
+from depthsweep.sweeps.domain.records import Epoch, Role, Sweep, Trial
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.trainers.data.dataset import DataInfo
 
@@ -22,13 +22,15 @@ DATA = DataInfo(
 def sweep(trials=(), *, name="usps-depth", state="finished", data=DATA, **spec):
     spec = {"method": "grid", "metric": {"name": "val_error", "goal": "minimize"}} | spec
     made = Sweep(id="s1", name=name, state=SweepState(state), spec={"name": name} | spec, data=data)
-    reruns = [t for t in trials if t.confirms is not None]
+    reruns = [t for t in trials if t.is_rerun]
     pool = reruns if reruns and all(t.state.ended for t in reruns) else None
-    order = best_first(made, pool or [t for t in trials if t.confirms is None])
+    order = best_first(made, pool or [t for t in trials if not t.is_rerun])
     return replace(made, best=order[0] if order else None)
 
 
-def trial(number, params=None, val=None, test=None, *, state="complete", **fields):
+def trial(number, params=None, val=None, test=None, *, state="complete", confirms=None, **fields):
+    if confirms is not None:
+        fields |= {"role": Role.RERUN, "parent": confirms}
     metrics = {name: v for name, v in [("val_error", val), ("test_error", test)] if v is not None}
     fields.setdefault("metrics", metrics)
     fields.setdefault("seeds", list(range(max(map(len, fields["metrics"].values()), default=1))))

@@ -57,6 +57,11 @@ def test_seeds_needed_matches_the_power_tables(effect, n):
     assert seeds_needed(effect) == n
 
 
+def test_seeds_are_advised_only_on_request_so_that_the_finding_has_no_rival():
+    result = between([1, 2, 3], [2, 2.5, 2])
+    assert result.seeds_needed and "takes about" not in result.verdict
+
+
 def test_one_seed_cannot_judge():
     result = between([1], [5, 6])
     assert (result.difference, result.ci95, result.p_value, result.n) == (-4, None, None, 1)

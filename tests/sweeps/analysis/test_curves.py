@@ -5,6 +5,7 @@ from pydantic import TypeAdapter
 
 from depthsweep.sweeps.analysis.curves import Curve, curve, curve_axes
 from depthsweep.sweeps.domain.errors import BadInput
+from depthsweep.sweeps.domain.records import Role
 from tests.sweeps.analysis.made_up import grid, sweep, trial
 
 
@@ -65,7 +66,7 @@ def test_a_search_picks_by_the_goal_never_by_test_error(goal, best, baseline):
 
 def test_reruns_are_no_part_of_a_curve():
     trials = grid()
-    rerun = replace(trials[0], number=99, confirms=0)
+    rerun = replace(trials[0], number=99, role=Role.RERUN, parent=0)
     assert curve(sweep(), [*trials, rerun], "depth") == curve(sweep(), trials, "depth")
 
 
@@ -86,8 +87,8 @@ def test_settings_that_look_alike_are_different_series(values):
 
 def test_a_default_that_follows_x_does_not_split_the_series():
     trials = [trial(0, {"opt": "adam", "lr": 0.001}, [1]), trial(1, {"opt": "sgd", "lr": 0.1}, [2])]
-    assert len(curve(sweep(parameters={"opt": {}}), trials, "opt").series) == 1
-    assert len(curve(sweep(parameters={"opt": {}, "lr": {}}), trials, "opt").series) == 2
+    assert len(curve(sweep(parameters={"opt": None}), trials, "opt").series) == 1
+    assert len(curve(sweep(parameters={"opt": None, "lr": None}), trials, "opt").series) == 2
 
 
 def test_the_default_metric_is_test_error_when_there_is_or_will_be_one():
@@ -105,7 +106,7 @@ def test_mistakes_get_a_suggestion_but_no_results_is_no_mistake():
         curve(sweep(), grid(), "depth", "test_err")
     assert curve(sweep(state="queued"), [], "depth", "test_error").series == []
     first = [trial(0, {"arch": "resnet"}, state="running")]
-    assert curve(sweep(state="running", parameters={"p_s": {}}), first, "p_s").series == []
+    assert curve(sweep(state="running", parameters={"p_s": None}), first, "p_s").series == []
 
 
 def test_axes_are_the_numbers_that_vary_with_the_preferred_first():

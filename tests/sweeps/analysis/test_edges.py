@@ -6,6 +6,7 @@ import pytest
 
 from depthsweep.sweeps.analysis import edges
 from depthsweep.sweeps.domain.amendments import STOPPED, Amendment
+from depthsweep.sweeps.studies.kinds import study_of
 from tests.sweeps.analysis import made_up
 
 WARNING = "The best trial lies at the upper edge of x (10), so better values may lie beyond it"
@@ -30,3 +31,14 @@ def test_it_tells_of_worse_trials_nearer_to_the_edge(x, states, ending):
     sweep = made_up.sweep(trials, method="random", program="train.py", parameters={"x": x})
     sweep = replace(sweep, amendments=[Amendment(at=0, key=STOPPED, new=9, next_trial=10)])
     assert list(edges.warnings(sweep, trials)) == [WARNING + ending]
+
+
+def test_a_search_that_drifts_to_the_edge_of_an_idle_parameter_is_not_warned_of_it():
+    points = [
+        {"x": k / 29, "idle": 1.0 if abs(k - 15) < 3 else 0.1 + k * 7 % 9 / 10} for k in range(30)
+    ]
+    trials = [made_up.trial(k, one, [(one["x"] - 0.5) ** 2]) for k, one in enumerate(points)]
+    ranges = {"x": {"min": 0.0, "max": 1.0}, "idle": {"min": 0.1, "max": 1.0}}
+    sweep = made_up.sweep(trials, method="bayes", program="train.py", parameters=ranges)
+    assert "edge of idle" in "".join(edges.warnings(sweep, trials))
+    assert study_of(sweep).edge_warnings(sweep, trials) == []

@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 from scipy import stats
 
-from depthsweep.sweeps.analysis.finding import finding
-from depthsweep.sweeps.analysis.ranking import confirmation, ranking
+from depthsweep.sweeps.analysis.confirmation import confirmation
+from depthsweep.sweeps.studies.results import finding, ranking
 from tests.sweeps.analysis.made_up import sweep, trial
 
 TRIALS = [
@@ -44,32 +45,40 @@ def test_one_wild_trial_does_not_blur_the_others():
     assert (tied[2], tied[0]) == (True, False)
 
 
+def test_thousands_of_trials_do_not_hide_who_is_far_behind():
+    truth = np.linspace(0, 50, 2000)
+    rows = truth[:, None] + np.random.default_rng(0).normal(size=(2000, 5))
+    ranked = ranking(sweep(), [trial(i, {"x": i}, row) for i, row in enumerate(rows.tolist())])
+    left_in = [row.trial for row in ranked if row.tied]
+    assert 0 in left_in and truth[left_in].max() < 12
+
+
 def test_identical_trials_are_tied():
     ranked = ranking(sweep(), [trial(i, {"x": i}, [1.0, 2.0]) for i in range(4)])
     assert [r.tied for r in ranked] == [True] * 4
 
 
-def test_the_finding_names_the_winner_and_its_rivals():
-    assert finding(sweep(TRIALS), TRIALS) == (
-        "Trial 1 (x=1) is the best by val_error of 3 complete trials, with val_error 2.10 ± 0.25 "
-        "and test_error 3.10 ± 0.25 (95% intervals, 3 seeds). 1 of the other 2 cannot be told from "
-        "it. Trial 2 is next, 0.050 points behind in val_error, which even 100 seeds would hardly "
-        "settle."
+def test_a_score_that_picked_the_winner_is_optimistic_and_has_no_interval():
+    assert finding(sweep(TRIALS), TRIALS).startswith(
+        "Trial 1 (x=1) is the best of 3 complete trials, with val_error 2.10 (optimistic, since it "
+        "picked the winner) and test_error 3.10. Trial 2 may be as good."
     )
 
 
-def test_the_finding_says_how_to_add_the_seeds_that_would_settle_it():
-    trials = [trial(0, {"x": 0}, [2.0, 2.2, 2.1]), trial(1, {"x": 1}, [2.3, 2.2, 2.25])]
-    assert finding(sweep(trials), trials).endswith(
-        "about 22 seeds would settle that: `depthsweep extend s1 --seeds 22`."
-    )
+def test_the_noise_of_poor_trials_does_not_excuse_them():
+    """These are the demo's errors in 145 images, whose spread grows with their mean."""
+    counts = [
+        [8, 14, 12, 6], [7, 16, 13, 8], [5, 6, 6, 3], [3, 6, 5, 4], [2, 2, 1, 1], [2, 1, 1, 1],
+        [4, 7, 8, 5], [3, 7, 9, 5], [2, 4, 2, 3], [2, 4, 2, 3], [2, 3, 3, 1], [1, 3, 3, 2],
+    ]  # fmt: skip
+    ranked = ranking(sweep(), [trial(i, {"x": i}, row) for i, row in enumerate(counts)])
+    assert [row.tied for row in ranked] == [True] * 6 + [False] * 6
 
 
 def test_the_finding_reports_the_confirmed_winner_once_the_reruns_are_done():
-    assert finding(sweep(TRIALS + RERUNS), TRIALS + RERUNS) == (
-        "Trial 5 (x=2) is the best by val_error of 2 rerun leaders, with val_error 1.53 ± 0.38 and "
-        "test_error 4.10 ± 0.25 (95% intervals, 3 fresh seeds). Its lead is more than noise. "
-        "Trial 4 is next, 0.97 points behind in val_error."
+    assert finding(sweep(TRIALS + RERUNS), TRIALS + RERUNS).startswith(
+        "Trial 5 (x=2) is the best of 2 rerun leaders, with val_error 1.53 (optimistic, since it "
+        "picked the winner) and test_error 4.10. Its lead is more than noise."
     )
     midway = [*TRIALS, RERUNS[1], trial(4, confirms=1, state="running")]
     assert "of 3 complete trials so far" in finding(sweep(midway, state="running"), midway)
@@ -103,10 +112,7 @@ def test_copies_of_one_run_are_not_judged():
 def test_trials_at_a_floor_are_not_taken_for_an_unused_seed():
     errors = [[0.0] * 3, [0.0] * 3, [0.0] * 3, [86.0, 86.5, 87.0], [95.0] * 3]
     trials = [trial(i, {"x": i}, values) for i, values in enumerate(errors)]
-    assert finding(sweep(trials), trials).endswith(
-        "Of the other 4, 2 cannot be told from it, 1 can be told from it, and 1 cannot be judged. "
-        "Trial 1 has the same val_error."
-    )
+    assert "2 of the others may be as good." in finding(sweep(trials), trials)
 
 
 def test_a_constant_gap_between_varying_trials_gets_the_sign_test():

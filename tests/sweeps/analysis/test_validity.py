@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.domain.amendments import STOPPED, Amendment
+from depthsweep.sweeps.domain.records import SearchId
+from depthsweep.sweeps.studies.results import finding
 from tests.sweeps.analysis.made_up import sweep, trial
 
 WARNING = "too few to show that early epochs predict the last"
@@ -32,11 +33,17 @@ def test_other_searches_have_no_such_warning(complete, pruned, spec):
 def test_trials_that_were_stopped_by_request_are_not_held_against_early_stopping():
     trials = stopped_early(1, 5)
     requests = [Amendment(at=0, key=STOPPED, new=n, next_trial=6) for n in (1, 2)]
-    assert WARNING not in finding(replace(sweep(trials), amendments=requests), trials)
+    assert WARNING not in finding(
+        replace(sweep(trials, method="auto"), amendments=requests), trials
+    )
 
 
 def test_each_search_of_versus_counts_by_itself():
-    trials = stopped_early(2, 8, draw={"search": [0, 0]})
-    trials += stopped_early(4, 6, first=10, draw={"search": [1, 0]})
-    made = sweep(versus={"parameter": "opt", "repeats": 2}, parameters={"opt": {"values": "ab"}})
+    trials = stopped_early(2, 8, group=SearchId(0, 0))
+    trials += stopped_early(4, 6, first=10, group=SearchId(1, 0))
+    made = sweep(
+        method="auto",
+        versus={"parameter": "opt", "repeats": 2},
+        parameters={"opt": {"values": ["a", "b"]}},
+    )
     assert "fewer than 3 trials finish in 1 of the 2 searches" in finding(made, trials)

@@ -9,7 +9,6 @@ from depthsweep.service.supervisor import chores
 from depthsweep.sweeps.domain.errors import BadInput, Conflict
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.domain.replicates import replicate_seeds
-from depthsweep.sweeps.driver import policy, runner
 from depthsweep.sweeps.ledger import control
 from depthsweep.sweeps.ledger.driver_writer import Dismissed
 from depthsweep.trainers.interface import Failed
@@ -89,7 +88,7 @@ def test_a_trial_that_is_crowded_on_a_gpu_goes_on_with_a_whole_one(rig):
         (RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"), True),
         (type("OutOfMemoryError", (RuntimeError,), {})(), True),
         (RuntimeError("CUDA error: an illegal memory access was encountered"), False),
-        (Failed("the script exited with 1: CUDA error: out of memory"), False),
+        (Failed("the input has the wrong shape"), False),
     ],
     ids=repr,
 )
@@ -173,7 +172,9 @@ def test_a_sweep_whose_first_trials_all_fail_stops_and_can_be_retried(rig, tmp_p
         x={"min": 0.0, "max": 1.0}, fault="raise", top={"method": "random", "run_cap": 20}
     )
     sweep = rig.run(rig.submit(spec), slots=1)
-    assert (sweep.state, sweep.searched) == ("failed", policy.FAILURES_TO_GIVE_UP)
+    quarters = [int(trial.params["x"] * 4) for trial in rig.trials(sweep.id)]
+    assert sweep.state == "failed" and len({*quarters}) == 4
+    assert len(quarters) == 5 or len({*quarters[:-1]}) == 3
     assert "the toy broke" in sweep.reason
     monkeypatch.setenv("TOY_MENDED", str(tmp_path))
     control.retry(rig.db, sweep.id)
@@ -226,7 +227,7 @@ def test_an_extended_search_goes_on_as_if_it_had_been_that_long(rig):
 
 
 def test_an_extension_that_comes_as_the_driver_ends_is_not_lost(rig):
-    sweep_id = rig.submit(toy_spec(x=XS, epochs=1, top={"run_cap": 2}))
+    sweep_id = rig.submit(toy_spec(x=XS, epochs=1, top={"method": "grid", "run_cap": 2}))
     driver = rig.driver(sweep_id).rounds(1)
     rig.change(sweep_id, run_cap=4)
     driver.conductor._end()
@@ -262,10 +263,11 @@ def test_the_leaders_are_confirmed_on_fresh_seeds_and_one_of_those_wins(rig):
     rig.driver(sweep_id).rounds(7).die()
     sweep, trials = rig.run(sweep_id), rig.trials(sweep_id)
     leaders = sorted(trials[:4], key=lambda trial: sum(trial.metrics["val_error"]))[:2]
-    assert [trial.confirms for trial in trials[4:]] == [leader.number for leader in leaders]
+    assert [trial.confirms for trial in trials[4:6]] == [leader.number for leader in leaders]
     assert trials[4].seeds == trials[5].seeds
     assert len({*trials[4].seeds, *trials[0].seeds}) == 6
-    assert sweep.best == min(trials[4:], key=lambda trial: sum(trial.metrics["val_error"]))
+    picked = min(trials[4:6], key=lambda trial: sum(trial.metrics["val_error"]))
+    assert sweep.best == trials[6] and sweep.best.confirms == picked.confirms
     assert sweep.best.model
 
 
@@ -368,7 +370,7 @@ def test_an_epoch_counts_once_against_the_timeout(rig, monkeypatch):
     from toy_trainer import ToyTraining
 
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr("depthsweep.trainers.clock.now", lambda: clock.now)
 
     def thirty_seconds(self):
         clock.now += 30

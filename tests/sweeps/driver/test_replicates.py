@@ -6,13 +6,13 @@ import threading
 import pytest
 
 from depthsweep.service.supervisor import chores
-from depthsweep.sweeps.analysis.finding import finding
 from depthsweep.sweeps.domain import pace
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.driver import policy
 from depthsweep.sweeps.ledger import control
 from depthsweep.sweeps.ledger.driver_writer import Dismissed
 from depthsweep.sweeps.search.proposer import Search
+from depthsweep.sweeps.studies.results import finding
 from depthsweep.trainers.interface import Interrupted
 from tests.support.rig import files, outcome, undisturbed
 from tests.support.stack import toy_spec

@@ -10,45 +10,21 @@ from scipy import stats
 
 from depthsweep.sweeps.analysis.compare import compare
 from depthsweep.sweeps.analysis.curves import curve
-from depthsweep.sweeps.analysis.effects import effects
-from depthsweep.sweeps.analysis.finding import finding
-from depthsweep.sweeps.analysis.history import winners_schedule
-from depthsweep.sweeps.analysis.ranking import ranking
 from depthsweep.sweeps.domain.errors import BadInput, Conflict
-from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.ledger import control, pages, reading
 from depthsweep.sweeps.search import improvement
+from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.sweeps.storage.files import Storage
-from depthsweep.trainers.interface import Diverged, Trainer, Training
+from depthsweep.sweeps.studies.pbt.schedule import winners_schedule
+from depthsweep.sweeps.studies.results import effects, finding, ranking
+from depthsweep.trainers.interface import Diverged
+from tests.support.calling import Calling
 from tests.support.rig import files, outcome, undisturbed
 from tests.support.stack import toy_spec
 from tests.sweeps.spec.planning import install
 
 RANGE = {"min": 0.0, "max": 1.0}
-
-
-class Calling(Trainer, Training):
-    """Each epoch's metrics are a function of the parameters, the seed and a state of its own."""
-
-    def __init__(self, function, params=None, seeds=()):
-        self.function, self.params, self.seeds, self.state = function, params, seeds, {}
-
-    def start(self, params, context):
-        return Calling(self.function, params, context.seeds)
-
-    def train_epoch(self):
-        rows = [self.function(self.params, seed, self.state) for seed in self.seeds]
-        return {name: [row[name] for row in rows] for name in rows[0]}
-
-    def save(self, folder):
-        (folder / "state").write_text(json.dumps(self.state))
-
-    def restore(self, folder):
-        self.state = json.loads((folder / "state").read_text())
-
-    def export(self, folder, replicate):
-        self.save(folder)
 
 
 @pytest.fixture
@@ -71,9 +47,9 @@ def test_the_best_the_reruns_and_the_kept_models_are_feasible(rig, sweep_of):
     limits = {"constraints": {"cost": {"max": 0.25}}, "confirm": {"top": 3, "seeds": 2}}
     sweep, trials, said = sweep_of(tradeoff, {"x": [0.9, 0.2, 0.5, 0.7]}, **limits)
     assert sweep.best.params["x"] == 0.5 and "2 more broke a constraint" in said
-    assert [t.params["x"] for t in trials if t.confirms is not None] == [0.5, 0.2]
+    assert [t.params["x"] for t in trials if t.confirms is not None] == [0.5, 0.2, 0.5]
     assert {t.params["x"] for t in trials if t.model} == {0.2, 0.5}
-    assert len(files(rig, sweep.id, "models")) == 4
+    assert len(files(rig, sweep.id, "models")) == 5
 
 
 @pytest.mark.parametrize("xs", [[0.9, 0.6], [0.6]])
@@ -111,7 +87,7 @@ def test_a_search_learns_where_the_limit_is(sweep_of, method):
 def test_a_search_spreads_over_the_front_and_keeps_its_models(sweep_of, method):
     keys = {"method": method, "run_cap": 40, "metrics": ["loss", "cost"]}
     sweep, trials, _ = sweep_of(tradeoff, {"x": RANGE, "waste": RANGE}, **keys)
-    front = Objective.of(sweep.spec).front(trials)
+    front = spec_of(sweep).objective.front(trials)
     points = [(t.metrics["loss"][0], t.metrics["cost"][0]) for t in trials]
     beaten = [any(a <= p[0] and b <= p[1] and (a, b) != p for a, b in points) for p in points]
     assert {t.number for t in front} == {t.number for t in trials if not beaten[t.number]}
@@ -157,10 +133,24 @@ def test_intervals_and_tests_over_folds_are_corrected_everywhere(rig):
         rig.change(sweep.id, seeds=6)
 
 
-def test_only_a_hopeless_trial_loses_its_other_folds(rig):
-    sweep = rig.run(rig.submit(toy_spec(x=[0.3, 2.0, 0.33], top={"folds": 4})), slots=1)
+@pytest.mark.parametrize("keys", [{"method": "bayes"}, {"early_terminate": "folds"}])
+def test_only_a_hopeless_trial_loses_its_other_folds(rig, keys):
+    keys = {"folds": 4, "method": "random", "run_cap": 3} | keys
+    keys["try_first"] = [{"x": x} for x in (0.3, 2.0, 0.33)]
+    sweep = rig.run(rig.submit(toy_spec(x=RANGE, epochs=1, top=keys)), slots=1)
     states = [[one.state for one in rig.replicates(sweep.id, number)] for number in range(3)]
     assert states == [["complete"] * 4, ["complete"] * 2 + ["pruned"] * 2, ["complete"] * 4]
+
+
+@pytest.mark.parametrize("method", ["grid", "auto", "random"])
+def test_a_design_that_measures_effects_keeps_every_fold(rig, method):
+    spec = toy_spec(
+        x=[0.3, 2.0], ballast=[0, 1, 2, 3], epochs=1, top={"folds": 3, "method": method}
+    )
+    sweep = rig.run(rig.submit(spec), slots=1)
+    assert sweep.counts["complete"] == 8
+    effect = next(e for e in effects(sweep, rig.trials(sweep.id)).effects if e.parameter == "x")
+    assert effect.difference == pytest.approx(-1.7, abs=0.05)
 
 
 def test_patience_ends_a_search_until_it_gets_more(rig):
@@ -226,7 +216,7 @@ def test_running_trials_are_stopped_by_the_budget_as_it_is_now(rig):
     sweep_id = rig.submit(toy_spec(x=RANGE, epochs=9, top={"method": "auto", "run_cap": 3}))
     driver = rig.driver(sweep_id, slots=3).rounds(1)
     rig.change(sweep_id, run_cap=500)
-    driver.rounds(4).die()
+    driver.rounds(7).die()
     assert any(trial.state == "pruned" for trial in rig.trials(sweep_id)[:3])
 
 
@@ -251,12 +241,12 @@ def test_a_grid_runs_just_its_new_points(rig):
             rig.change(sweep_id, parameters=wrong)
 
 
-def test_a_steered_random_search_claims_no_effects(rig):
+def test_a_steered_random_search_has_only_modelled_effects(rig):
     sweep_id = rig.submit(toy_spec(x=RANGE, epochs=1, top={"method": "random", "run_cap": 15}))
     rig.driver(sweep_id).rounds(3).die()
     rig.change(sweep_id, parameters={"x": {"max": 9}})
     found = effects(rig.run(sweep_id), rig.trials(sweep_id))
-    assert found.effects == [] and "x were changed on the way" in found.note
+    assert {effect.basis for effect in found.effects} == {"model"}
 
 
 def test_one_trial_is_stopped_and_the_rest_go_on(rig):
@@ -303,7 +293,7 @@ def test_pbt_beats_as_many_epochs_of_random_search(rig, sweep_of):
     assert max(ratios) <= 1 and median(ratios) < 0.7
     # The schedule that is shown is the one that the winner's weights went through.
     stages = winners_schedule(pbt, trials)
-    rates = [own["lr"] for one, own in stages for _ in range(one.first_epoch, one.last_epoch + 1)]
+    rates = [s.setting["lr"] for s in stages for _ in range(s.first_epoch, s.last_epoch + 1)]
     assert len(rates) == 10 and fmean(rates) == pytest.approx(pbt.best.metrics["mean_rate"][0])
     assert "Its schedule was lr=" in said and "extend" not in said
     assert len(reading.epochs(rig.db, pbt.id, number=pbt.best.number)) == 10
@@ -349,7 +339,7 @@ def test_a_changed_expression_makes_no_effect_of_its_input(rig):
 def test_leaders_that_confirm_set_makes_alike_are_rerun_once(rig):
     keys = {"confirm": {"top": 2, "seeds": 2, "set": {"epochs": 4}}}
     sweep = rig.run(rig.submit(toy_spec(x=[0.3, 2], epochs=[1, 2], top=keys)))
-    assert xs(rig, sweep.id)[4:] == [0.3, 2]
+    assert xs(rig, sweep.id)[4:] == [0.3, 2, 0.3]
 
 
 def test_the_kept_model_and_the_best_stay_feasible_seed_by_seed(rig, sweep_of):
@@ -372,7 +362,8 @@ def test_versus_leaves_out_infeasible_reruns(sweep_of):
 
     keys = {"constraints": {"cost": {"max": 1}}, "confirm": {"seeds": 1, "set": {"epochs": 2}}}
     *_, said = sweep_of(run, {"m": [1, 2]}, versus={"parameter": "m", "repeats": 2}, **keys)
-    assert said.startswith("2 of the searches with m=1 gave no rerun winner.")
+    assert said.startswith("The values of m cannot be compared")
+    assert "2 of the searches with m=1 gave no rerun winner." in said
 
 
 def test_added_points_run_whatever_has_ended_the_search(rig):

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import pytest
 
 from depthsweep.sweeps.domain.jobs import JobId, Report
-from depthsweep.sweeps.driver import conductor, watchdog
 from depthsweep.sweeps.ledger import control
 from tests.support.stack import toy_spec
 
@@ -15,8 +14,7 @@ JOB = JobId(0, 0)
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    for module in (watchdog, conductor):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr("depthsweep.trainers.clock.now", lambda: clock.now)
     return clock
 
 
@@ -52,10 +50,20 @@ def test_time_for_which_the_driver_was_held_up_is_not_the_jobs(rig, clock):
     assert seconds_to_kill(driver, clock) == 66
 
 
-@pytest.mark.parametrize(("epoch_seconds", "patience"), [(None, 26), (1, 26), (30, 91)])
-def test_a_pause_ends_though_a_job_ignores_it(rig, clock, epoch_seconds, patience):
-    driver = started(rig, epoch_seconds)
+def test_a_pause_waits_for_a_first_epoch_however_long_it_takes(rig, clock):
+    driver = started(rig)
     control.pause(rig.db, driver.sweep_id)
+    assert seconds_to_kill(driver, clock, 60) is None
+    assert rig.sweep(driver.sweep_id).reason.startswith("waiting for trial 0 to save; ")
+
+
+@pytest.mark.parametrize(
+    ("now", "epoch_seconds", "patience"),
+    [(False, 1, 31), (False, 12, 121), (True, None, 26), (True, 30, 26)],
+)
+def test_a_pause_ends_though_a_job_ignores_it(rig, clock, now, epoch_seconds, patience):
+    driver = started(rig, epoch_seconds)
+    control.pause(rig.db, driver.sweep_id, now=now)
     assert seconds_to_kill(driver, clock) == patience
     assert driver.conductor.over
     assert [(one.state, one.crashes) for one in rig.replicates(driver.sweep_id)] == [("pending", 0)]

@@ -19,8 +19,19 @@ from alembic.migration import MigrationContext
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.errors import Conflict, NotFound, SweepError, Unavailable
 from depthsweep.sweeps.domain.jobs import JobId, Report
+from depthsweep.sweeps.domain.records import Code
 from depthsweep.sweeps.domain.states import SweepState, TrialState
-from depthsweep.sweeps.ledger import control, leases, outbox, pages, reading, schema
+from depthsweep.sweeps.domain.users import ADMIN, User
+from depthsweep.sweeps.ledger import (
+    control,
+    leases,
+    outbox,
+    pages,
+    reading,
+    schema,
+    sign_ins,
+    users,
+)
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.driver_writer import Dismissed, DriverWriter
 from depthsweep.sweeps.ledger.transaction import editing
@@ -88,7 +99,9 @@ def assert_pages_are_the_records(db, sweep_id):
 
 
 def test_pages_follow_every_change(db):
-    sweep_id = create(db, name="é\0", spec=SPEC | {"best": None, "time_budget": 50})
+    sweep_id = create(
+        db, name="é\0", spec=SPEC | {"try_first": [{"best": None}], "time_budget": 50}
+    )
     assert_pages_are_the_records(db, sweep_id)
     writer, job = drive(db, sweep_id), JobId(0, 0)
     final, details = {"val_error": [1.0, 2.0]}, {"node": "n"}
@@ -100,7 +113,7 @@ def test_pages_follow_every_change(db):
         lambda: record(writer, job, state=TrialState.COMPLETE, metrics=final, model="m"),
         lambda: outbox.start_mirror(db, sweep_id, "1", "summary"),
         lambda: outbox.mark_trial(db, sweep_id, 0, mlflow_run_id='a"b'),
-        lambda: writer.drop_models(0, confirmations=False),
+        lambda: writer.drop_models(0, reruns=False),
         lambda: record(writer, start(writer), state=TrialState.FAILED, reason="\0 \ud800"),
         lambda: control.retry(db, sweep_id),
         lambda: writer.halt('\0 \ud800 "best":null'),
@@ -114,7 +127,7 @@ def test_pages_follow_every_change(db):
 def test_text_that_is_not_unicode_is_stored_and_shown(db):
     writer = drive(db, create(db))
     start(writer, x="\ud800")
-    assert reading.trial(db, writer.sweep_id, 0).params == {"x": "\ud800"}
+    assert reading.trial(db, writer.sweep_id, 0).params == {"x": "?"}
     shown = json.loads(orjson.dumps(pages.trial(db, writer.sweep_id, 0)))
     assert shown["params"] == {"x": "\ud800"}
 
@@ -379,3 +392,20 @@ def test_a_full_database_says_so_and_keeps_what_it_had(tmp_path):
     with pytest.raises(Unavailable, match="full"):
         create(db, warnings=["x" * 100_000])
     assert [sweep.id for sweep in reading.sweeps(db)[0]] == [kept]
+
+
+def test_an_upload_belongs_to_whoever_first_submitted_it(db):
+    users.add(db, User(name="member"))
+    create(db)
+    for hash, owners in ("a", ("member", "admin")), ("b", ("admin", "member")):
+        for owner in owners:
+            create(db, owner=owner, code=Code(hash=hash))
+    assert [users.is_members_upload(db, hash) for hash in "abc"] == [True, False, False]
+
+
+def test_a_sign_in_lasts_until_it_is_removed_or_expires(db):
+    for name, seconds in ("ended", 60), ("kept", 60), ("expired", -1):
+        sign_ins.add(db, name, None, seconds)
+    sign_ins.remove(db, "ended")
+    found = [sign_ins.user_of(db, name) for name in ("ended", "kept", "expired")]
+    assert found == [None, ADMIN, None]

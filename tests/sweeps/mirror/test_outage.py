@@ -39,8 +39,9 @@ def test_the_mirror_tries_every_few_seconds_until_mlflow_is_back(monkeypatch):
         return True
 
     monkeypatch.setattr(jobs, "time", clock)
-    queue = jobs.JobQueue(AtOnce(), copy, first=0, interval=10)
+    queue = jobs.JobQueue(AtOnce(), copy, width=1, first=0, interval=10)
     while not clock.wait(0.5) and not queue.offer(UnmirroredSweep("sweep", False, 1, False)):
+        queue.start()
         queue.collect()
         errors.append(queue.errors.get("sweep"))
     assert_steady(tries, longest_pause=6)
@@ -50,9 +51,12 @@ def test_the_mirror_tries_every_few_seconds_until_mlflow_is_back(monkeypatch):
 def test_an_active_sweep_waits_between_jobs_but_not_at_its_end(monkeypatch):
     clock, tries = Clock(), []
     monkeypatch.setattr(jobs, "time", clock)
-    queue = jobs.JobQueue(AtOnce(), lambda _: not tries.append(clock.now), first=3, interval=10)
+    queue = jobs.JobQueue(
+        AtOnce(), lambda _: not tries.append(clock.now), width=1, first=3, interval=10
+    )
     for revision in range(30):
         queue.offer(UnmirroredSweep("sweep", False, min(revision, 25), revision < 25))
+        queue.start()
         queue.collect()
         clock.wait(1)
     assert tries == [3, 13, 23, 25]
@@ -68,7 +72,7 @@ def test_a_server_that_keeps_dying_is_started_again_every_few_seconds(monkeypatc
             status=status, started_at=clock.now, message=Status(), pid=0, kill=Mock()
         )
 
-    monkeypatch.setattr(child, "time", clock)
+    monkeypatch.setattr("depthsweep.trainers.clock.now", clock.monotonic)
     helper = child.Helper("mlflow", start)
     while not clock.wait(1):
         helper.keep_alive()

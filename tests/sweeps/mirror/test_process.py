@@ -1,6 +1,5 @@
 """The mirror's loop, with the real ledger and a real MLflow store."""
 
-import os
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -12,41 +11,15 @@ import psutil
 import pytest
 
 from depthsweep.service.config.settings import Settings
+from depthsweep.service.home import outside_mlflow
 from depthsweep.service.runtime.embedded import Embedded
 from depthsweep.service.supervisor import supervisor
 from depthsweep.service.supervisor.child import Child
 from depthsweep.sweeps.ledger import control, outbox
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT
 from tests.support.large_model import SIZE, peak_bytes, store_large_model
-from tests.support.mirror import AtOnce, orders_for
+from tests.support.mirror import orders_for, settle
 from tests.support.stack import eventually, free_port, is_alive, toy_spec
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    from depthsweep.sweeps.mirror.tracking import create_store
-
-    uri = f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db"
-    create_store(uri)
-    return uri
-
-
-@pytest.fixture
-def make_loop(rig, monkeypatch):
-    for name, value in MLFLOW_ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
-    from depthsweep.sweeps.mirror.process import SyncLoop
-
-    # Forking pytest is not safe, so the figures are drawn on one core.
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
-    return lambda uri, threads=None: SyncLoop(orders_for(rig, uri), AtOnce(), threads or AtOnce())
-
-
-def settle(loop):
-    for _ in range(50):
-        if not loop.tick():
-            return
-    pytest.fail("the loop is still busy")
 
 
 def test_a_store_that_is_not_made_to_its_end_is_not_there(tmp_path, monkeypatch):
@@ -62,11 +35,9 @@ def test_a_store_that_is_not_made_to_its_end_is_not_there(tmp_path, monkeypatch)
     assert not (tmp_path / "mlflow.db").exists()
 
 
-def test_a_small_sweep_does_not_wait_for_a_large_one_before_it(rig, make_loop, store, monkeypatch):
-    from depthsweep.sweeps.mirror import result_files, sync
-
-    monkeypatch.setattr(sync, "TURN_SECONDS", 0)
-    monkeypatch.setattr(result_files, "_draw", lambda *_: None)
+def test_a_small_sweep_does_not_wait_for_a_large_one_before_it(
+    rig, make_loop, store, no_figures, one_trial_a_turn
+):
     large, small = (rig.run(rig.submit(toy_spec(x=list(range(n)), epochs=1))).id for n in (9, 2))
     loop = make_loop(store)
     loop.tick()
@@ -90,6 +61,7 @@ def test_results_are_written_and_deleted_while_mlflow_hangs(rig, make_loop, monk
             assert (home / "results" / sweep.id / "report.html").exists()
             assert (home / "results" / sweep.id / "curves" / "error_vs_x.png").exists()
             monkeypatch.setattr(supervisor, "ANSWER_SECONDS", 0.1)
+            monkeypatch.setattr(outside_mlflow, "_CHECK_SECONDS", 0.1)
             run = Embedded(Settings(home=home, mlflow_tracking_uri=uri))
             assert run.wait_for_mirror(sweep.id) == "it does not answer"
             control.delete(rig.db, sweep.id)
@@ -116,6 +88,7 @@ def test_results_removed_before_their_upload_are_written_again(rig, make_loop, s
     sweep = rig.run(rig.submit(toy_spec(x=0, epochs=1)))
     loop = make_loop(store)
     loop.files.offer(*outbox.unmirrored_sweeps(rig.db))
+    loop.files.start()
     shutil.rmtree(rig.settings.home / "results" / sweep.id)
     settle(loop)
     settle(loop)
@@ -136,7 +109,7 @@ def test_a_model_is_logged_without_being_held_in_memory(rig, make_loop, store, t
     storage = store_large_model(rig.settings.storage_url, sweep, tmp_path)
     tracking = Tracking(store, tmp_path / "artifacts")
     experiment = tracking.experiment(sweep.id, "large")
-    run = tracking.create_run(experiment, "summary", "summary", 0)
+    run = tracking.create_run(experiment, 0, {})
     scratch = tmp_path / "scratch"
     log = partial(log_model, tracking, storage, experiment, run, scratch=scratch)
     assert log(replace(sweep.best, number=9))  # What it imports is not to be counted.

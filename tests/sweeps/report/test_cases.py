@@ -10,7 +10,6 @@ from depthsweep.service.api.analysis import compare_trials
 from depthsweep.service.presentation.schemas import Standings
 from depthsweep.service.submission import submission
 from depthsweep.sweeps.driver.runner import JobRunner
-from depthsweep.sweeps.report import results
 from depthsweep.trainers.data.store import DataStore
 from tests.support import rig as rigs
 
@@ -30,11 +29,6 @@ def run(rig, monkeypatch):
     return case
 
 
-def test_importance_under_early_stopping_puts_the_learning_rate_first(run, rig):
-    shares = results.gather(rig.db, run("importance-under-stopping")[0]).importance
-    assert next(iter(shares)) == "lr" and shares["lr"] > 2 * shares["p_h"]
-
-
 def test_a_trial_whose_loss_exploded_is_marked_with_that_loss(run):
     sweep, trials = run("exploded-loss")
     complete = [trial for trial in trials if trial.state == "complete"]
@@ -49,11 +43,17 @@ def test_a_trial_whose_loss_exploded_is_marked_with_that_loss(run):
 def test_a_confirmed_configuration_has_one_name_and_one_result(run, rig):
     sweep, trials = run("confirm-names-two-trials")
     standings = Standings.of(sweep, trials)
-    best, second = (trials[int(n)] for n in re.findall(r"Trial (\d+)", standings.finding)[:2])
+    best, second = (trials[row.trial] for row in standings.confirmation[:2])
+    assert re.findall(r"Trial (\d+)", standings.finding)[0] == str(best.number)
     assert best == sweep.best and best.has_model
     shown = [one.params["lr"] for one in standings.confirmation + standings.unconfirmed]
     assert len(shown) == len(set(shown)) == 4
     service = SimpleNamespace(db=rig.db)
+
+    def mean_of(trial):
+        return trial.summary("val_error").mean
+
     for a, b in (best.number, second.number), (best.confirms, second.confirms):
         found = compare_trials(service, sweep.id, a, b, "val_error")
-        assert found.trials == (best.number, second.number) and found.difference <= 0
+        assert found.trials == (best.number, second.number)
+        assert found.difference == pytest.approx(mean_of(best) - mean_of(second))

@@ -44,13 +44,16 @@ def test_each_format(kind, media_type, start):
     assert (content[: len(start)], found) == (start, media_type)
 
 
-@pytest.mark.parametrize("view", ["versus", "budget"])
-def test_the_views_of_versus_need_it_in_the_spec(view):
-    with pytest.raises(Conflict, match="has no `versus`"):
+VIEWS_OF_A_KEY = {"versus": "versus", "budget": "versus", "variants": "variants"}
+
+
+@pytest.mark.parametrize(("view", "key"), VIEWS_OF_A_KEY.items())
+def test_the_views_of_a_study_need_it_in_the_spec(view, key):
+    with pytest.raises(Conflict, match=f"has no `{key}`"):
         export(view, "csv", results([]))
 
 
-@pytest.mark.parametrize("view", [view for view in VIEWS if view not in ("versus", "budget")])
+@pytest.mark.parametrize("view", [view for view in VIEWS if view not in VIEWS_OF_A_KEY])
 def test_no_results_gives_an_empty_table_and_a_figure_that_says_so(view):
     waiting = results([trial(0, {"depth": 10, "p_s": 0.5}, state="pending")], state="queued")
     assert len(export(view, "csv", results([]))[0].splitlines()) == 1

@@ -73,7 +73,9 @@ def test_users_names_give_distinct_keys_that_mlflow_accepts_and_safe_files():
         trial(i, {"../n": i, "..\\n": -i, "y": y}, metrics={"../acc %": [1]})
         for i, y in enumerate(values)
     ]
-    made = sweep(metric={"name": "../acc %", "goal": "maximize"}, parameters={"y": {}})
+    made = sweep(
+        metric={"name": "../acc %", "goal": "maximize"}, parameters={"y": {"values": values}}
+    )
     keys = by_key(curve_metrics(made, trials, ["../n"]))
     assert len(keys) == 2 * len(values)
     for key in keys:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from depthsweep.sweeps.domain.records import Role
 from depthsweep.sweeps.report.exports import Results
 from depthsweep.sweeps.report.page import render
 from tests.sweeps.analysis.made_up import grid, history, sweep, trial
@@ -18,7 +19,7 @@ NAME = '<script>alert("x")</script>'
 def results():
     trials = grid(depth=[10, 20], p_s=[0.5, 0.8], states={0: "pruned", 1: "failed"})
     trials[1] = replace(trials[1], reason=NAME, params=trials[1].params | {NAME: NAME})
-    trials.append(replace(trials[3], number=6, confirms=3, seeds=[7, 8, 9]))
+    trials.append(replace(trials[3], number=6, role=Role.RERUN, parent=3, seeds=[7, 8, 9]))
     made = replace(sweep(trials, name=NAME), warnings=[NAME])
     return Results(made, trials, history(trials), ["depth", "p_s"], {"depth": 0.7, NAME: 0.3})
 
@@ -30,7 +31,7 @@ def html(results):
 
 def test_the_report_has_every_part(results, html):
     for part in [
-        "(arch=sresnet, depth=20, p_s=0.8), the only one rerun, has val_error",
+        "(arch=sresnet, depth=20, p_s=0.8) is the best of 4 complete trials, with val_error",
         "sampling of the test set",
         "(rerun of 3)",
         "test_error against depth",

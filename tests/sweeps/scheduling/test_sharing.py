@@ -6,13 +6,13 @@ import pytest
 from depthsweep.sweeps.domain.hardware import GpuFault, Node, Resources
 from depthsweep.sweeps.domain.users import User
 from depthsweep.sweeps.scheduling.sharing import (
-    Claim,
+    ResourceClaim,
     allocate,
     resolve_resources,
     why_unschedulable,
-    why_waiting,
 )
 from depthsweep.sweeps.scheduling.turns import TURN_SECONDS, Turns
+from depthsweep.sweeps.scheduling.waiting import why_waiting
 
 
 def nodes(*sizes):
@@ -23,7 +23,9 @@ def nodes(*sizes):
 
 
 def claim(name, cpus=1, gpus=0, priority=1, demand=math.inf):
-    return Claim(sweep_id=name, resources=Resources(cpus, gpus), priority=priority, demand=demand)
+    return ResourceClaim(
+        sweep_id=name, resources=Resources(cpus, gpus), priority=priority, demand=demand
+    )
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_a_trial_must_fit_on_one_node():
     two = nodes((0, 0), (8, 4), (8, 4))
     assert why_unschedulable(Resources(8, 4), two) is None
     assert why_unschedulable(Resources(1, 5), two) == (
-        "each trial needs 1 CPUs and 5 GPUs on one node, "
+        "each trial needs 1 CPU and 5 GPUs on one node, "
         "but the cluster's nodes have 8 CPUs and 4 GPUs"
     )
     assert why_unschedulable(Resources(1, 0), nodes((0, 0))).endswith("no worker has joined")
@@ -91,15 +93,15 @@ def test_with_no_worker_nobody_gets_a_slot():
 def test_ranks_are_placed_all_or_none_and_may_span_nodes():
     def ranks(name, processes):
         resources = Resources(1, 1, processes)
-        return Claim(sweep_id=name, resources=resources, priority=1, demand=math.inf)
+        return ResourceClaim(sweep_id=name, resources=resources, priority=1, demand=math.inf)
 
     two = nodes((8, 3), (8, 2))
     assert allocate([ranks("a", 4), ranks("b", 2), ranks("c", 1)], two) == {"a": 1, "b": 0, "c": 1}
-    assert "needs 6 ranks of 1 CPUs and 1 GPUs, but" in why_unschedulable(Resources(1, 1, 6), two)
+    assert "needs 6 ranks of 1 CPU and 1 GPU, but" in why_unschedulable(Resources(1, 1, 6), two)
     assert resolve_resources(1, "auto", 99, two, processes=4) == Resources(1, 1, 4)
     assert resolve_resources(1, "auto", 99, two, processes=6).gpus == 0
     assert resolve_resources(1, "auto", 99, two, processes=4, one_node=True).gpus == 0
-    assert "GPUs on one node" in why_unschedulable(Resources(1, 1, 4, one_node=True), two)
+    assert "GPU on one node" in why_unschedulable(Resources(1, 1, 4, one_node=True), two)
 
 
 def test_faulty_gpus_and_draining_nodes_give_no_slots():
@@ -123,9 +125,8 @@ def test_neither_many_sweeps_nor_a_priority_buys_more_than_a_users_share():
     claims = [*many, of(SECOND, "b", priority=0.01)]
     slots = allocate(claims, nodes((8, 0)))
     assert (slots["b"], sum(slots.values())) == (4, 8)
-    assert why_waiting(many[-1], claims, slots) == (
-        "waiting for member-a's other sweeps, which fill their share; "
-        "sweeps of member-b have the rest"
+    assert why_waiting(many[-1], claims, slots, nodes((8, 0))) == (
+        "waiting for a CPU; member-a's other sweeps and member-b's sweep use all 8"
     )
 
 
@@ -162,9 +163,10 @@ def test_limits_hold_over_all_of_a_users_sweeps_even_on_an_idle_cluster():
     claims = [of(limited, "half", gpus=0.5), of(limited, "whole", gpus=1), of(limited, "cpu")]
     slots = allocate(claims, nodes((32, 4)))
     assert slots == {"half": 2, "whole": 0, "cpu": 5}
-    assert why_waiting(claims[1], claims, slots).endswith("fill their limit of 1 GPU")
+    assert why_waiting(claims[1], claims, slots, nodes((32, 4))).endswith("their limit of 1 GPU")
     large = of(limited, "large", gpus=2)
-    assert "member-a may use 1 GPU at most" in why_waiting(large, [large], {"large": 0})
+    reason = why_waiting(large, [large], {"large": 0}, nodes((32, 4)))
+    assert "member-a may use 1 GPU at most" in reason
 
 
 def test_a_job_that_cannot_give_way_counts_against_the_limit_until_it_ends():
@@ -178,3 +180,42 @@ def test_a_user_with_no_gpus_trains_on_cpus():
     assert (
         resolve_resources(1, "auto", 9, nodes((8, 2)), owner=replace(FIRST, max_gpus=0)).gpus == 0
     )
+
+
+def test_a_slot_is_granted_only_once_the_job_that_had_it_has_ended():
+    for workers, second in [(4, 0), (3, 1), (2, 2)]:
+        claims = [of(FIRST, "first", workers), of(SECOND, "second")]
+        assert allocate(claims, nodes((4, 0))) == {"first": 2, "second": second}
+
+
+def test_a_sweep_whose_worker_is_starting_keeps_the_only_free_slot():
+    starting = replace(of(SECOND, "starting"), slots=1)
+    claims = [of(FIRST, "first", 3, demand=2), of(SECOND, "earlier"), starting]
+    assert allocate(claims, nodes((4, 0))) == {"first": 2, "earlier": 0, "starting": 1}
+
+
+@pytest.mark.parametrize(
+    ("holders", "needs", "size", "reason"),
+    [
+        ([of(FIRST, "a", 2)], {}, (2, 0), "a CPU; member-a's sweep uses both"),
+        ([of(SECOND, "a", 1)], {}, (1, 0), "a CPU; member-b's other sweep a uses the only one"),
+        (
+            [of(FIRST, "a", 3, demand=0)],
+            {"cpus": 2},
+            (4, 0),
+            "2 CPUs; member-a's sweep uses 3 of 4",
+        ),
+        ([of(FIRST, "a", 4)], {"gpus": 1}, (4, 1), "a CPU; member-a's sweep uses all 4"),
+        (
+            [of(FIRST, "a", 4, gpus=0.5), of(SECOND, "on-cpus", 1, demand=1)],
+            {"gpus": 1},
+            (8, 2),
+            "a GPU; member-a's sweep uses both",
+        ),
+    ],
+)
+def test_a_waiting_sweep_names_what_it_lacks_and_who_has_it(holders, needs, size, reason):
+    claims = [*holders, waiting := of(SECOND, "waiting", **needs)]
+    slots = allocate(claims, nodes(size))
+    assert slots["waiting"] == 0
+    assert why_waiting(waiting, claims, slots, nodes(size)) == f"waiting for {reason}"

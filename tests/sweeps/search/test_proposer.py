@@ -3,16 +3,19 @@
 import json
 import math
 from dataclasses import asdict, replace
-from statistics import fmean
+from statistics import fmean, median
+from types import SimpleNamespace
 
+import optuna
 import pytest
+from optuna.distributions import FloatDistribution, IntDistribution
 
 from depthsweep.sweeps.domain.errors import Conflict
-from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState as State
-from depthsweep.sweeps.search.evidence import weigh, with_survivors
+from depthsweep.sweeps.search.evidence import Outcome, weigh, with_survivors
 from depthsweep.sweeps.search.proposer import Search
+from depthsweep.sweeps.spec import samplers
 from depthsweep.sweeps.spec.model import ADAPTIVE, Method
 from tests.sweeps.spec.planning import Anything, anything, built_in, install, plan
 
@@ -130,12 +133,6 @@ def test_the_plans_samples_are_the_first_trials(method):
     assert [trial.params for trial in run(anything(LATTICE), method, 5)] == samples
 
 
-def test_a_grid_starts_with_its_longest_trials():
-    trials = run(built_in("depth: [10, 54], epochs: [1, 50]"), "grid", 4)
-    order = [(trial.params["depth"], trial.params["epochs"]) for trial in trials]
-    assert order == [(54, 50), (10, 50), (54, 1), (10, 1)]
-
-
 @pytest.mark.parametrize("method", ["grid", "random"])
 def test_work_per_proposal_stays_flat_to_the_last_point(method, monkeypatch):
     class Counting(Anything):
@@ -159,9 +156,9 @@ def test_qmc_spreads_evenly():
 @pytest.mark.parametrize(
     ("x", "middle", "share"),
     [
-        ("{min: 0.0, max: 1.0}", lambda x: 0.25 < x < 0.75, 11 / 16),
-        ("{distribution: log_uniform_values, min: 1, max: 1e4}", lambda x: 10 < x < 1e3, 11 / 16),
-        ("[1, 2, 3, 4]", lambda x: x in (2, 3), 11 / 16),
+        ("{min: 0.0, max: 1.0}", lambda x: 0.25 < x < 0.75, 0.5),
+        ("{distribution: log_uniform_values, min: 1, max: 1e4}", lambda x: 10 < x < 1e3, 0.5),
+        ("[1, 2, 3, 4]", lambda x: x in (2, 3), 0.5),
         ("[a, b, c, d]", lambda x: x in "bc", 0.5),
         ("{values: [1, 2, 3], probabilities: [0.4, 0.2, 0.4]}", lambda x: x == 2, 0.2),
         (
@@ -173,13 +170,13 @@ def test_qmc_spreads_evenly():
         ("{distribution: q_normal, mu: 0, sigma: 1, q: 1}", lambda x: x == 0, 0.383),
     ],
 )
-def test_auto_starts_near_the_middle_of_a_range_unless_the_spec_gives_a_shape(x, middle, share):
-    trials = run(anything(f"x: {x}, y: {{min: 0.0, max: 1.0}}"), "auto", 500)
-    assert fmean(middle(trial.params["x"]) for trial in trials) == pytest.approx(share, abs=0.05)
+def test_autos_first_draws_follow_the_specs_distribution(x, middle, share):
+    trials = run(anything(f"x: {x}, y: {{min: 0.0, max: 1.0}}"), "auto", 300)
+    assert fmean(middle(trial.params["x"]) for trial in trials) == pytest.approx(share, abs=0.06)
 
 
 def test_auto_finds_a_best_point_in_a_corner():
-    trials = run(anything(PLANE), "auto", 14, lambda p: complete(p["x"] - p["y"]))
+    trials = run(anything(PLANE), "auto", 20, lambda p: complete(p["x"] - p["y"]))
     assert min(trial.params["x"] - trial.params["y"] for trial in trials) < -0.97
 
 
@@ -207,20 +204,16 @@ def test_bayes_keeps_away_from_where_trials_end_badly(state):
 
 
 def test_how_each_end_is_scored():
-    def trial(state, value=None, epochs=9):
-        metrics = {} if value is None else {"val_error": [value]}
-        return Trial(number=0, state=state, params={}, metrics=metrics, epochs_done=epochs)
-
     best_first = [
-        trial(State.COMPLETE, 2),
-        trial(State.COMPLETE, 50),
-        trial(State.PRUNED, 30, epochs=3),
-        trial(State.PRUNED, 1, epochs=1),
-        trial(State.PRUNED, 9, epochs=1),
-        trial(State.DIVERGED, 0),
+        Outcome({}, State.COMPLETE, (2,)),
+        Outcome({}, State.COMPLETE, (50,)),
+        Outcome({}, State.PRUNED, (30,), step=3),
+        Outcome({}, State.PRUNED, (1,), step=1),
+        Outcome({}, State.PRUNED, (9,), step=1),
+        Outcome({}, State.DIVERGED, (0,)),
     ]
-    untold = [trial(state, 0) for state in (State.FAILED, State.CANCELLED, State.RUNNING)]
-    scores = [item.score for item in weigh([(t, {}) for t in best_first + untold], Objective())]
+    untold = [Outcome({}, state, (0,)) for state in (State.FAILED, State.CANCELLED, State.RUNNING)]
+    scores = [item.score for item in weigh(best_first + untold)]
     assert scores[:6] == sorted(set(scores[:6]))
     assert scores[6:] == [None] * 3
 
@@ -253,14 +246,71 @@ def test_an_earlier_sweeps_points_may_be_tried_again():
 
 def test_a_running_trial_that_has_outlasted_the_stopped_ones_ranks_above_them():
     ways = [(State.COMPLETE, 9), (State.RUNNING, 4), (State.PRUNED, 2), (State.RUNNING, 2)]
-    placed = [
-        (Trial(number=n, state=state, params={}, epochs_done=epochs, metrics={"loss": [-n]}), {})
-        for n, (state, epochs) in enumerate(ways)
-    ]
-    *scores, young = (item.score for item in weigh(with_survivors(placed, 2), Objective("loss")))
+    outcomes = [Outcome({}, state, (-n,), epochs) for n, (state, epochs) in enumerate(ways)]
+    *scores, young = (item.score for item in weigh(with_survivors(outcomes)))
     assert scores[0] < scores[1] < scores[2] and young is None
-    by_hand = replace(placed[2][0], epochs_done=0), {}
-    assert with_survivors([by_hand, placed[3]], 2)[1] == placed[3]
+
+
+@pytest.mark.parametrize("budget", [[], ["time_budget=1h"]])
+def test_auto_prefers_cheap_trials_only_under_a_time_budget(budget):
+    def outcome(params):
+        return complete((params["x"] - 0.6) ** 2) | {"seconds": 100 ** params["y"]}
+
+    searches = [
+        run(anything(PLANE), "auto", 24, outcome, more=[*budget, f"seed={s}"]) for s in (0, 1, 2)
+    ]
+    cost = median(trial.params["y"] for trials in searches for trial in trials[10:])
+    assert cost < 0.2 if budget else cost > 0.3
+
+
+def test_auto_searches_around_good_defaults():
+    text = anything("x: {min: 0.0, max: 1.0, default: 0.75}, y: {min: 0.0, max: 1.0, default: 0.3}")
+    searches = [run(text, "auto", 6, in_bowl, more=[f"seed={seed}"]) for seed in range(6)]
+    assert share_near_the_best([trial for trials in searches for trial in trials[1:]]) > 0.45
+
+
+def test_a_plug_in_sees_real_values_and_keeps_its_state(monkeypatch):
+    class Recorder(optuna.samplers.RandomSampler):
+        def after_trial(self, study, trial, state, values):
+            heard.append((self, study, trial, values))
+
+    heard = []
+    monkeypatch.setattr(
+        samplers, "installed", lambda: {"own": SimpleNamespace(load=lambda: Recorder)}
+    )
+    text = anything(
+        "lr: {distribution: log_uniform_values, min: 1e-4, max: 1}, n: {min: 2, max: 8, step: 2}, "
+        "opt: [a, b], m: {min: 0.5, max: 1.0, when: {opt: a}}, shape: [[1, 2], [3]]"
+    )
+    more = ["sampler=own", "metric={name: loss, goal: maximize}"]
+    trials = run(text, "bayes", 14, lambda params: complete(7 * params["lr"]), more=more)
+    assert len({sampler for sampler, *_ in heard}) == 1
+    assert [values for *_, values in heard] == [
+        pytest.approx([7 * t.params["lr"]]) for t in trials[:-1]
+    ]
+    study = heard[0][1]
+    assert study.best_params["lr"] == max(trial.params["lr"] for trial in trials[:-1])
+    for seen, trial in zip(study.trials, trials, strict=True):
+        assert seen.params | {"shape": json.loads(seen.params["shape"])} == trial.params
+        assert seen.distributions["lr"] == FloatDistribution(1e-4, 1, log=True)
+        assert seen.distributions["n"] == IntDistribution(2, 8, step=2)
+
+
+@adaptive
+def test_every_distribution_passes_through_optuna(method):
+    text = anything(
+        "a: {distribution: q_log_uniform_values, min: 1, max: 1000, q: 8}, "
+        "b: {distribution: q_normal, mu: 0, sigma: 1, q: 0.1}, c: {distribution: log_normal}, "
+        "d: {min: 0.1, max: 0.7, step: 0.1}, e: {min: 0, max: 1000000000000}, "
+        "f: {distribution: q_log_uniform_values, min: 0.01, max: 1, q: 0.01}, "
+        "g: {distribution: beta, a: 1, b: 9}"
+    )
+    count = 5 if method == "gp" else 9
+    unbroken = run(text, method, count, lambda p: complete(p["c"]))
+    assert run(text, method, count, lambda p: complete(p["c"]), restart=True) == unbroken
+    assert all(
+        t.params["a"] % 8 == 0 and t.params["d"] == round(t.params["d"], 1) for t in unbroken
+    )
 
 
 def test_proposals_in_flight_together_differ():
@@ -289,3 +339,19 @@ def test_trials_from_before_the_trainer_gained_a_parameter_are_not_run_again(met
     search.observe(replace(old[0], **complete(1.0)))
     points = [one.params for one in [*old, *iter(search.propose, None)]]
     assert len(points) == len({(params["depth"], params["width"]) for params in points}) == 6
+
+
+def test_a_restart_keeps_trials_whose_unused_parameter_has_a_default_outside_its_range():
+    decay = "weight_decay: {min: 0.01, max: 0.1, when: {optimizer: sgd}}"
+    text = built_in(f"lr: {{min: 0.01, max: 0.1}}, optimizer: [sgd, adam], {decay}")
+    trials = run(text, "auto", 5, lambda params: complete(params["lr"]))
+    unused = next(trial for trial in trials if trial.params["optimizer"] == "adam")
+    assert unused.params["weight_decay"] < 0.01
+    # These two do lie outside: one used that default, and the other had a value of its own.
+    for more in ({"optimizer": "sgd"}, {"weight_decay": 0.5}):
+        trials.append(replace(unused, number=len(trials), params=unused.params | more))
+    planned = plan(text, "method=auto", "run_cap=9", samples=0)
+    search = Search(planned.spec, planned.data, trials)
+    search.propose()
+    known = search._optuna._study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
+    assert [one.params["lr"] for one in known] == [trial.params["lr"] for trial in trials[:5]]

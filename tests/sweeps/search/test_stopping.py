@@ -71,6 +71,12 @@ class TestStopperContract:
         judge = stopper(rule, [1, 2, 3]).judge
         assert len({judge(9, 2, error(9), 10) for _ in range(3)}) == 1
 
+    def test_a_trial_that_starts_over_is_no_rival_with_the_epochs_that_it_lost(self, rule):
+        judge = stopper(rule, [1, 2, 3]).judge
+        for trial in range(3):
+            judge(trial, 1, error(1), 10)
+        assert judge(9, 2, error(9), 10) is None
+
     def test_a_rebuilt_stopper_decides_the_same(self, rule):
         spec, rng = Spec.from_json({"early_terminate": rule}), random.Random(0)
         unbroken, epochs, stopped = make_stopper(spec, []), [], 0
@@ -135,7 +141,7 @@ def test_auto_soon_asks_again_of_a_trial_that_had_no_rivals(epoch, stops):
     assert judge(0, 6, error(9), 50) is None
     assert judge(1, 6, error(1), 50) is None
     why = f"Stopped at epoch {epoch}: at epoch 6, val_error 9 was not in the best fifth"
-    assert judge(0, epoch, error(8), 50) == (f"{why} (1 or lower)" if stops else None)
+    assert judge(0, epoch, error(9), 50) == (f"{why} (1 or lower)" if stops else None)
 
 
 def test_auto_spares_a_trial_that_has_taken_the_lead_since():
@@ -174,3 +180,51 @@ def test_infeasible_trials_push_out_no_other(rule):
 
 def test_nothing_is_stopped_unless_asked():
     assert stopper(None, [1, 2, 3]) is None
+
+
+@pytest.mark.parametrize(
+    ("budget", "fall", "stops"),
+    [({"run_cap": 40}, 0.5, True), ({"run_cap": 40}, 1.5, False),
+     ({"time_budget": 99}, 1.5, True), ({"time_budget": 99}, 4, False)],
+)  # fmt: skip
+def test_auto_spares_a_slow_starter_that_is_catching_up(budget, fall, stops):
+    rivals = [Epoch(trial=n, epoch=2, metrics=error(1 + n)) for n in range(5)]
+    judge = make_stopper(Spec.from_json({"method": "auto"} | budget), rivals).judge
+    assert judge(9, 1, error(9 + fall), 10) is None
+    assert bool(judge(9, 2, error(9), 10)) == stops
+
+
+def two_goals(rule, second="latency", goal="minimize"):
+    goals = [{"name": "val_error"}, {"name": second, "goal": goal}]
+    return Spec.from_json({"early_terminate": rule, "metrics": goals})
+
+
+@pytest.mark.parametrize("rule", [HALVING, MEDIAN, AUTO])
+class TestSeveralGoals:
+    def test_the_front_is_never_stopped_and_most_others_are(self, rule):
+        made, rng = make_stopper(two_goals(rule, "speed", "maximize"), []), random.Random(0)
+        points, stopped = [(rng.random(), rng.random()) for _ in range(200)], set()
+        for n, (loss, speed) in enumerate(points):
+            if any(made.judge(n, e, error(loss) | {"speed": [speed]}, 9) for e in range(1, 10)):
+                stopped.add(n)
+                assert any(a < loss and b >= speed for a, b in points[:n])
+        assert len(stopped) > (20 if rule is MEDIAN else 100)
+
+    def test_a_goal_that_comes_only_at_the_end_stops_nothing(self, rule):
+        rivals = [Epoch(trial=n, epoch=2, metrics=error(n) | {"latency": [1]}) for n in range(4)]
+        judge = make_stopper(two_goals(rule), rivals).judge
+        assert judge(8, 2, error(8), 10) is None
+        assert judge(9, 1, error(9) | {"latency": [1]}, 10) is None
+        assert judge(9, 2, error(9), 10) == (
+            "Stopped at epoch 2: 4 of 5 other trials had a better val_error than 9, "
+            "and no worse latency"
+        )
+
+    @pytest.mark.parametrize(("size", "stops"), [(5, False), (10, True)])
+    def test_a_trainers_model_size_is_a_goal(self, rule, size, stops):
+        rivals = [Epoch(trial=n, epoch=2, metrics=error(n)) for n in range(4)]
+        made = make_stopper(two_goals(rule, "model_size"), rivals)
+        for n, weights in ({9: size} | dict.fromkeys(range(4), 10)).items():
+            details = {"model_size": weights}
+            made.observe(Trial(number=n, state=TrialState.RUNNING, params={}, details=details))
+        assert bool(made.judge(9, 2, error(9), 10)) == stops

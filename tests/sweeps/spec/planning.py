@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from depthsweep.sweeps.domain.errors import BadInput
-from depthsweep.sweeps.spec.plan import make_plan
+from depthsweep.sweeps.studies.plan import make_plan
 from depthsweep.trainers import registry
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.data.errors import DataError

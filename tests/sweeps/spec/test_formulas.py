@@ -77,7 +77,7 @@ def test_a_trainer_gives_its_defaults_and_checks_the_result():
 
 def test_require_leaves_out_points_and_guards_an_expression():
     spec = anything("a: [0, 1, 2], b: [1, 2], c: {expression: b / a}", "require: 0 < a <= b")
-    assert [(p["a"], p["b"]) for p in plan(spec).samples] == [(1, 1), (1, 2), (2, 2)]
+    assert [(p["a"], p["b"]) for p in plan(spec).samples] == [(1, 1), (2, 2), (1, 2)]
     real = "{min: 0.0, max: 1.0}"
     spec = anything(f"a: {real}, b: {real}", RANDOM + "require: [0.2 < a - b < 0.21]")
     assert all(0.2 < p["a"] - p["b"] < 0.21 for p in plan(spec, samples=20).samples)

@@ -6,7 +6,7 @@ import pytest
 
 from depthsweep.sweeps.spec.goal_checks import with_default_summary
 from depthsweep.sweeps.spec.model import Spec
-from depthsweep.sweeps.spec.plan import make_plan
+from depthsweep.sweeps.studies.plan import make_plan
 from tests.sweeps.spec.planning import built_in, mistake, plan
 
 HIGHER = """val_acc reward episode_return charts/episodic_return rollout/ep_rew_mean val_dice mAP

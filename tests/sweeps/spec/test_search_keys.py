@@ -32,14 +32,18 @@ def test_what_is_stored_reads_the_same_again(more):
 def test_goals_and_constraints_take_their_trainers_spelling():
     made = plan(built_in(LR, GOALS + "constraints: {VAL_ERROR: {Max: 5}}"))
     assert made.spec.objective.needs == ["val_loss", "model_size", "val_error"]
-    assert (made.warnings, made.spec.metric.name, made.spec.stopping) == ([], "val_loss", None)
+    assert (made.warnings, made.spec.metric.name, made.spec.stopping.type) == (
+        [],
+        "val_loss",
+        "auto",
+    )
 
 
 @pytest.mark.parametrize(
     ("more", "field", "why"),
     [
         (GOALS + "metric: val_error", "metric", "cannot go with metrics"),
-        (GOALS + "early_terminate: median", "metrics", "goes by one goal"),
+        (GOALS + "seeds: auto", "metrics", "goes by one goal"),
         (GOALS + "constraints: {test_error: {max: 5}}", "constraints.test_error", "test data"),
         (GOALS + "constraints: {size: {max: 5}}", "constraints.size", "there is no size"),
         (GOALS + "constraints: {val_loss: 5}", "constraints.val_loss", "mapping"),
@@ -63,10 +67,11 @@ def test_mistakes(more, field, why):
 
 def test_auto_takes_a_grid_if_it_has_room_for_one():
     made = plan(built_in("depth: [8, 10, 12]", "method: auto\nrun_cap: 5"))
-    assert (made.spec.method, made.trials, made.spec.stopping) == ("grid", 3, None)
+    assert (made.spec.method, made.spec.search_method) == ("auto", "grid")
+    assert (made.trials, made.spec.stopping) == (3, None)
     assert made.warnings == ["method: auto picked grid, since there is room for all 3 trials"]
-    made = plan(built_in("depth: [8, 10, 12]", "method: auto\nrun_cap: 2"))
-    assert (made.spec.method, made.spec.stopping.type) == ("auto", "auto")
+    made = plan(built_in("depth: [8, 10, 12]", "method: auto\nrun_cap: 2\nauto_picked: grid"))
+    assert (made.spec.search_method, made.spec.stopping.type) == ("auto", "auto")
 
 
 def test_a_grid_that_auto_picked_says_that_all_its_trials_race():

@@ -80,7 +80,7 @@ def test_a_name_that_only_contains_test_is_accepted():
         ("warm_start=abc", "learns nothing"),
         ("metric={name: val/acc, goal: minimize}", "its name suggests maximize"),
         ("metric=null", "must report val_error"),
-        ("run_cap=1", "only 1 of the grid's 2 trials"),
+        ("run_cap=1", "it is auto, since the grid has 2 trials, and run_cap is 1"),
         ("parameters.x=[yes]", "for a boolean write true"),
     ],
 )
@@ -157,8 +157,8 @@ def test_a_newer_stored_spec_is_refused():
 def test_checking_a_spec_and_listing_a_grid_import_nothing_heavy():
     code = """if True:
         import sys
-        from depthsweep.sweeps.search import importance, proposer, stopping
-        from depthsweep.sweeps.spec.plan import make_plan
+        from depthsweep.sweeps.search import proposer, stopping
+        from depthsweep.sweeps.studies.plan import make_plan
         from depthsweep.trainers.data.dataset import DataInfo
         data = DataInfo(
             name="d", shape=[1, 8, 8], classes=["a", "b"], sizes={"train": 99, "test": 9},

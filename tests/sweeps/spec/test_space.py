@@ -168,8 +168,8 @@ def test_when():
     )
     assert plan(spec).samples == [
         {"opt": "sgd", "momentum": 0},
-        {"opt": "sgd", "momentum": 0.9, "nesterov": True},
         {"opt": "adam", "adam": {"beta": 1}},
+        {"opt": "sgd", "momentum": 0.9, "nesterov": True},
         {"opt": "adam", "adam": {"beta": 2}},
     ]
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from depthsweep.sweeps.domain.errors import BadInput
-from depthsweep.sweeps.spec.plan import make_plan
+from depthsweep.sweeps.studies.plan import make_plan
 
 SCRIPT = "${interpreter} train.py ${args}"
 
@@ -34,7 +34,7 @@ def planned(command, stored=False, **resources):
 def test_torchrun_becomes_processes(launcher, asked, resources):
     plan = planned(f"{launcher} train.py ${{args}}", **asked)
     assert plan.spec.command == SCRIPT.split()
-    assert tuple(plan.spec.to_json()["resources"].values())[:3] == resources
+    assert tuple(plan.spec.resources.model_dump(exclude_none=True).values())[:3] == resources
     assert plan.spec.resources.one_node == ("nnodes" not in launcher and "processes" not in asked)
     assert plan.warnings == []
 
@@ -82,7 +82,7 @@ def test_another_environments_torchrun_keeps_its_python(tmp_path, first_line, py
 
 def test_a_stored_sweep_keeps_its_command_and_its_resources():
     stored = planned("torchrun --nproc_per_node=2 train.py", stored=True).spec.to_json()
-    assert (stored["command"][0], stored["resources"]) == ("torchrun", {"cpus": 1, "gpus": "auto"})
+    assert (stored["command"][0], stored["resources"]["processes"]) == ("torchrun", None)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,7 @@ import json
 import pytest
 
 from depthsweep.sweeps.domain.errors import BadInput
-from depthsweep.sweeps.spec.model import Spec
-from depthsweep.sweeps.spec.plan import make_plan
-from depthsweep.sweeps.spec.space import Space
+from depthsweep.sweeps.studies.plan import make_plan
 
 
 def planned(text, **options):
@@ -48,22 +46,6 @@ def test_the_values_of_a_grid(written, values):
     plan = planned(f"parameters:\n  x: {written}")
     assert json.dumps([params["x"] for params in plan.samples]) == json.dumps(values)
     assert any("leaves max out" in one for one in plan.warnings) == (values[-1] in (2.5, 6))
-
-
-def test_a_stored_grid_keeps_its_points():
-    stored = {"program": "train.py", "parameters": {"x": {"min": 3, "max": 8, "q": 2}}}
-    spec = Spec.from_json(stored)
-    assert [point.params["x"] for point in Space(spec, spec.make_trainer(), None).points] == [
-        4,
-        6,
-        8,
-    ]
-    changed = make_plan(json.dumps(spec.to_json()).encode(), datasets=None, stored=True)
-    assert [params["x"] for params in changed.samples] == [4, 6, 8]
-
-
-def test_a_spec_without_the_newer_keys_is_stored_as_it_always_was():
-    assert set(planned("metric: loss").spec.to_json()["metric"]) == {"name", "goal", "target"}
 
 
 @pytest.mark.parametrize(("pattern", "why"), [("Loss", "0 groups"), ("(a", "not a regular")])

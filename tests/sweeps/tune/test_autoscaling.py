@@ -14,7 +14,7 @@ class PlayedRay:
     def __init__(self):
         self.util, self.states, self.gpus, self.made, self.now = self, {}, 0, 0, 100.0
 
-    def placement_group(self, bundles, strategy):
+    def placement_group(self, bundles, strategy, bundle_label_selector):
         self.made += 1
         self.states[self.made] = "PENDING"
         return SimpleNamespace(id=self.made)

@@ -5,7 +5,7 @@ import inspect
 from pathlib import Path
 
 import ray
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, services
 from ray._private.parameter import RayParams
 
 import depthsweep
@@ -30,7 +30,7 @@ def test_a_node_is_started_with_the_names_that_we_give():
     assert takes(RayParams, "node_ip_address", "num_cpus", "num_gpus", "temp_dir", "labels")
     assert takes(RayParams, "include_log_monitor", "include_dashboard", "no_monitor")
     assert takes(RayParams, "raylet_socket_name", "plasma_store_socket_name")
-    assert takes(RayParams, "gcs_address", "gcs_server_port")
+    assert takes(RayParams, "gcs_address", "gcs_server_port", "setup_worker_path")
     assert takes(ray_internals.ensure_token_if_auth_enabled, "create_token_if_missing")
     assert '"_temp_dir"' in inspect.getsource(ray.init)
 
@@ -40,9 +40,18 @@ def test_the_method_that_we_override_is_the_one_that_starts_the_dashboard():
     assert inspect.getsource(node.Node).count("services.start_api_server(") == 1
 
 
+def test_the_agent_that_we_leave_out_is_started_as_we_expect():
+    source = inspect.getsource(services.start_raylet)
+    assert ray_internals._AGENT_OPTION in source and " start_ray_process(" in source
+    assert "utils.get_dashboard_dependency_error()" in source
+    assert "self.start_raylet(" in inspect.getsource(node.Node.start_ray_processes)
+    assert takes(RayParams, "_system_config") and callable(node.Node.get_session_dir_path)
+
+
 def test_a_node_is_watched_and_ended_with_the_names_that_we_use():
     assert takes(node.Node.kill_all_processes, "check_alive", "allow_graceful")
     assert {"dead_processes", "get_gcs_client", "gcs_address", "node_id"} <= set(dir(node.Node))
+    assert callable(node.Node.is_head)
     kinds = (ray_constants.PROCESS_TYPE_GCS_SERVER, ray_constants.PROCESS_TYPE_RAYLET)
     assert kinds == ray_internals._VITAL
     fields = {field.name for field in ray_internals.GcsNodeInfo.DESCRIPTOR.fields}

@@ -20,7 +20,7 @@ from depthsweep.trainers.gpu.probe import probe
 from tests.trainers.toys import history
 
 for work in (
-    lambda: torch.zeros(3, device="cuda")[torch.tensor([7], device="cuda")].item(),
+    lambda: (torch._assert_async(torch.zeros((), device="cuda")), torch.cuda.synchronize()),
     lambda: history(context={"gpus": 1}),
 ):
     try:

@@ -83,7 +83,7 @@ def test_retries_end(error, raised, message, monkeypatch):
 
 def faithful(lane, works):
     def replay(work):
-        with drawing_from(lane.generator):
+        with drawing_from(lane.generators):
             lane.run_eagerly(work)
 
     return {work: partial(replay, work) for work in works}
@@ -103,7 +103,7 @@ def with_frozen(freeze):
 
 
 frozen_rate = with_frozen(lambda lane: lane._rates.fill_(graph.PROBE_RATES[0]))
-frozen_masks = with_frozen(lambda lane: lane.generator.manual_seed(0))
+frozen_masks = with_frozen(lambda lane: lane.generators.seed(0))
 
 
 def doing_nothing_for(work):

@@ -16,12 +16,14 @@ from depthsweep.trainers.networks.residual import SResNet
         ("sgd", torch.optim.SGD, {"momentum": 0.0}),
     ],
 )
-def test_steps_equal_those_of_the_unfused_optimisers(name, reference, options):
+@pytest.mark.parametrize("held_as", [float, torch.tensor])
+def test_steps_equal_those_of_the_unfused_optimisers(name, reference, options, held_as):
     torch.manual_seed(0)
     ours = SResNet(shape=(3, 5, 5), classes=3, depth=8, width=4, kernel=2, fc_units=6, p_h=0)
     theirs = deepcopy(ours)
     options = {**options, "weight_decay": 0.3}
     fused = Optimizer(ours, {"optimizer": name, **options}, torch.device("cpu"))
+    fused.weight_decay = held_as(fused.weight_decay)
     plain = reference(theirs.parameters(), **options)
     for rate in (0.01, 0.03, 0.002):
         ours(torch.randn(8, 3, 5, 5)).square().mean().backward()

@@ -117,7 +117,7 @@ def test_unfit_checkpoints_are_refused(tmp_path, monkeypatch):
     refuses("no replicate with seed 1", seeds=(0, 1))
     refuses("another network", width=5)
     monkeypatch.setattr(checkpoint, "FORMAT", 0)
-    refuses("has format 1.*upgrade")
+    refuses("has format 2.*upgrade")
     file = tmp_path / checkpoint.FILE
     file.write_bytes(file.read_bytes()[:1000])
     refuses("cannot read")

@@ -74,6 +74,19 @@ def test_equation_6_keeps_each_shortcut_with_chance_p_s(p_s):
     assert shares == pytest.approx([q * q, p_s * q, q * p_s, p_s * p_s], abs=0.012)
 
 
+@pytest.mark.parametrize("held_as", [float, torch.tensor])
+@pytest.mark.parametrize("p_h", [0.0, 0.2, 0.75])
+def test_dropout_drops_with_chance_p_h_and_keeps_the_mean(p_h, held_as):
+    torch.manual_seed(0)
+    layer, H = layers.Dropout(held_as(p_h)), torch.ones(200, 200, requires_grad=True)
+    out = layer(H)
+    out.sum().backward()
+    assert (out == 0).float().mean().item() == pytest.approx(p_h, abs=0.01)
+    assert out[out != 0].unique().tolist() == pytest.approx([1 / (1 - p_h)])
+    assert torch.equal(H.grad, out)
+    assert torch.equal(layer.eval()(H), H)
+
+
 @pytest.mark.parametrize(("rule", "expected"), [("all", 69), ("expected", 66.5)])
 def test_shortcuts_in_evaluation(rule, expected):
     net = by_hand(p_s=0.5, eval_shortcuts=rule).eval()

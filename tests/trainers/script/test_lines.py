@@ -11,7 +11,7 @@ import depthsweep
 from depthsweep.trainers.script import command
 from depthsweep.trainers.script.printed import Reader
 from depthsweep.trainers.script.reports import PAIRS as PRINTED_PAIRS
-from depthsweep.trainers.script.run import MAX_METRICS, Rules, Run
+from depthsweep.trainers.script.run import MAX_METRICS, Rules, RunRecord
 
 PARAMS = {"lr": 1e-05, "fast": True, "slow": False, "note": "a b; ${program} $(id)"}
 PAIRS = ["lr=1e-05", "fast=True", "slow=False", "note=a b; ${program} $(id)"]
@@ -122,7 +122,7 @@ def fed(run, *lines):
 
 def test_the_goal_ends_an_epoch_and_other_values_go_with_it():
     lines = ["lr=3 best=inf", "loss=9", "epoch=0 goal=1", "epoch=0 late=4", "goal=2", "test=7"]
-    run = fed(Run(), *lines)
+    run = fed(RunRecord(), *lines)
     assert run.epochs == [{"loss": 9, "goal": 1, "late": 4}, {"goal": 2}]
     assert run.latest == {"loss": 9, "goal": 2, "late": 4, "test": 7}
 
@@ -137,14 +137,14 @@ def test_the_goal_ends_an_epoch_and_other_values_go_with_it():
     ],
 )
 def test_a_resumed_script_is_lined_up_by_its_epoch(before, after, expected):
-    run = fed(Run(), *(f"epoch={n} goal={n}" for n in before))
+    run = fed(RunRecord(), *(f"epoch={n} goal={n}" for n in before))
     run.resuming = True
     fed(run, *(f"epoch={n} goal={n}" for n in after))
     assert [epoch.get("goal") for epoch in run.epochs] == expected
 
 
 def test_a_test_result_never_stands_for_the_goal():
-    run = fed(Run(), "train goal=0.9", "goal=0.5", "Test goal=0.7")
+    run = fed(RunRecord(), "train goal=0.9", "goal=0.5", "Test goal=0.7")
     assert run.epochs == [{"train_goal": 0.9, "goal": 0.5}]
     assert run.latest == {"train_goal": 0.9, "goal": 0.5, "test_goal": 0.7}
 
@@ -161,7 +161,7 @@ def test_a_test_result_never_stands_for_the_goal():
     ],
 )
 def test_an_echo_of_the_goal_ends_no_epoch(lines, goals):
-    run = fed(Run(), *lines.split(";"))
+    run = fed(RunRecord(), *lines.split(";"))
     assert [epoch["goal"] for epoch in run.epochs] == goals
     assert run.latest["goal"] == goals[-1]
 
@@ -169,17 +169,17 @@ def test_an_echo_of_the_goal_ends_no_epoch(lines, goals):
 @pytest.mark.parametrize("order", [1, -1])
 def test_echoes_double_no_epoch_of_a_script_that_starts_over(order):
     lines = [line for n in "123" for line in [f"epoch={n} goal={n}", f"Best! goal={n}"][::order]]
-    run = fed(Run(), *lines[:4])
+    run = fed(RunRecord(), *lines[:4])
     run.resuming = True
     assert fed(run, *lines).epochs == [{"goal": 1}, {"goal": 2}, {"goal": 3}]
 
 
 def test_a_late_value_goes_with_its_own_epoch():
-    run = fed(Run(), "epoch=1 goal=5", "epoch=1 acc=7", "epoch=2 goal=4", "epoch=2 acc=8")
+    run = fed(RunRecord(), "epoch=1 goal=5", "epoch=1 acc=7", "epoch=2 goal=4", "epoch=2 acc=8")
     assert run.epochs == [{"goal": 5, "acc": 7}, {"goal": 4, "acc": 8}]
 
 
 def test_too_many_names_do_not_crowd_out_the_goal():
-    run = fed(Run(), *(f"m{n}=1" for n in range(500)), "goal=2")
+    run = fed(RunRecord(), *(f"m{n}=1" for n in range(500)), "goal=2")
     assert len(run.epochs[0]) == MAX_METRICS + 1
     assert run.epochs[0]["goal"] == 2

@@ -9,12 +9,15 @@ from depthsweep import Context, Diverged, Failed
 from depthsweep.trainers.metric_reading import MetricReading
 from depthsweep.trainers.script.listener import Listener
 from depthsweep.trainers.script.logger_runs import result_of
-from depthsweep.trainers.script.run import Rules, Run
+from depthsweep.trainers.script.run import Rules, RunRecord
 
 
 def heard(*said, goal="val_loss", best=None, pattern=None, status=0, **reading):
     """Text is printed, and a dict is sent on the channel."""
-    run, rules = Run(), Rules(goal, {"lr": 0.1}, best, MetricReading(pattern=pattern, **reading))
+    run, rules = (
+        RunRecord(),
+        Rules(goal, {"lr": 0.1}, best, MetricReading(pattern=pattern, **reading)),
+    )
     context = Context(seeds=(0,), log=lambda _: None)
     listener = Listener(run, rules, context, Path(), [])
     for one in said:

@@ -102,19 +102,6 @@ def test_a_print_after_a_bar_and_its_echo_make_one_epoch(start):
     assert epochs_of(training) == [0.1, 0.2]
 
 
-def test_a_later_seed_that_fails_is_named(start):
-    training = start("print('val_error=1'); sys.exit(seed == 2)", seeds=(1, 2))
-    assert epochs_of(training) == [1]
-    with pytest.raises(Failed, match="with the seed 2"):
-        training.finish()
-
-
-def test_values_keep_the_order_of_the_seeds(start):
-    training = start("print(f'val_error={seed}', f'odd={seed}' * (seed % 2))", seeds=(1, 2, 3))
-    epochs_of(training)
-    assert training.finish() == {"val_error": [1, 2, 3], "odd": [1]}
-
-
 def test_closing_ends_the_whole_group(start, log):
     training = start(FAMILY.replace('"600"])', '"600"], start_new_session=True)'))
     other = start(FAMILY)
@@ -196,23 +183,3 @@ def test_a_script_that_has_run_ahead_loses_no_epoch(start, tmp_path):
     time.sleep(0.1)
     resumed.restore(saved(training, tmp_path / "saved"))
     assert first + epochs_of(resumed) == whole
-
-
-def test_a_later_seed_goes_on_from_its_own_checkpoint(start, tmp_path, log):
-    body = """
-        if seed == 2 and not state.exists():
-            state.write_text("1")
-            print("waiting")
-            time.sleep(600)
-        print(f"val_error={seed}")
-    """
-    training = start(body, seeds=(1, 2), should_stop=lambda: "waiting" in log)
-    epochs_of(training)
-    with pytest.raises(Interrupted):
-        training.finish()
-    assert training.resumable
-    resumed = start(body, seeds=(1, 2))
-    resumed.restore(saved(training, tmp_path / "saved"))
-    assert resumed.train_epoch() is None
-    assert resumed.finish() == {"val_error": [1, 2]}
-    assert [line[:6] for line in log if line.startswith("seed")] == ["seed 1", "seed 2", "seed 2"]

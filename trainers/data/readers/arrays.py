@@ -93,12 +93,12 @@ def read_arrays(
     if not pairs:
         raise DataError(f"{sources[0].place}: found no images among: {_listing(arrays)}")
     labels = [_labels(array, images) for _, images, array in pairs]
-    axes = [_sample_axes(p[1], len(own), options) for p, own in zip(pairs, labels, strict=True)]
+    axes = [_sample_axes(p[1], len(texts), options) for p, texts in zip(pairs, labels, strict=True)]
     parts = []
     all_images = [images for _, images, _ in pairs]
-    for (split, images, array), texts, own in zip(pairs, labels, axes, strict=True):
+    for (split, images, array), texts, fitting in zip(pairs, labels, axes, strict=True):
         # 28 images of 28×28 leave the axis open, but the other splits may settle it.
-        axis, *others = own if len(own) == 1 else set.intersection(*axes) or own
+        axis, *others = fitting if len(fitting) == 1 else set.intersection(*axes) or fitting
         if others:
             raise DataError(
                 f"{images.place}: more than one axis has the labels' length of {len(texts)}; "

@@ -140,8 +140,8 @@ class Columns:
         rows = len(cells[ends[0]])
         counts = {i: Counter(map(to_number, cells[i])) for i in ends}
         whole = {
-            i: {int(v): n for v, n in own.items() if v is not None and v.is_integer()}
-            for i, own in counts.items()
+            i: {int(v): n for v, n in of_column.items() if v is not None and v.is_integer()}
+            for i, of_column in counts.items()
         }
         # A stray cell must not hand the label's role to the other end, so a few are allowed.
         found = [i for i in ends if len(whole[i]) > 1 and sum(whole[i].values()) > rows / 2]

@@ -48,12 +48,12 @@ def read_files(
             place = next(iter(formats.values()))[0].place
             raise DataError(f"{place}: the {option.replace('_', '-')} option does not apply to it")
     parts = []
-    if own := formats.get("pictures"):
-        parts += read_pictures(own, options)
-    if own := formats.get("arrays"):
-        parts += read_arrays(own, options, scratch, note)
-    if own := formats.get("libsvm"):
-        parts += map(_with_file_split, read_libsvm(own, options, note), own)
+    if of_format := formats.get("pictures"):
+        parts += read_pictures(of_format, options)
+    if of_format := formats.get("arrays"):
+        parts += read_arrays(of_format, options, scratch, note)
+    if of_format := formats.get("libsvm"):
+        parts += map(_with_file_split, read_libsvm(of_format, options, note), of_format)
     for source in formats.get("table", ()):
         parts += [_with_file_split(part, source) for part in read_table(source, options, note)]
     check_size(sum(len(p.pixels) for p in parts), parts[0].pixels[:1].size, parts[0].place)

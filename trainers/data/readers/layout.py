@@ -22,15 +22,15 @@ def to_nchw(
     samples: NDArray[Any], options: ReadOptions, place: str, by_column: bool = False
 ) -> NDArray[Any]:
     """`samples` has one image along its first axis. MATLAB flattens images `by_column`."""
-    count, own = len(samples), samples.shape[1:]
-    check_size(count, math.prod(own), place)
-    dims = options.dims or (_square(own[0], place) if len(own) == 1 else own)
+    count, given = len(samples), samples.shape[1:]
+    check_size(count, math.prod(given), place)
+    dims = options.dims or (_square(given[0], place) if len(given) == 1 else given)
     # Reshaping an image that has axes of its own would scramble it.
-    if math.prod(dims) != math.prod(own) or (
-        len(_squeezed(own)) > 1 and _squeezed(own) != _squeezed(dims)
+    if math.prod(dims) != math.prod(given) or (
+        len(_squeezed(given)) > 1 and _squeezed(given) != _squeezed(dims)
     ):
         raise DataError(
-            f"{place}: each image has {'×'.join(map(str, own))} values, "
+            f"{place}: each image has {'×'.join(map(str, given))} values, "
             f"which does not fit the shape option {options.shape}"
         )
     images = samples.reshape((count, *dims), order="F" if by_column else "C")

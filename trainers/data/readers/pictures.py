@@ -73,7 +73,8 @@ def _by_split(sources: Sequence[Source]) -> dict[str | None, _ImagesInFolders]:
     all_splits = all(leaves.values()) and (len(set(leaves.values())) > 1 or plain == set(leaves))
     if all_splits or len({leaves[name] for name in plain}) > 1:
         above = {folder[:-1] for folder in folders}
-        doubled = all(own and split_in(own[-1]) for own in above)  # train/train, test/test
+        # As in train/train and test/test.
+        doubled = all(folders and split_in(folders[-1]) for folders in above)
         if len(above) == 1 or doubled or not all_splits:
             source = next(s for s in sources if all_splits or s.name[-2] in plain)
             raise DataError(

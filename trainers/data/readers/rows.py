@@ -50,7 +50,7 @@ def read_grid(source: Source, options: ReadOptions, note: Note) -> Grid:
         raise DataError(
             f"{source.place}: found no rows of pixels; if it is a table, set the separator option"
         )
-    left, right = max(ranges, key=lambda own: (ranges[own], own[1] - own[0]))
+    left, right = max(ranges, key=lambda span: (ranges[span], span[1] - span[0]))
     while _is_title(sample[0][1], right - left):
         note(f"{source.place}: skipped the title on line {sample.pop(0)[0]}")
     header = sample[0][1]

@@ -29,11 +29,11 @@ def words(name: str) -> list[str]:
 @functools.lru_cache(1024)
 def split_named(name: str) -> str | None:
     """The one split that a file, folder or array is named after."""
-    own = words(name.lower().replace("t10k", "test") if "t10k" in name.lower() else name)
+    its_words = words(name.lower().replace("t10k", "test") if "t10k" in name.lower() else name)
     found = {
         split
         for split, pattern in _SPLIT_WORDS.items()
-        if any(re.fullmatch(f"{_AFFIX}(?:{pattern}){_AFFIX}", word) for word in own)
+        if any(re.fullmatch(f"{_AFFIX}(?:{pattern}){_AFFIX}", word) for word in its_words)
     }
     if not found and name.endswith(".t"):  # LIBSVM's convention
         return "test"

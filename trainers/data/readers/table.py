@@ -101,9 +101,10 @@ def _parts(grid: Grid, source: Source, options: ReadOptions, note: Note) -> list
         raise DataError(f"{place(lines[labels.index('')], roles.label)}: the label is missing")
     ignored = "".join(f", {columns.name(column)} ignored" for column in roles.ignored)
     note(f"{source.place}: labels from {columns.name(roles.label)}{ignored}")
-    own = columns.in_order([column for column in range(width) if column not in others])
-    side_by_side = own and own == list(range(own[0], own[-1] + 1))  # then a view saves a copy
-    flat = table[:, own[0] : own[-1] + 1] if side_by_side else table[:, own]
+    features = columns.in_order([column for column in range(width) if column not in others])
+    # If the columns lie side by side, a view saves a copy.
+    side_by_side = features and features == list(range(features[0], features[-1] + 1))
+    flat = table[:, features[0] : features[-1] + 1] if side_by_side else table[:, features]
     part = Part("", to_nchw(flat, options, source.place), labels, source.place)
     if not roles.splits:
         return [part]

@@ -94,7 +94,11 @@ def _subcommand(parser: Any, words: Sequence[str], module: Any) -> parsing.Subco
 
 def _options(parser: Any, module: Any) -> list[Option]:
     own = (module._HelpAction, module._VersionAction, module._SubParsersAction)
-    actions = (one for one in parser._actions if not isinstance(one, own) and one.nargs != "...")
+    actions = (
+        action
+        for action in parser._actions
+        if not isinstance(action, own) and action.nargs != "..."
+    )
     return [_option(action, module) for action in actions]
 
 

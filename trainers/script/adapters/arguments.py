@@ -47,7 +47,9 @@ def _has_other_use(words: Any) -> bool:
             steps = import_module("dis").get_instructions(frame.f_code) if names else ()
             loaded = (step.argval for step in steps if "LOAD_" in step.opname)
             # One step of Python 3.13 may load two variables.
-            each = (name for one in loaded for name in (one if type(one) is tuple else [one]))
+            each = (
+                name for entry in loaded for name in (entry if type(entry) is tuple else [entry])
+            )
             if sum(name in names for name in each) > 1:
                 return True
     return False

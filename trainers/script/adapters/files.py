@@ -25,6 +25,7 @@ SETTINGS = "DEPTHSWEEP_FOLDER_SETTINGS"
 _CACHE_VARIABLES = ("_HOME", "_CACHE", "_CACHE_DIR", "_CONFIG_DIR", "CONFIGDIR", "NLTK_DATA")
 _REMEMBERED_READS = 10_000
 _DATABASE_BYTES = 2**30
+_CONFIGS = (".yaml", ".yml", ".json", ".toml")
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 
@@ -44,6 +45,8 @@ class _Watcher:
         self._read_from: dict[str, str] = {}
         """The files in data folders that it has read from another run, each with that run."""
         self._told: set[tuple[str, str]] = set()
+        # Not by that adapter, whose imports would slow every start.
+        self._is_survey = "DEPTHSWEEP_SURVEY" in os.environ
         self._home = os.path.realpath(os.path.expanduser("~"))
         caches = (path for name, path in os.environ.items() if name.endswith(_CACHE_VARIABLES))
         ignored = [sys.prefix, sys.base_prefix, "/dev", "/proc", "/sys", *caches]
@@ -114,6 +117,15 @@ class _Watcher:
         is_inside = is_within(path, self._root)
         if is_inside and len(self._read) < _REMEMBERED_READS and path not in self._written:
             self._read.add(path)
+            if self._is_survey and path.endswith(_CONFIGS):
+                self._tell("read settings from", path)
+        differing = self._settings["differing"]
+        if (
+            differing
+            and (real := os.path.realpath(path)) in differing
+            and not self._is_ignored(real)
+        ):
+            self._tell("read the working tree's", real)
         if self._settings["notable"].get(path) == status.st_mtime_ns:
             self._tell("read", path)
         is_recent = min(status.st_mtime, status.st_ctime) > self._settings["taken_at"]
@@ -167,6 +179,7 @@ class _Watcher:
         writers, run = self._writers(real), self._settings["run"]
         if real in self._read_from:  # So it was no download.
             self._tell("read from another run", real, writer=self._read_from[real])
+        self._keep_a_survey_inside(real)
         if self._would_change_the_project(real, is_a_runs=bool(writers)):
             self._tell("wrote in the project", real)
             raise PermissionError(f"depthsweep keeps a run from changing the project's {real}")
@@ -176,6 +189,12 @@ class _Watcher:
                 journal.write(run + "\n")
             if writers and not appends:
                 self._tell("overwrote another run's", real)
+
+    def _keep_a_survey_inside(self, real: str) -> None:
+        """A run that is cut short must leave no half-trained model where the user keeps theirs."""
+        if self._is_survey and not self._is_ignored(real):
+            self._tell("wrote outside", real)
+            raise PermissionError(f"depthsweep init keeps its run from writing {real}")
 
     def _would_change_the_project(self, real: str, *, is_a_runs: bool) -> bool:
         project = next((p for p in self._settings["projects"] if is_within(real, p)), None)
@@ -217,6 +236,8 @@ class _Watcher:
     def _make_folder(self, path: Any, *_: Any) -> None:
         if not os.path.lexists(path):
             self._change_parent(path)
+            if self._is_survey:
+                self._keep_a_survey_inside(self._without_following(path))
         # With `exist_ok`, it is about to write there.
         elif not self._is_data(os.path.join(folder := self._links.absolute(path), "file")):
             self._links.own_small_folder(folder)
@@ -275,7 +296,7 @@ def install() -> None:
     with open(path, "rb") as file:
         settings = marshal.load(file)  # Importing json would slow every start.
     root, projects, _watcher = settings["root"], settings["projects"], _Watcher(settings)
-    project_imports.install(root, projects)
+    project_imports.install(root, projects, settings["differing"])
     hidden_links.install(root, projects, settings["shared"], _watcher.is_busy)
     sys.addaudithook(_watcher.hear)
 

@@ -67,7 +67,7 @@ def _tell_unseeded(library: str) -> None:
 
 
 def _look_for_chance() -> bool:
-    return any([one.tell_if_unseeded() for one in _shared])  # noqa: C419
+    return any([generator.tell_if_unseeded() for generator in _shared])  # noqa: C419
 
 
 _shared: list[_Shared] = []
@@ -185,7 +185,7 @@ def _tell(library: str, shared: _Shared | None, value: Any, lines: list[Any]) ->
         value=value,
         lines=[(name, line, getline(file, line)[:300]) for name, file, line in lines[:8]],
         is_for_data=_is_for_data(),
-        beside=[one.untouched_stream() for one in _shared] if shared else [],
+        beside=[generator.untouched_stream() for generator in _shared] if shared else [],
         may_be_chance=after_chance or value == os.getpid(),
     )
     return stream

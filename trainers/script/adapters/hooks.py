@@ -104,7 +104,11 @@ class _Finder:
 
     def _installed(self, name: str, path: Any = None) -> Any:
         """A bare folder, such as the `wandb` that old runs leave, is no package."""
-        others = (one for one in sys.meta_path if one is not self and hasattr(one, "find_spec"))
+        others = (
+            finder
+            for finder in sys.meta_path
+            if finder is not self and hasattr(finder, "find_spec")
+        )
         found = (finder.find_spec(name, path) for finder in others)
         self._sought.add(name)  # Another finder may ask all the rest in turn, as this one does.
         try:

@@ -6,10 +6,10 @@ import functools
 import re
 from typing import Any
 
-from . import channel
+from . import channel, survey
 from .edits import Edit
 from .handover import handover
-from .seed_settings import seed_paths
+from .seed_settings import leaves, seed_paths
 
 _has_command_line: list[bool] = []
 
@@ -38,7 +38,7 @@ def note_command_line() -> None:
 
 
 def adapt(module: Any) -> None:
-    if not handover().offers_seed:
+    if not (handover().offers_seed or survey.is_on()):
         return
     from omegaconf import OmegaConf  # type: ignore[import-not-found,unused-ignore]
 
@@ -48,7 +48,12 @@ def adapt(module: Any) -> None:
     def compose_config(self: Any, config_name: Any, overrides: Any, *args: Any, **keys: Any) -> Any:
         config = original(self, config_name, overrides, *args, **keys)
         settings = OmegaConf.to_container(config)
-        paths = seed_paths(settings) if isinstance(settings, dict) else []
+        paths = (
+            seed_paths(settings) if isinstance(settings, dict) and handover().offers_seed else []
+        )
+        if _has_command_line and isinstance(settings, dict):
+            own = {key: value for key, value in settings.items() if key != "hydra"}
+            survey.tell_settings(survey.HYDRA, leaves(own))
         if not paths:
             return config
         if _has_command_line:

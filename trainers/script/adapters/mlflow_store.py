@@ -91,10 +91,10 @@ def _tracking_store() -> Any:
         def log_batch(self, run_id: str, metrics: Any, params: Any, tags: Any) -> None:
             # A logged model is given copies of its run's metrics, which we have had.
             fresh = [
-                one
-                for one in metrics
-                if (one.key, one.timestamp, one.step) not in sent
-                or not getattr(one, "model_id", None)
+                metric
+                for metric in metrics
+                if (metric.key, metric.timestamp, metric.step) not in sent
+                or not getattr(metric, "model_id", None)
             ]
             if any(metric.key == "best_iteration" for metric in fresh):
                 # Autologging repeats the best round as the result, perhaps ahead of other rounds.
@@ -107,12 +107,12 @@ def _tracking_store() -> Any:
             for step, batch in groupby(fresh, lambda metric: metric.step):
                 values = {metric.key: metric.value for metric in batch}
                 channel.send_values("mlflow", values, step=step or None)  # 0 is its default.
-            sent.update((one.key, one.timestamp, one.step) for one in metrics)
+            sent.update((metric.key, metric.timestamp, metric.step) for metric in metrics)
             latest.setdefault(run_id, {}).update((metric.key, metric) for metric in metrics)
             if params or tags:
                 super().log_batch(run_id, [], params, tags)
-                own = [one for one in (*params, *tags) if not one.key.startswith("mlflow.")]
-                channel.send(notes={one.key: str(one.value) for one in own})
+                own = [entry for entry in (*params, *tags) if not entry.key.startswith("mlflow.")]
+                channel.send(notes={entry.key: str(entry.value) for entry in own})
 
     latest: dict[str, dict[str, Any]] = {}
     speaking: list[str] = []

@@ -26,12 +26,12 @@ def _null_text(option: Option, options: Sequence[Option]) -> str | None:
         if isinstance(text, str) and text.lower() in ("none", "null"):
             return text
     lines = handover().null_tests
-    own = [line for line in lines if _names(line, option)]
-    general = [line for line in lines if not any(_names(line, one) for one in options)]
-    for line in (*own, *general):
+    naming = [line for line in lines if _names(line, option)]
+    general = [line for line in lines if not any(_names(line, option) for option in options)]
+    for line in (*naming, *general):
         if found := re.search(_QUOTED, line, re.IGNORECASE):
             return found[1]
-    return "None" if own else None  # It is evaluated.
+    return "None" if naming else None  # It is evaluated.
 
 
 def _names(line: str, option: Option) -> bool:

@@ -27,10 +27,12 @@ def adapt_optimizer(module: Any) -> None:
     def load_state_dict(self: Any, *args: Any, **keywords: Any) -> Any:
         built = [dict(group) for group in self.param_groups]
         result = original(self, *args, **keywords)
-        for group, own in zip(self.param_groups, built):  # noqa: B905
-            _keep_rate(group, own)
-            settings = (key for key in self.defaults if key != "lr" and _is_setting(own.get(key)))
-            group.update({key: own[key] for key in settings})
+        for group, as_built in zip(self.param_groups, built):  # noqa: B905
+            _keep_rate(group, as_built)
+            settings = (
+                key for key in self.defaults if key != "lr" and _is_setting(as_built.get(key))
+            )
+            group.update({key: as_built[key] for key in settings})
         return result
 
     module.Optimizer.load_state_dict = load_state_dict
@@ -41,13 +43,15 @@ def _is_setting(value: Any) -> bool:
     return isinstance(value, (float, tuple))
 
 
-def _keep_rate(group: dict[str, Any], own: dict[str, Any]) -> None:
-    if own.get("lr") is None:
+def _keep_rate(group: dict[str, Any], as_built: dict[str, Any]) -> None:
+    if as_built.get("lr") is None:
         return
-    base = own.get("initial_lr", own["lr"])
+    base = as_built.get("initial_lr", as_built["lr"])
     if saved_base := group.get("initial_lr"):  # A schedule goes on from the point that it reached.
         group["lr"] = group["lr"] * (base / saved_base)
-        group.update({key: own[key] for key in _SCHEDULERS_RATES if key in own}, initial_lr=base)
+        group.update(
+            {key: as_built[key] for key in _SCHEDULERS_RATES if key in as_built}, initial_lr=base
+        )
     elif _follows_a_change(float(base), float(group["lr"])):
         group["lr"] = base
 
@@ -79,7 +83,9 @@ def _keeping_rates(original: Callable[..., Any]) -> Callable[..., Any]:
         result = original(self, *args, **keywords)
         if "base_lrs" in built and hasattr(self, "_last_lr"):
             rates = zip(self._last_lr, built["base_lrs"], self.base_lrs)  # noqa: B905
-            self._last_lr = [last * (own / saved) if saved else last for last, own, saved in rates]
+            self._last_lr = [
+                last * (as_built / saved) if saved else last for last, as_built, saved in rates
+            ]
         vars(self).update(built)
         return result
 

@@ -62,7 +62,11 @@ def forms_for(name: str, value: Any, options: Sequence[Option]) -> list[Form]:
 
 def _named(name: str, value: Any, options: Sequence[Option]) -> Form | None:
     plain = plain_name(name)
-    flags = [(flag, one) for one in options for flag in (*one.flags, *one.switches)]
+    flags = [
+        (flag, candidate)
+        for candidate in options
+        for flag in (*candidate.flags, *candidate.switches)
+    ]
     matching = [pair for pair in flags if plain_name(pair[0]) == plain]
     for flag, option in sorted(matching, key=lambda pair: pair[0].lstrip("-") != name):
         siblings = [other for other in options if other.dest == option.dest]
@@ -101,7 +105,7 @@ def _form(value: Any, siblings: Sequence[Option]) -> Form:
                 return Form(option, [switch] * value, value or UNKNOWN)
             if given == (_as_truth(value) if isinstance(given, bool) else value):
                 return Form(option, [switch], given)
-    taking = [one for one in siblings if one.flags or one.positional]
+    taking = [sibling for sibling in siblings if sibling.flags or sibling.positional]
     if not taking:
         return Form(siblings[0], [], _as_truth(value))
     option = taking[0]

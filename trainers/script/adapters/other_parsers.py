@@ -43,45 +43,50 @@ def _click_subcommand(command: Any, words: Sequence[str]) -> parsing.Subcommand 
 
 
 def _click_options(command: Any, ctx: Any) -> list[Option]:
-    return [_click_option(one, ctx) for one in command.params if one.name]
+    return [_click_option(parameter, ctx) for parameter in command.params if parameter.name]
 
 
-def _click_option(one: Any, ctx: Any) -> Option:
-    opaque = one.callback is not None
-    if getattr(one, "count", False):
-        return Option(one.name, (), dict.fromkeys(one.opts, 1), repeated=True, opaque=opaque)
-    if getattr(one, "is_flag", False):
-        on = getattr(one, "flag_value", True)
-        if one.secondary_opts or not isinstance(on, (bool, int, float, str)):
+def _click_option(parameter: Any, ctx: Any) -> Option:
+    opaque = parameter.callback is not None
+    if getattr(parameter, "count", False):
+        return Option(
+            parameter.name, (), dict.fromkeys(parameter.opts, 1), repeated=True, opaque=opaque
+        )
+    if getattr(parameter, "is_flag", False):
+        on = getattr(parameter, "flag_value", True)
+        if parameter.secondary_opts or not isinstance(on, (bool, int, float, str)):
             on = True
-        switches = {**dict.fromkeys(one.opts, on), **dict.fromkeys(one.secondary_opts, False)}
-        return Option(one.name, (), switches, opaque=opaque)
-    positional = one.param_type_name == "argument"
-    unset = type(one.default).__name__ == "Sentinel"
+        switches = {
+            **dict.fromkeys(parameter.opts, on),
+            **dict.fromkeys(parameter.secondary_opts, False),
+        }
+        return Option(parameter.name, (), switches, opaque=opaque)
+    positional = parameter.param_type_name == "argument"
+    unset = type(parameter.default).__name__ == "Sentinel"
     return Option(
-        one.name,
-        () if positional else one.opts,
-        default=UNKNOWN if one.required else None if unset else one.default,
-        convert=_click_converter(one, ctx),
-        several=one.nargs != 1,
-        repeated=one.multiple,
+        parameter.name,
+        () if positional else parameter.opts,
+        default=UNKNOWN if parameter.required else None if unset else parameter.default,
+        convert=_click_converter(parameter, ctx),
+        several=parameter.nargs != 1,
+        repeated=parameter.multiple,
         positional=positional,
         opaque=opaque,
     )
 
 
-def _click_converter(one: Any, ctx: Any) -> Any:
+def _click_converter(parameter: Any, ctx: Any) -> Any:
     """None where it cannot be called on one word."""
-    if hasattr(one, "get_runtime_param"):  # typer's
-        is_single = one.nargs == 1 and not one.multiple
+    if hasattr(parameter, "get_runtime_param"):  # typer's
+        is_single = parameter.nargs == 1 and not parameter.multiple
         return (
-            functools.partial(one.get_runtime_param().coerce, param=one, ctx=ctx)
+            functools.partial(parameter.get_runtime_param().coerce, param=parameter, ctx=ctx)
             if is_single
             else None
         )
-    if one.type.name == "text" or one.type.is_composite:
+    if parameter.type.name == "text" or parameter.type.is_composite:
         return None
-    return lambda text: one.type(text, one, ctx)
+    return lambda text: parameter.type(text, parameter, ctx)
 
 
 def adapt_absl(module: Any) -> None:

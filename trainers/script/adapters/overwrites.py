@@ -99,17 +99,17 @@ def watch(namespace: Any, names: Mapping[str, str]) -> None:
 
 @atexit.register
 def _look() -> None:
-    for one in list(_watched.values()):
-        one.look()
+    for watched in list(_watched.values()):
+        watched.look()
 
 
 def hear_assignments(kind: Any) -> None:
     """Of the class of namespaces."""
 
     def assign(self: Any, dest: str, value: Any) -> None:
-        one = _watched.get(dest)
-        if one and one.values is vars(self) and _is_meant(dest, sys._getframe(1)):
-            one.assign(value)
+        watched = _watched.get(dest)
+        if watched and watched.values is vars(self) and _is_meant(dest, sys._getframe(1)):
+            watched.assign(value)
         super(kind, self).__setattr__(dest, value)
 
     kind.__setattr__ = assign

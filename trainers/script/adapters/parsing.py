@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from . import arguments, channel, edits
+from . import arguments, channel, edits, survey
 from .edits import Edit
 from .handover import handover, parameters
 from .null_text import with_null_text
@@ -30,7 +30,7 @@ def is_command_line(words: Sequence[str]) -> bool:
     return (
         any(words is rest for rest in _leftovers)
         or plain == arguments.unwatched(sys.argv)[1:]
-        or any(edits.find(plain, own or ()) is not None for own in sent)
+        or any(edits.find(plain, words or ()) is not None for words in sent)
     )
 
 
@@ -76,7 +76,7 @@ class Parse:
             channel.send(edits=made, withheld=bool(self._withheld))
         if from_command_line:
             sent_words = filter(None, handover().sent.values())
-            are_whole = all(edits.find(self._given, own) is not None for own in sent_words)
+            are_whole = all(edits.find(self._given, words) is not None for words in sent_words)
             arguments.reach_parser(given, are_whole=are_whole)
 
     def _plan(self, name: str, sent: list[str] | None) -> None:
@@ -107,7 +107,9 @@ class Parse:
         greedy = any(form.option.several and not form.option.positional for form in forms)
         edit = Edit(sent, words, option.positional, greedy, self._before)
         if option.positional:
-            self._positionals.append(([one.dest for one in self._options].index(option.dest), edit))
+            self._positionals.append(
+                ([candidate.dest for candidate in self._options].index(option.dest), edit)
+            )
         else:
             self._edits.append(edit)
 
@@ -121,7 +123,11 @@ class Parse:
         ]
         for name, value in leaves(parameters()):
             # `epochs` is not `epoch` here, where nothing says that an option is meant.
-            named = [one for one in free if plain_name(one.dest) != plain_name(f"{name}s")]
+            named = [
+                candidate
+                for candidate in free
+                if plain_name(candidate.dest) != plain_name(f"{name}s")
+            ]
             for form in filter(fits, forms_for(name, value, named)):
                 greedy = form.option.several
                 self._edits.append(Edit([], form.words, greedy=greedy, before=self._before))
@@ -140,7 +146,11 @@ class Parse:
             for option in self._options
             if option.flags and not (option.choices or option.repeated or option.convert is bool)
         ]
-        named = {plain_name(flag): one for one in usable for flag in (one.dest, *one.flags)}
+        named = {
+            plain_name(flag): candidate
+            for candidate in usable
+            for flag in (candidate.dest, *candidate.flags)
+        }
         chosen = {named[name].dest: named[name] for name in seed_names(named)}
         fixed = {word.partition("=")[0] for word in handover().fixed_words}
         swept = {form.option.dest for forms in self._forms.values() for form in forms}
@@ -159,6 +169,8 @@ class Parse:
     def ended(self, value_of: Callable[[str], Any], leftover: Sequence[str] = ()) -> list[str]:
         """`value_of` takes a destination. Returns the words that the parser has not taken."""
         leftover = [*arguments.unwatched(leftover), *self._withheld]
+        if self._from_command_line and not self._as_override:
+            survey.tell_options(self._options, value_of)
         for form in self._seeds:
             channel.send(seed_given=form.words[0].partition("=")[0])
         for name, forms in self._forms.items():

@@ -54,7 +54,7 @@ def with_run_seed(name: str, value: Any) -> Any:
         if path in paths and part != handover().seed:
             channel.send(seed_given=f"wandb.config's {path}", only_here=True)
             return handover().seed
-        if isinstance(part, Mapping) and any(one.startswith(f"{path}.") for one in paths):
+        if isinstance(part, Mapping) and any(wanted.startswith(f"{path}.") for wanted in paths):
             return {key: seeded(f"{path}.{key}", inner) for key, inner in part.items()}
         return part
 

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from . import channel
+from . import channel, survey
 from .seed_settings import with_run_seed
 
 _SUMMARIES: dict[str, Callable[[float, float, int], float]] = {
@@ -115,6 +115,7 @@ class Config(_ByAttribute):
         if name in self._unread:
             self._unread.remove(name)
             channel.send(read=name, how="wandb.config")
+        survey.tell_settings("wandb.config", [(name, self._values[name])])
         return self._values[name]
 
     def __setitem__(self, name: str, value: Any) -> None:

@@ -1,1 +1,1 @@
-"""A script's own Python and packages, which uv builds once on each node."""
+"""A script's own Python and packages, which uv or conda builds once on each node."""

@@ -34,12 +34,14 @@ class Interpreter:
     packages: Packages
     group: int | None = None
     """The OS group that may read it."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Those that activating a conda environment sets."""
 
 
 class Preparing(Exception):
-    """The script cannot start yet, and the message says why. Ask again."""
+    """The script has not started. `doing` says why, and is None once it is ready. Ask again."""
 
-    def __init__(self, doing: str, building: bool = False, packages: Packages | None = None):
+    def __init__(self, doing: str | None, building: bool = False, packages: Packages | None = None):
         super().__init__(doing, building, packages)
         self.doing, self.building, self.packages = doing, building, packages
 

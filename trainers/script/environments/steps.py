@@ -21,12 +21,13 @@ from depthsweep.trainers.script.masking import Mask
 from depthsweep.trainers.script.process import Process
 
 _TELL_SECONDS = 1.0
-_LISTED = "packages: "
+ANSWER = "packages: "
+"""Begins the line in which a script of ours answers."""
 _LIST = f"""import json, platform
 from importlib.metadata import distributions
 found = {{one.metadata["Name"]: one.version for one in list(distributions())[::-1]}}
-print({_LISTED!r} + json.dumps(dict(found, python=platform.python_version())))"""
-_ERROR = re.compile(r"\s*(error\b|×)")
+print({ANSWER!r} + json.dumps(dict(found, python=platform.python_version())))"""
+_ERROR = re.compile(r"\s*(error\b|×|ERROR:|critical libmamba|\w+Error:|ResolvePackageNotFound)")
 _MOST_PACKAGES, _LONGEST_CAUSE = 2000, 1000
 
 
@@ -45,7 +46,7 @@ class Runner:
         def hear(more: list[str]) -> None:
             for line in map(mask.text, filter(str.strip, more)):
                 lines.append(line)
-                if not line.startswith(_LISTED):
+                if not line.startswith(ANSWER):
                     self.log(line)
 
         try:
@@ -65,12 +66,17 @@ class Runner:
             raise EnvironmentFailed(f"its environment cannot be made: {error}") from error
         return list(lines)
 
-    def packages_of(self, python: Path) -> Generator[Preparing, None, Packages]:
-        lines = yield from self.until_done([str(python), "-c", _LIST])
-        listed = next((line for line in lines if line.startswith(_LISTED)), None)
-        if listed is None:
+    def answer(self, command: Sequence[str], python: Path) -> Generator[Preparing, None, str]:
+        """What a script that the command gives to that Python prints after `ANSWER`."""
+        lines = yield from self.until_done(command)
+        answer = next((line for line in lines if line.startswith(ANSWER)), None)
+        if answer is None:
             raise EnvironmentFailed(f"its environment cannot be used: {python} is not a Python")
-        found = list(json.loads(listed.removeprefix(_LISTED)).items())[-_MOST_PACKAGES:]
+        return answer.removeprefix(ANSWER)
+
+    def packages_of(self, python: Path) -> Generator[Preparing, None, Packages]:
+        listed = yield from self.answer([str(python), "-c", _LIST], python)
+        found = list(json.loads(listed).items())[-_MOST_PACKAGES:]
         return dict(sorted((re.sub(r"[-_.]+", "-", k).lower(), str(v)) for k, v in found))
 
 

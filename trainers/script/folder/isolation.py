@@ -32,6 +32,11 @@ class Isolation(RunCheck):
         cure = f"use a relative path or ${{model_dir}}, or {self._share(path)}"
         if what == "read from another run":
             raise Unsound(f"the script read {path}, which {message['writer']} had written; {cure}")
+        if what == "read the working tree's":
+            raise Unsound(
+                f"the script read {path} by its absolute path, and so got the working tree's file "
+                "and not its commit's; use a relative path on both sides"
+            )
         if what == "wrote in the project":
             raise Unsound(f"the script tried to write {path} by its absolute path; {cure}")
         if what == "read" and path in folder.changed_since_submission:

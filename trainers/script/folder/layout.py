@@ -44,6 +44,8 @@ class Layout:
     """Of the files that the sweep has a copy of. Scripts pick files, and renew caches, by these."""
     neighbours: list[str] = field(default_factory=list)
     """What the source names beside the project, as in `../outputs`."""
+    differing: list[str] = field(default_factory=list)
+    """For a git revision: the project's files that it lacks, or has otherwise."""
 
 
 def survey(roots: Iterable[Path], packed: Collection[Path], homes: Collection[Path] = ()) -> Layout:

@@ -72,6 +72,7 @@ class RunFiles:
             "projects": [str(root) for root in workplace.roots],
             "tool_folders": [os.path.realpath(path) for path in folder.layout.tool_folders],
             "shared": [str(path) for path in self.shared.paths],
+            "differing": set(folder.layout.differing),
             "taken_at": folder.layout.taken_at,
             "notable": folder.changed_since_submission | folder.restored,
         }
@@ -115,7 +116,9 @@ class RunFiles:
 
     def _in_data_folders(self, changes: Changes) -> dict[str, Stamp]:
         files = changes.files.items()
-        return {name: one for name, one in files if is_in_data_folder(self.folder.name_of(name))}
+        return {
+            name: stamp for name, stamp in files if is_in_data_folder(self.folder.name_of(name))
+        }
 
     def _own_changes(self) -> Changes:
         changes = self.folder.changes()
@@ -139,7 +142,9 @@ class RunFiles:
         if self.is_built and (now or time.monotonic() >= self._next_look):
             began, changes = time.monotonic(), self._own_changes()
             inputs = self._downloaded(changes) if self._inputs is None else self._inputs
-            files = {name: one for name, one in changes.files.items() if inputs.get(name) != one}
+            files = {
+                name: stamp for name, stamp in changes.files.items() if inputs.get(name) != stamp
+            }
             # A script may take an empty data folder for a finished download.
             folders = [
                 f for f in changes.folders if not is_in_data_folder(self.folder.name_of(f) + "/")

@@ -80,6 +80,7 @@ class RunFolder:
                 self.inside(folder).mkdir(parents=True, exist_ok=True)
             for folder in (*layout.large_folders, *layout.tool_folders):
                 self.inside(folder).symlink_to(folder)
+            self._give_git_an_index()
             self._linked += map(Path, [*layout.large_folders, *layout.neighbours])
             self._link_neighbours()
         files = {self.inside(path): Path(path) for path in layout.files}
@@ -97,6 +98,16 @@ class RunFolder:
         built = self.changes()
         self._given, self._given_folders = built.files, set(built.folders)
         self._built_at_ns = time.time_ns()
+
+    def _give_git_an_index(self) -> None:
+        """`git diff` and `git describe --dirty` would rewrite the user's own."""
+        for git in map(Path, self.layout.tool_folders if self._may_copy else ()):
+            if git.name == ".git" and os.access(git / "index", os.R_OK):
+                self.make_real(own := self.inside(git))
+                for name in ("HEAD", "index"):  # Git refuses a HEAD that is a link.
+                    (own / name).unlink(missing_ok=True)
+                    shutil.copy2(git / name, own / name)
+                (own / "index.lock").unlink(missing_ok=True)
 
     def _restore_links_and_times(self) -> None:
         """The sweep's copy has neither. A link stays a copy on a node that lacks its target."""
@@ -225,7 +236,9 @@ class RunFolder:
                 elif not is_log(changed.name) and not (journal / journal_name(str(path))).exists():
                     return changed
         # Of a folder too large to look through, only its own time shows a new file.
-        unexplained = (one for one in folders - explained if not (one / "__pycache__").exists())
+        unexplained = (
+            folder for folder in folders - explained if not (folder / "__pycache__").exists()
+        )
         return min(unexplained, default=None)
 
     def _behind_links(self) -> Iterator[Path | str]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
+from depthsweep.trainers import clock
 from depthsweep.trainers.interface import Failed
 from depthsweep.trainers.script.containment.cached_folder import open_lock
 from depthsweep.trainers.script.containment.os_user import SYSTEM_PATH, OsUser
@@ -91,7 +92,7 @@ class SharedFolders:
                     self._written_at = max(
                         self._written_at, min(Path(path).stat().st_ctime, time.time())
                     )
-        if time.time() - self._written_at > QUIET_SECONDS:
+        if clock.seconds_since(self._written_at) > QUIET_SECONDS:
             self._let_others_start()
 
     @property

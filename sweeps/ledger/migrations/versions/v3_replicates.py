@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from alembic import op
 
 from depthsweep.sweeps.domain.objective import Objective
-from depthsweep.sweeps.domain.records import is_script
 from depthsweep.sweeps.domain.replicates import replicate_seeds, split
 from depthsweep.sweeps.domain.summary import summaries
 
@@ -145,11 +144,12 @@ def _convert_trial(
     values = {name: trial[name] for name in ("state", "seeds", "score", "tiebreak", "ended_at")}
     if done and is_open:
         values |= {"state": "complete", "seeds": seeds[:done], "ended_at": trial["started_at"]}
-        key = Objective.of(spec).key(trial["metrics"])
+        key = Objective(spec["metric"]["name"], spec["metric"]["goal"]).key(trial["metrics"])
         values["score"], values["tiebreak"] = key or (None, None)
     first_seeds = [*firsts, len(seeds)][1]
     width = len(values["seeds"]) if values["state"] == "complete" else first_seeds
-    values["curve_replicates"] = list(range(1 if is_script(spec) else width))
+    is_script = spec.get("program") or spec.get("command")
+    values["curve_replicates"] = list(range(1 if is_script else width))
     values["summaries"] = {name: vars(one) for name, one in summaries(trial["metrics"]).items()}
     values |= {"first_seeds": first_seeds, "settled_epochs": trial["epochs_done"]}
     return values | {"open_jobs": int(is_open)}, replicates, epochs

@@ -18,6 +18,8 @@ import_module(f"{_PACKAGE}.hooks").install()
 # This one hides any that the user's Python has. If the project holds this folder, the path
 # names the run's copy of it by now.
 _ours = os.sep.join(_HERE.split(os.sep)[-3:])  # noqa: PTH118, PTH206
-_theirs = PathFinder.find_spec(__name__, [one for one in sys.path if not one.endswith(_ours)])
+_theirs = PathFinder.find_spec(
+    __name__, [folder for folder in sys.path if not folder.endswith(_ours)]
+)
 if _theirs and _theirs.loader:
     _theirs.loader.exec_module(module_from_spec(_theirs))

@@ -1,0 +1,2 @@
+program: train.py
+metric: val_loss

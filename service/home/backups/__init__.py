@@ -1,0 +1,1 @@
+"""Backing a home up while its sweeps run, and restoring it."""

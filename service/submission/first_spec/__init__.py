@@ -1,0 +1,1 @@
+"""Works out a first spec for a script, from one short run of it."""

@@ -1,0 +1,1 @@
+"""Runs that other tools recorded, read on the machine that has them."""

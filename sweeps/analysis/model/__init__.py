@@ -1,0 +1,1 @@
+"""One model of a search's results, and all that is concluded from it."""

@@ -1,0 +1,36 @@
+"""A sweep's effects as the rows that its tables show."""
+
+from typing import Literal, NamedTuple
+
+from depthsweep.sweeps.analysis.effects import Effect, Effects
+from depthsweep.sweeps.analysis.sentences import rounded
+
+
+class EffectRow(NamedTuple):
+    effect: Effect
+    kind: Literal["average", "trend", "at one level"]
+    may_depend_on: list[str]
+    """The parameters at whose levels the finding gives it, though no interaction is shown."""
+
+
+def effect_rows(found: Effects) -> list[EffectRow]:
+    """Each parameter's averages, then its trend, then its effect at each level of another."""
+    rows = []
+    for name in found.parameters:
+        by_level = [effect for effect in found.by_level if effect.parameter == name]
+        others = dict.fromkeys(other for effect in by_level for other in effect.among)
+        for effect in found.of(name):
+            doubtful = [other for other in others if other not in effect.depends_on]
+            rows.append(EffectRow(effect, "average", doubtful))
+        if trend := found.trend(name):
+            rows.append(EffectRow(trend, "trend", []))
+        rows += [EffectRow(effect, "at one level", []) for effect in by_level]
+    return rows
+
+
+def margin_in_words(found: Effects) -> str | None:
+    if found.margin is None:
+        return None
+    if found.is_margin_given:
+        return f"The margin is {found.margin:g}."
+    return f"The margin is one run's standard deviation, {rounded(found.margin)}."

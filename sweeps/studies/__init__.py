@@ -1,0 +1,1 @@
+"""The kinds of study. Each one decides what to run, which trial wins and what was found."""

@@ -1,0 +1,1 @@
+"""A finished sweep that is made of runs which another tool recorded."""

@@ -1,0 +1,1 @@
+"""`method: pbt`: population-based training (Jaderberg et al., 2017)."""

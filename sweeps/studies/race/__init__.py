@@ -1,0 +1,1 @@
+"""`seeds: auto`: the leaders race on more and more seeds."""

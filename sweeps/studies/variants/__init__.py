@@ -1,0 +1,1 @@
+"""`variants`: ablations and named alternatives, each compared with the first."""

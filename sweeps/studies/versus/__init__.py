@@ -1,0 +1,1 @@
+"""`versus`: the values of one parameter are tuned equally, and then compared."""
