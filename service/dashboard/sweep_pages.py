@@ -1,7 +1,6 @@
-"""The pages of one sweep and of its trials, with the figures and the data that they load."""
+"""A sweep's page, with the figures and the data that it loads."""
 
 import json
-import re
 import zipfile
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -11,22 +10,17 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from depthsweep.service.api import trials
 from depthsweep.service.api.deps import TheService, TrialNumber
 from depthsweep.service.dashboard import trial_table
 from depthsweep.service.dashboard.conclusions import conclusions
 from depthsweep.service.dashboard.routing import PageRoute, page
 from depthsweep.service.dashboard.snapshots import snapshot
 from depthsweep.service.dashboard.spec_text import as_yaml
-from depthsweep.service.home import models
-from depthsweep.service.home.written_files import WrittenFiles
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.analysis import history, scope
 from depthsweep.sweeps.analysis.compare import caveat
-from depthsweep.sweeps.analysis.sentences import in_percent
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.records import Epoch, Sweep
-from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.domain.summary import mean
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
 from depthsweep.sweeps.ledger import outbox, reading
@@ -39,8 +33,7 @@ from depthsweep.sweeps.studies.capabilities import Capability
 from depthsweep.sweeps.studies.kinds import study_of
 from depthsweep.trainers.script.workplace import CODE, MANIFEST
 
-_LOG_TAIL_BYTES, _MOST_PROGRAM_BYTES = 100_000, 2**20
-_COLOUR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_MOST_PROGRAM_BYTES = 2**20
 router = APIRouter(prefix="/ui/sweeps/{id}", route_class=PageRoute)
 
 
@@ -115,26 +108,6 @@ def conclusions_table(service: TheService, id: str, metric: str | None = None) -
 def curve_figure(service: TheService, id: str, index: int, stamp: str = "") -> Response:
     known = snapshot(service.db, reading.sweep(service.db, id))
     return _figure(known.svg(index), final=stamp == known.stamp)
-
-
-@router.get("/trials/{number}")
-def trial_page(request: Request, service: TheService, id: str, number: TrialNumber) -> Response:
-    log = bytes(trials.logs(service, id, number).body)
-    sweep, trial = reading.sweep(service.db, id), reading.trial(service.db, id, number)
-    lacks_model = trial.state is TrialState.COMPLETE and not trial.has_model
-    written = WrittenFiles(service.db, service.settings.storage_url, id)
-    return page(
-        request,
-        "trial.html",
-        sweep=service.show(id),
-        trial=schemas.Trial.of(trial),
-        units={name: " (%)" * in_percent(sweep, name) for name in trial.metrics},
-        rerun=reading.rerun_of(service.db, id, number),
-        why_no_model=models.why_none(sweep, trial) if lacks_model else None,
-        outputs=written.of_trial(number) if spec_of(sweep).is_script else [],
-        log=_COLOUR_CODE.sub("", log[-_LOG_TAIL_BYTES:].decode(errors="replace")),
-        log_is_cut=len(log) > _LOG_TAIL_BYTES,
-    )
 
 
 @router.get("/trials/{number}/epochs")
