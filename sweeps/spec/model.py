@@ -373,7 +373,7 @@ class Spec(Section):
         """
         rule = self.early_terminate
         is_wanted = rule.type != "none" if rule else self.search_method in ADAPTIVE
-        return bool(self.folds and is_wanted and not self.metrics)
+        return bool(self.folds and is_wanted)
 
     def parameter_defaults(self, *, in_range: bool = True) -> dict[str, Any]:
         """The known default of each varied parameter, by dotted name. Some may have none.
