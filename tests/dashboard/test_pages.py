@@ -137,7 +137,7 @@ def test_the_banner_is_in_view_while_the_service_is_away_and_then_goes(idle, pag
     page.get_by_role("button", name="Pause").last.click()
     expect(page.locator("#offline")).to_be_in_viewport()
     page.unroute("**/*")
-    expect(page.locator("#notices .note:visible")).to_have_count(0)
+    expect(page.locator("#offline")).to_be_hidden()
 
 
 def test_search_finds_an_id_and_ignores_case_and_spaces(idle, page):

@@ -43,6 +43,6 @@ for (const form of document.querySelectorAll("form[data-changes]")) {
       holder.set(path.at(-1), path.at(-1) === "values" ? list(text, input.defaultValue) : text ? scalar(text) : "null");
     }
     if (!edited.length) return say("refused", "Nothing was edited.");
-    if (await act(form.dataset.changes, { method: "PATCH", body: written(tree) })) location.reload();
+    if ((await act(form.dataset.changes, { method: "PATCH", body: written(tree) }, form))?.ok) location.reload();
   };
 }

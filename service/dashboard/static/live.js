@@ -1,10 +1,10 @@
 // Keeps a page current: fetches it again, and mends each [data-live] part. Also carries out actions.
 
-import { ask, byId, morph, say } from "./dom.js";
+import { forgetKeysOfGoneButtons, send, tell } from "./actions.js";
+import { byId, morph, say } from "./dom.js";
 
 let timer;
 let latest = 0;
-let busy = false;
 let leaving = false;
 
 export async function refresh() {
@@ -30,6 +30,7 @@ export async function refresh() {
     if (follows) log.scrollTo(0, 1e9);
     if (holder && !focused.isConnected) holder.querySelector("button, a")?.focus({ preventScroll: true });
     say("offline", "");
+    forgetKeysOfGoneButtons();
     document.dispatchEvent(new Event("refreshed"));
   } catch {
     say("offline", "The service does not answer, so this page may be out of date. Trying again…");
@@ -41,25 +42,27 @@ function later() {
   timer = setTimeout(refresh, 1000 * document.body.dataset.refresh);
 }
 
-// Returns whether it was done. `then` is a page to go to.
-export async function act(url, options, then) {
-  if (busy) return false;
-  busy = true;
-  leaving = Boolean(then);
-  const { ok, status, body } = await ask(url, options);
-  leaving &&= ok;
-  say("refused", ok || !status ? "" : `Refused: ${body.detail}.`);
-  if (leaving) location.assign(then);
-  else await refresh();
-  if (!status) say("offline", "The service did not answer, so that may not have been done.");
-  busy = false;
-  return ok;
+// As `send`, and then the page follows: it is refreshed, or left for the `data-then` of `from`.
+export function act(url, options, from, finish) {
+  const then = from?.dataset.then;
+  leaving ||= Boolean(then);
+  return send(url, options, from, async (answer) => {
+    if (then) leaving = answer.ok;
+    if (answer.body?.outcome) tell("done", answer.body.outcome.text);
+    await finish?.(answer);
+    if (!leaving) return refresh();
+    if (!then) return;
+    location.assign(then);
+    // Until this page is gone, the request must not be sent again.
+    await new Promise((restored) => window.addEventListener("pageshow", restored, { once: true }));
+  });
 }
 
-document.addEventListener("click", ({ target, detail }) => {
-  const { url, method = "POST", body, then, confirm: question } = target.closest("[data-url]")?.dataset ?? {};
-  // The second click of a double click would meet the button that has taken this one's place.
-  if (url && detail < 2 && (!question || confirm(question))) act(url, { method, body }, then);
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("[data-url]");
+  const { url, method = "POST", body, ifMatch, confirm: question } = button?.dataset ?? {};
+  const headers = ifMatch ? { "If-Match": `"${ifMatch}"` } : {};
+  if (url && (!question || confirm(question))) act(url, { method, body, headers }, button);
 });
 
 document.addEventListener("visibilitychange", refresh);
