@@ -155,14 +155,13 @@ class OptunaSearch:
         """Empty if the trial lies outside the space, as it may once the ranges have changed."""
         space = self._space
         values = space.values_of(trial.params, self._scales)
-        outside = {n: v for n, v in values.items() if space.varied[n].position(v) is None}
-        # A trainer fills in its own default where `when` does not hold, whatever the range.
-        if outside and (
-            outside.keys() & space.active(values).keys()
-            or space.values_of(space.resolve(values), outside) != outside
-        ):
+        # A trainer fills in its own default where `when` does not hold. That was not searched.
+        if unused := values.keys() - space.active(values).keys():
+            filled = space.values_of(space.resolve(values), unused)
+            values = {n: v for n, v in values.items() if n not in filled or filled[n] != v}
+        if any(space.varied[name].position(value) is None for name, value in values.items()):
             return {}
-        return {n: self._scales[n].to_optuna(v) for n, v in values.items() if n not in outside}
+        return {name: self._scales[name].to_optuna(value) for name, value in values.items()}
 
     def _is_alike(self, trial: Trial) -> bool:
         """Whether an earlier sweep's trial had the fixed settings of this one."""

@@ -341,6 +341,17 @@ def test_trials_from_before_the_trainer_gained_a_parameter_are_not_run_again(met
     assert len(points) == len({(params["depth"], params["width"]) for params in points}) == 6
 
 
+def test_a_restart_does_not_take_the_default_of_an_unused_parameter_for_a_searched_value():
+    decay = "weight_decay: {min: 0.0, max: 0.1, when: {optimizer: sgd}}"
+    text = built_in(f"lr: {{min: 0.01, max: 0.1}}, optimizer: [sgd, adam], {decay}")
+    unbroken, restarted = (
+        run(text, "auto", 10, lambda params: complete(params["lr"]), restart=restart)
+        for restart in (False, True)
+    )
+    assert {trial.params["optimizer"] for trial in unbroken} == {"sgd", "adam"}
+    assert [trial.params for trial in restarted] == [trial.params for trial in unbroken]
+
+
 def test_a_restart_keeps_trials_whose_unused_parameter_has_a_default_outside_its_range():
     decay = "weight_decay: {min: 0.01, max: 0.1, when: {optimizer: sgd}}"
     text = built_in(f"lr: {{min: 0.01, max: 0.1}}, optimizer: [sgd, adam], {decay}")
