@@ -8,9 +8,9 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from pydantic import TypeAdapter, ValidationError
 
 from depthsweep.service.api.bodies import save_body
-from depthsweep.service.api.deps import TheService
+from depthsweep.service.api.deps import TheService, TheUser
 from depthsweep.service.api.downloads import attachment
-from depthsweep.service.submission import archive, uploads
+from depthsweep.service.submission import archive, copying, uploads
 from depthsweep.service.submission.submission import Sent
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.records import Code
@@ -25,24 +25,31 @@ _CHECKING = CapacityLimiter(2)
 """Checking an archive keeps a core busy, so the others wait their turn."""
 
 
-async def _sent(
+def _sent(
+    service: TheService,
+    user: TheUser,
     code: Annotated[str | None, Query(pattern=HASH, description="An upload's hash.")] = None,
     commit: Annotated[
         str | None, Query(pattern="^[0-9a-f]{40,64}$", description="Its git commit.")
     ] = None,
     dirty: Annotated[bool | None, Query(description="Whether it differs from that.")] = None,
+    copy: Annotated[
+        str | None,
+        Query(description="A sweep whose uploaded code it runs, with its secrets if it is yours."),
+    ] = None,
     depthsweep_secrets: Annotated[str, Header(description="Their values, as JSON.")] = "{}",
     depthsweep_local_files: Annotated[str, Header(include_in_schema=False)] = "{}",
     depthsweep_revisions: Annotated[
         str, Header(description="The hash of each variant's commit, as JSON.")
     ] = "{}",
 ) -> Sent:
-    return Sent(
+    sent = Sent(
         upload=Code(hash=code, commit=commit, dirty=dirty) if code else None,
         secrets=_texts(depthsweep_secrets, "Depthsweep-Secrets"),
         local_files=_texts(depthsweep_local_files, "Depthsweep-Local-Files"),
         revisions=_texts(depthsweep_revisions, "Depthsweep-Revisions"),
     )
+    return copying.as_a_copy(service.settings, service.db, copy, user, sent) if copy else sent
 
 
 def _texts(value: str, header: str) -> dict[str, str]:

@@ -1,8 +1,10 @@
-"""Listing and uploading data sets."""
+"""Listing, uploading and removing data sets."""
 
 import asyncio
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -17,10 +19,13 @@ from starlette.concurrency import run_in_threadpool
 from depthsweep.service.api.bodies import Handler, limited
 from depthsweep.service.api.deps import Cursor, Limit, Owner, TheService, TheUser
 from depthsweep.service.api.subprocess_call import call_in_subprocess
+from depthsweep.service.home import data_removal
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.users import User
+from depthsweep.sweeps.ledger import reading
 from depthsweep.trainers.data.dataset import DataInfo
+from depthsweep.trainers.data.errors import UnknownDataset
 from depthsweep.trainers.data.option_help import HELP
 from depthsweep.trainers.data.options import ReadOptions
 from depthsweep.trainers.data.store import DataStore
@@ -95,16 +100,30 @@ TheStore = Annotated[DataStore, Depends(_store)]
 router = APIRouter(tags=["data sets"], route_class=_BoundedForm)
 
 
+def _holding_its_data(service: TheService, id: str) -> Iterator[None]:
+    sweep = reading.sweep(service.db, id)
+    with data_removal.data_held(service.settings, sweep.data):
+        yield
+
+
+NEEDS_ITS_DATA = Depends(_holding_its_data)
+"""For a route that may queue an ended sweep again."""
+
+
 @router.get("/datasets")
 def list_datasets(
     store: TheStore, owner: Owner = None, limit: Limit = 100, cursor: Cursor = None
 ) -> schemas.Page[schemas.Dataset]:
     """The built-in sets, then the registered ones. One not fetched yet has no fingerprint."""
-    names = [name for name in store.names() if not owner or store.owner(name) == owner]
+    found = []
+    for name in store.names():
+        with suppress(UnknownDataset):  # It has just been removed.
+            found.append(get_dataset(store, name))
+    found = [dataset for dataset in found if not owner or dataset.owner == owner]
     start = int(cursor or 0)
     end = start + limit
-    items = [get_dataset(store, name) for name in names[start:end]]
-    return schemas.Page[schemas.Dataset](items=items, next=str(end) if end < len(names) else None)
+    more = str(end) if end < len(found) else None
+    return schemas.Page[schemas.Dataset](items=found[start:end], next=more)
 
 
 @router.post("/datasets", status_code=201)
@@ -123,6 +142,16 @@ async def upload(
 @router.get("/datasets/{name}")
 def get_dataset(store: TheStore, name: str) -> schemas.Dataset:
     return schemas.Dataset(**vars(store.info(name)), owner=store.owner(name))
+
+
+@router.delete("/datasets/{name}", status_code=204)
+def remove_dataset(service: TheService, user: TheUser, name: str) -> None:
+    """Delete a registered set's images, once every sweep on it has ended.
+
+    Those sweeps keep their results and models. They cannot be extended, retried or replayed until
+    the same files are added again.
+    """
+    data_removal.remove(service.settings, service.db, name, user)
 
 
 @router.get(

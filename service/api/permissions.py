@@ -7,8 +7,8 @@ from depthsweep.service.api.deps import Service, TheService, TheUser
 from depthsweep.sweeps.domain.errors import Conflict, Forbidden
 from depthsweep.sweeps.ledger import lending, reading
 
-_OPEN_TO_MEMBERS = {"/sweeps", "/imports", "/datasets", "/uploads/{hash}"}
-"""What these make is the member's own."""
+_OPEN_TO_MEMBERS = {"/sweeps", "/imports", "/datasets", "/datasets/{name}", "/uploads/{hash}"}
+"""What these make is the member's own. The store of data sets checks their owners itself."""
 
 
 async def authorize(request: Request, service: TheService) -> None:

@@ -10,8 +10,9 @@ from pydantic import BaseModel, ValidationError
 from depthsweep.service.api import polling
 from depthsweep.service.api.bodies import RawBody
 from depthsweep.service.api.code import WithTheSpec
+from depthsweep.service.api.datasets import NEEDS_ITS_DATA
 from depthsweep.service.api.deps import Cursor, Limit, Owner, TheService, TheUser
-from depthsweep.service.home import starters
+from depthsweep.service.home import data_removal, starters
 from depthsweep.service.presentation import schemas
 from depthsweep.service.submission import (
     amending,
@@ -93,7 +94,8 @@ def submit(
             response.status_code = 200
             return submission.plan_view(plan)
         plan = submission.with_data(service.settings, plan)
-        sweep = submission.submit(service.db, plan, idempotency_key, user)
+        with data_removal.data_held(service.settings, plan.data):
+            sweep = submission.submit(service.db, plan, idempotency_key, user)
     service.supervisor.news.set()
     response.headers["Location"] = f"/sweeps/{sweep.id}"
     return schemas.Sweep.of(sweep, service.supervisor.mlflow_url)
@@ -152,7 +154,7 @@ def cancel(service: TheService, id: str) -> schemas.Sweep:
     return service.show(id)
 
 
-@router.post("/sweeps/{id}/retry")
+@router.post("/sweeps/{id}/retry", dependencies=[NEEDS_ITS_DATA])
 def retry(service: TheService, id: str) -> schemas.Sweep:
     """Take the failed replicates up again, each from its last checkpoint."""
     if why := study_of(reading.sweep(service.db, id)).why_not(Capability.TRAINING):
@@ -162,7 +164,9 @@ def retry(service: TheService, id: str) -> schemas.Sweep:
 
 
 @router.patch(
-    "/sweeps/{id}", openapi_extra={"requestBody": {"required": True, "content": _CHANGE_BODY}}
+    "/sweeps/{id}",
+    dependencies=[NEEDS_ITS_DATA],
+    openapi_extra={"requestBody": {"required": True, "content": _CHANGE_BODY}},
 )
 def change(service: TheService, id: str, body: RawBody) -> schemas.Sweep:
     """Change the budget, concurrency, priority or parameters, or add points or seeds."""

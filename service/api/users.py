@@ -3,11 +3,14 @@
 from fastapi import APIRouter
 
 from depthsweep.service.api.bodies import SmallBodyRoute
+from depthsweep.service.api.datasets import TheStore
 from depthsweep.service.api.deps import TheService, TheUser
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.users import Account, User
 from depthsweep.sweeps.ledger import users
+from depthsweep.sweeps.ledger.database import Database
+from depthsweep.trainers.data.store import DataStore
 
 router = APIRouter(tags=["users"], route_class=SmallBodyRoute)
 
@@ -27,18 +30,38 @@ def list_users(service: TheService) -> schemas.Page[Account]:
 
 
 @router.post("/users", status_code=201)
-def add_user(service: TheService, wanted: schemas.NewUser) -> schemas.Token:
-    """The token is shown only this once."""
+def add_user(service: TheService, store: TheStore, wanted: schemas.NewUser) -> schemas.Token:
+    """The token is shown only this once.
+
+    The name of a removed user who still owns sweeps or data sets needs `take_over`.
+    """
     if not service.settings.token:
         raise Conflict("with no DEPTHSWEEP_TOKEN, everyone is the admin; set it on the service")
-    token = users.add(service.db, User(**wanted.model_dump()))
+    if not wanted.take_over:
+        _check_nothing_is_inherited(service.db, store, wanted.name)
+    token = users.add(service.db, User(**wanted.model_dump(exclude={"take_over"})))
     return schemas.Token(name=wanted.name, token=token)
 
 
+def _check_nothing_is_inherited(db: Database, store: DataStore, name: str) -> None:
+    account = users.accounts(db).get(name)
+    if not (account and account.removed):
+        return
+    datasets = sum(store.owner(dataset) == name for dataset in store.names())
+    counts = {"sweep": users.sweeps_of(db, name), "data set": datasets}
+    if owned := [f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items() if n]:
+        raise Conflict(
+            f"a removed user named {name} still owns {' and '.join(owned)}; choose another name, "
+            "or set the take-over option to hand over all of it, with any outputs and secrets"
+        )
+
+
 @router.patch("/users/{name}")
-def change_user(service: TheService, name: str, wanted: schemas.Limits) -> Account:
-    """Set their limits. Null lifts one."""
-    users.change(service.db, name, **wanted.model_dump(exclude_unset=True))
+def change_user(
+    service: TheService, user: TheUser, name: str, wanted: schemas.UserChange
+) -> Account:
+    """Set their role or their limits. Null lifts a limit. The only admin cannot step down."""
+    users.change(service.db, name, by=user, **wanted.model_dump(exclude_unset=True))
     return users.accounts(service.db)[name]
 
 
@@ -49,6 +72,6 @@ def replace_token(service: TheService, name: str) -> schemas.Token:
 
 
 @router.delete("/users/{name}", status_code=204)
-def remove_user(service: TheService, name: str) -> None:
+def remove_user(service: TheService, user: TheUser, name: str) -> None:
     """Their token stops working at once. Their sweeps and data sets stay."""
-    users.remove(service.db, name)
+    users.remove(service.db, name, by=user)

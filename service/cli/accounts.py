@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from depthsweep.service.presentation import schemas
 
 app = typer.Typer()
-users = typer.Typer(help="Add, list and remove a service's users.", no_args_is_help=True)
+users = typer.Typer(help="Add, list, change and remove a service's users.", no_args_is_help=True)
 
 MaxCpus = Annotated[int | None, typer.Option(help="The most that their sweeps use at once.")]
 MaxGpus = MaxCpus
@@ -24,6 +25,11 @@ NewLimit = Annotated[
     str | None,
     typer.Option(metavar="N|none", help="The most that their sweeps use at once; none lifts it."),
 ]
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    MEMBER = "member"
 
 
 @app.command()
@@ -76,12 +82,18 @@ def add(
     admin: Annotated[bool, typer.Option("--admin", help="May change all, users too.")] = False,
     max_gpus: MaxGpus = None,
     max_cpus: MaxCpus = None,
+    take_over: Annotated[
+        bool,
+        typer.Option("--take-over", help="Give them all that a removed user of this name owns."),
+    ] = False,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Add a user, and print their token."""
     with connected(url, as_json) as client:
-        made = client.add_user(name, admin=admin, max_gpus=max_gpus, max_cpus=max_cpus)
+        made = client.add_user(
+            name, admin=admin, max_gpus=max_gpus, max_cpus=max_cpus, take_over=take_over
+        )
     _print_token(made, as_json)
 
 
@@ -106,6 +118,17 @@ def ls(url: Url = None, as_json: AsJson = False) -> None:
     )
     columns = "name", "role", "max CPUs", "max GPUs", "CPU hours", "GPU hours"
     out.print(display.table(columns, rows), soft_wrap=False)
+
+
+@users.command()
+def role(name: str, role: Role, url: Url = None, as_json: AsJson = False) -> None:
+    """Make a user an admin or a member. Their token stays the same."""
+    with connected(url, as_json) as client:
+        user = client.set_role(name, admin=role is Role.ADMIN)
+    if as_json:
+        print_json(user)
+    else:
+        out.print(f"{user.name} is {'an admin' if user.admin else 'a member'}.")
 
 
 @users.command()

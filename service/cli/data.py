@@ -1,7 +1,8 @@
-"""The `data` commands. They work on the home folder and need no server."""
+"""The `data` commands. They work on the home folder and need no server; `rm` can also ask one."""
 
 from __future__ import annotations
 
+from contextlib import closing
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from depthsweep.service.cli.common import AsJson, Home, out, print_json, reporting, transfer_bar
+from depthsweep.service.cli.common import (
+    AsJson,
+    Home,
+    err,
+    out,
+    print_json,
+    reporting,
+    transfer_bar,
+)
+from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.trainers.data.option_help import HELP
 
 if TYPE_CHECKING:
@@ -17,7 +27,7 @@ if TYPE_CHECKING:
     from depthsweep.trainers.data.dataset import DataInfo
     from depthsweep.trainers.data.store import DataStore
 
-app = typer.Typer(help="Register, fetch and list data sets.", no_args_is_help=True)
+app = typer.Typer(help="Register, fetch, list and remove data sets.", no_args_is_help=True)
 
 _SHOWN_CLASSES = 20
 
@@ -94,6 +104,53 @@ def ls(
         for i in found
     ]
     out.print(table(["name", "owner", "shape", "classes", "images", "fingerprint"], rows))
+
+
+@app.command()
+def rm(
+    name: str,
+    home: Home = None,
+    url: Annotated[str | None, Option(help="Remove it from this service, not from a home.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a registered data set, once every sweep on it has ended.
+
+    Those keep their results and models, but cannot train again until the same files are added.
+    """
+    from depthsweep.service.client import Client
+
+    with reporting(as_json):
+        if home and url:
+            raise BadInput(Mistake("--home", "cannot go with --url, whose service has its own"))
+        if url:
+            with Client(url) as client:
+                client.remove_dataset(name)
+        else:
+            _remove_from_home(home, name)
+    err.print(
+        f"Removed {name}. Sweeps that used it keep their results and models, but cannot be "
+        "extended, retried or replayed until the same files are added again."
+    )
+
+
+def _remove_from_home(home: Path | None, name: str) -> None:
+    from depthsweep.service.config.settings import load_settings
+    from depthsweep.service.home import data_removal, serving
+    from depthsweep.service.home.ledger import check_may_migrate, open_ledger
+    from depthsweep.sweeps.domain.users import ADMIN
+
+    settings = load_settings(home=home)
+    if settings.database_url or (settings.home / "ledger.db").exists():
+        check_may_migrate(settings)
+        with closing(open_ledger(settings)) as db:
+            data_removal.remove(settings, db, name, ADMIN)
+    elif serving.has_been_served(settings.home) or (settings.home / "results").exists():
+        raise Conflict(
+            f"the ledger of {settings.home} is elsewhere, and only it knows which sweeps need the "
+            "data set; set DEPTHSWEEP_DATABASE_URL, or ask its service with --url"
+        )
+    else:
+        _store(home).remove(name, needed=lambda _: ())
 
 
 def _store(home: Path | None) -> DataStore:

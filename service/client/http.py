@@ -15,7 +15,6 @@ from urllib.parse import quote
 import httpx
 
 from depthsweep.service.client.connection import ApiError
-from depthsweep.service.client.project import Project
 from depthsweep.service.client.submitting import Submitter
 from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.problems import problem
@@ -43,15 +42,16 @@ class Client(Submitter):
     def rerun(
         self, id: str, overrides: Sequence[str] = (), *, with_secrets: bool = False
     ) -> schemas.Sweep:
-        """A new sweep with this one's spec and code. Secrets are read from this environment."""
+        """A new sweep with this one's spec and code.
+
+        Secrets are read from this environment. Your own sweep keeps those that are not set here.
+        """
         earlier = self.sweep(id)
         self._secrets_to_send(earlier, with_secrets)
-        if not earlier.is_script:
-            return self.submit(earlier.spec, overrides)
-        files = self._code(id)
-        assert earlier.code
-        project = Project(files, earlier.code.commit, earlier.code.dirty)
-        return self.submit(earlier.spec, overrides, code=project)
+        if earlier.is_script and not earlier.code:
+            raise ApiError(problem(404, f"sweep {earlier.id} has no uploaded code"))
+        request, _ = self._submission(earlier.spec, overrides, None, (), (), copy_of=earlier.id)
+        return self._queue(request)
 
     def give_secrets(
         self, id: str, values: Mapping[str, str] | None = None, *, with_secrets: bool = False
@@ -97,9 +97,14 @@ class Client(Submitter):
         admin: bool = False,
         max_gpus: int | None = None,
         max_cpus: int | None = None,
+        take_over: bool = False,
     ) -> schemas.Token:
+        """`take_over` gives them the sweeps and data sets of a removed user of this name."""
         wanted = {"name": name, "admin": admin, "max_gpus": max_gpus, "max_cpus": max_cpus}
-        return self._typed(schemas.Token, "POST", "/users", json=wanted)
+        return self._typed(schemas.Token, "POST", "/users", json=wanted | {"take_over": take_over})
+
+    def set_role(self, name: str, *, admin: bool) -> Account:
+        return self._typed(Account, "PATCH", _path(name, "users"), json={"admin": admin})
 
     def limit_user(self, name: str, **limits: int | None) -> Account:
         """`max_gpus` or `max_cpus`. None lifts a limit."""
@@ -110,6 +115,10 @@ class Client(Submitter):
 
     def remove_user(self, name: str) -> None:
         self._request("DELETE", _path(name, "users"))
+
+    def remove_dataset(self, name: str) -> None:
+        """Once every sweep on it has ended. Those keep their results, but cannot train again."""
+        self._request("DELETE", _path(name, "datasets"))
 
     def sweeps(
         self, state: Sequence[str] = (), name: str = "", owner: str = ""

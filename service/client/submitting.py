@@ -58,10 +58,13 @@ class Submitter(Connection):
         `include` names files and folders in it that are sent although git ignores them.
         """
         request, warnings = self._submission(spec, overrides, code, folders, include)
-        request["headers"]["Idempotency-Key"] = (idempotency_key or uuid.uuid4().hex).encode()
-        sweep = self._typed(schemas.Sweep, "POST", "/sweeps", **request)
+        sweep = self._queue(request, idempotency_key)
         sweep.warnings += warnings
         return sweep
+
+    def _queue(self, request: dict[str, Any], idempotency_key: str | None = None) -> schemas.Sweep:
+        request["headers"]["Idempotency-Key"] = (idempotency_key or uuid.uuid4().hex).encode()
+        return self._typed(schemas.Sweep, "POST", "/sweeps", **request)
 
     def import_runs(
         self, source: str | os.PathLike[str], metric: str, **options: Any
@@ -105,14 +108,21 @@ class Submitter(Connection):
         code: CodeSource,
         folders: Sequence[Path],
         include: Include,
+        copy_of: str | None = None,
     ) -> tuple[dict[str, Any], list[str]]:
-        """The request, and the warnings that only this machine can know of."""
+        """The request, and the warnings that only this machine can know of.
+
+        No code is sent for a `copy_of` a sweep, since the service has it.
+        """
         warnings = []
         raw, params, headers = _bytes(source), dict[str, Any](set=list(overrides)), {}
         folders = folders or script_folders(source if isinstance(source, Path) else "-")
         with _as_api_error():
             tables = warm_start_files.as_overrides(raw, overrides, folders)
-        if (spec := read_leniently(raw, overrides)) and spec.is_script:
+        spec = read_leniently(raw, overrides)
+        if copy_of:
+            params["copy"] = copy_of
+        elif spec and spec.is_script:
             with _as_api_error():
                 code = _folder_with_script(spec, folders) if code is None else code
                 if code is None:
@@ -138,10 +148,10 @@ class Submitter(Connection):
                     named += environments.files_in(Path(code), spec.environment)
                     found = local_copy.fingerprints(Path(code).resolve(), named)
                     headers["Depthsweep-Local-Files"] = json.dumps(found).encode()
-            names = spec.environment.secrets if spec.environment else []
-            if secrets := {name: os.environ[name] for name in names if name in os.environ}:
-                self.progress.say(f"Sending the secrets {', '.join(secrets)}.")
-                headers["Depthsweep-Secrets"] = json.dumps(secrets).encode()
+        names = spec.secret_names if spec and spec.is_script else []
+        if secrets := {name: os.environ[name] for name in names if name in os.environ}:
+            self.progress.say(f"Sending the secrets {', '.join(secrets)}.")
+            headers["Depthsweep-Secrets"] = json.dumps(secrets).encode()
         if tables:
             raw = schemas.Envelope(spec=decode(raw), overrides=tables).model_dump_json().encode()
             headers["Content-Type"] = schemas.Envelope.media_type.encode()

@@ -24,8 +24,12 @@ def announced(home: Path, mlflow_url: str) -> Iterator[None]:
         lock.release()
 
 
+def has_been_served(home: Path) -> bool:
+    return (home / _NOTE).exists()
+
+
 def is_served(home: Path) -> bool:
-    if not (home / _NOTE).exists():
+    if not has_been_served(home):
         return False
     with suppress(Timeout), FileLock(home / _LOCK, timeout=0):
         return False

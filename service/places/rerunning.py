@@ -10,13 +10,11 @@ from depthsweep.service.home.loans import Loan
 from depthsweep.service.home.stored_code import StoredCode
 from depthsweep.service.places.home_client import HomeClient
 from depthsweep.service.runtime.claiming import claim
-from depthsweep.service.submission import member_code, snapshot, submission
+from depthsweep.service.submission import copying, member_code, snapshot, submission
 from depthsweep.sweeps.domain.errors import BadInput, Conflict, Forbidden, Mistake
 from depthsweep.sweeps.domain.users import ADMIN
-from depthsweep.sweeps.ledger import reading, users
+from depthsweep.sweeps.ledger import users
 from depthsweep.sweeps.spec.model import Spec, spec_of
-from depthsweep.sweeps.studies.capabilities import Capability
-from depthsweep.sweeps.studies.kinds import study_of
 
 _KEYS_OF_THE_CODE = ("program", "command", "config", "environment")
 _MEMBERS_CODE = (
@@ -30,13 +28,12 @@ def queue_again(
 ) -> str:
     """Returns the new sweep's id. If the first ran on Slurm, this is submitted as it was.
 
-    Its script gets the variables and the Python of the first, and this process's secrets.
+    Its script gets the variables and the Python of the first. It gets this process's secrets, and
+    for any that are not set, those of the first if that is the admin's.
     """
     settings, db = home.settings, home.db
     # While a sweep is with Slurm, the home's ledger lacks the changes to its spec.
-    earlier = replace(reading.sweep(db, sweep_id), spec=home.sweep(sweep_id).spec)
-    if why := study_of(earlier).why_not(Capability.TRAINING):
-        raise Conflict(why)
+    earlier = replace(copying.original(db, sweep_id), spec=home.sweep(sweep_id).spec)
     spec, owner = spec_of(earlier), users.accounts(db)[earlier.owner]
     # A service keeps an upload apart by its mark, which the new sweep inherits.
     is_kept_apart = earlier.code and serving.is_served(settings.home)
@@ -48,7 +45,8 @@ def queue_again(
     code = None
     if spec.is_script:
         code = snapshot.of_archive(StoredCode.of(settings.storage_url, earlier).archive)
-    raw, sent = earlier.spec_text.encode(), submission.Sent(earlier.code, os.environ)
+    secrets = {**copying.secrets_for(db, earlier, ADMIN), **os.environ}
+    raw, sent = earlier.spec_text.encode(), submission.Sent(earlier.code, secrets, original=earlier)
     try:
         plan = submission.plan(settings, raw, overrides, sent=sent, kept_code=code)
     except BadInput as error:

@@ -331,9 +331,16 @@ class Limits(BaseModel):
     max_gpus: int | None = Field(None, ge=0, le=10**6)
 
 
+class UserChange(Limits):
+    """What is left out stays as it is."""
+
+    admin: bool = Field(default_factory=bool, description="False makes them a member.")
+
+
 class NewUser(Limits):
     name: str = Field(examples=["member-1"], json_schema_extra={"pattern": f"^{_USER_NAME}$"})
     admin: bool = False
+    take_over: bool = Field(False, description="Give them what a removed user of this name owns.")
 
     @field_validator("name")
     @classmethod

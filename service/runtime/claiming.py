@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from depthsweep.service.config.settings import Settings
-from depthsweep.service.home import starters
+from depthsweep.service.home import data_removal, starters
 from depthsweep.service.home.stored_code import StoredCode
 from depthsweep.service.submission import submission
 from depthsweep.service.submission.submission import ScriptPlan
@@ -40,7 +40,8 @@ def claim(
         with _held(db, leases.STARTING):
             twins = [] if fresh else _twins(db, plan)
             earlier, notices = _choose(settings, db, plan, twins, same_variables)
-            sweep = earlier or submission.submit(db, plan)
+            with data_removal.data_held(settings, plan.data):
+                sweep = earlier or submission.submit(db, plan)
             if not earlier:  # The plan's own warnings have been shown, and these need the ledger.
                 notices += [f"warning: {w}" for w in sweep.warnings if w not in plan.warnings]
             holding.enter_context(_held(db, leases.starter(sweep.id)))

@@ -27,9 +27,11 @@ _LONGEST_SECRET = 16_384
 
 def secret_values(environment: Environment | None, given: Mapping[str, str]) -> dict[str, str]:
     values = {name: given.get(name, "") for name in (environment.secrets if environment else ())}
+    # Each has a field of its own, by which a form knows what to ask for.
+    why = "is not set where the sweep was submitted from"
+    if unset := [name for name, value in values.items() if not value]:
+        raise BadInput(*(Mistake(f"environment.secrets.{name}", f"{name} {why}") for name in unset))
     for name, value in values.items():
-        if not value:
-            raise _refusal("secrets", f"{name} is not set where the sweep was submitted from")
         if len(value) < SHORTEST_SECRET:
             why = f"has fewer than {SHORTEST_SECRET} characters, too few to hide in the logs"
             raise _refusal("secrets", f"{name} {why}; put it under environment.variables")

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from depthsweep.service.config.settings import Settings
 from depthsweep.service.presentation import schemas
 from depthsweep.service.submission import (
     config_checks,
+    copied_data,
     environments,
     found_defaults,
     functions,
@@ -62,6 +64,8 @@ class Sent:
     local_files: Mapping[str, str] = field(default_factory=dict)
     revisions: Mapping[str, str] = field(default_factory=dict)
     """The hash of each commit that the spec names otherwise."""
+    original: Sweep | None = None
+    """The sweep that this is a copy of."""
 
 
 def plan(
@@ -84,7 +88,10 @@ def plan(
     store = DataStore(settings.home, settings.data_dir)
     if own_folders:
         overrides = [*overrides, *warm_start_files.as_overrides(raw, overrides, own_folders)]
-    planned = make_plan(raw, datasets=store.info, overrides=overrides, samples=samples)
+    original = sent.original if sent else None
+    datasets = partial(copied_data.look_up, store, original)
+    planned = make_plan(raw, datasets=datasets, overrides=overrides, samples=samples)
+    planned = copied_data.with_warning(planned, original)
     if planned.spec.webhook and not webhook_allowed(settings, planned.spec.webhook):
         message = "its host is not among those that the operator lists in DEPTHSWEEP_WEBHOOK_HOSTS"
         raise BadInput(Mistake("webhook", message))

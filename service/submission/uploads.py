@@ -44,6 +44,10 @@ def store(settings: Settings, hash: str, file: IO[bytes]) -> None:
             raise BadInput(
                 Mistake("hash", f"is not that of the archive's files, which is {actual}")
             )
+    _keep(settings, hash, file)
+
+
+def _keep(settings: Settings, hash: str, file: IO[bytes]) -> None:
     file.seek(0)
     with replacing(_path(settings, hash)) as kept:
         shutil.copyfileobj(file, kept)
@@ -57,6 +61,21 @@ def find(settings: Settings, hash: str) -> Path:
     except FileNotFoundError:
         raise NotFound(f"no project with the hash {hash} has been uploaded") from None
     return path
+
+
+def restore(settings: Settings, sweep: Sweep) -> str:
+    """Put a sweep's project back if it has gone unused for too long. Returns its hash.
+
+    That differs from the sweep's if the upload held commits that the sweep did not use.
+    """
+    with suppress(NotFound):
+        if sweep.code:
+            return find(settings, sweep.code.hash).stem
+    with archive_of(settings, sweep) as file:
+        with archive.opened(file) as upload:
+            hash = upload.hash()
+        _keep(settings, hash, file)
+    return hash
 
 
 @contextmanager

@@ -18,6 +18,7 @@ U = schema.users.c
 _USERS = sa.select(*(U[field.name] for field in fields(User)))
 _HAS_TOKEN = U.token_hash.is_not(None)
 _WITH_TOKEN = _USERS.where(U.token_hash == sa.bindparam("hash"))
+_ADMINS = sa.select(U.name).where(U.admin, _HAS_TOKEN).order_by(U.name)
 _ACCOUNTS = _USERS.add_columns(
     (~_HAS_TOKEN & (U.name != ADMIN.name)).label("removed"), U.cpu_hours, U.gpu_hours
 ).order_by(U.name)
@@ -32,7 +33,7 @@ def _new_token() -> str:
 
 
 def add(db: Database, user: User) -> str:
-    """Returns the token. One who was removed gets their sweeps and data sets back."""
+    """Returns the token. A removed user's name comes with all that they owned."""
     token = _new_token()
     values = asdict(user) | {"token_hash": hash_of(token.encode())}
     removed = (U.name == user.name) & ~_HAS_TOKEN & (U.name != ADMIN.name)
@@ -51,17 +52,32 @@ def replace_token(db: Database, name: str) -> str:
     return token
 
 
-def remove(db: Database, name: str) -> None:
-    change(db, name, token_hash=None)
+def remove(db: Database, name: str, *, by: User = ADMIN) -> None:
+    change(db, name, by=by, token_hash=None)
 
 
-def change(db: Database, name: str, **values: object) -> None:
+def change(db: Database, name: str, *, by: User = ADMIN, **values: object) -> None:
+    """Raises `Conflict` if `by` would leave only the service's own token to manage the users."""
     if name == ADMIN.name:
         raise Conflict("that user is the service's own; its token is DEPTHSWEEP_TOKEN")
     update = schema.users.update().where(U.name == name, _HAS_TOKEN)
     with db.writing() as connection:
+        connection.execute(_ADMINS.with_for_update()).all()  # Two may be stepping down at once.
         if not connection.execute(update, values or {"name": name}).rowcount:
             raise NotFound(f"there is no user {name!r}")
+        if by.name != ADMIN.name and not connection.execute(_ADMINS).first():
+            raise Conflict(
+                f"{name} is the only admin, apart from whoever has DEPTHSWEEP_TOKEN; "
+                "make someone else an admin first"
+            )
+
+
+def sweeps_of(db: Database, name: str) -> int:
+    """How many the user owns."""
+    sweeps = schema.sweeps.c
+    query = sa.select(sa.func.count()).where(sweeps.owner == name, ~sweeps.deleted)
+    with db.reading() as connection:
+        return connection.scalar(query) or 0
 
 
 def with_token_hash(db: Database, token_hash: str) -> User | None:

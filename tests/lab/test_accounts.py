@@ -26,6 +26,7 @@ CHANGES = {
     "POST /sweeps": USERS,
     "PUT /uploads/{hash}": USERS,
     "POST /datasets": USERS,
+    "DELETE /datasets/{name}": USERS,
     "POST /imports": USERS,
     "PATCH /sweeps/{id}": OWNER,
     "DELETE /sweeps/{id}": OWNER,

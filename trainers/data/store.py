@@ -1,8 +1,8 @@
 """The data sets of one home folder.
 
 `datasets/names/NAME.json` points at `datasets/copies/FINGERPRINT.npz`. A copy never changes, so a
-sweep that holds a fingerprint keeps its data whatever happens to the name. Each file appears in
-one step, the copy before its name, so reading needs no lock.
+sweep that holds a fingerprint keeps its data when the name is given to other data. Each file
+appears in one step, the copy before its name, so reading needs no lock.
 """
 
 import fcntl
@@ -11,8 +11,8 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
@@ -45,13 +45,20 @@ class DataStore:
         return [*NAMED, *sorted(name for name in registered - set(NAMED) if NAME.fullmatch(name))]
 
     def all(self) -> list[DataInfo]:
-        return [self.info(name) for name in self.names()]
+        found = []
+        for name in self.names():
+            with suppress(UnknownDataset):  # It has just been removed.
+                found.append(self.info(name))
+        return found
 
     def info(self, name: str) -> DataInfo:
         """The facts as last fetched or added. Reads no images and never downloads."""
         name = self._resolve_name(name)
-        record = self._record(name)
-        return DataInfo(**record["info"]) if record else NAMED[name].info
+        if record := self._record(name):
+            return DataInfo(**record["info"])
+        if name not in NAMED:
+            raise UnknownDataset(f"the data set '{name}' has just been removed")
+        return NAMED[name].info
 
     def owner(self, name: str) -> str:
         """Built-in sets, and those from before there were users, are the admin's."""
@@ -102,8 +109,7 @@ class DataStore:
         with self.scratch() as folder:
             parts = read_files(paths, known_as, options, folder, note)
             data = build(name, parts, options.pixel_range)
-        with (self._root / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with self.locked():
             try:
                 record = self._record(name)
             except DataError:
@@ -121,6 +127,49 @@ class DataStore:
             self._save(data, owner=first_owner)
         return data.info
 
+    def remove(
+        self,
+        name: str,
+        needed: Callable[[str], Collection[str]],
+        *,
+        owner: str = _ADMIN,
+        as_admin: bool = True,
+    ) -> None:
+        """Forget a registered set, and delete its images and those that it has replaced.
+
+        `needed` is called under the lock, with the name as it is stored. It gives the fingerprints
+        whose images must stay, or raises to refuse. Another name's images stay too.
+        """
+        with self.locked():
+            name = self._resolve_name(name)
+            if name in NAMED:
+                raise NameTaken(f"'{name}' is a built-in data set, and cannot be removed")
+            if not as_admin and (its_owner := self.owner(name)) != owner:
+                only = "only they or an admin remove it"
+                raise NotOwner(f"the data set '{name}' is {its_owner}'s; {only}")
+            kept = {*needed(name), *(self._fingerprint(n) for n in self.names() if n != name)}
+            unwanted = {self._fingerprint(name), *self._saved_as(name)} - kept
+            (self._root / "names" / f"{name}.json").unlink()
+            for fingerprint in filter(None, unwanted):
+                self._copy_path(fingerprint).unlink(missing_ok=True)
+                self._sheet_path(fingerprint).unlink(missing_ok=True)
+
+    @contextmanager
+    def locked(self, *, shared: bool = False) -> Iterator[None]:
+        """Nobody else adds or removes a set meanwhile."""
+        self._root.mkdir(parents=True, exist_ok=True)
+        # The file may be another user's, and sharing its lock needs no right to write.
+        access, kind = (os.O_RDONLY, fcntl.LOCK_SH) if shared else (os.O_WRONLY, fcntl.LOCK_EX)
+        lock = os.open(self._root / ".lock", access | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(lock, kind)
+            yield
+        finally:
+            os.close(lock)
+
+    def has_copy(self, info: DataInfo) -> bool:
+        return self._copy_path(info.fingerprint).exists()
+
     def contact_sheet(self, name: str) -> Path:
         """A PNG of some training images of each class. Never downloads."""
         path = self.sheet_path(name)
@@ -135,13 +184,16 @@ class DataStore:
         info = self.info(name)
         if info.fingerprint is None:
             raise UnknownDataset(f"fetch it first: depthsweep data fetch {info.name}")
-        return self._root / "sheets" / f"{info.fingerprint}.png"
+        return self._sheet_path(info.fingerprint)
 
     def load(self, fingerprint: str) -> Dataset:
         """The data that `fetch` or `add` gave this fingerprint."""
         path = self._copy_path(fingerprint)
         if not re.fullmatch(r"[0-9a-f]+", fingerprint) or not path.exists():
-            raise UnknownDataset(f"no data set in {self._root} has the fingerprint {fingerprint}")
+            raise UnknownDataset(
+                f"no data set in {self._root} has the fingerprint {fingerprint}; "
+                "if it was removed, add the same files again, with the same options"
+            )
         with reading(str(path), "a stored data set"), np.load(path) as arrays:
             info = DataInfo(**_check_version(json.loads(arrays["record"].item()), path)["info"])
             splits = {
@@ -166,6 +218,23 @@ class DataStore:
 
     def _copy_path(self, fingerprint: str | None) -> Path:
         return self._root / "copies" / f"{fingerprint}.npz"
+
+    def _sheet_path(self, fingerprint: str) -> Path:
+        return self._root / "sheets" / f"{fingerprint}.png"
+
+    def _fingerprint(self, name: str) -> str | None:
+        """None if its record is damaged, which must not keep a set from being removed."""
+        try:
+            return self.info(name).fingerprint
+        except DataError:
+            return None
+
+    def _saved_as(self, name: str) -> Iterator[str]:
+        """The fingerprints of the copies that were last saved under this name."""
+        for path in (self._root / "copies").glob("*.npz"):
+            with suppress(DataError), reading(str(path), "a copy"), np.load(path) as arrays:
+                if json.loads(arrays["record"].item())["info"]["name"] == name:
+                    yield path.stem
 
     def _record(self, name: str) -> dict[str, Any] | None:
         path = self._root / "names" / f"{name}.json"
