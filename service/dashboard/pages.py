@@ -1,22 +1,23 @@
 """The pages that are about no one sweep. A browser keeps one live by asking for it again."""
 
-import json
-import re
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from depthsweep.service.api import datasets, operation, polling
 from depthsweep.service.api.deps import Cursor, Owner, TheService, TheUser
+from depthsweep.service.dashboard import new_sweep
 from depthsweep.service.dashboard.rendering import render
 from depthsweep.service.dashboard.routing import PageRoute, page
-from depthsweep.service.dashboard.spec_text import as_yaml
 from depthsweep.service.presentation import schemas
-from depthsweep.service.submission.spec_files import presets
-from depthsweep.sweeps.ledger import reading, users
+from depthsweep.sweeps.ledger import data_use, users
+from depthsweep.trainers.data.named import NAMED
+from depthsweep.trainers.data.naming import suggest_name
 
 _SWEEPS_PER_PAGE, _MOST_DATASETS = 25, 1000
 router = APIRouter(route_class=PageRoute)
+router.include_router(new_sweep.router)
 
 
 @router.get("/")
@@ -34,41 +35,34 @@ def home(
     return page(request, "home.html", sweeps=found, cluster=cluster, shared=several, **filters)
 
 
-@router.get("/ui/new")
-def new_sweep(
-    request: Request, service: TheService, copy: str | None = None, dataset: str | None = None
-) -> Response:
-    texts, first, code = presets(), "quickstart", {}
-    if copy:
-        sweep, first = reading.sweep(service.db, copy), f"a copy of {copy}"
-        texts = {first: as_yaml(sweep.spec)} | texts
-        if sweep.code:
-            known = vars(sweep.code) | {"code": sweep.code.hash, "hash": None}
-            code = {key: value for key, value in known.items() if value is not None}
-    elif dataset:
-        line = f"dataset: {json.dumps(dataset)}"
-        texts[first] = re.sub(r"(?m)^dataset:.*", lambda _: line, texts[first])
-        texts[first] = re.sub(r"(?m)^(name|description):.*\n(  .*\n)*", "", texts[first])
-    return page(request, "new.html", presets=texts, first=first, code=code)
-
-
 @router.get("/ui/datasets")
-def dataset_list(request: Request, store: datasets.TheStore) -> Response:
+def dataset_list(request: Request, store: datasets.TheStore, again: str | None = None) -> Response:
+    """`again` names a set that the form is to replace."""
     found = datasets.list_datasets(store, limit=_MOST_DATASETS).items
-    return page(request, "datasets.html", datasets=found, options=datasets.OPTIONS)
+    again = again and store.info(again).name
+    return page(request, "datasets.html", datasets=found, options=datasets.OPTIONS, again=again)
+
+
+@router.get("/ui/dataset-name")
+def dataset_name(store: datasets.TheStore, file: Annotated[list[str], Query()]) -> dict[str, str]:
+    return {"name": suggest_name(file, store.names())}
 
 
 @router.get("/ui/datasets/{name}")
-def dataset_page(request: Request, store: datasets.TheStore, name: str) -> Response:
-    return page(request, "dataset.html", data=datasets.get_dataset(store, name))
+def dataset_page(
+    request: Request, service: TheService, store: datasets.TheStore, user: TheUser, name: str
+) -> Response:
+    data = datasets.get_dataset(store, name)
+    uses = [use for use in data_use.uses(service.db) if use.dataset == data.name]
+    may_change = data.name not in NAMED and user.may_change(data.owner)
+    return page(request, "dataset.html", data=data, uses=uses, may_change=may_change)
 
 
 @router.get("/ui/users")
 def user_list(request: Request, service: TheService, user: TheUser) -> Response:
     manages = user.admin and service.settings.token is not None
-    return page(
-        request, "users.html", accounts=users.accounts(service.db).values(), manages=manages
-    )
+    accounts = [asdict(account) for account in users.accounts(service.db).values()]
+    return page(request, "users.html", accounts=accounts, manages=manages)
 
 
 @router.get("/docs")

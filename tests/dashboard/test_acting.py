@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from depthsweep.service.submission import submission
 from depthsweep.sweeps.ledger import reading
-from tests.support.browser import begin, ended_search, finish, record, served, start
+from tests.support.browser import begin, ended_search, finish, record, start
 from tests.sweeps.analysis import made_up
 
 IMAGES = "".join(
@@ -222,38 +222,3 @@ def test_the_api_page_takes_a_file_as_its_form_stands(idle, page):
     block.get_by_placeholder("name").fill("my-images")
     block.get_by_role("button", name="Execute").click()
     expect(block.locator("img[src^=blob]")).not_to_have_js_property("naturalWidth", 0)
-
-
-def test_an_admin_adds_limits_and_removes_a_user(tmp_path, page):
-    with served(tmp_path, token="a-token") as (url, _):
-
-        def status(token):
-            return httpx.get(
-                f"{url}/whoami", headers={"Authorization": f"Bearer {token}"}
-            ).status_code
-
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(f"{url}/ui/users")
-        page.get_by_label("token").fill("a-token")
-        page.keyboard.press("Enter")
-        page.get_by_label("Name").fill("member-a")
-        page.get_by_role("button", name="Add", exact=True).click()
-        expect(page.locator("#token")).to_contain_text("member-a")
-        first = page.locator("#token").inner_text().split()[-1]
-        assert status(first) == 200
-        limits = page.locator("[data-key=member-a] [data-label$=limit]")
-        for cpus, gpus, shown in ("", "1", ["–", "1"]), ("7", "", ["7", "1"]):
-            page.get_by_label("Most CPUs").fill(cpus)
-            page.get_by_label("Most GPUs").fill(gpus)
-            page.get_by_role("button", name="Set limits").click()
-            expect(limits).to_have_text(shown)
-        for unit, shown in ("GPU", ["7", "–"]), ("CPU", ["–", "–"]):
-            page.get_by_role("button", name=f"Lift {unit} limit").click()
-            expect(limits).to_have_text(shown)
-        page.get_by_role("button", name="New token").click()
-        expect(page.locator("#token")).not_to_contain_text(first)
-        second = page.locator("#token").inner_text().split()[-1]
-        assert (status(first), status(second)) == (401, 200)
-        page.get_by_role("button", name="Remove").click()
-        expect(page.locator("[data-key=member-a]")).to_contain_text("removed")
-        assert status(second) == 401

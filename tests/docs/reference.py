@@ -45,6 +45,8 @@ def _commands(_, *, places):
     yield "Command", "Options", "Does"
     for name, command in _leaves(typer.main.get_command(main.app)):
         taken = {one.name for one in command.params} & {"home", "url"}
+        if name.startswith("data "):  # These mean this machine's home, unless told otherwise.
+            taken = {"home"}
         if places != (taken or {"url" if name == "logout" else "home"}):
             continue
         usage, options = [name], []

@@ -1,23 +1,35 @@
 // The form that adds a data set. Its options open when a file has not spoken for itself.
 
+import { send } from "./actions.js";
 import { ask, byId, say } from "./dom.js";
 
-const form = byId("add");
+const [form, file, name] = ["add", "file", "name"].map(byId);
+let isNamedByHand = name.readOnly;
+let suggesting;
 
-byId("file").onchange = ({ target }) => {
-  byId("name").value ||= (target.files[0]?.name ?? "").split(".")[0].toLowerCase().replace(/[^a-z0-9_-]+/g, "-");
-};
+// The service suggests the name, since it knows which are taken.
+function suggestName() {
+  if (isNamedByHand) return;
+  name.value = "";
+  if (!file.files.length) return (suggesting = null);
+  const query = new URLSearchParams([...file.files].slice(0, 20).map((one) => ["file", one.name]));
+  const mine = (suggesting = ask(`/ui/dataset-name?${query}`).then(({ ok, body }) => {
+    if (ok && mine === suggesting && !isNamedByHand) name.value = body.name;
+  }));
+}
+
+file.onchange = window.onpageshow = suggestName;
+name.oninput = () => (isNamedByHand = name.value !== "");
 
 form.onsubmit = async (event) => {
   event.preventDefault();
   if (form.ariaBusy) return;
-  form.ariaBusy = true;
-  say("refused", "");
+  if (!name.value) suggestName();
+  await suggesting;
   say("reading", "Sending and reading the files…");
-  const { ok, status, body } = await ask("/datasets", { method: "POST", body: new FormData(form) });
-  form.ariaBusy = null;
-  say("reading", "");
-  if (ok) return location.assign(`/ui/datasets/${encodeURIComponent(body.name)}`);
-  say("refused", `${body.detail}.`);
-  if (status === 422 || status === 409) byId("options").open = true;
+  send("/datasets", { method: "POST", body: new FormData(form) }, form, ({ ok, status, body }) => {
+    say("reading", "");
+    if (ok) location.assign(`/ui/datasets/${encodeURIComponent(body.name)}`);
+    else if (status === 422 || status === 409) byId("options").open = true;
+  });
 };

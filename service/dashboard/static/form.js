@@ -1,17 +1,15 @@
 // The new-sweep form. The API checks the spec, and its errors are marked at their lines.
 
 import { ask, byId, element as made } from "./dom.js";
+import { copyOf, forgetDraft, watchText } from "./drafts.js";
+import { askFor, secretAskedBy, secretsAskedFor, secretsHeader } from "./secrets.js";
 
-const [form, preset, spec, lines, plan, verdict] = "new preset spec lines plan verdict".split(" ").map(byId);
-const DRAFT = `draft${location.search}`;
+const [form, spec, lines, plan, verdict] = "new spec lines plan verdict".split(" ").map(byId);
+const SENT = `sent spec ${location.search}`;
 const element = (tag, className, text = "") => made(tag, { className }, text);
-let pristine = spec.value;
-let chosen = preset.value;
-let timer, key;
+const keptSecrets = () => (copyOf() ? JSON.parse(form.dataset.keptSecrets) : []);
+let timer;
 let latest = 0;
-let keyed;
-[spec.value, key] = JSON.parse(sessionStorage.getItem(DRAFT)) ?? [spec.value];
-if (key) keyed = spec.value;
 
 function number(wrong = []) {
   spec.rows = Math.max(18, spec.value.split("\n").length + 1);
@@ -26,7 +24,16 @@ function goTo(line) {
   spec.setSelectionRange(from, from + (all[line - 1] ?? "").length);
 }
 
+function showMissingSecrets(names) {
+  plan.textContent = "It needs your secrets";
+  verdict.replaceChildren(element("p", "quiet", `Enter ${names.join(", ")}. The sweep's jobs get the values, and no page shows them.`));
+  askFor([...new Set([...secretsAskedFor(), ...names])], keptSecrets());
+  spec.ariaInvalid = false;
+  number();
+}
+
 function showProblem({ detail, errors = [] }, title = "The spec was not accepted") {
+  if (errors.length && errors.every(secretAskedBy)) return showMissingSecrets(errors.map(secretAskedBy));
   plan.textContent = errors.length ? "The spec needs mending" : title;
   const notes = (errors.length ? errors : [{ message: detail }]).map(({ field, message, line }) => {
     const note = element("p", "note error", message);
@@ -40,7 +47,7 @@ function showProblem({ detail, errors = [] }, title = "The spec was not accepted
   number(errors.map((error) => error.line));
 }
 
-function showPlan({ spec: { seeds, folds, method }, trials, warnings, picked }) {
+function showPlan({ spec: { seeds, folds, method, environment }, trials, warnings, picked }) {
   const count = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
   const each = folds ? count(folds, "fold") : seeds.max ? `up to ${seeds.max} seeds` : count(seeds, "seed");
   plan.textContent = trials === null ? "As many trials as time allows" : count(trials, "trial");
@@ -48,13 +55,14 @@ function showPlan({ spec: { seeds, folds, method }, trials, warnings, picked }) 
     element("p", "quiet", `Method: ${method}, with ${each} for each trial. ${picked ?? ""}`),
     ...warnings.map((warning) => element("p", "note warning", warning)),
   );
+  askFor(environment?.secrets ?? [], keptSecrets());
   spec.ariaInvalid = false;
   number();
 }
 
 function post(query, headers = {}) {
-  const parts = new URLSearchParams({ ...JSON.parse(form.dataset.code), ...query });
-  return ask(`/sweeps?${parts}`, { method: "POST", body: spec.value, headers });
+  const parts = new URLSearchParams({ ...(copyOf() && { copy: copyOf() }), ...query });
+  return ask(`/sweeps?${parts}`, { method: "POST", body: spec.value, headers: { ...secretsHeader(), ...headers } });
 }
 
 async function check() {
@@ -67,41 +75,39 @@ async function check() {
 }
 
 function changed() {
-  // One key for each text, so that sending it twice starts one sweep.
-  if (keyed !== spec.value) key = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  keyed = spec.value;
-  sessionStorage.setItem(DRAFT, JSON.stringify([spec.value, key]));
   latest++;
   number();
   clearTimeout(timer);
   timer = setTimeout(check, 600);
 }
 
-preset.onchange = () => {
-  if (spec.value === pristine || confirm("Replace your changes with this preset?")) {
-    spec.value = pristine = preset.selectedOptions[0].dataset.spec;
-    chosen = preset.value;
-    changed();
-  }
-  preset.value = chosen;
-};
+// The same text keeps its key until it has started, so that sending it twice starts one sweep.
+function idempotencyKey() {
+  const sent = JSON.parse(sessionStorage.getItem(SENT));
+  const key = sent?.text === spec.value ? sent.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
+  sessionStorage.setItem(SENT, JSON.stringify({ text: spec.value, key }));
+  return key;
+}
 
 form.onsubmit = async (event) => {
   event.preventDefault();
+  if (form.ariaBusy) return;
+  form.ariaBusy = true;
   clearTimeout(timer);
   latest++;
   plan.textContent = "Starting…";
-  const { ok, status, body } = await post({}, { "Idempotency-Key": key });
+  const { ok, status, body } = await post({}, { "Idempotency-Key": idempotencyKey() });
   if (ok) {
-    sessionStorage.removeItem(DRAFT);
-    keyed = null;
-    location.assign(`/ui/sweeps/${body.id}`);
-  } else if (status && status < 500) {
-    showProblem(body);
-  } else {
-    showProblem({ detail: `${body.detail}. Press Start again: the same text never starts twice.` }, "It may have started");
+    forgetDraft();
+    sessionStorage.removeItem(SENT);
+    return location.assign(`/ui/sweeps/${body.id}`);
   }
+  form.ariaBusy = null;
+  if (status && status < 500) showProblem(body);
+  else showProblem({ detail: `${body.detail}. Press Start again: the same text never starts twice.` }, "It may have started");
 };
 
-spec.oninput = changed;
-window.onpageshow = changed;
+byId("secrets").oninput = changed;
+// The Back button may bring this page back as it was left, with a spec that has changed since.
+window.onpageshow = ({ persisted }) => persisted && location.reload();
+watchText(changed);

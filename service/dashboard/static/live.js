@@ -15,7 +15,8 @@ export async function refresh() {
     const answer = await fetch(location.href);
     // After Delete this page is gone, and reloading it would cancel the way to the next one.
     if (leaving) return;
-    if (answer.status === 401 || answer.status === 404) return location.reload();
+    // An open dialog may hold what is shown only once, such as the token that has ended this sign-in.
+    if (answer.status === 401 || answer.status === 404) return document.querySelector("dialog[open]") ? later() : location.reload();
     if (!answer.ok) throw new Error(answer.statusText);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     if (mine !== latest) return;
