@@ -9,7 +9,14 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from depthsweep.trainers.interface import Context, Parameter, Params, Trainer, Training
+from depthsweep.trainers.interface import (
+    CALIBRATED_LOSS,
+    Context,
+    Parameter,
+    Params,
+    Trainer,
+    Training,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -17,6 +24,7 @@ if TYPE_CHECKING:
     from depthsweep.trainers.data.dataset import DataInfo
 
 DEFAULT_LR = {"adamw": 3e-3, "adam": 3e-3, "sgd": 0.05}
+WEIGHT_AVERAGING = "weight_averaging"
 
 TRAINING_PARAMETERS = (
     Parameter(
@@ -53,7 +61,7 @@ TRAINING_PARAMETERS = (
         name="schedule",
         kind="choice",
         default="one_cycle",
-        choices=("one_cycle", "cosine", "constant"),
+        choices=("one_cycle", "cosine", "step", "constant"),
         help="How the learning rate changes from step to step.",
     ),
     Parameter(name="batch_size", kind="int", default=64, low=1, help="Images in one step."),
@@ -73,6 +81,14 @@ TRAINING_PARAMETERS = (
         default=False,
         help="Turn, zoom and shift each training image a little, at random.",
     ),
+    Parameter(
+        name=WEIGHT_AVERAGING,
+        kind="float",
+        default=0.0,
+        low=0,
+        high=1,
+        help="Measure and keep the mean of the weights over about this last share of the steps.",
+    ),
 )
 
 
@@ -84,7 +100,7 @@ class ClassifierTrainer(Trainer):
     """
 
     network_parameters: Sequence[Parameter] = ()
-    metrics = ("train_loss", "train_error", "val_loss", "val_error")
+    metrics = ("train_loss", "train_error", "val_loss", "val_error", CALIBRATED_LOSS)
     needs_data = True
     packs_trials = True
 
@@ -112,6 +128,10 @@ class ClassifierTrainer(Trainer):
             resolved["lr"] = DEFAULT_LR[resolved["optimizer"]]
         if resolved["optimizer"] != "sgd":
             del resolved["momentum"]
+        # Stored trials lack it, and would seem to differ from those that their sweep runs next.
+        is_declared = any(one.name == WEIGHT_AVERAGING for one in self.network_parameters)
+        if WEIGHT_AVERAGING not in params and not is_declared:
+            del resolved[WEIGHT_AVERAGING]
         return resolved
 
     def start(self, params: Params, context: Context) -> Training:

@@ -33,6 +33,12 @@ GRADIENT_NORM = "grad_norm/"
 FLAW = "flaw"
 """Among a finished trial's details: how it shows that it learnt nothing, or exploded."""
 
+TEST_MISTAKES = "test_mistakes"
+"""Among a finished trial's details: by seed, the test images that it got wrong. See `mistakes`."""
+
+CALIBRATED_LOSS = "val_calibrated_loss"
+"""The validation loss at the best temperature, which scaling the logits does not change."""
+
 UNREAD_PARAMETERS = "unread_parameters"
 """Among a trial's details: the parameters that its script is known never to have read."""
 

@@ -9,10 +9,13 @@ from typing import NamedTuple
 from depthsweep.sweeps.domain.constraints import Constraint, measure
 from depthsweep.sweeps.domain.records import Replicate, Trial
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.trainers.interface import Metrics
+from depthsweep.trainers.interface import CALIBRATED_LOSS, Metrics
 
-TIE_BREAKER = "val_loss"
-"""Error rates on a small validation split often tie."""
+TIE_BREAKERS = (CALIBRATED_LOSS, "val_loss")
+"""Error rates on a small validation split often tie. The first of these that is reported decides.
+
+A plain loss comes last, because it rewards mere confidence, such as less label smoothing gives.
+"""
 
 
 class Objective(NamedTuple):
@@ -25,8 +28,8 @@ class Objective(NamedTuple):
     constraints: tuple[Constraint, ...] = ()
     step: str | None = None
     """The metric that says how far a trial has come, if its count of epochs does not."""
-    tie_breaker: str | None = TIE_BREAKER
-    """None if that metric is the held-out one, which must never pick."""
+    tie_breakers: tuple[str, ...] = TIE_BREAKERS
+    """Without the held-out metric, which must never pick."""
 
     @property
     def goals(self) -> dict[str, str]:
@@ -54,8 +57,11 @@ class Objective(NamedTuple):
     def key(self, metrics: Metrics) -> tuple[float, float] | None:
         """The score, and what breaks its ties."""
         score = self.score(metrics)
-        ties = metrics.get(self.tie_breaker) if self.tie_breaker else None
-        return None if score is None else (score, fmean(ties or [0.0]))
+        return None if score is None else (score, self.tie_break(metrics))
+
+    def tie_break(self, metrics: Metrics) -> float:
+        """What orders results with equal scores."""
+        return fmean(next(filter(None, map(metrics.get, self.tie_breakers)), [0.0]))
 
     def rank_key(self, trial: Trial) -> tuple[float, float] | None:
         """None for a trial that can never be best."""

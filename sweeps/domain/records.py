@@ -14,7 +14,7 @@ from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.summary import Summary, summaries, summarize
 from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.trainers.data.dataset import DataInfo
-from depthsweep.trainers.interface import Metrics, Params
+from depthsweep.trainers.interface import TEST_MISTAKES, Metrics, Params
 
 PARENT, FORKED_AT = "parent", "forked_at"
 """Among a fork's details: the trial and the epoch that it went on from."""
@@ -125,6 +125,11 @@ class Trial:
     def confirms(self) -> int | None:
         """The trial that it reruns, under the name that the API and the exports use."""
         return self.parent if self.is_rerun else None
+
+    @property
+    def readable_details(self) -> dict[str, Any]:
+        """Without those that are encoded for programs."""
+        return {name: value for name, value in self.details.items() if name != TEST_MISTAKES}
 
     @property
     def paused_at(self) -> int:

@@ -16,7 +16,7 @@ from depthsweep.sweeps.domain.states import UNFINISHED, TrialState
 from depthsweep.sweeps.ledger import outbox, schema
 from depthsweep.sweeps.ledger.reading import E
 from depthsweep.sweeps.ledger.transaction import SweepTransaction
-from depthsweep.trainers.interface import Metrics, Outlook
+from depthsweep.trainers.interface import TEST_MISTAKES, Metrics, Outlook
 
 
 class Judge(NamedTuple):
@@ -56,6 +56,8 @@ def record_step(
         _store(sweep, of_job, report)
     model = _better_model(sweep, before, report) if of_job else {}
     details = before.details | report.details | model.pop("details", {})
+    if TEST_MISTAKES in before.details:  # Each job tells only of its own seeds.
+        details[TEST_MISTAKES] = before.details[TEST_MISTAKES] | details[TEST_MISTAKES]
     trial = derive_trial(sweep, before, details=details, **model)
     for epoch in range(first, trial.settled_epochs + 1):
         if judge is None or before.state.ended or STOPS_NEXT in trial.details:

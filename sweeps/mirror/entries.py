@@ -100,7 +100,7 @@ def _common_tags(sweep: Sweep, state: str, reason: str | None) -> dict[str, Any]
 
 
 def trial_tags(sweep: Sweep, trial: Trial) -> dict[str, str]:
-    tags = trial.details | {"trial": trial.number, "seeds": trial.seeds}
+    tags = trial.readable_details | {"trial": trial.number, "seeds": trial.seeds}
     if trial.confirms is not None:
         tags["confirms"] = trial.confirms
     return as_text(tags | _common_tags(sweep, trial.state, trial.reason))

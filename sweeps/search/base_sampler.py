@@ -32,6 +32,7 @@ class Note(TypedDict, total=False):
     """It never ran, since it had been tried already or the spec excludes it."""
     state: str
     scores: list[float]
+    tie_break: float
     step: int
     seconds: float | None
     source: int
@@ -179,6 +180,7 @@ def _read(
         note.get("source", 0),
         note.get("earlier", False),
         note.get("given", False),
+        note.get("tie_break", 0.0),
     )
 
 

@@ -32,6 +32,8 @@ class Outcome(NamedTuple):
     """Whether it comes from `warm_start`."""
     given: bool = False
     """Whether the user chose it, and not the search."""
+    tie_break: float = 0.0
+    """What orders trials with equal scores, as in the sweep's ranking."""
 
     @property
     def violation(self) -> float:
@@ -95,7 +97,7 @@ def weigh_with_values(outcomes: Sequence[Outcome], seed: int = 0) -> list[Eviden
     for group in _by_source(outcomes):
         standings = _standings(group, seed)
         values = [math.nan if standing is None else standing.value for standing in standings]
-        by_value = _rank_shares([standing and standing.value for standing in standings])
+        by_value = _rank_shares([one and (one.value, one.tie_break) for one in standings])
         scores = [
             None if a is None or b is None else _QUANTILE((a + b) / 2)
             for a, b in zip(_rank_shares(standings), by_value, strict=True)
@@ -122,6 +124,7 @@ class _Standing(NamedTuple):
 
     stopped: float
     value: float
+    tie_break: float = 0.0
 
 
 def _standings(outcomes: Sequence[Outcome], seed: int) -> list[_Standing | None]:
@@ -129,9 +132,9 @@ def _standings(outcomes: Sequence[Outcome], seed: int) -> list[_Standing | None]
         if outcome.state is TrialState.DIVERGED or value == math.inf:
             return _Standing(math.inf, math.inf)
         if value is not None and outcome.state is TrialState.COMPLETE:
-            return _Standing(-math.inf, value)
+            return _Standing(-math.inf, value, outcome.tie_break)
         if value is not None and outcome.state is TrialState.PRUNED:
-            return _Standing(-outcome.step, value)
+            return _Standing(-outcome.step, value, outcome.tie_break)
         return None
 
     return list(map(standing, outcomes, _blend(outcomes, seed)))

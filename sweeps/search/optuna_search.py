@@ -210,5 +210,6 @@ class OptunaSearch:
         score = objective.score(trial.metrics)
         if score is not None and (standing or (has_survived and not trial.state.ended)):
             note["scores"] = list(objective.scores(trial) or [score])
+            note["tie_break"] = 0.0 if objective.others else objective.tie_break(trial.metrics)
             note["step"] = -standing[1] if standing else trial.epochs_done
         return note

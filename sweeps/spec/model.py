@@ -22,7 +22,7 @@ from pydantic import (
 from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.constraints import Constraint
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
-from depthsweep.sweeps.domain.objective import TIE_BREAKER, Objective
+from depthsweep.sweeps.domain.objective import TIE_BREAKERS, Objective
 from depthsweep.sweeps.domain.records import SearchId, Sweep
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.replication import Replication
@@ -320,7 +320,7 @@ class Spec(Section):
             others=tuple((other.name, other.goal) for other in (self.metrics or ())[1:]),
             constraints=tuple(Constraint(name, own.min, own.max) for name, own in bounds),
             step=metric.step,
-            tie_breaker=None if metric.test == TIE_BREAKER else TIE_BREAKER,
+            tie_breakers=tuple(name for name in TIE_BREAKERS if name != metric.test),
         )
 
     def has_validation(self, data: DataInfo | None) -> bool:

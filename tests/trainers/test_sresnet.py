@@ -52,7 +52,7 @@ def test_sizes_default_by_image_size(side, sizes):
 )
 def test_what_has_no_effect_is_dropped(given, absent):
     params = TRAINER.resolve({"optimizer": "sgd", "widen": 2} | given, None)
-    assert {p.name for p in TRAINER.parameters} - params.keys() == absent
+    assert {p.name for p in TRAINER.parameters} - params.keys() == absent | {"weight_averaging"}
     assert TRAINER.resolve(params, None) == params
 
 

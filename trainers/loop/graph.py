@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from depthsweep.trainers.error_text import first_line
-from depthsweep.trainers.loop.lane import STEP, Lane, State
+from depthsweep.trainers.loop.averaging import averaged_model
+from depthsweep.trainers.loop.lane import STATISTICS, STEP, Lane, State
 from depthsweep.trainers.loop.randomness import drawing_from
 from depthsweep.trainers.memory import out_of_memory
 
@@ -16,6 +17,7 @@ TOLERANCE = 0.05
 """Of the size of the eager steps' change. A GPU's sums may not be repeatable to the last bit."""
 PROBE_RATES = (1e-3, 3e-4)
 """They differ, as the batches do, so that a graph with a frozen input is found out."""
+PROBE_AVERAGING_RATES = (0.8, 0.3)
 PROBE_NUMBER = 0.5
 """For each adjustable number. A trial's own might draw no masks, and the next trial's do."""
 
@@ -83,7 +85,7 @@ def _capture_and_check(
 ) -> str | None:
     splits = [work for work in works if work != STEP]
     lane.adjust([PROBE_NUMBER] * len(lane.numbers))
-    start = _observe(lane, state, dict.fromkeys([STEP, *splits], (0.0,)))
+    start = _observe(lane, state, dict.fromkeys(_with_a_loss(splits), (0.0,)))
     eager = _probe(lane, state, batches, splits)  # Also the warm-up that capture needs.
     if reason := _why_frozen(lane):
         return reason
@@ -119,20 +121,27 @@ def _why_frozen(lane: Lane) -> str | None:
 def _probe(lane: Lane, state: State, batches: Tensor, splits: Sequence[str]) -> State:
     """What two steps from `state` end with."""
     lane.load(state)
-    lane.begin(batches[[0, -1]], torch.tensor(PROBE_RATES), seed=0)
+    lane.begin(batches[[0, -1]], torch.tensor(PROBE_RATES), 0, torch.tensor(PROBE_AVERAGING_RATES))
     for step in range(len(PROBE_RATES)):
         lane.advance(step)
     for split in splits:
         lane.evaluate(split)
     results = lane.results()
-    return _observe(lane, lane.dump(), {work: results[work] for work in [STEP, *splits]})
+    return _observe(lane, lane.dump(), {work: results[work] for work in _with_a_loss(splits)})
+
+
+def _with_a_loss(splits: Sequence[str]) -> list[str]:
+    return [STEP, *(split for split in splits if split != STATISTICS)]
 
 
 def _observe(lane: Lane, state: State, results: Mapping[str, Sequence[float]]) -> State:
-    def joined(named: Iterable[tuple[str, Tensor]]) -> Tensor:
-        return torch.cat([state[name].flatten().double() for name, _ in named])
+    def joined(named: Iterable[tuple[str, Tensor]], values: State = state) -> Tensor:
+        return torch.cat([values[name].flatten().double() for name, _ in named])
 
-    return {
+    observed = {
         "weights": joined(lane.model.named_parameters()),
         "buffers": joined(lane.model.named_buffers()),
-    } | {f"{work} loss": torch.tensor(values[0]) for work, values in results.items()}
+    }
+    if lane.average:
+        observed["averaged weights"] = joined(lane.model.named_parameters(), averaged_model(state))
+    return observed | {f"{work} loss": torch.tensor(values[0]) for work, values in results.items()}

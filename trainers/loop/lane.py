@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from depthsweep.trainers.interface import Params
-from depthsweep.trainers.loop import devices, gradients
+from depthsweep.trainers.loop import averaging, devices, gradients
 from depthsweep.trainers.loop.attributes import Attributes, attributes
 from depthsweep.trainers.loop.augment import augment
+from depthsweep.trainers.loop.calibration import calibrated_loss
 from depthsweep.trainers.loop.flat import FlatTensors
 from depthsweep.trainers.loop.optimizer import Optimizer
 from depthsweep.trainers.loop.randomness import EXCLUSIVE, Generators, drawing_from
@@ -27,6 +28,9 @@ State = dict[str, Tensor]
 """A replicate's weights, statistics and optimiser state, in host memory. Never changed in place."""
 
 STEP = "step"
+STATISTICS = "statistics"
+"""The work that fits batch normalisation to averaged weights. It is done as an evaluation is."""
+_MISTAKES = "mistakes"
 _STEPS_BETWEEN_WAITS = 8
 
 
@@ -71,15 +75,21 @@ class Lane:
         self.model = model.to(device)
         self._optimizer = Optimizer(model, params, device)
         tensors = dict(chain(model.named_parameters(), model.named_buffers()))
-        self._state = FlatTensors(tensors | self._optimizer.state, device)
         steps = max(2, math.ceil(len(splits["train"]) / batch))  # A graph's check takes two.
+        self.average = None
+        if averaging.is_on(params):
+            self.average = averaging.WeightAverage(model, steps, device)
+            tensors |= self.average.state
+        self._state = FlatTensors(tensors | self._optimizer.state, device)
         self._batches = torch.zeros(steps, batch, dtype=torch.int64, device=device)
         self._rates = torch.zeros(steps, device=device)
         self._steps_done = torch.zeros(1, dtype=torch.int64, device=device)
         self._outputs = {
-            name: torch.zeros(2, dtype=torch.float64, device=device) for name in splits
+            name: torch.zeros(3 if name == "val" else 2, dtype=torch.float64, device=device)
+            for name in splits
         }
         self._outputs[STEP] = torch.zeros(1, device=device)
+        self._outputs[_MISTAKES] = torch.zeros(len(splits["test"]), dtype=torch.bool, device=device)
         self._results = FlatTensors(self._outputs, device)
         self._places = [
             (layer, name, tensor, tensor.detach())
@@ -178,7 +188,7 @@ class Lane:
             self._loaded = None
             self.wait()
             with self.active():
-                self._state.write(state)
+                self._state.write(self.average.completed(state) if self.average else state)
             self._loaded = state
 
     def dump(self) -> State:
@@ -187,9 +197,15 @@ class Lane:
 
     def results(self) -> dict[str, list[float]]:
         """Under `STEP`, the sum of the epoch's losses. For each evaluated split, its mean
-        cross-entropy, with no label smoothing, and its error in percent.
+        cross-entropy, with no label smoothing, and its error in percent. For `val`, then also its
+        calibrated loss.
         """
-        return {name: values.tolist() for name, values in self._copy_of(self._results).items()}
+        outputs = self._copy_of(self._results)
+        return {name: values.tolist() for name, values in outputs.items() if name != _MISTAKES}
+
+    def test_mistakes(self) -> Tensor:
+        """Whether each image was wrong, when `test` was last evaluated."""
+        return self._copy_of(self._results)[_MISTAKES]
 
     def _copy_of(self, tensors: FlatTensors) -> dict[str, Tensor]:
         with self.active():
@@ -197,14 +213,18 @@ class Lane:
         self.wait()
         return tensors.read()
 
-    def begin(self, batches: Tensor, rates: Tensor, seed: int) -> None:
-        """Take an epoch's plan: each step's images and learning rate, and the masks' seed."""
+    def begin(
+        self, batches: Tensor, rates: Tensor, seed: int, averaging_rates: Tensor | None = None
+    ) -> None:
+        """Take an epoch's plan: each step's images and rates, and the masks' seed."""
         self._loaded = None
         self.generators.seed(seed)
         self.model.train()
         with self.active():
             self._batches[: len(batches)].copy_(batches, non_blocking=True)
             self._rates[: len(rates)].copy_(rates, non_blocking=True)
+            if self.average and averaging_rates is not None:
+                self.average.rates[: len(rates)].copy_(averaging_rates, non_blocking=True)
             self._steps_done.zero_()
             for output in self._outputs.values():
                 output.zero_()
@@ -234,9 +254,12 @@ class Lane:
         """All that a graph captures. It reads and writes only tensors on the device."""
         if work == STEP:
             self.step()
+            return
+        if work == STATISTICS:
+            self._estimate_statistics()
         else:
             self._measure(work)
-            self.regain_tensors()
+        self.regain_tensors()
 
     def loss(self) -> Tensor:
         """Of the next step's batch."""
@@ -251,19 +274,35 @@ class Lane:
         self.regain_tensors()
         self._optimizer.lr.copy_(self._rates[self._steps_done][0])
         self._optimizer.step()
+        if self.average:
+            self.average.update(self._steps_done)
         self._outputs[STEP] += loss.detach()
         self._steps_done += 1
 
+    @property
+    def _evaluation_batch(self) -> int:
+        """With no gradients a larger batch fits. A CPU prefers one that stays in its cache."""
+        return self._batches.shape[1] * (2 if self.stream is None else 16)
+
+    def _estimate_statistics(self) -> None:
+        assert self.average
+        images, _ = self._data.splits["sample"].take(slice(None))
+        batches = images.tensor_split(math.ceil(len(images) / self._evaluation_batch))
+        self.average.estimate_statistics(batches)
+
     @torch.no_grad()
     def _measure(self, split: str) -> None:
-        examples = self._data.splits[split]
-        # With no gradients a larger batch fits. A CPU prefers one that stays in its cache.
-        chunk = self._batches.shape[1] * (2 if self.stream is None else 16)
+        examples, chunk = self._data.splits[split], self._evaluation_batch
         starts = range(0, len(examples), chunk)
         logits = torch.cat([self.model(examples.take(slice(i, i + chunk))[0]) for i in starts])
         loss = cross_entropy(logits.double(), examples.labels)
-        wrong = (logits.argmax(1) != examples.labels).sum().double()
-        torch.stack([loss, 100 * wrong / len(examples)], out=self._outputs[split])
+        is_wrong = logits.argmax(1) != examples.labels
+        values = [loss, 100 * is_wrong.sum().double() / len(examples)]
+        if split == "val":
+            values.append(calibrated_loss(logits, examples.labels))
+        elif split == "test":
+            self._outputs[_MISTAKES].copy_(is_wrong)
+        torch.stack(values, out=self._outputs[split])
 
     def gradient_norms(self) -> list[float]:
         """In evaluation mode, so that measuring changes no statistics."""

@@ -12,6 +12,8 @@ from depthsweep.trainers.interface import Params
 WARM_UP = 0.3
 """The share of a one-cycle schedule in which the rate rises, from `FIRST_RATE` of its peak."""
 FIRST_RATE = 1 / 25
+DROPS = (1 / 2, 3 / 4, 7 / 8)
+"""The shares of a `step` schedule after which the rate falls to a tenth."""
 
 
 def learning_rates(params: Params, epoch: int, steps: int) -> Tensor:
@@ -22,6 +24,8 @@ def learning_rates(params: Params, epoch: int, steps: int) -> Tensor:
         share = torch.where(done < WARM_UP, rising, _fall((done - WARM_UP) / (1 - WARM_UP)))
     elif params["schedule"] == "cosine":
         share = _fall(done)
+    elif params["schedule"] == "step":
+        share = 0.1 ** (done[:, None] >= torch.tensor(DROPS)).sum(1).double()
     else:
         share = torch.ones_like(done)
     return share.mul(params["lr"]).float()
@@ -29,6 +33,14 @@ def learning_rates(params: Params, epoch: int, steps: int) -> Tensor:
 
 def _fall(done: Tensor) -> Tensor:
     return (1 + torch.cos(math.pi * done)) / 2
+
+
+@torch.no_grad()
+def move_towards(tensors: list[Tensor], targets: list[Tensor], share: Tensor) -> None:
+    """In place, in a few kernels however many tensors there are."""
+    gaps = torch._foreach_sub(targets, tensors)
+    torch._foreach_mul_(gaps, share)
+    torch._foreach_add_(tensors, gaps)
 
 
 class Optimizer:

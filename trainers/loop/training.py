@@ -8,26 +8,28 @@ Only a whole epoch replaces the resting states, so one that runs out of memory c
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from depthsweep.trainers import mistakes
 from depthsweep.trainers.data.dataset import DataInfo
 from depthsweep.trainers.interface import (
+    CALIBRATED_LOSS,
     FLAW,
     GRADIENT_NORM,
+    TEST_MISTAKES,
     Context,
     Diverged,
     Metrics,
     Params,
     Training,
 )
-from depthsweep.trainers.loop import checkpoint, devices, spare_lanes
+from depthsweep.trainers.loop import averaging, checkpoint, devices, spare_lanes
 from depthsweep.trainers.loop.flaws import flaw
-from depthsweep.trainers.loop.lane import STEP, Lane, State
+from depthsweep.trainers.loop.lane import STATISTICS, STEP, Lane, State
 from depthsweep.trainers.loop.optimizer import learning_rates
 from depthsweep.trainers.loop.own_attributes import Changes, OwnAttributes
 from depthsweep.trainers.loop.randomness import Generators, Purpose, derive_seed, drawing_from
@@ -60,6 +62,7 @@ class ClassifierTraining(Training):
         self._epoch = 0
         self._best_models: dict[int, State] = {}
         self._flaw: str | None = None
+        self._test_mistakes: dict[str, str] = {}
         with ExitStack() as settings:
             if self._keeps_lanes:
                 settings.callback(spare_lanes.release_when_idle)
@@ -99,7 +102,9 @@ class ClassifierTraining(Training):
         return metrics
 
     def keep_as_best(self, replicate: int) -> None:
-        self._best_models[replicate] = self._model_in(self._states[replicate])
+        self._best_models[replicate] = self._model_in(
+            averaging.averaged_model(self._states[replicate])
+        )
 
     @property
     def has_best_models(self) -> bool:
@@ -108,7 +113,7 @@ class ClassifierTraining(Training):
     @property
     def _final_states(self) -> list[State]:
         if not self.has_best_models:
-            return self._states
+            return list(map(averaging.averaged_model, self._states))
         return [self._best_models[replicate] for replicate in range(len(self._seeds))]
 
     def _model_in(self, state: State) -> State:
@@ -116,8 +121,9 @@ class ClassifierTraining(Training):
         return {name: state[name].clone() for name in self._model_names}
 
     def finish(self) -> Metrics:
-        measure = partial(_measure, train="train", test="test")
-        rows = self._over_replicates(measure, self._final_states, also_evaluates=["train", "test"])
+        tested = self._over_replicates(_test, self._final_states, also_evaluates=["train", "test"])
+        rows, wrong = zip(*tested, strict=True)
+        self._test_mistakes = dict(zip(map(str, self._seeds), wrong, strict=True))
         metrics = self._collect(rows, epoch=self._epoch)
         labels, classes = self._data.splits["train"].labels, len(self._info.classes)
         self._flaw = next(filter(None, (flaw(row, labels, classes) for row in rows)), None)
@@ -144,13 +150,17 @@ class ClassifierTraining(Training):
         )
 
     def details(self) -> dict[str, Any]:
-        doubts = {FLAW: self._flaw, "nondeterministic_operations": self._lanes.nondeterministic}
+        optional = {
+            FLAW: self._flaw,
+            "nondeterministic_operations": self._lanes.nondeterministic,
+            TEST_MISTAKES: self._test_mistakes,
+        }
         return {
             "device": devices.describe(self._devices),
             "model_size": self._size,
             "execution": self._lanes.execution,
             "replicates_at_once": self._at_once,
-        } | {name: doubt for name, doubt in doubts.items() if doubt}
+        } | {name: value for name, value in optional.items() if value}
 
     def close(self) -> None:
         with self._settings:
@@ -159,14 +169,21 @@ class ClassifierTraining(Training):
     def _train(self, group: Group) -> list[tuple[State, dict[str, float]]]:
         steps = math.ceil(len(self._data.splits["train"]) / self._batch)
         rates = learning_rates(self._params, self._epoch, steps)
+        averages = averaging.is_on(self._params)
+        averaging_rates = averaging.rates(self._params, self._epoch, steps) if averages else None
         for lane, replicate in group:
             seed = self._seeds[replicate]
-            lane.begin(self._batches(seed), rates, derive_seed(seed, Purpose.MASKS, self._epoch))
+            masks = derive_seed(seed, Purpose.MASKS, self._epoch)
+            lane.begin(self._batches(seed), rates, masks, averaging_rates)
         for step in range(steps):
             for lane, _ in group:
                 lane.advance(step)
-        rows = _measure(group, **self._each_epoch)
-        states = [lane.dump() for lane, _ in group]
+        if averages:
+            states = [_switch_to_average(lane) for lane, _ in group]
+            rows = _measure(group, **self._each_epoch)
+        else:
+            rows = _measure(group, **self._each_epoch)
+            states = [lane.dump() for lane, _ in group]
         if self._params.get("log_gradients") is True:
             for (lane, _), row in zip(group, rows, strict=True):
                 norms = enumerate(lane.gradient_norms(), 1)
@@ -263,6 +280,22 @@ class ClassifierTraining(Training):
         return {name: [row[name] for row in rows] for name in rows[0]}
 
 
+def _switch_to_average(lane: Lane) -> State:
+    """Leave the averaged model in the lane. Returns a state with both it and the trained one."""
+    assert lane.average
+    trained = lane.dump()
+    lane.load(averaging.averaged_model(trained))
+    lane.evaluate(STATISTICS)
+    return trained | lane.average.statistics_in(lane.dump())
+
+
+def _test(group: Group) -> list[tuple[dict[str, float], str]]:
+    """Each lane's final metrics, and the test images that it got wrong."""
+    rows = _measure(group, train="train", test="test")
+    wrong = [mistakes.encode(lane.test_mistakes().numpy()) for lane, _ in group]
+    return list(zip(rows, wrong, strict=True))
+
+
 def _measure(group: Group, **splits: str) -> list[dict[str, float]]:
     """Each lane's loss and error on some splits, keyed by the metrics' prefixes."""
     for lane, _ in group:
@@ -270,9 +303,14 @@ def _measure(group: Group, **splits: str) -> list[dict[str, float]]:
             lane.evaluate(split)
     return [
         {
-            f"{name}_{kind}": value
+            metric: value
             for name, split in splits.items()
-            for kind, value in zip(("loss", "error"), results[split], strict=True)
+            for metric, value in zip(_metrics_of(name), results[split], strict=True)
         }
         for results in (lane.results() for lane, _ in group)
     ]
+
+
+def _metrics_of(prefix: str) -> list[str]:
+    """In the order of a lane's results."""
+    return [f"{prefix}_loss", f"{prefix}_error", *([CALIBRATED_LOSS] if prefix == "val" else [])]

@@ -7,18 +7,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from depthsweep.trainers.classifier import WEIGHT_AVERAGING
 from depthsweep.trainers.interface import Context, Params
-from depthsweep.trainers.loop import devices, graph, spare_lanes
+from depthsweep.trainers.loop import averaging, devices, graph, spare_lanes
 from depthsweep.trainers.loop.attributes import attributes
 from depthsweep.trainers.loop.determinism import nondeterministic_operations
-from depthsweep.trainers.loop.lane import STEP, Lane, State
+from depthsweep.trainers.loop.lane import STATISTICS, STEP, Lane, State
 from depthsweep.trainers.loop.randomness import EXCLUSIVE, drawing_from
 from depthsweep.trainers.loop.tensors import Tensors
 from depthsweep.trainers.model.preprocessing import Standardised
 from depthsweep.trainers.networks.layers import adjustable_layers
 from depthsweep.trainers.networks.residual import SResNet
 
-_LOOP_INPUTS = ("lr", "schedule", "epochs", "weight_decay")
+_LOOP_INPUTS = ("lr", "schedule", "epochs", "weight_decay", WEIGHT_AVERAGING)
 """The training parameters that reach a captured step only through tensors."""
 
 
@@ -40,6 +41,7 @@ def blueprint(model: Standardised, params: Params, context: Context, keeps: bool
         return Blueprint(None, numbers)
     inputs = {*_LOOP_INPUTS, *(layer.adjustable for layer in layers)}
     fixed = {name: repr(value) for name, value in params.items() if name not in inputs}
+    fixed[WEIGHT_AVERAGING] = repr(averaging.is_on(params))
     return Blueprint((fingerprint, context.fold or context.validation, fixed, held), numbers)
 
 
@@ -103,7 +105,7 @@ class TrialLanes:
         if number == 0 and type(model.network) is not SResNet:
             self._say_if_nondeterministic(self._find_nondeterministic(lane, state))
         lane.nondeterministic = self.nondeterministic
-        works = [STEP, *self._splits]
+        works = [STEP, *([STATISTICS] if lane.average else []), *self._splits]
         if reason := graph.try_graphs(lane, state, self._batches, works, self._capture):
             self._capture, self.execution = None, f"eager, because {reason}"
             self._context.log(f"Training without a CUDA graph, because {reason}")

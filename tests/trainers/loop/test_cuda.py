@@ -52,6 +52,7 @@ def close_to(epochs):
         {"trainer": Perceptron()},
         {"arch": "stochastic_depth", "conv_bn": True, "augment": True, "log_gradients": True},
         {"arch": "highway", "block": "pre_activation", "widen": 2},
+        {"weight_averaging": 0.3, "conv_bn": True},
     ],
 )
 def test_the_graph_trains_as_the_eager_step_does(options, monkeypatch):

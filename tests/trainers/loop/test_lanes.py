@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from depthsweep.trainers.loop import devices, graph
-from depthsweep.trainers.loop.lane import STEP, Lane
+from depthsweep.trainers.loop.lane import STATISTICS, STEP, Lane
 from depthsweep.trainers.loop.randomness import drawing_from
 from tests.trainers.toys import Perceptron, history, packed, replicate, started, to_the_end
 
@@ -24,7 +24,7 @@ def run(**options):
         return to_the_end(training), training.details(), "\n".join(lines)
 
 
-@pytest.mark.parametrize("options", [{}, {"trainer": Perceptron()}])
+@pytest.mark.parametrize("options", [{}, {"trainer": Perceptron()}, {"weight_averaging": 0.3}])
 @pytest.mark.parametrize("lanes", [2, 3])
 def test_fused_training_equals_separate_training(lanes, options, monkeypatch):
     monkeypatch.setattr(devices, "lane_limit", lambda _: lanes)
@@ -129,4 +129,20 @@ def test_the_start_up_check_keeps_only_a_true_graph_and_leaves_no_trace(
     epochs, details, log = run()
     assert details["execution"].startswith(execution)
     assert ("without a CUDA graph" in log) == (capture is not faithful)
+    assert epochs == expected
+
+
+@pytest.mark.parametrize(
+    ("capture", "execution"),
+    [
+        (faithful, "CUDA graph"),
+        (with_frozen(lambda lane: lane.average.rates.fill_(1)), "disagree on the averaged weights"),
+        (doing_nothing_for(STATISTICS), "disagree on the buffers"),
+    ],
+)
+def test_the_start_up_check_covers_weight_averaging(capture, execution, monkeypatch):
+    expected = history(SEEDS, weight_averaging=0.3)
+    monkeypatch.setattr(graph, "capture_for", lambda _: capture)
+    epochs, details, _ = run(weight_averaging=0.3)
+    assert details["execution"].endswith(execution)
     assert epochs == expected

@@ -41,6 +41,7 @@ def test_steps_equal_those_of_the_unfused_optimisers(name, reference, options, h
     [
         ("constant", {0: 2, 19: 2}),
         ("cosine", {0: 2, 10: 1, 15: 1 - 0.5**0.5}),
+        ("step", {0: 2, 9: 2, 10: 0.2, 14: 0.2, 15: 0.02, 17: 0.02, 18: 0.002, 19: 0.002}),
         ("one_cycle", {0: 0.08, 3: 1.04, 6: 2, 13: 1}),
     ],
 )

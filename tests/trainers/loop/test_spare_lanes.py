@@ -7,7 +7,7 @@ import torch
 
 from depthsweep.trainers.interface import Diverged, Fold
 from depthsweep.trainers.loop import devices, graph, spare_lanes
-from depthsweep.trainers.loop.lane import STEP, Lane
+from depthsweep.trainers.loop.lane import STATISTICS, STEP, Lane
 from tests.trainers.loop import odd_networks as odd
 from tests.trainers.loop.recorded_graphs import record
 from tests.trainers.toys import Perceptron, history, packed, started, to_the_end, toy_data
@@ -78,6 +78,27 @@ def test_each_number_reaches_a_reused_lane(name, captured):
     assert len(captured) == 1
 
 
+def test_a_lane_that_averages_serves_any_share_but_not_a_trial_without(captured):
+    options = NEXT | {"conv_bn": True, "weight_averaging": 0.2}
+    run(**FIRST, conv_bn=True, weight_averaging=1.0)
+    assert run(**options) == run(**options) == eagerly(**options)
+    assert len(captured) == 1 and STATISTICS in captured[0].replays
+    without = options | {"weight_averaging": 0.0}
+    assert run(**without) == eagerly(**without)
+    assert len(captured) == 2
+
+
+def test_a_graph_tells_the_same_test_mistakes():
+    def mistakes():
+        with started(**options_with(**NEXT)) as training:
+            to_the_end(training)
+            return training.details()["test_mistakes"]
+
+    fresh = mistakes()
+    run(**FIRST)
+    assert mistakes() == fresh
+
+
 @pytest.mark.parametrize("optimizer", ["adamw", "adam", "sgd"])
 def test_numbers_in_tensors_train_as_plain_numbers_do(optimizer, monkeypatch):
     options = NEXT | {"optimizer": optimizer, "p_h": 0.0, "eval_shortcuts": "expected"}
@@ -134,6 +155,7 @@ def test_packed_trials_pass_their_lanes_on(captured):
         {"momentum": 0.5},
         {"label_smoothing": 0.3},
         {"augment": True},
+        {"weight_averaging": 0.3},
         {"eval_shortcuts": "expected"},
         {"context": {"validation": 0.3}},
         {"context": {"fold": Fold(1, 3)}},

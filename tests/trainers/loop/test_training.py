@@ -9,6 +9,7 @@ from depthsweep.trainers.interface import Diverged
 from depthsweep.trainers.loop import checkpoint, tensors
 from depthsweep.trainers.loop.lane import Lane
 from depthsweep.trainers.networks import shifted
+from depthsweep.trainers.sresnet import SResNetTrainer
 from tests.trainers.toys import Perceptron, history, replicate, started, to_the_end, toy_data
 
 KINDS = [
@@ -16,6 +17,7 @@ KINDS = [
     {"optimizer": "sgd"},
     {"trainer": Perceptron()},
     {"arch": "stochastic_depth", "conv_bn": True, "augment": True},
+    {"weight_averaging": 0.3, "conv_bn": True},
 ]
 
 
@@ -28,12 +30,14 @@ KINDS = [
         {"data": toy_data((3, 5, 9), floats=True), "depth": 9},
         {"arch": "highway", "widen": 2, "shortcut": "projection", "init": "glorot"},
         {"arch": "stochastic_depth", "block": "pre_activation", "conv_bn": True},
+        {"optimizer": "sgd", "lr": 0.1, "schedule": "step", "weight_averaging": 0.3},
     ],
 )
 def test_it_learns(options):
     *epochs, final = history(epochs=12, width=16, fc_units=32, p_h=0.1, **options)
     assert len(epochs) == 12
-    assert epochs[0].keys() == {"train_loss", "train_error", "val_loss", "val_error"}
+    assert list(epochs[0]) == list(SResNetTrainer.metrics)
+    assert epochs[-1]["val_calibrated_loss"] < epochs[0]["val_calibrated_loss"]
     assert final.keys() == {"train_loss", "train_error", "test_loss", "test_error"}
     assert final["test_error"][0] < 25  # Chance is 67.
 
