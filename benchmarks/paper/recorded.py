@@ -1,4 +1,7 @@
-"""Sweeps' results as CSV files with a row for each seed. A preset's has its spec beside it."""
+"""Sweeps' results as CSV files with a row for each seed.
+
+Beside a preset's are its spec, and the test images that each seed got wrong.
+"""
 
 import csv
 import json
@@ -13,9 +16,11 @@ from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.report.tables import Table, replicate_table
 from depthsweep.trainers.data.named import NAMED
-from depthsweep.trainers.interface import FLAW
+from depthsweep.trainers.interface import FLAW, TEST_MISTAKES
 
 FOLDER = Path(__file__).parent / "results"
+ABLATION = "sresnet-ablation"
+_SEARCH = "search-"
 
 
 def record(home: Path) -> list[str]:
@@ -24,7 +29,11 @@ def record(home: Path) -> list[str]:
         raise SystemExit(f"{home} is no home of a sweep: it has no {ledger.name}")
     db = Database(f"sqlite:///{ledger}")
     finished, _ = reading.sweeps(db, states=[SweepState.FINISHED], limit=1000)
-    newest = {s.name: s for s in reversed(finished) if s.name.startswith(("paper-", "search-"))}
+    newest = {
+        sweep.name: sweep
+        for sweep in reversed(finished)
+        if sweep.name == ABLATION or sweep.name.startswith(("paper-", _SEARCH))
+    }
     for sweep in newest.values():
         _write(sweep, reading.trials(db, sweep.id))
     return list(newest)
@@ -33,8 +42,14 @@ def record(home: Path) -> list[str]:
 def _write(sweep: Sweep, trials: Sequence[Trial]) -> None:
     table = _trimmed(_with_roles(replicate_table(trials), trials), sweep.name)
     (FOLDER / f"{sweep.name}.csv").write_bytes(table.csv().replace(b"\r", b""))
-    if sweep.name.startswith("paper-"):
+    if not sweep.name.startswith(_SEARCH):
         (FOLDER / f"{sweep.name}.json").write_text(json.dumps(sweep.spec) + "\n")
+        wrong = {t.number: t.details[TEST_MISTAKES] for t in trials if TEST_MISTAKES in t.details}
+        _mistakes_file(sweep.name).write_text(json.dumps(wrong, indent=0) + "\n")
+
+
+def _mistakes_file(name: str) -> Path:
+    return FOLDER / f"{name}.mistakes.json"
 
 
 def _with_roles(table: Table, trials: Sequence[Trial]) -> Table:
@@ -50,7 +65,7 @@ def _with_roles(table: Table, trials: Sequence[Trial]) -> Table:
 
 def _trimmed(table: Table, name: str) -> Table:
     """A search's test metrics are left out, so that nobody is tempted to choose by them."""
-    hidden = ("test_",) if name.startswith("search-") else ()
+    hidden = ("test_",) if name.startswith(_SEARCH) else ()
     kept = [i for i, column in enumerate(table.header) if not column.startswith(hidden)]
     rows = [[_short(table.header[i], row[i]) for i in kept] for row in table.rows]
     return Table([table.header[i] for i in kept], rows)
@@ -69,9 +84,11 @@ def load(name: str) -> list[Trial]:
     rows = list(csv.DictReader(file.read_text().splitlines()))
     header = list(rows[0])
     params, metrics = header[2 : header.index("seed")], header[header.index("seconds") + 1 :]
+    wrong = json.loads(_mistakes_file(name).read_text()) if _mistakes_file(name).exists() else {}
     trials = []
     for number, group in groupby(rows, lambda row: int(row["trial"])):
         first, *_ = seeds = list(group)
+        details = {FLAW: first.get(FLAW), TEST_MISTAKES: wrong.get(str(number))}
         trials.append(
             Trial(
                 number=number,
@@ -82,7 +99,7 @@ def load(name: str) -> list[Trial]:
                 role=Role.RERUN if first.get("confirms") else Role.SEARCH,
                 parent=int(first["confirms"]) if first.get("confirms") else None,
                 group=SearchId(*_value(first["search"])) if first.get("search") else None,
-                details={FLAW: first[FLAW]} if first.get(FLAW) else {},
+                details={key: value for key, value in details.items() if value},
                 seconds=sum(float(row["seconds"]) for row in seeds),
                 metrics={key: [float(row[key]) for row in seeds] for key in metrics if first[key]},
             )
@@ -94,6 +111,13 @@ def sweep_of(name: str) -> Sweep:
     spec = json.loads((FOLDER / f"{name}.json").read_text())
     data = NAMED[spec["dataset"]].info
     return Sweep(id=name, name=name, state=SweepState.FINISHED, spec=spec, data=data)
+
+
+def image_count(name: str) -> int:
+    """Of the test set of a recorded sweep."""
+    data = sweep_of(name).data
+    assert data
+    return data.sizes["test"]
 
 
 def _value(text: str) -> Any:

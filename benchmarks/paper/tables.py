@@ -2,15 +2,19 @@
 
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from benchmarks.paper import claims
-from benchmarks.paper.recorded import find, load, sweep_of
+from benchmarks.paper import claims, image_sampling
+from benchmarks.paper.recorded import ABLATION, find, image_count, load, sweep_of
 from depthsweep.sweeps.analysis.parameters import values_of
+from depthsweep.sweeps.analysis.sentences import plus_minus
 from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.summary import summarize
 from depthsweep.sweeps.studies.results import finding
+from depthsweep.sweeps.studies.variants.study import variants
+from depthsweep.trainers.data.named import NAMED
 
 Arm = dict[str, Any]
 RESNET: Arm = {"arch": "resnet"}
@@ -49,10 +53,43 @@ def beside_the_paper(data: str) -> str:
         ("S-ResNet-54, p_s 0.2", deep, at(depth=54, **DROP) or find(f"paper-{data}-ps", **DROP)),
         ("S-ResNet-54, our best recipe", deep, find(f"paper-{data}-best")),
     ]
+    images = NAMED[data].info.sizes["test"]
+
+    def basis(trial: Trial | None) -> tuple[object, object]:
+        return (len(trial.seeds), image_sampling.of_error(trial, images)) if trial else ("", "")
+
     return _markdown(
-        ["Test error, %", "Paper", "Ours", "Seeds"],
-        [(name, paper, _mean(t), len(t.seeds) if t else "") for name, paper, t in rows],
+        ["Test error, %", "Paper", "Ours", "Seeds", "Test set"],
+        [(name, paper, _mean(trial), *basis(trial)) for name, paper, trial in rows],
     )
+
+
+def of_variants(name: str) -> str:
+    """Each variant of an untuned sweep against its first."""
+    if not (trials := load(name)):
+        return "Not measured.\n"
+    baseline, *others = variants(sweep_of(name), trials).variants
+    complete = {one.name: trials[one.trials[0]] for one in (baseline, *others) if one.trials}
+    images, rows = image_count(name), []
+    for one in (baseline, *others):
+        trial, gap, of_gap = complete.get(one.name), "", ""
+        if trial and one.difference is not None and one.difference_ci95:
+            gap = plus_minus(one.difference, one.difference_ci95)
+            first = complete[baseline.name]
+            seeds = min(len(first.seeds), len(trial.seeds))
+            sides = ([_with_first_seeds(side, seeds)] for side in (trial, first))
+            of_gap = str(image_sampling.of_difference(*sides, images))
+        verdict = ", ".join(filter(None, [one.verdict, one.outcome]))
+        of_error = image_sampling.of_error(trial, images) if trial else ""
+        rows.append((f"`{one.name}`", _mean(trial), one.n, of_error, gap, of_gap, verdict))
+    header = ["Variant", "Test error, %", "Seeds", "Test set", "Difference", "Test set", "Verdict"]
+    return _markdown(header, rows)
+
+
+def _with_first_seeds(trial: Trial, count: int) -> Trial:
+    """A difference is on the seeds that both sides have."""
+    metrics = {name: values[:count] for name, values in trial.metrics.items()}
+    return replace(trial, seeds=trial.seeds[:count], metrics=metrics)
 
 
 def over(name: str, x: str, arms: dict[str, Arm], metric: str = "test_error") -> str:
@@ -82,6 +119,7 @@ def quoted_finding(name: str) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     "verdicts": verdicts,
+    "ablation": partial(of_variants, ABLATION),
     **{data: partial(beside_the_paper, data) for data in PAPER},
     **{
         f"plain-{data}": partial(over, f"paper-plain-{data}", "depth", STARTS, "train_error")
@@ -89,6 +127,6 @@ TABLES: dict[str, Callable[[], str]] = {
     },
     **{
         f"{name}-finding": partial(quoted_finding, f"paper-{name}")
-        for name in ("usps-versus", "usps-depth", "usps-ps", "mnist-depth", "mnist-ps")
+        for name in ("usps-versus", "usps-depth", "mnist-depth")
     },
 }

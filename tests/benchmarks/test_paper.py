@@ -1,18 +1,27 @@
 """The reproduction's page, its recorded results and the presets must tell one story."""
 
+import random
+import re
+from dataclasses import replace
+
 import pytest
 
 from benchmarks.paper import claims, page, recorded, tables
 from depthsweep.service.submission.spec_files import presets
 from depthsweep.sweeps.domain.objective import Objective
+from depthsweep.sweeps.domain.records import Trial
+from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.report.tables import replicate_table
+from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.spec.model import Spec
+from depthsweep.sweeps.studies.equal_searches import with_constants
 from depthsweep.sweeps.studies.plan import make_plan
 from depthsweep.trainers.data.named import NAMED
 from tests.sweeps.analysis import made_up
 
 PAPER = [name for name in presets() if name.startswith("paper-")]
 RECORDED = [file.stem for file in recorded.FOLDER.glob("*.csv")]
+DESIGNS = {file.stem: file for file in recorded.FOLDER.with_name("search").glob("*.yaml")}
 ARCHS = ["sresnet", "resnet"]
 CURVES = {data: [f"{data}-depth", f"{data}-ps"] for data in ("usps", "mnist")}
 
@@ -24,7 +33,7 @@ SHORTENED = {
 
 
 def plan_of(preset, overrides=()):
-    text = presets()[preset].encode()
+    text = (presets()[preset] if preset in presets() else DESIGNS[preset].read_text()).encode()
     return make_plan(text, overrides=overrides, datasets=lambda name: NAMED[name].info, samples=100)
 
 
@@ -38,11 +47,11 @@ def test_the_pages_tables_are_those_of_the_recorded_results():
     assert page.with_tables(text) == text
 
 
-@pytest.mark.parametrize("name", [name for name in RECORDED if name in PAPER])
+@pytest.mark.parametrize("name", [name for name in RECORDED if name in [*PAPER, recorded.ABLATION]])
 def test_what_was_recorded_is_what_the_preset_runs(name):
     plan, trials = plan_of(name, SHORTENED.get(name, ())), recorded.load(name)
     assert all(override in page.FILE.read_text() for override in SHORTENED.get(name, ()))
-    if plan.spec.method == "grid":
+    if plan.spec.method == "grid" and not plan.spec.variants:
         assert len(trials) == len(plan.samples)
         assert all(t.params in plan.samples and len(t.seeds) == plan.spec.seeds for t in trials)
     else:
@@ -89,8 +98,8 @@ def test_a_table_shows_what_a_file_holds_and_marks_what_it_lacks(tmp_path, monke
     trials[0].metrics["test_error"] = [2.0, 2.2]
     (tmp_path / "paper-usps-depth.csv").write_bytes(replicate_table(trials).csv())
     rows = tables.beside_the_paper("usps").splitlines()
-    assert "| S-ResNet-54, p_s 0.8 | 2.69 | 2.10 ± 1.27 | 2 |" in rows
-    assert "| S-ResNet-54, p_s 0.2 | 2.69 | not measured |  |" in rows
+    assert "| S-ResNet-54, p_s 0.8 | 2.69 | 2.10 ± 1.27 | 2 | at most ± 0.63 |" in rows
+    assert "| S-ResNet-54, p_s 0.2 | 2.69 | not measured |  |  |" in rows
 
 
 @pytest.mark.parametrize(
@@ -111,5 +120,46 @@ def test_a_claims_verdict_follows_the_sweeps_effects(errors, verdict, monkeypatc
         for i, (p_s, error) in enumerate(errors.items())
     ]
     monkeypatch.setattr(claims, "load", lambda _: trials)
+    monkeypatch.setattr(claims, "image_count", lambda _: 2007)
     monkeypatch.setattr(claims, "sweep_of", lambda _: made_up.sweep(parameters={"p_s": None}))
     assert claims.of("usps", "", 20)["`p_s` = 0.8 is best"].verdict().startswith(verdict)
+
+
+@pytest.mark.parametrize(
+    ("gaps", "verdict"),
+    [
+        ({10: -1, 20: -1, 54: 2}, ("Contradicted", 2)),
+        ({10: 1, 20: 1, 54: -2}, ("Reproduced", -2)),
+        ({10: 1, 20: 1, 54: 1}, ("Contradicted", 1)),
+    ],
+)
+def test_a_claim_at_depth_54_is_judged_there_and_not_on_an_average(gaps, verdict, monkeypatch):
+    noise, trials = random.Random(0), []
+    for depth, gap in gaps.items():
+        for arch, error in [("sresnet", 5 + gap), ("resnet", 5)]:
+            test = [noise.gauss(error, 0.03) for _ in range(4)]
+            trials.append(made_up.trial(len(trials), {"arch": arch, "depth": depth}, test=test))
+    sweep = made_up.sweep(parameters={"arch": None, "depth": None})
+    monkeypatch.setattr(claims, "load", lambda _: trials)
+    monkeypatch.setattr(claims, "sweep_of", lambda _: sweep)
+    monkeypatch.setattr(claims, "image_count", lambda _: 2007)
+    said = claims.of("mnist", "", 20)["S-ResNet beats ResNet at depth 54"].verdict()
+    word, gap = re.match(r"\*\*(.+)\*\*: sresnet minus resnet is (\S+) ", said).groups()
+    assert (word, round(float(gap))) == verdict and "(test set: at most ± " in said
+
+
+@pytest.mark.parametrize("name", ["usps-sgd", "usps-versus-sgd", "usps-averaged", "mnist-averaged"])
+def test_each_design_is_a_sound_spec(name):
+    assert plan_of(name).warnings == []
+
+
+def test_sgd_and_adamw_are_tuned_in_one_search_with_their_own_ranges():
+    plan = plan_of("usps-versus-sgd")
+    search, seen = Search(with_constants(plan.spec, {"arch": "sresnet"}), plan.data, []), set()
+    for number in range(plan.spec.run_cap):
+        trial = Trial(number=number, state=TrialState.COMPLETE, params=search.propose().params)
+        own = trial.params
+        search.observe(replace(trial, metrics={"val_error": [own["p_h"]]}))
+        ranges = own["lr"] > 0.02, own["weight_decay"] < 1e-3
+        seen.add((own["optimizer"], *ranges, own["schedule"], own["batch_size"]))
+    assert seen == {("sgd", True, True, "step", 128), ("adamw", False, False, "one_cycle", 64)}

@@ -1,4 +1,5 @@
 name: search-usps-claims-sresnet
+# For ResNet, add --set parameters.arch=resnet --set name=search-usps-claims-resnet.
 description: The recipe of the USPS curves. Run for each arch, on the same points.
 dataset: usps
 method: qmc

@@ -1,0 +1,25 @@
+# Not run yet. About 70 core-minutes: 12 trials and 6 reruns of 3 epochs, at 78 s an epoch.
+# Its winner then replaces paper-mnist-best, with 10 epochs, `seeds: 8` and `seed: 3`, whatever that
+# gives. That takes 130 more. The aim is a test error of 0.40%.
+name: search-mnist-averaged
+description: A recipe for S-ResNet-54 on MNIST with weight averaging, chosen on validation data alone.
+dataset: mnist
+method: auto
+run_cap: 12
+early_terminate: none  # The first epoch is mostly warm-up.
+metric: val_error
+confirm: {top: 3, seeds: 2, winner_seeds: 0}
+seed: 2
+validation: 0.2
+keep_models: 0
+parameters:
+  depth: 54
+  pools: early
+  eval_shortcuts: expected
+  schedule: [one_cycle, constant]
+  weight_averaging: {min: 0.0, max: 0.5}
+  p_s: {min: 0.5, max: 1.0}
+  p_h: {min: 0.1, max: 0.6}
+  lr: {distribution: log_uniform_values, min: 1e-3, max: 1e-2}
+  weight_decay: {distribution: log_uniform_values, min: 1e-2, max: 0.5}
+  epochs: 3
