@@ -1,11 +1,13 @@
 // The table of trials. Tabulator takes strings as markup, so every title and cell is an element.
 
 import * as address from "./address.js";
+import { csvOf, save } from "./csv.js";
 import { byId, element, shown } from "./dom.js";
-import { passes } from "./filters.js";
+import { parseFilter } from "./filters.js";
 import { TabulatorFull } from "./vendor/tabulator-6.7.1.js";
 
 const isShown = (column) => address.all("show").includes(column.key) || (column.shown && !address.all("hide").includes(column.key));
+const typedFilter = (key) => address.get(`f.${key}`);
 export const selected = () => address.all("trial").map(Number);
 
 const body = () => document.querySelector(".tabulator-table");
@@ -36,7 +38,7 @@ function order(a, b, _rowA, _rowB, _column, direction) {
   return typeof a === "number" ? a - b : a.localeCompare(b, "en", { numeric: true });
 }
 
-function definition(column) {
+function definition(column, filterOf) {
   return {
     field: column.key,
     title: "",
@@ -50,8 +52,14 @@ function definition(column) {
     headerFilter: "input",
     headerFilterPlaceholder: column.numeric ? "a..b" : "text",
     headerFilterParams: { elementAttributes: { "aria-label": `Filter by ${column.title}` } },
-    headerFilterFunc: passes,
+    headerFilterFunc: (text, value, row) => filterOf(column.key, text).keeps(value, typeof value === "number" ? rounded(value, row[`±${column.key}`]) : value),
   };
+}
+
+function noteShown({ key, shown: usually }, wanted) {
+  for (const [list, isListed] of [["show", wanted && !usually], ["hide", !wanted && usually]]) {
+    address.set(list, ...address.all(list).filter((one) => one !== key), isListed ? key : "");
+  }
 }
 
 function addRemark(row) {
@@ -83,12 +91,24 @@ export class Trials {
 
   remember({ columns, rows }) {
     this.columns = columns;
+    this.allRows = rows;
+    this.parsed = new Map();
     this.known = new Map(rows.map((row) => [row.number, JSON.stringify(row)]));
   }
 
-  has = (key) => this.columns.some((column) => column.key === key);
+  column = (key) => this.columns.find((column) => column.key === key);
+  has = (key) => Boolean(this.column(key));
   filters = () => address.withPrefix("f.").filter(([key]) => this.has(key)).map(([field, value]) => ({ field, value }));
   rows = () => this.table.getData("active");
+
+  // Read once for all rows.
+  filterOf = (key, text) => {
+    if (this.parsed.get(key)?.text !== text) {
+      const values = () => this.allRows.map((row) => row[key]);
+      this.parsed.set(key, { text, ...parseFilter(text, { numeric: this.column(key)?.numeric, values }) });
+    }
+    return this.parsed.get(key);
+  };
 
   sorting() {
     const column = this.has(address.get("sort")) ? address.get("sort") : "rank";
@@ -96,6 +116,8 @@ export class Trials {
   }
 
   definitions() {
+    // A link may filter or sort by a column that is hidden otherwise, and nothing may do that unseen.
+    for (const column of this.columns) if (typedFilter(column.key) || address.get("sort") === column.key) noteShown(column, true);
     const box = (one) => {
       const { number } = one.getData();
       const onchange = ({ target }) => this.select([...selected().filter((n) => n !== number), ...(target.checked ? [number] : [])]);
@@ -104,10 +126,10 @@ export class Trials {
     const title = () => element("span", { className: "unseen" }, "Selected");
     const choices = this.columns.filter((column) => column.key !== "number").map((column) => {
       const onchange = ({ target }) => this.show(column, target.checked);
-      return element("label", {}, element("input", { type: "checkbox", checked: isShown(column), onchange }), ` ${column.title}`);
+      return element("label", {}, element("input", { type: "checkbox", name: column.key, checked: isShown(column), onchange }), ` ${column.title}`);
     });
     byId("columns").replaceChildren(...choices);
-    return [{ title: "", titleFormatter: title, formatter: box, headerSort: false, width: 40, minWidth: 40 }, ...this.columns.map(definition)];
+    return [{ title: "", titleFormatter: title, formatter: box, headerSort: false, width: 40, minWidth: 40 }, ...this.columns.map((column) => definition(column, this.filterOf))];
   }
 
   listen() {
@@ -118,6 +140,8 @@ export class Trials {
     this.table.on("dataFiltered", (_, rows) => {
       const now = new Map(this.table.getHeaderFilters().map(({ field, value }) => [field, value]));
       for (const { key } of this.columns) address.set(`f.${key}`, now.get(key) ?? "");
+      // What was typed just before its column was hidden arrives late.
+      for (const column of this.columns) if (now.has(column.key) && !isShown(column)) setTimeout(() => this.filter(column.key, ""));
       this.count(rows.length);
       setTimeout(() => this.changed("filter"));
     });
@@ -129,6 +153,8 @@ export class Trials {
     body().role = "presentation";
     document.addEventListener("selectionchange", () => this.waiting && !hasSelectedText() && this.catchUp());
     byId("table").addEventListener("keydown", ({ key, target }) => key === "Enter" && target.matches(".tabulator-col-title") && target.click());
+    byId("csv").onclick = () => save(`${location.pathname.split("/").at(-1)}-trials.csv`, csvOf(this.columns.filter(isShown), this.rows()));
+    byId("csv").disabled = false;
     byId("clear").onclick = () => {
       this.table.clearHeaderFilter();
       this.select([]);
@@ -140,6 +166,17 @@ export class Trials {
   count(passing) {
     const all = this.known.size;
     byId("count").textContent = `${passing < all ? `${passing} of ` : ""}${all} trial${all === 1 ? "" : "s"}`;
+    this.explainFilters();
+  }
+
+  explainFilters() {
+    const lines = this.columns.flatMap(({ key, title }) => {
+      const { problem } = this.filterOf(key, typedFilter(key));
+      this.table.getColumn(key).getElement().querySelector("input")?.setAttribute("aria-invalid", Boolean(problem));
+      return problem ? [`The filter on ${title} is not applied: ${problem}.`] : [];
+    });
+    const box = byId("filter-problems");
+    if (box.textContent !== lines.join("")) box.replaceChildren(...lines.map((line) => element("p", { className: "note error" }, line)));
   }
 
   select(numbers) {
@@ -147,14 +184,18 @@ export class Trials {
     this.changed("selection");
   }
 
-  show({ key, shown: usually }, wanted) {
-    const list = usually ? "hide" : "show";
-    address.set(list, ...address.all(list).filter((one) => one !== key), wanted === usually ? "" : key);
+  show(column, wanted) {
+    const { key } = column;
+    if (!wanted) this.filter(key, "");
+    if (!wanted && address.get("sort") === key) this.table.setSort("rank", "asc");
+    noteShown(column, wanted);
+    for (const box of byId("columns").querySelectorAll("input")) if (box.name === key) box.checked = wanted;
     this.table[wanted ? "showColumn" : "hideColumn"](key);
   }
 
   filter(key, text) {
-    if (address.get(`f.${key}`) !== text) this.table.setHeaderFilterValue(key, text);
+    if (text && !isShown(this.column(key))) this.show(this.column(key), true);
+    if (typedFilter(key) !== text) this.table.setHeaderFilterValue(key, text);
   }
 
   async update(data) {
