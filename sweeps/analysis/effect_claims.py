@@ -74,8 +74,8 @@ def _of_real(sweep: Sweep, found: Effects, modelled: Collection[str]) -> Iterato
                 text += f", and tends to {'rise' if trend.difference > 0 else 'fall'} with {name}"
         else:
             continue
-        if depends_on := found.of(name)[0].depends_on:
-            text = f"On average over {listed(depends_on)}, {text}"
+        if others := found.interaction_marks(name).averaged_over:
+            text = f"On average over {listed(others)}, {text}"
         if name in found.beside_lost_trials:
             text += ", where both gave a result" if largest else ", where it gave a result"
         yield Claim(f"{text}.", name, size)
@@ -86,11 +86,11 @@ def _of_trend(sweep: Sweep, found: Effects, trend: Effect) -> str:
     size = plus_minus(abs(trend.difference), _positive(trend)) + unit(sweep, found.metric)
     return (
         f"{found.metric} tends to {'rise' if trend.difference > 0 else 'fall'} with "
-        f"{trend.parameter}: by {size} from {_level(trend.b)} to {_level(trend.a)}"
+        f"{trend.parameter}: by {size} from {level_in_words(trend.b)} to {level_in_words(trend.a)}"
     )
 
 
-def _level(value: object) -> str:
+def level_in_words(value: object) -> str:
     """A range's own "to" would run into the sentence's."""
     return f"({text})" if " to " in (text := show(value)) else text
 
@@ -116,11 +116,18 @@ def _of_interaction(sweep: Sweep, found: Effects, other: str, effects: Sequence[
         return f"{size} at {other}={show(effect.among[other])}"
 
     in_units = f", in{units}," if (units := unit(sweep, found.metric)) else ""
-    depends = "depends" if other in found.of(name)[0].depends_on else "may depend"
+    marks = found.interaction_marks(name)
+    depends = "depends" if other in marks.depends_on else "may depend"
     text = (
         f"The effect of {name} {depends} on {other}: {found.metric} with {name}={show(higher)} "
         f"minus {name}={show(lower)} is{in_units} {listed(list(map(at_level, effects)))}."
     )
+    further = {"also depends": marks.depends_on, "may also depend": marks.may_depend_on}
+    for words, names in further.items():
+        if rest := [one for one in names if one != other]:
+            text += f" It {words} on {listed(rest)}."
+    if marks.averaged_over:
+        text += f" These are averages over {listed(marks.averaged_over)}."
     return Claim(text, name, abs(largest.difference))
 
 
@@ -129,7 +136,8 @@ def _of_undecided(sweep: Sweep, found: Effects, modelled: Collection[str]) -> It
         effect = _widest(found, name)
         assert effect.ci95
         ends = span((-effect.ci95[1], -effect.ci95[0])) + unit(sweep, found.metric)
-        return f"{subject}from {_level(effect.a)} to {_level(effect.b)} changes it by {ends}"
+        start, end = level_in_words(effect.a), level_in_words(effect.b)
+        return f"{subject}from {start} to {end} changes it by {ends}"
 
     told_by_level = {name for one in found.by_level for name in (one.parameter, *one.among)}
     if not (

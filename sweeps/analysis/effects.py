@@ -50,6 +50,18 @@ class Effect:
         return self.p_value is not None and self.p_value < ALPHA and self.ci95 is not None
 
 
+@dataclass(frozen=True)
+class InteractionMarks:
+    """What the finding and the tables say of one parameter's interactions."""
+
+    depends_on: Sequence[str] = ()
+    """The parameters at whose levels its effect is given, since they are shown to change it."""
+    may_depend_on: Sequence[str] = ()
+    """Those at whose levels it is given, though the evidence is too weak for a claim."""
+    averaged_over: Sequence[str] = ()
+    """Those that it interacts with, where that is told as their effect at each of its levels."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Effects:
     metric: str
@@ -79,6 +91,16 @@ class Effects:
 
     def trend(self, parameter: str) -> Effect | None:
         return next((trend for trend in self.trends if trend.parameter == parameter), None)
+
+    def interaction_marks(self, parameter: str) -> InteractionMarks:
+        shown = dict.fromkeys(name for effect in self.of(parameter) for name in effect.depends_on)
+        by_level = (effect for effect in self.by_level if effect.parameter == parameter)
+        given_at = dict.fromkeys(name for effect in by_level for name in effect.among)
+        return InteractionMarks(
+            depends_on=[name for name in given_at if name in shown],
+            may_depend_on=[name for name in given_at if name not in shown],
+            averaged_over=[name for name in shown if name not in given_at],
+        )
 
     @property
     def parameters(self) -> list[str]:

@@ -2,15 +2,15 @@
 
 from typing import Literal, NamedTuple
 
-from depthsweep.sweeps.analysis.effects import Effect, Effects
+from depthsweep.sweeps.analysis.effects import Effect, Effects, InteractionMarks
 from depthsweep.sweeps.analysis.sentences import rounded
 
 
 class EffectRow(NamedTuple):
     effect: Effect
     kind: Literal["average", "trend", "at one level"]
-    may_depend_on: list[str]
-    """The parameters at whose levels the finding gives it, though no interaction is shown."""
+    marks: InteractionMarks
+    """The finding's, on each row that is an average over the other parameters."""
 
 
 def effect_rows(found: Effects) -> list[EffectRow]:
@@ -18,13 +18,11 @@ def effect_rows(found: Effects) -> list[EffectRow]:
     rows = []
     for name in found.parameters:
         by_level = [effect for effect in found.by_level if effect.parameter == name]
-        others = dict.fromkeys(other for effect in by_level for other in effect.among)
-        for effect in found.of(name):
-            doubtful = [other for other in others if other not in effect.depends_on]
-            rows.append(EffectRow(effect, "average", doubtful))
+        marks = found.interaction_marks(name)
+        rows += [EffectRow(effect, "average", marks) for effect in found.of(name)]
         if trend := found.trend(name):
-            rows.append(EffectRow(trend, "trend", []))
-        rows += [EffectRow(effect, "at one level", []) for effect in by_level]
+            rows.append(EffectRow(trend, "trend", marks))
+        rows += [EffectRow(effect, "at one level", InteractionMarks()) for effect in by_level]
     return rows
 
 

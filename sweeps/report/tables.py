@@ -133,12 +133,12 @@ def effects_table(found: Effects) -> Table:
     rows = [
         [
             *(effect.parameter, effect.a, effect.b, *_tested(effect)),
-            *(", ".join(names) or None for names in (effect.depends_on, may_depend_on)),
-            *(kind, describe(effect.among) or None),
+            *(", ".join(names) or None for names in (marks.depends_on, marks.may_depend_on)),
+            *(kind, describe(effect.among) or None, ", ".join(marks.averaged_over) or None),
         ]
-        for effect, kind, may_depend_on in effect_rows(found)
+        for effect, kind, marks in effect_rows(found)
     ]
-    return Table([*header, "may_depend_on", "kind", "among"], rows)
+    return Table([*header, "may_depend_on", "kind", "among", "averaged_over"], rows)
 
 
 def _tested(one: Effect) -> list[Any]:
