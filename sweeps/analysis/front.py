@@ -1,7 +1,7 @@
 """What a better result costs, in training time or in model size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -53,10 +53,12 @@ def front(
     goal = scope.objective(sweep)[0]
     ranks = {trial.number: rank for rank, trial in enumerate(scope.best_first(sweep, trials))}
     metric = scope.choose_metric(sweep, trials, metric or (goal if ranks else None))
+    by_number = {trial.number: trial for trial in trials}
     priced = [
         (price, ranks.get(trial.number, math.inf), trial)
         for trial in trials
-        if scope.final_values(trial, metric) and (price := _cost(trial, cost)) is not None
+        if scope.final_values(trial, metric)
+        and (price := _cost(trial, cost, by_number)) is not None
     ]
     points, record = [], math.inf
     for price, rank, trial in sorted(priced, key=lambda entry: (sign * entry[0], entry[1])):
@@ -75,10 +77,18 @@ def front(
     return Front(cost=cost, metric=metric, ranked_by=goal, points=points)
 
 
-def _cost(trial: Trial, cost: str) -> float | None:
+def _cost(trial: Trial, cost: str, by_number: Mapping[int, Trial]) -> float | None:
     if cost != "seconds" and trial.metrics.get(cost):
         return fmean(trial.metrics[cost])
-    value = (
-        trial.seconds / max(1, len(trial.seeds)) if cost == "seconds" else trial.details.get(cost)
-    )
+    value = _seconds(trial, by_number) if cost == "seconds" else trial.details.get(cost)
     return value if value is not None and is_number(value) and 0 < value < math.inf else None
+
+
+def _seconds(trial: Trial, by_number: Mapping[int, Trial]) -> float:
+    """Per replicate. A fork also cost the epochs that it took over from its ancestors."""
+    seconds = trial.seconds / max(1, len(trial.seeds))
+    while trial.forked_at and trial.parent in by_number:
+        until, trial = trial.forked_at, by_number[trial.parent]
+        share = (until - trial.forked_at) / max(1, trial.epochs_done - trial.forked_at)
+        seconds += share * trial.seconds / max(1, len(trial.seeds))
+    return seconds
