@@ -184,10 +184,13 @@ def export(
     y: str | None = None,
     metric: str | None = None,
     every_line: EveryLine = False,
+    narrow: Annotated[
+        bool, Query(description="Draw the figure for a phone, or one column of a paper.")
+    ] = False,
 ) -> Response:
     found = _results(service, id, view)
     content, media_type = exports.export(
-        view, format, found, x=x, y=y, metric=metric, every_line=every_line
+        view, format, found, x=x, y=y, metric=metric, every_line=every_line, narrow=narrow
     )
     stem = re.sub(
         r"[^\w.-]+", "_", "-".join(filter(None, [id, view, metric, x, y])), flags=re.ASCII

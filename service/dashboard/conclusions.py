@@ -2,20 +2,27 @@
 
 from typing import Any
 
+from depthsweep.service.dashboard.tabs import conclusion_view
+from depthsweep.sweeps.analysis.effect_claims import level_in_words
 from depthsweep.sweeps.analysis.effects import Effects
 from depthsweep.sweeps.analysis.parameters import describe, show
+from depthsweep.sweeps.analysis.sentences import listed
 from depthsweep.sweeps.report.effect_rows import EffectRow, effect_rows, margin_in_words
 from depthsweep.sweeps.report.exports import Results, make_view
 from depthsweep.sweeps.studies.kinds import study_of
 
 
 def conclusions(results: Results, metric: str | None) -> dict[str, Any]:
-    """`figure` names the export that goes with the table. Without one, `differences` are drawn."""
+    """`figure` names the export that goes with the table. Without one, `differences` are drawn.
+
+    Unless a metric is asked for, it is the finding's. `metric` is None if the table is of none.
+    """
     study = study_of(results.sweep)
-    if (name := study.conclusion_view) not in study.views:
+    if (name := conclusion_view(study)) not in study.views:
         return _of_effects(study.effects(results.sweep, results.trials, metric, results.histories))
     view = make_view(name, results, metric=metric)
     return {
+        "metric": getattr(view.data, "metric", None),
         "title": view.title,
         "note": view.caption,
         "header": view.table.header,
@@ -30,7 +37,7 @@ def _of_effects(found: Effects) -> dict[str, Any]:
     return {
         "metric": found.metric,
         "note": " ".join(filter(None, [found.note, margin_in_words(found)])) or None,
-        "header": ["Of", found.metric, "95% interval", "p", "Verdict"],
+        "header": ["Of", "Difference", "95% interval", "p", "Verdict"],
         "rows": [
             [
                 _label(row),
@@ -55,7 +62,7 @@ def _of_effects(found: Effects) -> dict[str, Any]:
 
 def _label(row: EffectRow) -> str:
     effect = row.effect
-    label = f"{effect.parameter}: {show(effect.a)} minus {show(effect.b)}"
+    label = f"{effect.parameter}: {level_in_words(effect.a)} minus {level_in_words(effect.b)}"
     if effect.among:
         return f"{label}, at {describe(effect.among)}"
     return f"{label}, as a trend" if row.kind == "trend" else label
@@ -69,10 +76,12 @@ def _verdict(row: EffectRow, found: Effects) -> str:
     parts = [f"{show(values[side])} {rest}" if side in values else effect.verdict]
     if effect.parameter in found.negligible:
         parts = ["equal within the margin"]
-    if effect.depends_on:
-        parts.append(f"depends on {', '.join(effect.depends_on)}")
-    if row.may_depend_on:
-        parts.append(f"may depend on {', '.join(row.may_depend_on)}")
+    marks = {
+        "depends on": row.marks.depends_on,
+        "may depend on": row.marks.may_depend_on,
+        "on average over": row.marks.averaged_over,
+    }
+    parts += [f"{words} {listed(names)}" for words, names in marks.items() if names]
     if effect.basis == "model":
         parts.append("by a model of the search")
     return "; ".join(parts)

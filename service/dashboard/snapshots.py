@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property
 
+from depthsweep.service.dashboard.tabs import tabs
 from depthsweep.service.presentation.schemas import Standings
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.feasibility import breach, infeasible
@@ -18,6 +19,8 @@ from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.report.exports import Results, View, telling_curves
 from depthsweep.sweeps.report.results import finding_of, histories, preferred_axes
+from depthsweep.sweeps.report.wording import kind_in_words
+from depthsweep.sweeps.spec.model import spec_of
 
 _MOST_SWEEPS = 8
 _REST_SECONDS = 5.0
@@ -35,7 +38,7 @@ class Snapshot:
         self.stamp = stamp_of(sweep, trials)
         self.taken_at, self.revision = time.monotonic(), sweep.revision
         self._db, self._sweep, self._trials = db, sweep, trials
-        self._drawn: dict[int, bytes] = {}
+        self._drawn: dict[tuple[int, bool], bytes] = {}
         self._drawing = threading.Lock()
 
     @cached_property
@@ -72,13 +75,21 @@ class Snapshot:
             Results(self._sweep, self._trials, epochs, preferred_axes(self._sweep))
         )
 
-    def svg(self, index: int) -> bytes:
+    @cached_property
+    def tabs(self) -> dict[str, str]:
+        return tabs(self._sweep, self._trials)
+
+    @property
+    def kind(self) -> str:
+        return kind_in_words(spec_of(self._sweep))
+
+    def svg(self, index: int, *, narrow: bool = False) -> bytes:
         if not 0 <= index < len(self.curves):
             raise NotFound(f"sweep {self._sweep.id} has no curve {index}")
         with self._drawing:
-            if index not in self._drawn:
-                self._drawn[index] = self.curves[index].figures(["svg"])["svg"]
-            return self._drawn[index]
+            if (key := (index, narrow)) not in self._drawn:
+                self._drawn[key] = self.curves[index].figures(["svg"], narrow=narrow)["svg"]
+            return self._drawn[key]
 
 
 _latest: OrderedDict[str, Snapshot] = OrderedDict()

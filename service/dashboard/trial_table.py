@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from depthsweep.service.dashboard.snapshots import Snapshot, stamp_of
+from depthsweep.service.dashboard.tabs import costs
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import flatten, is_number, names_in, show
 from depthsweep.sweeps.analysis.sentences import in_percent
@@ -24,11 +25,14 @@ def table(sweep: Sweep, trials: Sequence[Trial], known: Snapshot) -> dict[str, A
     metrics = list(dict.fromkeys([*objective.needs, *reported, *sized]))
     ranks = {number: place for place, number in enumerate(known.places, 1)}
     marks, rows = known.standings.marks, []
-    arm_names, groups = spec_of(sweep).arm_names, {trial.number: trial.group for trial in trials}
+    spec, groups = spec_of(sweep), {trial.number: trial.group for trial in trials}
+    arm_names = spec.arm_names
     for trial, setting in zip(trials, settings, strict=True):
         row = _facts(sweep, trial, known) | {"rank": None}
-        if arm_names and (group := trial.group or groups.get(trial.parent or 0)):
-            row["variant"] = arm_names[group.arm]
+        if group := trial.group or groups.get(trial.parent or 0):
+            row["repeat"] = group.repeat + 1
+            if arm_names:
+                row["variant"] = arm_names[group.arm]
         if trial.state is TrialState.COMPLETE:
             row["rank"] = ranks.get(trial.number)
         row |= {f"p.{name}": _plain(value) for name, value in setting.items()}
@@ -57,16 +61,21 @@ def table(sweep: Sweep, trials: Sequence[Trial], known: Snapshot) -> dict[str, A
     ]
     columns += [column("state", "State"), column("verdict", "Verdict")]
     columns += [column(f"p.{n}", n, "parameter", n in varied) for n in names_in(settings)]
-    columns.append(column("epochs", "Epochs", shown=len(varied) < 5))
-    columns.append(column("seconds", "Seconds", shown=False))
+    if any(row.get("repeat", 1) > 1 for row in rows):
+        columns.append(column("repeat", "Repeat"))
+    are_uneven = len({row["seeds"] for row in rows}) > 1
+    columns.append(column("seeds", spec.replication.noun.capitalize(), shown=are_uneven))
+    if not spec.imported:
+        columns.append(column("epochs", "Epochs", shown=len(varied) < 5))
+    if "seconds" in (known_costs := costs(sweep, trials)):
+        columns.append(column("seconds", "Seconds", shown=False))
     return {
         "revision": sweep.revision if known.stamp == stamp_of(sweep, trials) else None,
         "stamp": known.stamp,
         "ended": sweep.state.ended,
         "goal": f"m.{objective.metric}",
         "direction": objective.goal,
-        "held_out": marks.held_out,
-        "costs": list(dict.fromkeys([*objective.needs[1:], "seconds", *sized])),
+        "costs": known_costs,
         "columns": columns,
         "rows": rows,
     }
@@ -81,6 +90,11 @@ def _plain(value: Any) -> Any:
     )
 
 
+def _origin(trial: Trial) -> str:
+    after = f" after epoch {trial.forked_at}" if trial.forked_at else ""
+    return f"{trial.role} of trial {trial.parent}{after}"
+
+
 def _facts(sweep: Sweep, trial: Trial, known: Snapshot) -> dict[str, Any]:
     place = known.places.get(trial.number) if trial.state is TrialState.COMPLETE else None
     rerun = known.reruns.get(trial.number)
@@ -89,16 +103,20 @@ def _facts(sweep: Sweep, trial: Trial, known: Snapshot) -> dict[str, Any]:
     remarks = [
         trial.reason or known.breaches.get(trial.number) or (place and place.flaw),
         rerun and f"trial {rerun.number} has its confirmed result",
-        trial.parent is not None and f"{trial.role} of trial {trial.parent}",
+        trial.parent is not None and _origin(trial),
         trial.number == marks.picked and f"{scope.objective(sweep).metric} is {PICKED}",
         later and f"{', '.join(later)}: {OTHER_EPOCH}",
     ]
-    if sweep.best and sweep.best.number == trial.number:
+    front = known.standings.front
+    is_best = sweep.best is not None and sweep.best.number == trial.number
+    if trial.number in front:
+        verdict = "on the front, best" if is_best else "on the front"
+    elif is_best:
         verdict = "best"
-    elif trial.number in known.standings.front:
-        verdict = "on the front"
     elif trial.number in known.breaches:
         verdict = "infeasible"
+    elif front and place and not trial.is_rerun:  # A test of the first goal would say too little.
+        verdict = "dominated"
     elif place and place.rank > 1 and known.standings.comparable:
         verdict = {True: "may be best", False: "worse", None: "cannot judge"}[place.tied]
     else:
@@ -108,6 +126,7 @@ def _facts(sweep: Sweep, trial: Trial, known: Snapshot) -> dict[str, Any]:
         "state": trial.state,
         "verdict": verdict,
         "remark": "; ".join(str(remark) for remark in remarks if remark)[:_LONGEST_REMARK],
+        "seeds": len(trial.seeds),
         "epochs": trial.epochs_done,
         "seconds": trial.seconds,
         "ended": trial.ended_at and trial.ended_at - sweep.created_at,

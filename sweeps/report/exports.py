@@ -120,12 +120,14 @@ class View:
         writers = {"csv": (self.exact or self.table).csv, "tex": self.table.tex}
         return writers.get(format, self.table.md)()
 
-    def figures(self, formats: Sequence[str], title: str = "", dpi: int = 300) -> dict[str, bytes]:
+    def figures(
+        self, formats: Sequence[str], title: str = "", dpi: int = 300, *, narrow: bool = False
+    ) -> dict[str, bytes]:
         from depthsweep.sweeps.report.figures.canvas import draw
 
         module, _, function = str(self.draw_function).partition(".")
         draw_function = getattr(import_module(f"{__package__}.figures.{module}"), function)
-        return draw(draw_function, self.data, formats, title, dpi)
+        return draw(draw_function, self.data, formats, title, dpi, narrow)
 
 
 def export(
@@ -137,6 +139,7 @@ def export(
     y: str | None = None,
     metric: str | None = None,
     every_line: bool = False,
+    narrow: bool = False,
 ) -> tuple[bytes, str]:
     """One file's bytes and media type. For a front, x is `seconds`, `model_size` or a metric.
 
@@ -148,7 +151,7 @@ def export(
         choices = ", ".join(formats)
         raise BadInput(Mistake("format", f"{view} comes as {choices}, not as {format!r}"))
     if format in FIGURE_FORMATS:
-        return made.figures([format])[format], MEDIA_TYPES[format]
+        return made.figures([format], narrow=narrow)[format], MEDIA_TYPES[format]
     return made.table_file(format), MEDIA_TYPES[format]
 
 

@@ -50,7 +50,7 @@ from depthsweep.sweeps.report.exports import (
 from depthsweep.sweeps.report.files import curve_stem
 from depthsweep.sweeps.report.marks import MAY_BE_BEST, OTHER_EPOCH, PICKED, marks_of
 from depthsweep.sweeps.report.tables import ranking_table
-from depthsweep.sweeps.report.wording import rounded
+from depthsweep.sweeps.report.wording import kind_in_words, rounded
 from depthsweep.sweeps.spec import methods
 from depthsweep.sweeps.spec.limits import MAX_TRIALS
 from depthsweep.sweeps.studies.capabilities import Capability
@@ -69,6 +69,8 @@ class Exhibit:
     stem: str
     files: dict[str, str]
     """Data URIs by format."""
+    narrow: str | None
+    """A data URI of the figure as a phone shows it. Without one, a phone scrolls sideways."""
 
 
 def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
@@ -91,6 +93,7 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
     page = _template().render(
         sweep=sweep,
         version=__version__,
+        kind=kind_in_words(study.spec),
         finding=results.finding(),
         marks=marks,
         most_rows=most_rows,
@@ -216,7 +219,10 @@ def _draw(chosen: tuple[View, str, str, str]) -> Exhibit:
     )
     figures = view.figures(formats, dpi=150)
     files = {kind: _uri(MEDIA_TYPES[kind], content) for kind, content in figures.items()}
-    return Exhibit(title, caption, stem, files | _table_files(view))
+    narrow = None
+    if isinstance(view.data, Curve | GroupComparison):
+        narrow = _uri(MEDIA_TYPES["svg"], view.figures(["svg"], narrow=True)["svg"])
+    return Exhibit(title, caption, stem, files | _table_files(view), narrow)
 
 
 def _table_files(view: View) -> dict[str, str]:

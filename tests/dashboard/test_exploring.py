@@ -73,9 +73,7 @@ def test_downloads_are_whole_and_named_apart(page, trials):
             link.click()
         return started.value.suggested_filename, started.value.path().read_text()
 
-    rows = list(
-        csv.DictReader(io.StringIO(download(page.get_by_text("Download every trial"))[1]))
-    )
+    rows = list(csv.DictReader(io.StringIO(download(page.get_by_text("Download every trial"))[1])))
     assert {int(row["trial"]): float(row["lr"]) for row in rows} == {
         t.number: t.params["lr"] for t in trials
     }

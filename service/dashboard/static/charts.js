@@ -111,7 +111,7 @@ export function parallel(rows, axes, direction) {
   };
 }
 
-export function differences(items, title) {
+export function differences(items, title, labelWidth) {
   const line = (item, api) => {
     const [[x1, y], [x2]] = [1, 2].map((end) => api.coord([api.value(end), item.dataIndex]));
     return { type: "line", shape: { x1, y1: y, x2, y2: y }, style: { stroke: COLOURS[0], lineWidth: 2 } };
@@ -120,8 +120,8 @@ export function differences(items, title) {
   return {
     legend: { show: false },
     grid: { ...base.grid, top: 12 },
-    xAxis: axis(title, [], { scale: false }),
-    yAxis: { type: "category", inverse: true, data: items.map(({ label }) => label), axisLabel: { width: 200, overflow: "break", interval: 0 } },
+    xAxis: axis(title, [], { scale: false, splitNumber: labelWidth < 200 ? 2 : 5 }),
+    yAxis: { type: "category", inverse: true, data: items.map(({ label }) => label), axisLabel: { width: labelWidth, overflow: "break", lineHeight: 14, interval: 0 } },
     series: [
       { type: "custom", silent: true, encode: { x: [1, 2], y: 0 }, renderItem: line, data: items.map(({ difference, ci95 }, k) => [k, ...(ci95 ?? [difference, difference])]) },
       { type: "scatter", color: COLOURS[0], markLine: zero, data: items.map(({ difference, verdict }, k) => ({ name: verdict, value: [difference, k] })) },

@@ -8,6 +8,7 @@ import { Trials } from "./table.js";
 import { compare, views } from "./views.js";
 
 const tabs = [...document.querySelectorAll("[data-view]")];
+const offers = (view) => tabs.some((tab) => tab.dataset.view === view);
 let data, trials, chart;
 let filters = JSON.stringify(address.withPrefix("f."));
 let latest = 0;
@@ -21,7 +22,7 @@ function context() {
 }
 
 async function draw() {
-  const name = Object.hasOwn(views, address.get("view")) ? address.get("view") : "curves";
+  const name = offers(address.get("view")) ? address.get("view") : tabs[0].dataset.view;
   for (const tab of tabs) tab.ariaPressed = tab.dataset.view === name;
   byId("curves-view").hidden = name !== "curves";
   byId("view").hidden = name === "curves";
@@ -54,7 +55,7 @@ function changed(what) {
   if (!trials || (what === "filter" && filtering === filters)) return;
   filters = filtering;
   if (what === "selection") compare(context());
-  if (what === "selection" && address.all("trial").length) address.set("view", "learning");
+  if (what === "selection" && address.all("trial").length && offers("learning")) address.set("view", "learning");
   draw();
 }
 
@@ -89,7 +90,7 @@ async function load() {
 
 for (const tab of tabs) {
   tab.onclick = () => {
-    address.set("view", tab.dataset.view === "curves" ? "" : tab.dataset.view);
+    address.set("view", tab === tabs[0] ? "" : tab.dataset.view);
     draw();
   };
 }

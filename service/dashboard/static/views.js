@@ -18,8 +18,13 @@ function choice(key, label, options, redraw) {
 }
 
 function tableOf(header, rows) {
-  const line = (tag, cells) => element("tr", {}, ...cells.map((one) => element(tag, {}, one)));
-  const table = element("table", {}, element("thead", {}, line("th", header)), element("tbody", {}, ...rows.map((row) => line("td", row))));
+  const cell = (tag, text, k) => {
+    const made = element(tag, {}, text);
+    if (k && text) made.dataset.label = header[k]; // On a phone each row is a card, with no header.
+    return made;
+  };
+  const line = (tag, cells) => element("tr", {}, ...cells.map((text, k) => cell(tag, text, k)));
+  const table = element("table", { className: "cards" }, element("thead", {}, line("th", header)), element("tbody", {}, ...rows.map((row) => line("td", row))));
   return element("div", { className: "scroll", tabIndex: 0 }, table);
 }
 
@@ -28,7 +33,11 @@ const FORMATS = { png: "PNG", svg: "SVG", pdf: "PDF", csv: "CSV", tex: "LaTeX", 
 function picture(alt, view, query = {}, formats = ["png", "svg", "pdf", "csv"]) {
   const url = (format) => `${api()}/export/${view}?${new URLSearchParams({ ...query, format })}`;
   const links = formats.map((format) => element("a", { href: url(format), download: "" }, FORMATS[format]));
-  return [element("img", { alt, src: url("svg"), className: "alone" }), element("p", { className: "files" }, ...links)];
+  const narrow = element("source", { media: "(max-width: 34rem)", srcset: `${url("svg")}&narrow=true` });
+  const image = element("img", { alt, className: "alone" });
+  const both = element("picture", {}, narrow, image);
+  image.src = url("svg"); // Only now, or a phone would fetch both.
+  return [both, element("p", { className: "files" }, ...links)];
 }
 
 // Each gives {option, label} for a chart, and `above` and `below` for what goes around it.
@@ -93,18 +102,18 @@ export const views = {
 
   async effects({ data, redraw }) {
     const metrics = data.columns.filter(({ kind }) => kind === "metric").map(({ name, title }) => [name, title]);
-    metrics.sort(([a], [b]) => (b === data.held_out) - (a === data.held_out)); // As in the finding.
-    const [metric, menu] = choice("metric", "Metric", metrics, redraw);
-    const query = metric ? { metric } : {};
+    const query = metrics.some(([name]) => name === address.get("metric")) ? { metric: address.get("metric") } : {};
     const { ok, body } = await ask(`${location.pathname}/conclusions?${new URLSearchParams(query)}`);
+    metrics.sort(([a], [b]) => (b === body.metric) - (a === body.metric)); // By default it is the finding's.
+    const menu = body.metric === null ? "" : choice("metric", "Metric", metrics, redraw)[1];
     if (!ok) return { above: [menu, note(`${body.detail}.`)] };
-    if (!body.rows.length) return { above: [menu, note(body.note ?? "There are no differences to show yet.")] };
+    if (!body.rows.length) return { above: [menu, note((!body.title && body.note) || "There is nothing to show yet.")] };
     const remark = [body.note, !data.ended && "The sweep has not ended, so these may yet change."].filter(Boolean).join(" ");
     const [above, table] = [[menu, element("span", { className: "quiet" }, remark)], tableOf(body.header, body.rows)];
     if (body.figure) return { above, below: [table, ...picture(body.title, body.figure, { ...query, at: data.stamp }, Object.keys(FORMATS))] };
     const items = body.differences.slice(0, 30);
-    const option = items.length ? charts.differences(items, `Difference in ${body.metric}, with its 95% interval`) : undefined;
-    return { above, label: `Differences in ${body.metric}`, option, height: 90 + 28 * items.length, below: [table] };
+    const option = items.length ? charts.differences(items, `Difference in ${body.metric}\nwith its 95% interval`, Math.min(320, 0.36 * innerWidth)) : undefined;
+    return { above, label: `Differences in ${body.metric}`, option, height: 100 + (innerWidth < 890 ? 46 : 32) * items.length, below: [table] };
   },
 };
 

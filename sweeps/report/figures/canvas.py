@@ -5,6 +5,7 @@ import math
 import textwrap
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import matplotlib
@@ -37,6 +38,10 @@ COLOUR_MAP = matplotlib.colormaps["cividis"]  # Dark to light, so it also works 
 GREY, INK = "#B8BCC2", "#444444"
 
 _WIDTH, _HEIGHT = 6.8, 4.0
+_NARROW_WIDTH, _NARROW_HEIGHT = 3.4, 3.3
+"""For a phone, or one column of a paper. The text keeps its size."""
+_NARROW_LINE = 46
+"""The characters of a legend that fit on a line of a narrow figure."""
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # Names and values are users' text.
     "text.usetex": False,
@@ -69,10 +74,12 @@ def draw(
     formats: Iterable[str] = ("png",),
     title: str = "",
     dpi: int = 200,
+    narrow: bool = False,
 ) -> dict[str, bytes]:
     """Draw one figure and return its bytes in each format."""
     with _LOCK, matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(_WIDTH, _HEIGHT), layout="constrained")
+        size = (_NARROW_WIDTH, _NARROW_HEIGHT) if narrow else (_WIDTH, _HEIGHT)
+        figure = Figure(figsize=size, layout="constrained")
         FigureCanvasAgg(figure)
         axes = figure.add_subplot()
         try:
@@ -90,6 +97,8 @@ def draw(
         # Laid out once, not again for each format.
         if engine := figure.get_layout_engine():
             engine.execute(figure)
+            if narrow and _slant_crowded_labels(figure):
+                engine.execute(figure)
         figure.set_layout_engine(None)
         files = {}
         for kind in formats:
@@ -97,6 +106,28 @@ def draw(
             figure.savefig(buffer, format=kind, dpi=dpi, metadata=_UNDATED.get(kind))
             files[kind] = buffer.getvalue()
         return files
+
+
+def _slant_crowded_labels(figure: Figure) -> bool:
+    """Turn the labels of each x axis on which they touch. Returns whether there was one."""
+    was_crowded = False
+    for axes in figure.axes:
+        labels = [label for label in axes.get_xticklabels() if label.get_text()]
+        boxes = [label.get_window_extent().padded(1.5) for label in labels]
+        if any(a.overlaps(b) for a, b in pairwise(boxes)):
+            axes.tick_params(axis="x", labelrotation=60, labelrotation_mode="xtick")
+            was_crowded = True
+    return was_crowded
+
+
+def is_narrow(axes: Axes) -> bool:
+    assert isinstance(axes.figure, Figure)
+    return axes.figure.get_figwidth() < _WIDTH
+
+
+def fitted(axes: Axes, text: str, indent: int = 0) -> str:
+    """In a narrow figure, on as many lines as it needs. `indent` is in characters."""
+    return textwrap.fill(text, _NARROW_LINE - indent) if is_narrow(axes) else text
 
 
 def _room_above(axes: Axes) -> float:
@@ -107,24 +138,27 @@ def _room_above(axes: Axes) -> float:
 def draw_message(axes: Axes, message: str) -> None:
     """Stand in for a figure that has nothing to show."""
     axes.set(xticks=[], yticks=[])
-    text = textwrap.fill(one_line(message, 240), 60)
+    axes.spines[:].set_visible(False)
+    text = textwrap.fill(one_line(message, 240), 36 if is_narrow(axes) else 60)
     axes.text(0.5, 0.5, text, ha="center", va="center", color=INK, transform=axes.transAxes)
 
 
 def legend(axes: Axes, note: str = "") -> None:
     """Name what was drawn with a label, under the axes where that hides no data."""
     handles, labels = axes.get_legend_handles_labels()
-    labels = [one_line(label, 100) for label in labels]
-    columns = max(1, min(len(labels), 4, 112 // (max(map(len, labels), default=0) + 9)))
-    rows = -(-len(labels) // columns)
-    set_height(axes, _HEIGHT + 0.17 * (rows - 1))
+    labels = [fitted(axes, one_line(label, 100), indent=4) for label in labels]
+    note = fitted(axes, one_line(note, 120))
+    room, height = (56, _NARROW_HEIGHT) if is_narrow(axes) else (112, _HEIGHT)
+    columns = max(1, min(len(labels), 4, room // (max(map(len, labels), default=0) + 9)))
+    rows = -(-len(labels) // columns) + "".join([note, *labels]).count("\n")
+    set_height(axes, height + 0.17 * (rows - 1))
     axes.figure.legend(
         handles,
         labels,
         loc="outside lower center",
         ncols=columns,
         columnspacing=1.4,
-        title=one_line(note, 120) or None,
+        title=note or None,
         title_fontsize=8,
     )
 
