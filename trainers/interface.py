@@ -186,6 +186,8 @@ class Context:
     hosts: Sequence[Host] = ()
     """Where a script's ranks run. `threads` and `gpus` are each rank's."""
     log: Callable[[str], None] = print
+    log_build: Callable[[str], None] = lambda line: None
+    """Also given those lines of the `log` that come from building a script's environment."""
     log_step: Callable[[int, Mapping[str, float]], None] = lambda step, values: None
     """Stores finite values from within an epoch, such as a batch's loss. They decide nothing."""
     should_stop: Callable[[], bool] = lambda: False

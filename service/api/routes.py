@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, FastAPI
 
 from depthsweep.service.api import (
     analysis,
+    build_log,
     code,
     datasets,
     events,
@@ -13,6 +14,7 @@ from depthsweep.service.api import (
     operation,
     outputs,
     problems,
+    resource_use,
     sweep_secrets,
     sweeps,
     trials,
@@ -51,6 +53,7 @@ def _router() -> APIRouter:
     )
     for module in (
         *(sweeps, sweep_secrets, events, trials, outputs, analysis),
+        *(resource_use, build_log),
         *(code, datasets, imports, users, operation),
     ):
         router.include_router(module.router, dependencies=[Depends(authorize)])

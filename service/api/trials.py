@@ -14,8 +14,9 @@ from depthsweep.service.home import models
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.jobs import JobId
+from depthsweep.sweeps.domain.replicates import replicate_at
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.driver.job_log import read_logs
+from depthsweep.sweeps.driver.job_log import read_log, read_logs
 from depthsweep.sweeps.ledger import control, pages, reading
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.steps import read_steps
@@ -94,11 +95,20 @@ def steps(
 
 
 @router.get("/{number}/logs", response_class=PlainTextResponse)
-def logs(service: TheService, id: str, number: TrialNumber) -> PlainTextResponse:
-    """The trial's log, with its traceback if it raised."""
+def logs(
+    service: TheService,
+    id: str,
+    number: TrialNumber,
+    replicate: Annotated[int | None, Query(ge=0, description="Only this one's job.")] = None,
+) -> PlainTextResponse:
+    """The trial's log. Of several jobs each has a heading, and the one that failed comes last."""
     reading.trial(service.db, id, number)
     found = reading.replicates(service.db, id, number)
-    text = read_logs(Storage(service.settings.storage_url, id), found)
+    storage = Storage(service.settings.storage_url, id)
+    if replicate is None:
+        text = read_logs(storage, found)
+    else:
+        text = read_log(storage, replicate_at(found, replicate))
     return PlainTextResponse(text, headers={"X-Content-Type-Options": "nosniff"})
 
 

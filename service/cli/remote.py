@@ -105,13 +105,16 @@ def logs(
     *,
     names: LeadingSweepName = None,
     trial: int,
+    replicate: Annotated[
+        int | None, typer.Option(min=0, help="Only this one's: its seed's or fold's index.")
+    ] = None,
     home: Home = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a trial's log."""
+    """Print a trial's log. Of several seeds, the one that failed comes last."""
     with sweep_named(single(names), home, url, as_json) as (place, sweep):
-        text = place.client.logs(sweep.id, trial)
+        text = place.client.logs(sweep.id, trial, replicate)
     if as_json:
         print_json(text)
     else:

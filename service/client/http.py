@@ -19,6 +19,7 @@ from depthsweep.service.client.submitting import Submitter
 from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.problems import problem
 from depthsweep.service.presentation.python_values import spec_json, tidy_table
+from depthsweep.service.presentation.resource_use import ResourceUse
 from depthsweep.service.submission import archive
 from depthsweep.sweeps.analysis.compare import Comparison
 from depthsweep.sweeps.analysis.effects import Effects
@@ -87,6 +88,9 @@ class Client(Submitter):
     def packages(self, id: str) -> dict[str, str]:
         return self._typed(dict[str, str], "GET", f"{_path(id)}/packages")
 
+    def build_log(self, id: str) -> str:
+        return self._request("GET", f"{_path(id)}/build-log").text
+
     def users(self) -> list[Account]:
         return list(self._pages(Account, "/users"))
 
@@ -151,8 +155,15 @@ class Client(Submitter):
         """A row for each replicate, and a column for each parameter and metric."""
         return tidy_table((trial, self.replicates(id, trial.number)) for trial in self.trials(id))
 
-    def logs(self, id: str, number: int) -> str:
-        return self._request("GET", f"{_path(id)}/trials/{number}/logs").text
+    def logs(self, id: str, number: int, replicate: int | None = None) -> str:
+        """Of one replicate's job; or else of each job, with the one that failed last."""
+        path = f"{_path(id)}/trials/{number}/logs"
+        return self._request("GET", path, params=_given(replicate=replicate)).text
+
+    def resource_use(self, id: str, number: int, replicate: int = 0) -> ResourceUse:
+        """The CPU, memory and GPU use of that replicate's job, over time."""
+        path = f"{_path(id)}/trials/{number}/resources"
+        return self._typed(ResourceUse, "GET", path, params={"replicate": replicate})
 
     def model(self, id: str, number: int, format: str = "safetensors") -> bytes:
         path = f"{_path(id)}/trials/{number}/model"

@@ -21,6 +21,11 @@ class JobId(NamedTuple):
         """What its log and its model are called in the storage."""
         return f"{self.trial}-{self.first_replicate}" if self.first_replicate else str(self.trial)
 
+    @classmethod
+    def of_stem(cls, stem: str) -> "JobId":
+        trial, _, replicate = stem.partition("-")
+        return cls(int(trial), int(replicate or 0))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Report:

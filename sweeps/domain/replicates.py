@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
+from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.records import Replicate
 from depthsweep.sweeps.domain.states import TrialState as State
 from depthsweep.trainers.interface import Metrics
@@ -134,6 +135,20 @@ def _reason(replicate: Replicate, replicates: Sequence[Replicate]) -> str | None
 
 def _in(replicates: Sequence[Replicate], *states: State) -> list[Replicate]:
     return [replicate for replicate in replicates if replicate.state in states]
+
+
+def replicate_at(replicates: Sequence[Replicate], index: int) -> Replicate:
+    """`replicates` are all of one trial's. Raises `NotFound`."""
+    if index >= len(replicates):
+        last = len(replicates) - 1
+        own = f"it has 0 to {last}" if last else "it has only 0"
+        raise NotFound(f"trial {replicates[0].trial} has no replicate {index}; {own}")
+    return replicates[index]
+
+
+def at_fault(replicates: Sequence[Replicate]) -> Replicate | None:
+    """The first that diverged or else failed, which is the one that its trial's reason names."""
+    return next(iter(_in(replicates, State.DIVERGED) or _in(replicates, State.FAILED)), None)
 
 
 def not_worth_training(replicates: Sequence[Replicate]) -> tuple[list[Replicate], str]:

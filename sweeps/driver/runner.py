@@ -17,6 +17,7 @@ from depthsweep.sweeps.domain.hardware import GpuFault
 from depthsweep.sweeps.domain.jobs import Report
 from depthsweep.sweeps.domain.records import PAUSED_AT
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.driver.build_log import BuildLog
 from depthsweep.sweeps.driver.checkpoints import Position
 from depthsweep.sweeps.driver.epoch_summaries import Ending, summary_for
 from depthsweep.sweeps.driver.failures import CheckGpus, report_of, why_stopped
@@ -26,9 +27,10 @@ from depthsweep.sweeps.driver.job_files import (
     complete_unstored,
     store_from_this_machine,
 )
-from depthsweep.sweeps.driver.job_log import JobLog
+from depthsweep.sweeps.driver.job_log import JobLog, start_line
 from depthsweep.sweeps.driver.messages import MARKER, Job, Signal, versions
 from depthsweep.sweeps.driver.reported_values import as_json, checked_metrics, means_text
+from depthsweep.sweeps.driver.resource_sampling import JobUse
 from depthsweep.sweeps.driver.saving import Saver
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.steps import StepLog
@@ -82,6 +84,8 @@ class JobRunner:
         self._training: Training | None = None
         self._log: JobLog | None = None
         self._steps: StepLog | None = None
+        self._build_log: BuildLog | None = None
+        self._use: JobUse | None = None
         self._scratch: Path | None = None
         self._position, self._step_began = Position(), clock.now()
         self._saver = Saver(job, self._node, self._position_now, self._say)
@@ -140,6 +144,8 @@ class JobRunner:
 
     def _preparing(self, busy: Preparing) -> Report:
         """This is no training time. Only the job that builds has work to lose by giving way."""
+        if self._use:
+            self._use.is_preparing()
         self._step_began = clock.now()
         if self._signal() is Signal.YIELD and not busy.building:
             return Report(state=TrialState.PENDING)
@@ -162,8 +168,10 @@ class JobRunner:
             self._say(traceback.format_exc())
 
     def close(self) -> None:
+        if self._use:
+            self._use.close()
         self._close_training()
-        for log in (self._log, self._steps):
+        for log in (self._log, self._steps, self._build_log):
             if log is not None:
                 log.flush()
         if self._scratch is not None:
@@ -264,11 +272,13 @@ class JobRunner:
         job = self._job
         self._open_storage()
         self._steps = StepLog(self._storage, job.id.stem)
+        self._build_log = BuildLog(self._storage, job.id)
+        self._use = self._use or JobUse(job, self._storage, self._hosts)
         try:
             self._scratch = Path(tempfile.mkdtemp("", "depthsweep-job-", self._scratch_parent))
         except OSError as error:
             raise StorageError(f"cannot make a temporary folder: {error}") from error
-        self._say(f"starting on {self._node} with the seeds {list(job.seeds)}")
+        self._say(start_line(self._node, job.seeds))
         context = Context(
             seeds=job.seeds,
             trial=job.id.trial,
@@ -291,6 +301,7 @@ class JobRunner:
             may_claim_whole_gpu=job.may_have_gpu,
             hosts=self._hosts,
             log=self._say,
+            log_build=self._build_log.write,
             log_step=self._steps.add,
             should_stop=self._should_stop,
             checkpoint=self._saver.save_if_due,

@@ -64,8 +64,7 @@ def open_archive(storage: Storage, job: JobId) -> IO[bytes] | None:
 
 def kept(storage: Storage) -> list[JobId]:
     names = (Path(name) for name in storage.names(_ARCHIVES))
-    stems = (name.stem.partition("-") for name in names if name.suffix == ".zip")
-    return [JobId(int(trial), int(replicate or 0)) for trial, _, replicate in stems]
+    return [JobId.of_stem(name.stem) for name in names if name.suffix == ".zip"]
 
 
 def drop(storage: Storage, job: JobId) -> None:

@@ -47,10 +47,15 @@ def answers(stack, sweep_id):
         "trials": trials,
         "histories": [get(f"{path}/history").json()["items"] for path in paths],
         "ranking": get("/ranking").json(),
-        "logs": [get(f"{path}/logs").text for path in paths],
+        "logs": [without_headings(get(f"{path}/logs").text) for path in paths],
         "models": {path: hashlib.sha256(get(f"{path}/model").content).hexdigest() for path in kept},
         "mlflow_runs": sorted(runs),
     }
+
+
+def without_headings(log):
+    """The release put a trial's jobs' logs one after another, with nothing between."""
+    return re.sub(r"(?m)^==> replicate .* <==\n", "", log)
 
 
 def allow_intended_changes(name, old, new):
@@ -137,7 +142,7 @@ def resumed(opened, *names):
         stack.finish(sweep_id)
     return [
         [
-            stack.client.logs(ids[name], n).removeprefix(old)
+            without_headings(stack.client.logs(ids[name], n)).removeprefix(old)
             for n, old in enumerate(now[name]["logs"])
         ]
         for name in names

@@ -2,10 +2,12 @@
 
 import shutil
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 from depthsweep.trainers.interface import Failed
+from depthsweep.trainers.resource_meter import Reading, ResourceMeter
 from depthsweep.trainers.script import rendezvous
 from depthsweep.trainers.script.adapters.data_folders import is_log
 from depthsweep.trainers.script.environments.recipe import Preparing
@@ -17,6 +19,7 @@ from depthsweep.trainers.script.process import Process
 from depthsweep.trainers.script.resumption import WROTE_ON_ANOTHER_NODE
 
 _RECORDS = (".txt", ".csv", ".yaml", ".yml")
+_READING_SECONDS = 1.0
 
 
 class Follower:
@@ -27,6 +30,9 @@ class Follower:
         self._messages: list[dict[str, Any]] = []
         self._given: dict[str, int] = {}
         self._restored_files: dict[str, Stamp] = {}
+        self._meter: ResourceMeter | None = None
+        self._reader = ThreadPoolExecutor(1, "resource use")
+        self._reading: Future[Reading | None] | None = None
 
     @property
     def _folder(self) -> Path:
@@ -88,6 +94,14 @@ class Follower:
         if status == 0:
             self._site.files.has_reported()
         return heard, status
+
+    def resource_use(self, gpus: Sequence[str] | None) -> Reading | None:
+        """Since the last call. It is read on a thread, so that a stuck driver holds nothing up."""
+        if self._reading and not self._reading.done():
+            return None
+        self._meter = self._meter or ResourceMeter(gpus or (), counts_this_process=False)
+        self._reading = self._reader.submit(self._meter.read)
+        return self._reading.result() if wait([self._reading], _READING_SECONDS).done else None
 
     def end(self) -> None:
         process, self._process = self._process, None

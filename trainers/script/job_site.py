@@ -59,8 +59,13 @@ class Script:
 class Site:
     """Made in the folder that the sweep's code was unpacked into, which is where Ray puts it."""
 
-    def __init__(self, script: Script, log: Callable[[str], None]) -> None:
-        self.script, self._log = script, log
+    def __init__(
+        self,
+        script: Script,
+        log: Callable[[str], None],
+        log_of_build: Callable[[str], None] | None = None,
+    ) -> None:
+        self.script, self._log, self._log_of_build = script, log, log_of_build or log
         place = Path.cwd() / REVISIONS / script.commit if script.commit else Path.cwd()
         self.workplace = Workplace.unpacked_at(place)
         self.original = place / CODE
@@ -130,7 +135,7 @@ class Site:
         recipe = self.script.recipe
         if self.workplace.build_inputs:
             builder = Builder(
-                self._node, self.workplace, self.original, recipe, self._cleanup, self._log
+                self._node, self.workplace, self.original, recipe, self._cleanup, self._log_of_build
             )
             self.interpreter = yield from builder.interpreter()
             self._user = self._user and replace(self._user, other_group=self.interpreter.group)

@@ -15,10 +15,14 @@ from depthsweep.trainers.script.ranks import Ranks
 
 class Launcher:
     def __init__(self, script: Script, processes: int | None, context: Context) -> None:
-        self.site = Site(script, context.log)
         self._processes, self._context = processes, context
+        self.site = Site(script, context.log, self._log_of_build)
         self._followers = [host.follower for host in context.hosts if host.follower]
         self._has_told_packages = self._has_waited = False
+
+    def _log_of_build(self, line: str) -> None:
+        self._context.log(line)
+        self._context.log_build(line)
 
     def prepare(self) -> None:
         """Raises `Preparing` until every node is ready, and then once more to say so."""
@@ -43,7 +47,7 @@ class Launcher:
         for follower in self._followers:
             busy, lines = follower("prepare", script)
             for line in lines:
-                self._context.log(line)
+                self._log_of_build(line)
             if busy:
                 raise busy
         if busy := self.site.wait_for_shared_folders():
