@@ -167,8 +167,13 @@ def _parse_limits(**options: str | None) -> dict[str, int | None]:
 @users.command()
 def token(name: str, url: Url = None, as_json: AsJson = False) -> None:
     """Give a user a new token. The old one stops working at once."""
+    from depthsweep.service.client import login
+
     with connected(url, as_json) as client:
-        _print_token(client.replace_token(name), as_json)
+        is_own = client.whoami().name == name
+        _print_token(made := client.replace_token(name), as_json)
+        if is_own and login.renew(url, made.token):
+            err.print("Your login on this machine now has the new token.")
 
 
 @users.command()

@@ -39,6 +39,14 @@ def _stored() -> Login:
         raise BadInput(Mistake("", f"cannot read {file()}; run `depthsweep login` again")) from None
 
 
+def renew(url: str | None, token: str) -> bool:
+    """Keep `token` in place of the stored one, if requests to `url` have been using that."""
+    is_in_use = file().exists() and resolve(url, None) == _stored()
+    if is_in_use:
+        save(Login(url=_stored().url, token=token))
+    return is_in_use
+
+
 def full_url(url: str) -> str:
     return (url if "://" in url else f"http://{url}").rstrip("/")
 

@@ -58,7 +58,7 @@ class Drivers:
         self._db = db
         self._running: dict[str, _Driver] = {}
         self._failures: Counter[str] = Counter()
-        self._separated: dict[str, bool] = {}
+        self._separated: dict[tuple[str, bool], bool] = {}
         """Whether each sweep may run only on nodes that keep its code apart."""
         self._watch_clock = clock.LoopClock(longest_gap=_UNWANTED_SECONDS / 3)
         """Leaves out the time for which we could not look, because the database was down."""
@@ -128,11 +128,12 @@ class Drivers:
     def _claim(
         self, sweep: Sweep, nodes: Sequence[Node], on_gpus: float, owner: User
     ) -> ResourceClaim:
-        if sweep.id not in self._separated:
-            self._separated[sweep.id] = member_code.needs_separation(
+        key = sweep.id, owner.admin  # The owner's role may change.
+        if key not in self._separated:
+            self._separated[key] = member_code.needs_separation(
                 self._settings, self._db, owner, spec_of(sweep), sweep.code
             )
-        separated = self._separated[sweep.id]
+        separated = self._separated[key]
         resources = claims.resources_of(sweep, nodes, on_gpus, owner, separated)
         workers = 0 if sweep.state is SweepState.PAUSING else None
         if driver := self._running.get(sweep.id):

@@ -43,7 +43,7 @@ def test_the_menu_names_the_text_that_is_shown(lab, page):
     spec.fill("dataset: digits\n")
     page.reload()
     expect(shown_in_menu(page)).to_have_text(f"{other}, edited")
-    expect(page.locator("#draft")).to_contain_text(f"This is your unsent draft of {other}.")
+    expect(page.locator("#draft")).to_contain_text(f"This is your unsent draft, made from {other}.")
     page.once("dialog", lambda dialog: dialog.dismiss())
     page.get_by_label("Start from").select_option("quickstart")
     expect(shown_in_menu(page)).to_have_text(f"{other}, edited")

@@ -112,6 +112,15 @@ def test_a_stored_sweep_obeys_the_rule_however_it_is_taken_up(lab, laptop, tick)
     assert restarted(replace(PLAIN, cpus=16)).keys() == sweeps
 
 
+def test_an_admins_code_is_a_members_as_soon_as_they_are_a_member(lab, laptop, tick):
+    lab.member("chief", admin=True).submit(project(laptop, ""))
+    assert not tick(replace(PLAIN, cpus=0))
+    lab.admin.set_role("chief", admin=False)
+    assert not tick(PLAIN)
+    lab.admin.set_role("chief", admin=True)
+    assert tick(PLAIN)
+
+
 def test_an_upload_is_still_a_members_once_their_sweep_is_gone(lab, laptop, tick):
     member = lab.member()
     original = member.submit(project(laptop, ""))

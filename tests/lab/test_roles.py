@@ -33,6 +33,14 @@ def test_the_only_admin_cannot_step_down(lab):
     assert not chief.set_role("chief", admin=False).admin
 
 
+def test_replacing_ones_own_token_keeps_the_login_working(lab):
+    lab.member("chief", admin=True), lab.member("member-a")
+    lab.cli("login", lab.url, user=None, input=lab.tokens["chief"] + "\n")
+    for name in ("member-a", "chief"):
+        assert lab.cli("users", "token", name, user=None).exit_code == 0
+        assert Client().whoami().name == "chief"
+
+
 def test_the_queries_work_on_postgresql(tmp_path, postgres):
     rig = Rig(tmp_path, database_url=postgres.new_database())
     users.add(rig.db, chief := User(name="chief", admin=True))

@@ -34,7 +34,7 @@ function show(option, text = option.dataset.spec) {
 }
 
 function describe(draft, isShown) {
-  const what = isShown ? `This is your unsent draft of ${draft.from}.` : `You also have an unsent draft of ${draft.from}.`;
+  const what = isShown ? `This is your unsent draft, made from ${draft.from}.` : `You also have an unsent draft, made from ${draft.from}.`;
   const isOutdated = draft.base !== startNamed(draft.from).dataset.spec;
   byId("about-draft").textContent = isOutdated ? `${what} The original has changed since you made it.` : what;
   byId("restore").hidden = isShown;

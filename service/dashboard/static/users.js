@@ -20,7 +20,7 @@ function settingsIn(form) {
 
 function showToken(name, token) {
   byId("whose").textContent = name === ME ? "Your new token" : `The token of ${name}`;
-  byId("about-token").textContent = token ? "It is shown only now. It signs in here, and to depthsweep login." : "Making it…";
+  byId("about-token").textContent = token ? "It is shown only now. Use it to sign in here, and for the command “depthsweep login”." : "Making it…";
   byId("token").textContent = token;
   Object.assign(byId("copy-token"), { textContent: "Copy", disabled: !token });
   byId("dismiss-token").disabled = !token;
