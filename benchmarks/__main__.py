@@ -28,6 +28,7 @@ BENCHMARKS = {
     "scale": ("warm_service:scale", 3, "cost and memory at 2,000 trials against 200"),
     "mirror": ("mirror:keeping_up", 1, "how soon MLflow has 3,000 trials, or 4 behind a backlog"),
     "steps": ("scripts:steps", 1, "what 100,000 logged steps add to a script of ten minutes"),
+    "live-chart": ("live_chart:answers", 3, "the answer to a page that watches 100,000 steps"),
     "second-call": ("scripts:second_call", 5, "a further call of depthsweep.run"),
     "run-folder": ("scripts:run_folder", 5, "what 50 GB in a million files add to a run's start"),
     "environment": ("environments:cached", 5, "what a cached environment adds to the first epoch"),

@@ -190,6 +190,8 @@ class Context:
     """Also given those lines of the `log` that come from building a script's environment."""
     log_step: Callable[[int, Mapping[str, float]], None] = lambda step, values: None
     """Stores finite values from within an epoch, such as a batch's loss. They decide nothing."""
+    log_epoch_end: Callable[[int, int | None], None] = lambda epoch, step: None
+    """For a training that `runs_between_calls`: this epoch has ended, at this step if known."""
     should_stop: Callable[[], bool] = lambda: False
     """True once the trial should give way. Only calls that outlast an epoch need to ask."""
     checkpoint: Callable[[], None] = lambda: None

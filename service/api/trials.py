@@ -1,5 +1,6 @@
 """A sweep's trials, and what each leaves behind."""
 
+import math
 import os
 from functools import partial
 from typing import Annotated, Literal
@@ -11,7 +12,9 @@ from depthsweep.service.api import polling
 from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
 from depthsweep.service.api.downloads import attachment
 from depthsweep.service.home import models
+from depthsweep.service.home.training_runs import STEPS
 from depthsweep.service.presentation import schemas
+from depthsweep.sweeps.analysis.training_curves import thinned_places
 from depthsweep.sweeps.domain.errors import NotFound
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.domain.replicates import replicate_at
@@ -19,7 +22,7 @@ from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.job_log import read_log, read_logs
 from depthsweep.sweeps.ledger import control, pages, reading
 from depthsweep.sweeps.storage.files import Storage
-from depthsweep.sweeps.storage.steps import read_steps
+from depthsweep.sweeps.storage.step_history import Series
 
 router = APIRouter(prefix="/sweeps/{id}/trials", tags=["trials"])
 
@@ -83,14 +86,27 @@ def steps(
     replicate: Annotated[int, Query(ge=0)] = 0,
     points: Annotated[int, Query(ge=2, le=1_000_000)] = 1000,
 ) -> schemas.Page[schemas.Steps]:
-    """What one replicate logged between its epochs, with each metric thinned to `points`."""
+    """What one replicate logged between its epochs, with each metric thinned to `points`.
+
+    Thinning keeps the first and the last value, and the lowest and highest of equal stretches.
+    """
     reading.trial(service.db, id, number)
     if replicate >= len(replicates := reading.replicates(service.db, id, number)):
         raise NotFound(f"trial {number} has no replicate {replicate}")
     job = JobId(number, replicates[replicate].job)
-    found = read_steps(Storage(service.settings.storage_url, id), job.stem, points)
-    return schemas.Page[schemas.Steps](
-        items=[schemas.Steps(**series._asdict()) for series in found]
+    logged = STEPS.read(Storage(service.settings.storage_url, id), job.stem)
+    items = [_thinned(n, series, points) for n in logged.names if (series := logged.series(n))]
+    return schemas.Page[schemas.Steps](items=items)
+
+
+def _thinned(name: str, series: Series, points: int) -> schemas.Steps:
+    places = thinned_places(series.values, series.values, points)
+    return schemas.Steps(
+        name=name,
+        steps=list(map(int, series.steps[places])),
+        values=series.values[places].tolist(),
+        seconds=[None if math.isnan(at) else round(at, 3) for at in series.seconds[places]],
+        total=len(series.steps),
     )
 
 

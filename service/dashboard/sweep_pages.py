@@ -4,13 +4,11 @@ import json
 import zipfile
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
-from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from depthsweep.service.api.deps import TheService, TrialNumber
+from depthsweep.service.api.deps import TheService
 from depthsweep.service.dashboard import trial_table
 from depthsweep.service.dashboard.conclusions import conclusions
 from depthsweep.service.dashboard.routing import PageRoute, page
@@ -20,12 +18,10 @@ from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.analysis import history, scope
 from depthsweep.sweeps.analysis.compare import caveat
 from depthsweep.sweeps.domain.errors import NotFound
-from depthsweep.sweeps.domain.records import Epoch, Sweep
-from depthsweep.sweeps.domain.summary import mean
+from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.driver.messages import CODE_ARCHIVE
 from depthsweep.sweeps.ledger import outbox, reading
-from depthsweep.sweeps.ledger.database import Database
-from depthsweep.sweeps.report.results import SHOWN_EPOCHS, gather
+from depthsweep.sweeps.report.results import gather
 from depthsweep.sweeps.spec import relations
 from depthsweep.sweeps.spec.model import spec_of
 from depthsweep.sweeps.storage.files import Storage
@@ -108,34 +104,3 @@ def conclusions_table(service: TheService, id: str, metric: str | None = None) -
 def curve_figure(service: TheService, id: str, index: int, stamp: str = "") -> Response:
     known = snapshot(service.db, reading.sweep(service.db, id))
     return _figure(known.svg(index), final=stamp == known.stamp)
-
-
-@router.get("/trials/{number}/epochs")
-def epochs(service: TheService, id: str, number: TrialNumber) -> dict[str, Any]:
-    """For each metric, rows of the epoch and of the seeds' mean, least and greatest value."""
-    trial, metrics = reading.trial(service.db, id, number), dict[str, list[list[float]]]()
-    for epoch, own in reading.all_seeds_epochs(service.db, id, trial, SHOWN_EPOCHS).items():
-        for name, values in own.items():
-            metrics.setdefault(name, []).append([epoch, mean(values), min(values), max(values)])
-    return {"number": number, "metrics": metrics}
-
-
-@router.get("/trials/{number}/learning")
-def learning_figure(service: TheService, id: str, number: TrialNumber, stamp: str = "") -> Response:
-    trial = reading.trial(service.db, id, number)
-    now = f"{trial.epochs_done}-{trial.seconds}-{trial.state}"
-    return _figure(_learning(service.db, id, number, now), final=stamp == now)
-
-
-@lru_cache(maxsize=32)
-def _learning(db: Database, sweep_id: str, number: int, stamp: str) -> bytes:
-    # Matplotlib is slow to import.
-    from depthsweep.sweeps.report.figures.canvas import draw
-    from depthsweep.sweeps.report.figures.trials import draw_epochs
-
-    goal = scope.objective(reading.sweep(db, sweep_id))[0]
-    by_epoch = reading.all_seeds_epochs(
-        db, sweep_id, reading.trial(db, sweep_id, number), SHOWN_EPOCHS
-    )
-    found = [Epoch(trial=number, epoch=epoch, metrics=dict(own)) for epoch, own in by_epoch.items()]
-    return draw(draw_epochs, (goal, found), ["svg"])["svg"]

@@ -10,6 +10,7 @@ from depthsweep.service.dashboard.log_excerpt import excerpt
 from depthsweep.service.dashboard.routing import PageRoute, page
 from depthsweep.service.home import models
 from depthsweep.service.home.job_use import use_of
+from depthsweep.service.home.training_runs import progress
 from depthsweep.service.home.written_files import WrittenFiles
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.analysis.sentences import in_percent
@@ -48,6 +49,7 @@ def trial_page(
         sweep=service.show(id),
         trial=schemas.Trial.of(trial),
         units={name: " (%)" * in_percent(sweep, name) for name in trial.metrics},
+        progress=progress(service.db, service.settings.storage_url, id, trial),
         rerun=reading.rerun_of(service.db, id, number),
         why_no_model=models.why_none(sweep, trial) if lacks_model else None,
         **_of_the_replicates(service, sweep, trial, replicate),

@@ -169,6 +169,9 @@ class Steps(BaseModel):
     name: str
     steps: list[int]
     values: list[float]
+    seconds: list[float | None] = Field(
+        [], description="For how long the job had run. Null for steps that an earlier release kept."
+    )
     total: int = Field(description="How many points there are before thinning.")
 
 

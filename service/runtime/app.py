@@ -9,7 +9,15 @@ from depthsweep import __version__
 from depthsweep.service.api import routes
 from depthsweep.service.api.deps import Service
 from depthsweep.service.api.permissions import authorize
-from depthsweep.service.dashboard import pages, repeating, routing, sign_in, sweep_pages, trial_page
+from depthsweep.service.dashboard import (
+    pages,
+    repeating,
+    routing,
+    sign_in,
+    sweep_pages,
+    training_chart,
+    trial_page,
+)
 from depthsweep.service.runtime.access import OPEN_PATHS, Gate
 from depthsweep.service.runtime.early_refusals import DiscardRefusedBody
 
@@ -48,8 +56,10 @@ def create_app(service: Service) -> FastAPI:
     routes.install(app, service)
     app.add_middleware(Gate, service=service)
     app.add_middleware(DiscardRefusedBody)
-    for router in (pages.router, sweep_pages.router, trial_page.router, repeating.router):
-        app.include_router(router, dependencies=[Depends(authorize)], include_in_schema=False)
+    for module in (pages, sweep_pages, trial_page, training_chart, repeating):
+        app.include_router(
+            module.router, dependencies=[Depends(authorize)], include_in_schema=False
+        )
     app.include_router(sign_in.router, include_in_schema=False)
     app.mount("/ui/static", _Revalidated(packages=[(pages.__package__, "static")]))
     app.mount("/ui/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))

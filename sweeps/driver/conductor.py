@@ -249,6 +249,7 @@ class Conductor:
             pause_at=segment.pause_at,
             generation_end=segment.last_epoch,
             is_fork=trial.role is Role.FORK,
+            is_retrained=is_retrained,
             resources=self.resources,
             may_have_gpu=spec.resources.gpus == "auto" and 0 < self.resources.gpus < 1,
             packed=self._packing.shares(job_id),

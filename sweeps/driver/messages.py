@@ -44,6 +44,8 @@ class Job:
     generation_end: int | None = None
     """Also in the last generation, which ends with no pause."""
     is_fork: bool = False
+    is_retrained: bool = False
+    """It repeats a complete run to bring back its files, so what it logs is not recorded."""
     resources: Resources
     may_have_gpu: bool
     """It has part of a GPU by our choice, so it is due a whole one if memory runs out."""

@@ -248,6 +248,8 @@ class JobRunner:
         self._position = replace(
             self._position, epoch=epoch, metrics=metrics, earlier=earlier, best=best
         )
+        if self._steps and not self._job.is_script:  # A script runs ahead, and tells its own.
+            self._steps.end_epoch(epoch)
         # Counting the next epoch in, so that no crash costs more than one epoch or this long.
         self._saver.save_if_due(ahead=clock.now() - self._step_began)
         return True
@@ -271,7 +273,7 @@ class JobRunner:
     def _start(self) -> Training:
         job = self._job
         self._open_storage()
-        self._steps = StepLog(self._storage, job.id.stem)
+        self._steps = steps = StepLog(None if job.is_retrained else self._storage, job.id.stem)
         self._build_log = BuildLog(self._storage, job.id)
         self._use = self._use or JobUse(job, self._storage, self._hosts)
         try:
@@ -302,12 +304,14 @@ class JobRunner:
             hosts=self._hosts,
             log=self._say,
             log_build=self._build_log.write,
-            log_step=self._steps.add,
+            log_step=steps.add,
+            log_epoch_end=steps.end_epoch,
             should_stop=self._should_stop,
             checkpoint=self._saver.save_if_due,
         )
         self._training = training = job.trainer.start(job.params, context)
         self._position = self._saver.restore(training, self._storage, self._scratch)
+        steps.begin(self._position.epoch, resumes=self._saver.newest is not None)
         if self._position.attempt != job.attempt:  # A retry has its whole timeout again.
             self._position = replace(self._position, attempt=job.attempt, seconds=0.0)
         self._step_began = clock.now()

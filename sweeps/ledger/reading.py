@@ -18,7 +18,6 @@ from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.sweeps.ledger import schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.trainers.data.dataset import DataInfo
-from depthsweep.trainers.interface import Metrics
 
 S, T, R, E = schema.sweeps.c, schema.trials.c, schema.replicates.c, schema.epochs.c
 Query = sa.Select[*tuple[Any, ...]]
@@ -251,19 +250,6 @@ def trials_with_failures(db: Database, sweep_id: str) -> set[int]:
     query = sa.select(R.trial).where(R.sweep_id == sweep_id, R.state == TrialState.FAILED)
     with db.reading() as connection:
         return set(connection.scalars(query))
-
-
-def all_seeds_epochs(db: Database, sweep_id: str, trial: Trial, most: int) -> dict[int, Metrics]:
-    """As `epochs`, but also with the seeds that a script's history leaves out."""
-    on_stride = (E.epoch - 1) % (trial.epochs_done // most + 1) == 0
-    query = sa.select(E.epoch, E.metrics).where(E.sweep_id == sweep_id, E.trial == trial.number)
-    query = query.where(on_stride | (E.epoch == trial.epochs_done), E.epoch <= trial.epochs_done)
-    found: dict[int, Metrics] = defaultdict(lambda: defaultdict(list))
-    with db.reading() as connection:
-        for epoch, metrics in connection.execute(query.order_by(E.epoch)):
-            for name, value in metrics.items():
-                found[epoch][name].append(value)
-    return found
 
 
 def epochs(

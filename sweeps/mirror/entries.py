@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
 from depthsweep.sweeps.spec.model import spec_of
-from depthsweep.sweeps.storage.steps import Series
 
 SWEEP_TAG = "depthsweep.sweep"
 RUN_TAG = "depthsweep.run"
@@ -135,14 +134,4 @@ def final_points(trial: Trial, last: Epoch | None) -> list[Point]:
         Point(safe_key(name), fmean(values), time, step + (name in known))
         for name, values in trial.metrics.items()
         if known.get(name) != values
-    ]
-
-
-def step_points(trial: Trial, logged: Sequence[Series]) -> list[Point]:
-    """Under keys of their own, and only for metrics that the epochs do not show in full."""
-    return [
-        Point(safe_key(f"steps/{series.name}"), value, milliseconds(trial.started_at), step)
-        for series in logged
-        if series.total > max(1, trial.epochs_done)
-        for step, value in zip(series.steps, series.values, strict=True)
     ]

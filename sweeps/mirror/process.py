@@ -1,7 +1,8 @@
 """The mirror's helper process. It is apart from the service, whose answers it would slow.
 
-It has two queues, so that a sweep's plots and report never wait for MLflow: worker processes write
-the result files, and threads copy sweeps to MLflow.
+Worker processes write the result files and threads copy sweeps to MLflow, so that a sweep's plots
+and report never wait for MLflow. A third queue copies the steps that running jobs log, of which the
+ledger knows nothing.
 
 It runs at the usual priority, since a lower one gets next to no time on a machine that is busy
 training. It spares the trials by resting between the jobs of an active sweep.
@@ -30,6 +31,7 @@ import psutil
 from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.ledger import outbox
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.ledger.running_trials import training_sweeps
 from depthsweep.sweeps.mirror import result_files
 from depthsweep.sweeps.mirror.jobs import JobQueue
 from depthsweep.sweeps.mirror.sync import Mirror
@@ -52,31 +54,41 @@ _FOR_THE_REPORT = (
 class SyncLoop:
     def __init__(self, orders: MirrorOrders, processes: Executor, threads: Executor) -> None:
         self._db, self._only = Database(orders.database_url), orders.only
-        write, copy = partial(result_files.update, orders), Mirror(self._db, orders).update
+        write, mirror = partial(result_files.update, orders), Mirror(self._db, orders)
         self.files = JobQueue(processes, write, width=_PROCESSES, first=60, interval=60)
-        self.copies = JobQueue(threads, copy, width=_THREADS, first=0, interval=10)
+        self.copies = JobQueue(threads, mirror.update, width=_THREADS, first=0, interval=10)
+        self.steps = JobQueue(threads, mirror.update_steps, width=1, first=0, interval=10)
+        self._queues = self.files, self.copies, self.steps
         self.error: str | None = None
 
     def tick(self, *, leaving: bool = False) -> bool:
         """Start the jobs that are due. True if any is running."""
-        self.files.collect()
-        self.copies.collect()
+        for queue in self._queues:
+            queue.collect()
         with suppress(Unavailable):
             sweeps = [s for s in outbox.unmirrored_sweeps(self._db) if self._only in (None, s.id)]
             errors = self.copies.errors | self.files.errors
             for sweep in _without_postponed(sweeps, failing=errors):
                 files_done = self.files.offer(sweep)
+                if sweep.id in self.steps.running:  # That job has the sweep's lease.
+                    continue
                 if self.copies.offer(sweep, files_done, hurry=leaving) and files_done:
                     # Still unmirrored, so someone removed the files before they were uploaded.
                     del self.files.done[sweep.id], self.copies.done[sweep.id]
             self.files.start()
             self.copies.start()
-            self.error = next((errors[sweep.id] for sweep in sweeps if sweep.id in errors), None)
-        return bool(self.files.running or self.copies.running)
+            causes = [errors.get(sweep.id) for sweep in sweeps]
+            for sweep in () if leaving else training_sweeps(self._db):
+                causes.append(self.steps.errors.get(sweep.id))
+                if self._only in (None, sweep.id) and sweep.id not in self.copies.running:
+                    self.steps.offer(sweep)
+            self.steps.start()
+            self.error = next(filter(None, causes), None)
+        return any(queue.running for queue in self._queues)
 
     def wait(self) -> None:
         """Until the next tick. A job that succeeds brings that forward, for the job after it."""
-        jobs = [job for queue in (self.files, self.copies) for _, job in queue.running.values()]
+        jobs = [job for queue in self._queues for _, job in queue.running.values()]
         next_tick = time.monotonic() + _TICK_SECONDS
         done, _ = wait(jobs, _TICK_SECONDS, FIRST_COMPLETED)
         if not any(job.exception() is None and job.result() for job in done):

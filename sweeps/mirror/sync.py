@@ -7,6 +7,7 @@ So whenever either side fails, MLflow ends up with each run and each point exact
 import logging
 import threading
 import time
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
@@ -15,14 +16,16 @@ from pathlib import Path
 from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.ledger import outbox, reading
 from depthsweep.sweeps.ledger.database import Database
+from depthsweep.sweeps.ledger.running_trials import mirrored_running_trials
 from depthsweep.sweeps.mirror import description, entries, result_files, store
 from depthsweep.sweeps.mirror.bulk import BulkWriter
 from depthsweep.sweeps.mirror.jobs import under_lease
 from depthsweep.sweeps.mirror.model import log_model
 from depthsweep.sweeps.mirror.tracking import Tracking
-from depthsweep.sweeps.mirror.trial_runs import TrialRuns
+from depthsweep.sweeps.mirror.trial_runs import TrialRuns, job_with_steps
 from depthsweep.sweeps.processes.messages import MirrorOrders
 from depthsweep.sweeps.storage.files import Storage
+from depthsweep.sweeps.storage.step_history import StepReader, batch_files, jobs_with_steps
 from depthsweep.trainers.data.errors import DataError
 
 TURN_SECONDS = 3.0
@@ -53,6 +56,9 @@ class Mirror:
         self._uploaded: dict[str, str] = {}
         """The version of the result files that each summary run has."""
         self._passes: dict[str, _Pass] = {}
+        self._step_reader = StepReader(values=1_000_000)
+        self._copied_steps: dict[str, dict[int, Mapping[str, Hashable]]] = {}
+        """For each sweep's running trials, the batches that `update_steps` last copied."""
 
     @cached_property
     def _tracking(self) -> Tracking:
@@ -72,8 +78,38 @@ class Mirror:
         """Copy what is new in the sweep, or finish its deletion. False if there is more to do."""
         if (sweep.deleted or (sweep.empty and not sweep.active)) and not files_done:
             return True  # There is nothing to do until the files are ready.
+        if not sweep.active:
+            self._copied_steps.pop(sweep.id, None)
         work = self._remove if sweep.deleted else self._copy
         return under_lease(self._db, f"mirror/{sweep.id}", partial(work, sweep.id))
+
+    def update_steps(self, sweep: outbox.UnmirroredSweep) -> bool:
+        """Copy the steps of trials with no other news. Always False, since more may come."""
+        if self._with_new_steps(sweep.id):
+            under_lease(self._db, f"mirror/{sweep.id}", partial(self._copy_steps, sweep.id))
+        return False
+
+    def _with_new_steps(self, sweep_id: str) -> list[tuple[outbox.Behind, Mapping[str, Hashable]]]:
+        """It asks only the storage and the ledger, so a quiet trial costs MLflow nothing."""
+        storage = Storage(self._orders.storage_url, sweep_id)
+        jobs, copied = jobs_with_steps(storage), self._copied_steps.get(sweep_id, {})
+        found = [
+            (behind, batch_files(storage, job))
+            for behind in (mirrored_running_trials(self._db, sweep_id) if jobs else ())
+            if (job := job_with_steps(behind.trial)) in jobs
+        ]
+        numbers = {behind.trial.number for behind, _ in found}
+        self._copied_steps[sweep_id] = {n: copied[n] for n in numbers & copied.keys()}
+        return [(each, files) for each, files in found if files != copied.get(each.trial.number)]
+
+    def _copy_steps(self, sweep_id: str, lease_lost: threading.Event) -> bool:
+        runs = self._trial_runs(reading.sweep(self._db, sweep_id))
+        for behind, files in self._with_new_steps(sweep_id):  # Now that no other service copies.
+            runs.copy(behind)
+            self._copied_steps[sweep_id][behind.trial.number] = files
+            if lease_lost.is_set():
+                break
+        return True
 
     def _remove(self, sweep_id: str, _lease_lost: threading.Event) -> bool:
         self._tracking.delete_experiment(sweep_id)
@@ -85,14 +121,14 @@ class Mirror:
         """One turn: some trials, the best first, and all of the summary that is ready."""
         now = time.time()
         sweep = reading.sweep(self._db, sweep_id)
-        experiment = self._tracking.experiment(sweep.id, sweep.name)
-        summary = self._summary_run(sweep, experiment)
+        runs = self._trial_runs(sweep)
+        experiment, summary = runs.experiment, runs.summary
         valid_for = summary, None if sweep.state.active else sweep.revision
         current = self._passes.get(sweep.id)
         if current is None or current.valid_for != valid_for:
             trials = outbox.unmirrored_trials(self._db, sweep.id)
             current = self._passes[sweep.id] = _Pass(valid_for, sweep.revision, now, trials)
-        self._copy_trials(sweep, experiment, summary, current.trials_left, lease_lost)
+        self._copy_trials(runs, current.trials_left, lease_lost)
         has_results = current.summary_is_done or self._copy_summary(sweep, experiment, summary)
         current.summary_is_done = has_results and not sweep.state.active
         # The summary run ends last, so its status tells whether all the trials are there.
@@ -121,25 +157,24 @@ class Mirror:
         self._passes.pop(sweep.id, None)
         return summary
 
-    def _copy_trials(
-        self,
-        sweep: Sweep,
-        experiment: str,
-        summary: str,
-        numbers: list[int],
-        lease_lost: threading.Event,
-    ) -> None:
-        """Removes from `numbers` those that it has copied: at least one, however slow we are."""
-        runs = TrialRuns(
+    def _trial_runs(self, sweep: Sweep) -> TrialRuns:
+        experiment = self._tracking.experiment(sweep.id, sweep.name)
+        return TrialRuns(
             db=self._db,
             tracking=self._tracking,
             bulk=self._bulk,
             storage=Storage(self._orders.storage_url, sweep.id),
+            step_reader=self._step_reader,
             sweep=sweep,
             experiment=experiment,
-            summary=summary,
+            summary=self._summary_run(sweep, experiment),
             dashboard_url=self._orders.dashboard_url,
         )
+
+    def _copy_trials(
+        self, runs: TrialRuns, numbers: list[int], lease_lost: threading.Event
+    ) -> None:
+        """Removes from `numbers` those that it has copied: at least one, however slow we are."""
         deadline = time.monotonic() + TURN_SECONDS
         while numbers:
             del numbers[: runs.copy_first(numbers)]

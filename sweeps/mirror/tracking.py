@@ -98,6 +98,11 @@ class Tracking:
             return False
         return True
 
+    def progress_of(self, run_id: str) -> tuple[dict[str, str], dict[str, int]]:
+        """The run's tags, and the last step that it has of each metric."""
+        data = self._client.get_run(run_id).data
+        return data.tags, {metric.key: metric.step for metric in data.to_proto().metrics}
+
     def delete_run(self, run_id: str) -> None:
         if self.revive_run(run_id):
             self._client.delete_run(run_id)

@@ -1,6 +1,6 @@
 """Brings the MLflow runs of a sweep's trials level with the ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -13,9 +13,10 @@ from depthsweep.sweeps.ledger import outbox, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.mirror import entries
 from depthsweep.sweeps.mirror.bulk import BulkWriter
+from depthsweep.sweeps.mirror.step_points import BEGAN_TAG, began_tag, step_points
 from depthsweep.sweeps.mirror.tracking import Tracking
 from depthsweep.sweeps.storage.files import Storage
-from depthsweep.sweeps.storage.steps import read_steps
+from depthsweep.sweeps.storage.step_history import StepHistory, StepReader
 
 BATCH_TRIALS = 100
 _BATCH_POINTS = 5000
@@ -47,6 +48,7 @@ class TrialRuns:
     tracking: Tracking
     bulk: BulkWriter | None
     storage: Storage
+    step_reader: StepReader
     sweep: Sweep
     experiment: str
     summary: str
@@ -64,7 +66,7 @@ class TrialRuns:
             last = self._add(self.bulk, new)
         else:
             last = waiting[0].trial
-            self._copy(waiting[0])
+            self.copy(waiting[0])
         return numbers.index(last.number) + 1
 
     def _add(self, bulk: BulkWriter, new: Sequence[outbox.Behind]) -> Trial:
@@ -75,7 +77,7 @@ class TrialRuns:
         batch: list[_Update] = []
         points = 0
         for entry in new:
-            batch.append(self._update(entry.trial, cursor=0))
+            batch.append(self._update(entry.trial, 0, self._steps(entry.trial), {}))
             points += len(batch[-1].content.points)
             if points >= _BATCH_POINTS:
                 break
@@ -88,21 +90,27 @@ class TrialRuns:
                 self._attach_log(run, trial)
                 cursors[trial.number] = update.cursor(run)
             else:
-                self._copy(outbox.Behind(trial, len(trial.seeds), mirrored_epochs=0))
+                self.copy(outbox.Behind(trial, len(trial.seeds), mirrored_epochs=0))
         outbox.mark_trials(self.db, self.sweep.id, cursors)
         return batch[-1].trial
 
-    def _copy(self, behind: outbox.Behind) -> None:
+    def copy(self, behind: outbox.Behind) -> None:
         """Through MLflow's own calls, which can also update a run, and reach any server."""
         trial, run = behind.trial, behind.trial.mlflow_run_id
         tried = behind.mirrored_seeds == len(trial.seeds)
+        steps, last_sent = self._steps(trial), dict[str, int]()
+        is_there = bool(tried and run and self.tracking.revive_run(run))
+        if run and is_there and (began := began_tag(steps)):
+            has_tags, last_sent = self.tracking.progress_of(run)
+            # The ledger cannot tell that a job has started over before its first epoch.
+            tried = has_tags.get(BEGAN_TAG) in (None, began[BEGAN_TAG])
         if not tried:  # Added seeds or a job's new start give other points.
             for outdated in self._runs_of(behind):
                 self.tracking.delete_run(outdated)
-        if not tried or (run and not self.tracking.revive_run(run)):
-            run = None
+        if not tried or (run and not is_there):
+            run, last_sent = None, {}
             self._mark(trial, **_new_run_mark(trial))
-        update = self._update(trial, behind.mirrored_epochs if run else 0)
+        update = self._update(trial, behind.mirrored_epochs if run else 0, steps, last_sent)
         content, tags = update.content, update.content.tags
         if run is None:
             # An earlier try may have made the run, though its answer was lost.
@@ -110,7 +118,7 @@ class TrialRuns:
         if run is None:
             run, tags = self.tracking.create_run(self.experiment, content.started_at, tags), {}
         elif trial.mlflow_run_id:  # A user may have renamed or described it since.
-            tags = entries.trial_tags(self.sweep, trial) | _changed_name(trial)
+            tags = entries.trial_tags(self.sweep, trial) | _changed_name(trial) | began_tag(steps)
         if not update.is_settled:  # So that a retry starts a new run, and deletes this one.
             self._mark(trial, mlflow_run_id=run, mirrored_seeds=outbox.OUTDATED)
         self.tracking.log(run, points=content.points, params=content.params, tags=tags)
@@ -126,8 +134,13 @@ class TrialRuns:
             return []
         return self.tracking.find_runs(self.experiment, _key_prefix(behind.trial))
 
-    def _update(self, trial: Trial, cursor: int) -> _Update:
-        """For a run that has `cursor` epochs already."""
+    def _steps(self, trial: Trial) -> StepHistory:
+        return self.step_reader.read(self.storage, job_with_steps(trial))
+
+    def _update(
+        self, trial: Trial, cursor: int, steps: StepHistory, last_sent: Mapping[str, int]
+    ) -> _Update:
+        """For a run that has `cursor` epochs already, and each key's steps up to `last_sent`."""
         # One epoch back, since the final values are set against the last one.
         epochs = reading.epochs(self.db, self.sweep.id, number=trial.number, after=cursor - 1)
         # A point cannot be rewritten, so its mean waits for every seed that is still to come.
@@ -135,14 +148,12 @@ class TrialRuns:
         points = entries.epoch_points([epoch for epoch in epochs if epoch.epoch > cursor])
         if trial.state is TrialState.COMPLETE:
             points += entries.final_points(trial, epochs[-1] if epochs else None)
-        if trial.state.ended:
-            steps = read_steps(self.storage, JobId(trial.number, 0).stem, 1000)
-            points += entries.step_points(trial, steps)
+        points += step_points(trial, steps, last_sent)
         key = f"{_key_prefix(trial)}{len(trial.seeds)}-seeds"
         link = entries.link_back(self.dashboard_url, self.sweep.id, trial.number)
         identity = entries.identity_tags(key, _name(trial), self.sweep.owner, link, self.summary)
         content = entries.RunContent(
-            tags=entries.trial_tags(self.sweep, trial) | identity,
+            tags=entries.trial_tags(self.sweep, trial) | identity | began_tag(steps),
             params={} if cursor else entries.as_text(trial.params),
             points=points,
             status=entries.STATUS[trial.state],
@@ -160,6 +171,11 @@ class TrialRuns:
 
     def _mark(self, trial: Trial, **values: Any) -> None:
         outbox.mark_trial(self.db, self.sweep.id, trial.number, **values)
+
+
+def job_with_steps(trial: Trial) -> str:
+    """A trial's run has the steps of its first job."""
+    return JobId(trial.number, 0).stem
 
 
 def _has_no_run_to_change(behind: outbox.Behind) -> bool:

@@ -37,6 +37,11 @@ class Storage:
         self._root = f"{self._sweeps}/{sweep_id}"
         self._is_local = self._fs.type_name == "local"
 
+    @property
+    def root(self) -> tuple[str, str]:
+        """Tells this sweep's files from those of any other."""
+        return self._url, self._root
+
     @contextmanager
     def _errors(self, action: str) -> Iterator[None]:
         try:
@@ -99,9 +104,14 @@ class Storage:
             self.write_file(to, source)
 
     def names(self, folder: str) -> list[str]:
+        return sorted(self.versions(folder))
+
+    def versions(self, folder: str) -> dict[str, tuple[int | None, int | None]]:
+        """The size of each entry of the folder, and when it was last written."""
         selector = fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True)
         with self._errors("read"):
-            return sorted(f"{folder}/{info.base_name}" for info in self._fs.get_file_info(selector))
+            entries = self._fs.get_file_info(selector)
+        return {f"{folder}/{info.base_name}": (info.size, info.mtime_ns) for info in entries}
 
     def remove(self, name: str = "") -> None:
         """Remove a file or a folder if it is there; by default, all that the sweep has."""

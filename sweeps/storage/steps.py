@@ -1,81 +1,121 @@
-"""The values that a job logs within its epochs. They decide nothing, so the ledger lacks them."""
+"""Writes the values that a job logs within its epochs. They decide nothing, so no ledger has them.
+
+A job's folder holds numbered batches, each a JSON object from one start of the job:
+
+    format        2
+    started_at    when that start began, in Unix time
+    first_epoch   how many epochs the job had ended by then
+    points        for each metric, rows of [step, value, seconds since that start, epochs ended]
+    epoch_steps   rows of [epoch, step], where the job gave a step with an epoch's result
+
+Format 1 has only `points`, with rows of [step, value]. `step_history` reads both.
+"""
 
 import json
 import math
+import re
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 from depthsweep.sweeps.domain.errors import StorageError
 from depthsweep.sweeps.storage.files import Storage
+from depthsweep.trainers import clock
 
-FORMAT = 1
-MAX_BATCHES = 250
-_BATCH_VALUES = 20_000
-_FLUSH_SECONDS = 5.0
+FORMAT = 2
+FOLDER = "steps"
+MAX_BATCHES = 1000
+_BATCH_VALUES = 5000
+_FLUSH_SECONDS = 2.0
 
 
-class Series(NamedTuple):
-    name: str
-    steps: list[int]
-    values: list[float]
-    total: int
-    """How many points there are before thinning."""
+def batch_number(file: str) -> int | None:
+    """None for a file that is no batch, such as the draft of one."""
+    found = re.search(r"/(\d+)\.json$", file)
+    return int(found[1]) if found else None
 
 
 class StepLog:
-    """Writes its newest batch again every few seconds, until that is full."""
+    """Writes its newest batch again, on a timer, within seconds of each value until that is full.
 
-    def __init__(self, storage: Storage, job: str) -> None:
-        self._storage, self._folder = storage, f"steps/{job}"
+    With no storage, it keeps nothing.
+    """
+
+    def __init__(self, storage: Storage | None, job: str) -> None:
+        self._storage, self._folder = storage, f"{FOLDER}/{job}"
+        self._started_at, self._clock_at_start = time.time(), clock.now()
+        self._first_epoch = self._epoch = 0
         self._batch: int | None = None
-        self._points: dict[str, list[tuple[int, float]]] = defaultdict(list)
-        self._size = self._written = 0
-        self._flushed_at = time.monotonic()
+        self._points: dict[str, list[tuple[int, float, float, int]]] = defaultdict(list)
+        self._epoch_steps: list[tuple[int, int]] = []
+        self._size = 0
+        self._lock = threading.RLock()
+        self._timer: threading.Timer | None = None
+
+    def begin(self, epoch: int, *, resumes: bool) -> None:
+        """The job has ended so many epochs. Unless it `resumes`, earlier steps are not its own."""
+        with self._lock, suppress(StorageError):
+            self._first_epoch = self._epoch = epoch
+            if self._storage and not resumes:
+                self._storage.remove(self._folder)
+            # Even an empty batch tells readers that the time since the last start was a pause.
+            if self._size or (self._storage and resumes and self._storage.names(self._folder)):
+                self._changed()
 
     def add(self, step: int, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
-            if math.isfinite(value):
-                self._points[name].append((int(step), float(value)))
+        seconds = round(clock.now() - self._clock_at_start, 3)
+        with self._lock:
+            for name, value in values.items():
+                if math.isfinite(value):
+                    self._points[name].append((int(step), float(value), seconds, self._epoch))
+                    self._size += 1
+            if self._size:
+                self._changed()
+
+    def end_epoch(self, epoch: int, step: int | None = None) -> None:
+        with self._lock:
+            self._epoch = epoch
+            if step is not None:
+                self._epoch_steps.append((epoch, step))
                 self._size += 1
-        if self._size >= _BATCH_VALUES or time.monotonic() - self._flushed_at > _FLUSH_SECONDS:
+                self._changed()
+
+    def _changed(self) -> None:
+        if self._timer is None:
+            self._timer = threading.Timer(_FLUSH_SECONDS, self.flush)
+            self._timer.daemon = True
+            self._timer.start()
+        if self._size >= _BATCH_VALUES:
             self.flush()
 
     def flush(self) -> None:
-        # A full disk is reported by the next checkpoint; steps must not end the job.
-        with suppress(StorageError):
-            if self._size > self._written:
-                if self._batch is None:
-                    self._batch = len(self._storage.names(self._folder))
-                if self._batch < MAX_BATCHES:
-                    content = json.dumps({"format": FORMAT, "points": self._points}).encode()
-                    name = f"{self._folder}/{self._batch:06}.json"
-                    self._storage.write(name, content, durable=False)
-        self._written, self._flushed_at = self._size, time.monotonic()
-        if self._size >= _BATCH_VALUES:
-            self._batch, self._size, self._written = None, 0, 0
-            self._points.clear()
+        with self._lock:
+            if self._timer is None:
+                return
+            self._timer.cancel()
+            self._timer = None
+            # A full disk is reported by the next checkpoint; steps must not end the job.
+            with suppress(StorageError):
+                if self._storage:
+                    self._write(self._storage)
+            if self._size >= _BATCH_VALUES:
+                self._batch, self._size = None, 0
+                self._points.clear()
+                self._epoch_steps.clear()
 
-
-def read_steps(storage: Storage, job: str, limit: int) -> list[Series]:
-    """At most `limit` points of each metric, evenly spaced, with the first and the last.
-
-    Of a step that was logged again after a restart, the later value stands.
-    """
-    points: dict[str, dict[int, float]] = defaultdict(dict)
-    for file in storage.names(f"steps/{job}"):
-        with suppress(ValueError):  # A power cut may have emptied the newest.
-            batch = json.loads(storage.read(file) or b"")
-            if batch["format"] > FORMAT:
-                raise StorageError(f"{file} was written by a newer depthsweep; upgrade this one")
-            for name, pairs in batch["points"].items():
-                points[name].update(pairs)
-    found = []
-    for name, of_name in sorted(points.items()):
-        steps = sorted(of_name)
-        if (last := len(steps) - 1) >= limit:
-            steps = [steps[k * last // (limit - 1)] for k in range(limit)]
-        found.append(Series(name, steps, [of_name[step] for step in steps], len(of_name)))
-    return found
+    def _write(self, storage: Storage) -> None:
+        if self._batch is None:
+            numbers = map(batch_number, storage.names(self._folder))
+            self._batch = max((n + 1 for n in numbers if n is not None), default=0)
+        if self._batch < MAX_BATCHES:
+            batch = {
+                "format": FORMAT,
+                "started_at": self._started_at,
+                "first_epoch": self._first_epoch,
+                "points": self._points,
+                "epoch_steps": self._epoch_steps,
+            }
+            content = json.dumps(batch, separators=(",", ":")).encode()
+            storage.write(f"{self._folder}/{self._batch:06}.json", content, durable=False)

@@ -14,6 +14,7 @@ from depthsweep.sweeps.ledger import control, reading
 from depthsweep.sweeps.ledger.transaction import editing
 from depthsweep.sweeps.studies.kinds import study_of
 from tests.support.browser import begin, finish, record, start
+from tests.support.training_chart import drawn
 from tests.sweeps.analysis import made_up
 
 OPTION = """async () => (await import("/ui/static/vendor/echarts-6.1.0.js"))
@@ -90,10 +91,10 @@ def test_selected_trials_are_overlaid_and_two_are_compared(page, trials):
     for trial in a, b:
         page.get_by_label(f"Select trial {trial.number}", exact=True).check()
     expect(page.locator("#comparison")).to_contain_text(f"a minus b is {mean(a) - mean(b):.3g}")
-    label = f"Learning curves of val_error for trials {a.number}, {b.number}"
-    line, band, *_ = chart(page, "Learning curves", label)["series"]
-    assert line["data"][-1]["value"] == pytest.approx([3, mean(a)])
-    assert [y for x, y in band["data"] if x == 3] == sorted(a.metrics["val_error"])
+    label = f"Learning curves of val_error by epoch for trial {a.number}, trial {b.number}"
+    assert drawn(page, f"trial {a.number} value")[-1] == pytest.approx([3, mean(a)])
+    band = drawn(page, f"trial {a.number} range")
+    assert [y for x, y in band if x == 3] == sorted(a.metrics["val_error"])
     page.get_by_label("Metric").select_option("train_loss")
     page.reload()
     expect(page.get_by_role("img", name=label.replace("val_error", "train_loss"))).to_be_visible()
@@ -122,8 +123,8 @@ def test_the_goal_against_a_parameter_and_over_time(page, trials):
     page.get_by_label("against").first.select_option("p.lr")
     option = chart(page, "By parameter", "val_error (%) against lr")
     assert option["xAxis"][0]["type"] == "log"
-    drawn = {point["number"]: point["value"][0] for point in option["series"][0]["data"]}
-    assert drawn == {trial.number: trial.params["lr"] for trial in complete}
+    placed = {point["number"]: point["value"][0] for point in option["series"][0]["data"]}
+    assert placed == {trial.number: trial.params["lr"] for trial in complete}
     record = [y for _, y in chart(page, "Progress", "over time")["series"][-1]["data"]]
     assert record == pytest.approx(
         [min(map(mean, complete[: k + 1])) for k in range(len(complete))]

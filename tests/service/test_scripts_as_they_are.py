@@ -18,7 +18,7 @@ from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.report import page, results
 from depthsweep.sweeps.report.exports import export
 from depthsweep.sweeps.storage.files import Storage
-from depthsweep.sweeps.storage.steps import read_steps
+from depthsweep.sweeps.storage.step_history import StepReader
 from depthsweep.sweeps.studies.results import finding
 from tests.support.script_rig import log_of, plan, submitted
 
@@ -306,7 +306,7 @@ def test_other_metrics_stand_beside_the_goal(swept, rig, capsys):
         export("front", "csv", found, x="model_size")
 
 
-def test_steps_are_stored_apart_and_thinned(swept, rig):
+def test_steps_are_stored_apart_with_their_epochs(swept, rig):
     done = swept("""
         import wandb
         for step in range(1, 25_001):
@@ -315,8 +315,11 @@ def test_steps_are_stored_apart_and_thinned(swept, rig):
                 wandb.log({"val_loss": step}, step=step)
     """)
     assert (done.history(), done.history("loss")) == ([10_000, 20_000], [1e-4, 5e-5])
-    (series,) = read_steps(Storage(rig.settings.storage_url, done.id), "0", limit=3)
-    assert series == ("loss", [1, 12_500, 25_000], [1, 1 / 12_500, 1 / 25_000], 25_000)
+    steps = StepReader().read(Storage(rig.settings.storage_url, done.id), "0")
+    series = steps.series("loss")
+    assert steps.names == ["loss"] and series.steps.tolist() == list(range(1, 25_001))
+    assert (series.values == 1 / series.steps).all()
+    assert (series.epochs == (series.steps - 1) // 10_000).all()
 
 
 def test_a_goal_that_is_logged_at_every_step_is_recorded_whole_and_stopped_on_time(swept, rig):

@@ -72,9 +72,10 @@ def test_what_a_script_gives_to_mlflow_shows_on_its_trials_run_alone(server, pro
     run_id = server.client.trial(server.mirrored(sweep_id).id, 0).mlflow_run_id
     assert tags_of(assert_mirrored(server, sweep_id)[run_id])["logged.kind"] == "ridge"
     points = mlflow_points(server, run_id, "steps/loss")
-    assert (len(points), points[0], points[-1]) == (1000, (1, 1), (2000, 1 / 2000))
+    assert (len(points), points[0], points[-1]) == (1500, (1, 1), (2000, 1 / 2000))
     (series,) = server.client.steps(sweep_id, 0, points=2)
     assert (series.name, series.steps, series.total) == ("loss", [1, 2000], 2000)
+    assert 0 < series.seconds[0] < series.seconds[1]
     experiments = server.mlflow("POST", "experiments/search", json={"max_results": 1000})
     assert "mine" not in [one["name"] for one in experiments["experiments"]]
 

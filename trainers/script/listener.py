@@ -59,6 +59,7 @@ class Listener:
             self._file = MetricFile(folder, reading.file, self._goals, needed, restored)
         self._logger_runs = LoggerRuns(run, self._rules)
         self._epochs = EpochWatch(run, rules.params)
+        context.log_epoch_end(run.count, None)  # A checkpoint may hold epochs not yet taken.
         self._diagnosis = Diagnosis(next(iter(self._goals), None))
         self._phases: list[str] = []
         self._names: set[str] = set()
@@ -157,7 +158,9 @@ class Listener:
         if step:
             self._context.log_step(*step)
         if run.count > count:
-            self._epochs.hear_epoch(report.place(rules.params))
+            self._epochs.hear_epoch(place := report.place(rules.params))
+            is_a_step = place.step is not None and not run.constant_step
+            self._context.log_epoch_end(run.count, int(place.step or 0) if is_a_step else None)
 
     def _refuse_if_ambiguous(self, sources: set[str]) -> None:
         for (goal, source), line in self._reader.ambiguous.items():

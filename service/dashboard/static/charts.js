@@ -2,7 +2,7 @@
 
 import { shown } from "./dom.js";
 
-const COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255"];
+export const COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255"];
 const STATES = { complete: "#0072B2", pruned: "#E69F00", running: "#56B4E9" };
 const isNumber = (value) => typeof value === "number";
 const levels = (rows, key) => [...new Set(rows.map((row) => shown(row[key] ?? "–")))].sort();
@@ -24,20 +24,6 @@ function axis(name, values, more = {}) {
   const type = spansDecades(values) ? "log" : "value";
   const axisLabel = { formatter: (value) => shown(value), hideOverlap: true };
   return { name: name + (type === "log" ? ", log scale" : ""), type, scale: true, nameLocation: "middle", nameGap: 30, axisLabel, ...more };
-}
-
-export function learning(histories, metric, title) {
-  const all = histories.flatMap(({ metrics }) => (metrics[metric] ?? []).flatMap((point) => point.slice(1)));
-  const series = histories.flatMap(({ number, metrics }, k) => {
-    const [points, color, name] = [metrics[metric] ?? [], COLOURS[k % COLOURS.length], `trial ${number}`];
-    const edge = [...points.map(([epoch, , low]) => [epoch, low]), ...points.map(([epoch, , , high]) => [epoch, high]).reverse()];
-    const band = (_, api) => ({ type: "polygon", shape: { points: edge.map((point) => api.coord(point)) }, style: { fill: color, opacity: 0.16 } });
-    return [
-      { name, color, type: "line", showSymbol: points.length < 30, data: points.map(([epoch, mean]) => ({ name: `${name}: ${shown(mean)}`, value: [epoch, mean] })) },
-      { name, color, type: "custom", silent: true, clip: true, data: edge, renderItem: (item, api) => (item.dataIndexInside ? null : band(item, api)) },
-    ];
-  });
-  return { xAxis: axis("Epoch", [], { minInterval: 1 }), yAxis: axis(title, all), series };
 }
 
 function byState(rows, goal, place) {

@@ -4,11 +4,18 @@ import * as address from "./address.js";
 import "./changes.js";
 import { base } from "./charts.js";
 import { ask, byId } from "./dom.js";
-import { Trials } from "./table.js";
+import { selected, Trials } from "./table.js";
+import { TrainingChart } from "./training.js";
+import { trainingGroups } from "./training_groups.js";
 import { compare, views } from "./views.js";
 
 const tabs = [...document.querySelectorAll("[data-view]")];
+const training = new TrainingChart(byId("training"), { seeds: "mean", regroup: () => draw() });
 const offers = (view) => tabs.some((tab) => tab.dataset.view === view);
+// Until a trial is complete, only training can be shown. Whoever opens the page then watches to the end.
+const opensOnTraining = offers("learning") && byId("heading").dataset.complete === "0";
+const usualView = () => (opensOnTraining && !("ended" in byId("heading").dataset) ? "learning" : tabs[0].dataset.view);
+const view = () => (offers(address.get("view")) ? address.get("view") : usualView());
 let data, trials, chart;
 let filters = JSON.stringify(address.withPrefix("f."));
 let latest = 0;
@@ -22,12 +29,15 @@ function context() {
 }
 
 async function draw() {
-  const name = offers(address.get("view")) ? address.get("view") : tabs[0].dataset.view;
+  const name = view();
   for (const tab of tabs) tab.ariaPressed = tab.dataset.view === name;
   byId("curves-view").hidden = name !== "curves";
-  byId("view").hidden = name === "curves";
+  byId("training").hidden = name !== "learning";
+  byId("training").classList.toggle("pinned", selected().length > 0);
+  byId("view").hidden = !Object.hasOwn(views, name);
   const mine = ++latest;
   if (name === "curves" || !trials) return;
+  if (name === "learning") return training.show(trainingGroups(context()));
   const { above = [], below = [], option, label, drawn, width, height } = await views[name](context());
   // The library is large, so only a view with a chart loads it.
   const echarts = option && (await import("./vendor/echarts-6.1.0.js"));
@@ -57,6 +67,18 @@ function changed(what) {
   if (what === "selection") compare(context());
   if (what === "selection" && address.all("trial").length && offers("learning")) address.set("view", "learning");
   draw();
+  if (what === "selection") showOverlay();
+}
+
+// The chart stays pinned above the table, so that more trials can be ticked while it is in view.
+function showOverlay() {
+  const box = byId("training");
+  const isPinned = !box.hidden && getComputedStyle(box).position === "sticky";
+  const above = box.querySelector(".plot").offsetTop;
+  box.style.top = `${-above}px`;
+  document.documentElement.style.scrollPaddingTop = isPinned ? `${box.offsetHeight - above + 8}px` : "";
+  if (box.hidden || !selected().length || !document.activeElement.matches("#table [type=checkbox]")) return;
+  (isPinned ? document.activeElement : box).scrollIntoView({ block: "nearest" });
 }
 
 async function show(fresh) {
@@ -69,7 +91,7 @@ async function show(fresh) {
     trials = made;
   }
   // A menu that is open would close, and most views change only when a trial ends.
-  const isLive = ["learning", "scatter"].includes(address.get("view")) && !byId("above").contains(document.activeElement);
+  const isLive = !byId("training").hidden || (view() === "scatter" && !byId("above").contains(document.activeElement));
   if (stamp !== data.stamp) compare(context());
   if (stamp !== data.stamp || isLive) await draw();
 }
@@ -90,10 +112,13 @@ async function load() {
 
 for (const tab of tabs) {
   tab.onclick = () => {
-    address.set("view", tab === tabs[0] ? "" : tab.dataset.view);
+    address.set("view", tab.dataset.view);
     draw();
   };
 }
+new ResizeObserver(showOverlay).observe(byId("training"));
+// Someone who has begun to work with the chart keeps it when the sweep ends.
+byId("training").addEventListener("change", () => address.set("view", "learning"));
 addEventListener("resize", () => chart?.resize());
 document.addEventListener("refreshed", load);
 draw();

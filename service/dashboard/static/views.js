@@ -6,7 +6,6 @@ import { ask, byId, element, shown } from "./dom.js";
 import { passes, rangeOf } from "./filters.js";
 import { selected } from "./table.js";
 
-const MOST_CURVES = 8;
 const api = () => location.pathname.replace(/^\/ui/, "");
 const note = (text) => element("p", { className: "empty" }, text);
 
@@ -42,20 +41,6 @@ function picture(alt, view, query = {}, formats = ["png", "svg", "pdf", "csv"]) 
 
 // Each gives {option, label} for a chart, and `above` and `below` for what goes around it.
 export const views = {
-  async learning({ rows, goal, data, redraw }) {
-    const best = rows.filter((row) => row.rank).sort((a, b) => a.rank - b.rank);
-    const numbers = (selected().length ? selected() : [...new Set([...best, ...rows])].slice(0, 3).map((row) => row.number)).slice(-MOST_CURVES);
-    const answers = await Promise.all(numbers.map((number) => ask(`${location.pathname}/trials/${number}/epochs`)));
-    const histories = answers.filter(({ ok }) => ok).map(({ body }) => body);
-    const names = [...new Set(histories.flatMap(({ metrics }) => Object.keys(metrics)))].sort((a, b) => (b === goal.name) - (a === goal.name));
-    if (!names.length) return { above: [note("No epoch has been reported yet.")] };
-    const title = (name) => data.columns.find((column) => column.key === `m.${name}`)?.title ?? name;
-    const [metric, menu] = choice("metric", "Metric", names.map((name) => [name, title(name)]), redraw);
-    const which = selected().length ? `The selected trials, up to ${MOST_CURVES}` : "The leaders, until you select trials in the table";
-    const hint = element("span", { className: "quiet" }, `${which}. Lines are means, and bands the range of the seeds.`);
-    return { above: [menu, hint], label: `Learning curves of ${metric} for trials ${numbers.join(", ")}`, option: charts.learning(histories, metric, title(metric)) };
-  },
-
   parallel({ data, goal, parameters, trials }) {
     const rows = data.rows.filter((row) => row.state === "complete" && typeof row[goal.key] === "number");
     if (!rows.length || !parameters.length) return { above: [note("This needs complete trials that differ in a parameter.")] };

@@ -1,7 +1,7 @@
 """Figures of trials: learning curves, parallel coordinates and importance."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,6 @@ from matplotlib.ticker import PercentFormatter
 from depthsweep.sweeps.analysis.learning import Learning
 from depthsweep.sweeps.analysis.parameters import describe, names_in, show, show_each
 from depthsweep.sweeps.analysis.ranking import Ranked
-from depthsweep.sweeps.domain.records import Epoch
-from depthsweep.sweeps.domain.summary import mean
 from depthsweep.sweeps.report.figures import canvas
 from depthsweep.sweeps.report.figures.canvas import COLOURS, GREY, INK, Scale
 from depthsweep.sweeps.report.wording import one_line
@@ -46,27 +44,6 @@ def draw_learning(axes: Axes, learning: Learning) -> None:
         if ends := [(one.epochs[-1], one.means[-1]) for one in rest if one.state == state]:
             marker, label = canvas.STATE_MARKERS[state], f"{state} ({len(ends)})"
             axes.plot(*np.transpose(ends), marker, color=INK, mew=0.7, label=label)
-    canvas.legend(axes)
-
-
-def draw_epochs(axes: Axes, data: tuple[str, Sequence[Epoch]]) -> None:
-    """One trial: the goal metric and its training counterpart, with the range over its seeds."""
-    goal, epochs = data
-    known = list(dict.fromkeys(name for epoch in epochs for name in epoch.metrics))
-    pair = dict.fromkeys([goal, goal.replace("val", "train", 1)])
-    names = [name for name in pair if name in known] or known[:1]
-    axes.set_xlabel("Epoch")
-    if not names:
-        raise canvas.NothingToDraw("No epochs yet")
-    values = [value for epoch in epochs for name in names for value in epoch.metrics.get(name, [])]
-    label = "Error (%)" if names == ["val_error", "train_error"] else ", ".join(names)
-    canvas.learning_axes(axes, label, values)
-    for index, name in enumerate(names):
-        seen = sorted((e.epoch, e.metrics[name]) for e in epochs if e.metrics.get(name))
-        x, style = [epoch for epoch, _ in seen], canvas.style(index)
-        low, middle, high = ([of(seeds) for _, seeds in seen] for of in (min, mean, max))
-        axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
-        axes.plot(x, middle, markevery=1 + len(x) // 20, label=canvas.legend_label(name), **style)
     canvas.legend(axes)
 
 
