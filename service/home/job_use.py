@@ -33,7 +33,8 @@ def _summary(samples: Sequence[Sample], replicate: Replicate) -> str | None:
         samples = [sample for sample in samples if newest.at - sample.at < _RECENT_SECONDS]
     use = resource_use.combined(samples)
     granted = count_of(use.cpus_granted, "CPU")
-    cpus = f"{use.cpus:.1f} of {'their' if use.jobs > 1 else 'its'} {granted}"
+    digits = 2 if use.cpus < 0.095 else 1
+    cpus = f"{use.cpus:.{digits}f} of {'their' if use.jobs > 1 else 'its'} {granted}"
     if is_running:
         figures = f"{cpus} and {_size(newest.memory_bytes)} of memory"
     else:

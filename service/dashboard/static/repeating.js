@@ -6,7 +6,7 @@ function follow(part, showsProgress = () => false) {
   let stamp = "";
   let restsUntil = 0;
   async function load() {
-    const wanted = byId("repeating-stamps").dataset[part.id];
+    const wanted = byId(`${part.id}-stamp`).dataset.stamp;
     if (performance.now() < restsUntil || (wanted === stamp && !showsProgress())) return;
     const began = performance.now();
     restsUntil = Infinity;
