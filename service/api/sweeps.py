@@ -1,6 +1,7 @@
 """Submitting, listing and controlling sweeps."""
 
 import json
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
@@ -12,8 +13,10 @@ from depthsweep.service.api.bodies import RawBody
 from depthsweep.service.api.code import WithTheSpec
 from depthsweep.service.api.datasets import NEEDS_ITS_DATA
 from depthsweep.service.api.deps import Cursor, Limit, Owner, TheService, TheUser
+from depthsweep.service.api.idempotency import IdempotencyKey, Keyed
 from depthsweep.service.home import data_removal, starters
 from depthsweep.service.presentation import schemas
+from depthsweep.service.presentation.outcomes import ChangedSweep, Outcome
 from depthsweep.service.submission import (
     amending,
     environments,
@@ -24,6 +27,7 @@ from depthsweep.service.submission import (
 from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.sweeps.domain.states import SweepState
 from depthsweep.sweeps.ledger import control, reading, sweep_secrets
+from depthsweep.sweeps.ledger.receipts import AlreadyDone
 from depthsweep.sweeps.spec.schema import json_schema
 from depthsweep.sweeps.spec.settings import with_lines
 from depthsweep.sweeps.storage.files import Storage
@@ -48,6 +52,8 @@ _SPEC_BODY = {
 _CHANGE_BODY = {
     "application/json": {"schema": schemas.Change.model_json_schema(), "example": {"run_cap": 60}}
 }
+_TAKES_A_CHANGE = {"requestBody": {"required": True, "content": _CHANGE_BODY}}
+IfMatch = Annotated[str, Header(description="The `spec_tag` of the sweep as you last read it.")]
 
 
 @router.post(
@@ -69,7 +75,7 @@ def submit(
     dry_run: bool = False,
     overrides: Annotated[list[str], Query(alias="set", description="KEY=VALUE")] = [],  # noqa: B006
     content_type: Annotated[str, Header(include_in_schema=False)] = "",
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> schemas.Sweep | schemas.Plan:
     """Queue a sweep. The body is its spec, in YAML or JSON; `GET /spec.schema.json` describes it.
 
@@ -130,48 +136,67 @@ async def get_sweep(service: TheService, id: str) -> Response:
 
 
 @router.post("/sweeps/{id}/pause")
-def pause(service: TheService, id: str, now: bool = False) -> schemas.Sweep:
+def pause(service: TheService, id: str, request: Keyed, now: bool = False) -> schemas.Sweep:
     """Jobs save and stop. Those that cannot resume finish first, unless `now` is set.
 
     Until then the sweep is `pausing`, and its `reason` names the trials that it waits for.
     """
-    control.pause(service.db, id, now=now)
+    with suppress(AlreadyDone):
+        control.pause(service.db, id, now=now, request=request)
     return service.show(id)
 
 
 @router.post("/sweeps/{id}/resume")
-def resume(service: TheService, id: str) -> schemas.Sweep:
+def resume(service: TheService, id: str, request: Keyed) -> schemas.Sweep:
     if reason := sweep_secrets.why_it_cannot_run(service.db, id):
         raise Conflict(f"the sweep cannot go on yet: {reason}")
-    control.resume(service.db, id)
+    with suppress(AlreadyDone):
+        control.resume(service.db, id, request)
     return service.show(id)
 
 
 @router.post("/sweeps/{id}/cancel")
-def cancel(service: TheService, id: str) -> schemas.Sweep:
+def cancel(service: TheService, id: str, request: Keyed) -> schemas.Sweep:
     """Stop at once. What has ended keeps its results, and only an extension takes it up again."""
-    control.cancel(service.db, id)
+    with suppress(AlreadyDone):
+        control.cancel(service.db, id, request)
     return service.show(id)
 
 
 @router.post("/sweeps/{id}/retry", dependencies=[NEEDS_ITS_DATA])
-def retry(service: TheService, id: str) -> schemas.Sweep:
+def retry(service: TheService, id: str, request: Keyed) -> schemas.Sweep:
     """Take the failed replicates up again, each from its last checkpoint."""
     if why := study_of(reading.sweep(service.db, id)).why_not(Capability.TRAINING):
         raise Conflict(why)
-    control.retry(service.db, id)
+    with suppress(AlreadyDone):
+        control.retry(service.db, id, request)
     return service.show(id)
 
 
-@router.patch(
-    "/sweeps/{id}",
-    dependencies=[NEEDS_ITS_DATA],
-    openapi_extra={"requestBody": {"required": True, "content": _CHANGE_BODY}},
-)
-def change(service: TheService, id: str, body: RawBody) -> schemas.Sweep:
-    """Change the budget, concurrency, priority or parameters, or add points or seeds."""
-    amending.change(service.db, id, _parsed(schemas.Change, body))
-    return service.show(id)
+@router.patch("/sweeps/{id}", dependencies=[NEEDS_ITS_DATA], openapi_extra=_TAKES_A_CHANGE)
+def change(
+    service: TheService, id: str, body: RawBody, request: Keyed, if_match: IfMatch = "*"
+) -> ChangedSweep:
+    """Change the budget, concurrency, priority or parameters, or add points or seeds.
+
+    The answer's `outcome` says what that runs.
+    """
+    wanted, tags = _parsed(schemas.Change, body), _tags(if_match)
+    outcome = amending.change(service.db, id, wanted, spec_tags=tags, request=request)
+    return ChangedSweep(**vars(service.show(id)), outcome=outcome)
+
+
+# Not a flag of the route above, since an earlier release would ignore that and make the change.
+@router.post("/sweeps/{id}/preview", dependencies=[NEEDS_ITS_DATA], openapi_extra=_TAKES_A_CHANGE)
+def preview(service: TheService, id: str, body: RawBody, if_match: IfMatch = "*") -> Outcome:
+    """What that change would run, or why it would be refused. Nothing is changed."""
+    wanted = _parsed(schemas.Change, body)
+    return amending.change(service.db, id, wanted, spec_tags=_tags(if_match), dry_run=True)
+
+
+def _tags(if_match: str) -> list[str]:
+    """Empty if any will do."""
+    return [] if if_match == "*" else [tag.strip(' "') for tag in if_match.split(",")]
 
 
 def _parsed(model: type[Model], body: bytes) -> Model:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Literal
 
@@ -11,6 +12,7 @@ from fastapi.responses import PlainTextResponse
 from depthsweep.service.api import polling
 from depthsweep.service.api.deps import Cursor, Limit, TheService, TrialNumber
 from depthsweep.service.api.downloads import attachment
+from depthsweep.service.api.idempotency import Keyed
 from depthsweep.service.home import models
 from depthsweep.service.home.training_runs import STEPS
 from depthsweep.service.presentation import schemas
@@ -21,6 +23,7 @@ from depthsweep.sweeps.domain.replicates import replicate_at
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.driver.job_log import read_log, read_logs
 from depthsweep.sweeps.ledger import control, pages, reading
+from depthsweep.sweeps.ledger.receipts import AlreadyDone
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.step_history import Series
 
@@ -46,10 +49,11 @@ async def get_trial(service: TheService, id: str, number: TrialNumber) -> Respon
 
 
 @router.post("/{number}/stop")
-def stop(service: TheService, id: str, number: TrialNumber) -> schemas.Trial:
+def stop(service: TheService, id: str, number: TrialNumber, request: Keyed) -> schemas.Trial:
     """End one trial as `pruned`. The sweep goes on, and its search learns from that trial."""
-    if model := control.stop_trial(service.db, id, number):
-        Storage(service.settings.storage_url, id).remove(model)
+    with suppress(AlreadyDone):
+        if model := control.stop_trial(service.db, id, number, request):
+            Storage(service.settings.storage_url, id).remove(model)
     return schemas.Trial.of(reading.trial(service.db, id, number))
 
 

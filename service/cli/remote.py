@@ -158,49 +158,6 @@ _control("retry", "Take a sweep's failed seeds up again, from their last checkpo
 
 
 @app.command()
-def extend(
-    name: SweepName = None,
-    run_cap: Annotated[int | None, typer.Option(help="Trials, in all.")] = None,
-    time_budget: Annotated[str | None, typer.Option(help="Time, in all: 90m, 4h.")] = None,
-    seeds: Annotated[int | None, typer.Option(help="Seeds in each trial, in all.")] = None,
-    repeats: Annotated[int | None, typer.Option(help="Searches of each value, in all.")] = None,
-    patience: Annotated[int | None, typer.Option(help="Trials with no gain.")] = None,
-    max_concurrent: int | None = None,
-    priority: float | None = None,
-    home: Home = None,
-    url: Url = None,
-    as_json: AsJson = False,
-) -> None:
-    """Give a sweep more trials, time, seeds or repeats, or change its concurrency or priority."""
-    from depthsweep.sweeps.domain.errors import BadInput, Mistake
-
-    given: dict[str, float | str | None] = {
-        "run_cap": run_cap,
-        "time_budget": time_budget,
-        "seeds": seeds,
-        "repeats": repeats,
-        "patience": patience,
-        "max_concurrent": max_concurrent,
-        "priority": priority,
-    }
-    changes = {key: value for key, value in given.items() if value is not None}
-    with sweep_named(name, home, url, as_json) as (place, sweep):
-        if not changes:
-            options = ", ".join(f"--{key.replace('_', '-')}" for key in given)
-            raise BadInput(Mistake("", f"say what to change: {options}"))
-        running.carry_on(place, place.client.extend(sweep.id, **changes), as_json)
-
-
-@app.command()
-def confirm(
-    name: SweepName = None, home: Home = None, url: Url = None, as_json: AsJson = False
-) -> None:
-    """Rerun the leaders on fresh seeds, and then the winner, to give it a fair score."""
-    with sweep_named(name, home, url, as_json) as (place, sweep):
-        running.carry_on(place, place.client.confirm(sweep.id), as_json)
-
-
-@app.command()
 def delete(
     name: RequiredSweepName, home: Home = None, url: Url = None, as_json: AsJson = False
 ) -> None:

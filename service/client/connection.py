@@ -1,6 +1,8 @@
 """Requests to a service, with every failure as an `ApiError`."""
 
 import re
+import time
+import uuid
 from collections.abc import Iterator
 from typing import Any, Self, TypeVar
 
@@ -12,6 +14,14 @@ from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.problems import problem
 
 Item = TypeVar("Item")
+_RETRY_SECONDS = (0.2, 1.0, 3.0)
+_LOST_ANSWER = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+_LOST_BY_A_PROXY = (502, 504)
+
+
+def acting_once(key: str | None = None) -> dict[str, bytes]:
+    """A request with this header is safe to repeat, so it is repeated if its answer is lost."""
+    return {"Idempotency-Key": (key or uuid.uuid4().hex).encode()}
 
 
 class ApiError(Exception):
@@ -60,7 +70,7 @@ class Connection:
     ) -> httpx.Response:
         try:
             built = self._http.build_request(method, self.url + path, **request)
-            answer = self._http.send(built, stream=stream)
+            answer = self._send(built, stream)
             if answer.is_success:
                 return answer
             body = answer.read()
@@ -75,6 +85,25 @@ class Connection:
             status, title = answer.status_code, answer.reason_phrase
             detail = f"{self.url} answered {status} {title}, not as depthsweep would"
             raise ApiError(schemas.Problem(title=title, status=status, detail=detail)) from None
+
+    def _send(self, request: httpx.Request, stream: bool) -> httpx.Response:
+        if "Idempotency-Key" not in request.headers:
+            return self._http.send(request, stream=stream)
+        cause = None
+        for seconds in (0, *_RETRY_SECONDS):
+            time.sleep(seconds)
+            try:
+                answer = self._http.send(request)
+            except httpx.TransportError as error:
+                if cause is None and not isinstance(error, _LOST_ANSWER):
+                    raise
+                cause = str(error)
+            else:
+                if answer.status_code not in _LOST_BY_A_PROXY:
+                    return answer
+                cause = answer.reason_phrase
+        detail = f"no answer came from {self.shown_url} ({cause}), so that may not have been done"
+        raise ApiError(problem(503, detail))
 
     def _unreachable(self, error: Exception) -> ApiError:
         detail = f"cannot reach {self.url} ({error}); is `depthsweep serve` running there?"

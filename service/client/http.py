@@ -14,9 +14,10 @@ from urllib.parse import quote
 
 import httpx
 
-from depthsweep.service.client.connection import ApiError
+from depthsweep.service.client.connection import ApiError, acting_once
 from depthsweep.service.client.submitting import Submitter
 from depthsweep.service.presentation import schemas
+from depthsweep.service.presentation.outcomes import ChangedSweep, Outcome
 from depthsweep.service.presentation.problems import problem
 from depthsweep.service.presentation.python_values import spec_json, tidy_table
 from depthsweep.service.presentation.resource_use import ResourceUse
@@ -250,26 +251,47 @@ class Client(Submitter):
 
     def pause(self, id: str, *, now: bool = False) -> schemas.Sweep:
         """Jobs that cannot resume finish first. With `now` they stop, and later start over."""
-        return self._sweep("POST", f"{_path(id)}/pause", params={"now": now})
+        return self._sweep("POST", f"{_path(id)}/pause", params={"now": now}, headers=acting_once())
 
     def resume(self, id: str) -> schemas.Sweep:
-        return self._sweep("POST", f"{_path(id)}/resume")
+        return self._sweep("POST", f"{_path(id)}/resume", headers=acting_once())
 
     def cancel(self, id: str) -> schemas.Sweep:
-        return self._sweep("POST", f"{_path(id)}/cancel")
+        return self._sweep("POST", f"{_path(id)}/cancel", headers=acting_once())
 
     def retry(self, id: str) -> schemas.Sweep:
-        return self._sweep("POST", f"{_path(id)}/retry")
+        return self._sweep("POST", f"{_path(id)}/retry", headers=acting_once())
 
-    def extend(self, id: str, **changes: float | str | None) -> schemas.Sweep:
+    def change(
+        self,
+        id: str,
+        changes: Mapping[str, Any],
+        *,
+        if_match: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> ChangedSweep:
+        """Any keys of `PATCH /sweeps/{id}`. `if_match` is the `spec_tag` that it must have."""
+        headers = acting_once(idempotency_key)
+        if if_match:
+            headers["If-Match"] = f'"{if_match}"'.encode()
+        body = spec_json(dict(changes))
+        return self._typed(ChangedSweep, "PATCH", _path(id), content=body, headers=headers)
+
+    def preview(self, id: str, changes: Mapping[str, Any]) -> Outcome:
+        """What that change would run. It raises what the change would."""
+        return self._typed(
+            Outcome, "POST", f"{_path(id)}/preview", content=spec_json(dict(changes))
+        )
+
+    def extend(self, id: str, **changes: float | str | None) -> ChangedSweep:
         """New totals for `run_cap`, `time_budget`, `seeds`, `repeats` and `patience`; or a new
-        `max_concurrent` or `priority`.
+        `max_concurrent` or `priority`; or `continue_search=True` after a cancel.
         """
-        return self._sweep("PATCH", _path(id), content=spec_json(changes))
+        return self.change(id, changes)
 
-    def confirm(self, id: str) -> schemas.Sweep:
+    def confirm(self, id: str) -> ChangedSweep:
         """Rerun the leaders on fresh seeds, and then the winner on yet others."""
-        return self._sweep("PATCH", _path(id), content=spec_json({"confirm": True}))
+        return self.change(id, {"confirm": True})
 
     def steer(
         self,
@@ -278,13 +300,15 @@ class Client(Submitter):
         try_first: Sequence[Mapping[str, Any]] = (),
         *,
         run_cap: int | None = None,
-    ) -> schemas.Sweep:
+    ) -> ChangedSweep:
         """Replace entries of `parameters`, and add points to run next."""
         changes = _given(parameters=parameters, try_first=list(try_first), run_cap=run_cap)
-        return self._sweep("PATCH", _path(id), content=spec_json(changes))
+        return self.change(id, changes)
 
     def stop_trial(self, id: str, number: int) -> schemas.Trial:
-        return self._typed(schemas.Trial, "POST", f"{_path(id)}/trials/{number}/stop")
+        return self._typed(
+            schemas.Trial, "POST", f"{_path(id)}/trials/{number}/stop", headers=acting_once()
+        )
 
     def delete(self, id: str) -> None:
         self._request("DELETE", _path(id))

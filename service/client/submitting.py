@@ -3,14 +3,13 @@
 import json
 import os
 import shlex
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from depthsweep.service.client.connection import ApiError, Connection
+from depthsweep.service.client.connection import ApiError, Connection, acting_once
 from depthsweep.service.client.project import Project, gather, with_libraries, with_revisions
 from depthsweep.service.presentation import schemas
 from depthsweep.service.presentation.problems import TooLarge, problem_of
@@ -63,7 +62,7 @@ class Submitter(Connection):
         return sweep
 
     def _queue(self, request: dict[str, Any], idempotency_key: str | None = None) -> schemas.Sweep:
-        request["headers"]["Idempotency-Key"] = (idempotency_key or uuid.uuid4().hex).encode()
+        request["headers"] |= acting_once(idempotency_key)
         return self._typed(schemas.Sweep, "POST", "/sweeps", **request)
 
     def import_runs(

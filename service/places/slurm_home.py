@@ -8,8 +8,8 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from depthsweep.service.home.loans import Loan
 from depthsweep.service.home.stored_code import StoredCode
 from depthsweep.service.places.home_client import HomeClient
 from depthsweep.service.presentation import changes, schemas
+from depthsweep.service.presentation.outcomes import ChangedSweep
 from depthsweep.service.presentation.problems import EXPECTED, problem, problem_of
 from depthsweep.service.slurm import mailbox
 from depthsweep.sweeps.domain.errors import Conflict, SweepError, Unavailable
@@ -168,15 +169,28 @@ class SlurmHomeClient(HomeClient):
             self._submit_again(id)
         return False
 
+    def change(self, id: str, changes: Mapping[str, Any], **options: Any) -> ChangedSweep:
+        with self._sent_to_slurm_again(id):
+            outcome = super().change(id, changes, **options).outcome
+        return ChangedSweep(**vars(self.sweep(id)), outcome=outcome)
+
     def _sweep(self, method: str, path: str, **request: Any) -> schemas.Sweep:
-        id = path.split("/")[2]
-        if method == "GET" or not Loan(self.settings, id).record():
+        if method == "GET":
             return super()._sweep(method, path, **request)
+        with self._sent_to_slurm_again(id := path.split("/")[2]):
+            super()._sweep(method, path, **request)
+        return self.sweep(id)
+
+    @contextmanager
+    def _sent_to_slurm_again(self, id: str) -> Iterator[None]:
+        """Around a change that may give work to a sweep that has run on Slurm."""
+        if not Loan(self.settings, id).record():
+            yield
+            return
         self.sweep(id)  # Takes it back, if its job has ended.
         with self._kept_from_services(id):
-            super()._sweep(method, path, **request)
+            yield
             self._submit_again(id)
-        return self.sweep(id)
 
     def _kept_from_services(self, id: str) -> AbstractContextManager[None]:
         """A service on this home would run the sweep here as soon as it is queued."""

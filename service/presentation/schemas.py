@@ -18,6 +18,7 @@ from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.domain.mirror_lag import MirrorLag, behind_since
 from depthsweep.sweeps.domain.pace import total_trials
 from depthsweep.sweeps.domain.replication import Replication
+from depthsweep.sweeps.domain.spec_tags import spec_tag
 from depthsweep.sweeps.domain.states import SweepState, TrialState
 from depthsweep.sweeps.domain.summary import Summary, summaries
 from depthsweep.sweeps.domain.users import ADMIN
@@ -74,6 +75,10 @@ class Sweep(BaseModel):
     state: SweepState
     reason: str | None
     spec: dict[str, Any]
+    spec_tag: str = Field(
+        "", description="For `If-Match`. A change or a cancel gives it a new one."
+    )
+    search_cancelled: bool = Field(False, description="Whether a cancel cut its search short.")
     arm_names: list[str] = Field([], description="Its variants, by the `arm` of a trial's group.")
     warnings: list[str]
     amendments: list[Amendment] = Field([], description="What was changed after its start.")
@@ -125,6 +130,7 @@ def sweep_fields(sweep: records.Sweep, mlflow_url: str) -> dict[str, Any]:
     page = run and f"{mlflow_url}/#/experiments/{sweep.mlflow_experiment_id}/runs/{run}"
     since = behind_since(sweep)
     return {name: stored[name] for name in _AS_STORED} | {
+        "spec_tag": spec_tag(sweep),
         "arm_names": spec_of(sweep).arm_names,
         "total": total_trials(sweep),
         "seconds_left": seconds_left(sweep),
@@ -289,6 +295,9 @@ class Change(BaseModel):
     seeds: int | None = None
     repeats: int | None = Field(None, description="The searches of each value of `versus`.")
     patience: int | None = None
+    continue_search: bool | None = Field(
+        None, description="`true` has a cancelled sweep go on from where it was stopped."
+    )
     confirm: dict[str, Any] | Literal[True] | None = Field(
         None, description="As in a spec, or true for what it takes to score the winner fairly."
     )

@@ -2,15 +2,23 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from depthsweep.service.presentation import schemas
+from depthsweep.service.presentation.outcomes import Outcome
+from depthsweep.service.submission.change_outcome import outcome_of
 from depthsweep.service.submission.submission import shown_spec
+from depthsweep.sweeps.analysis import history
 from depthsweep.sweeps.domain import amendments
-from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
+from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake, Outdated
 from depthsweep.sweeps.domain.records import Sweep, Trial
-from depthsweep.sweeps.ledger import control, reading
+from depthsweep.sweeps.domain.spec_tags import changes_since, spec_tag
+from depthsweep.sweeps.domain.states import SweepState
+from depthsweep.sweeps.domain.workload import Workload
+from depthsweep.sweeps.ledger import reading, receipts
+from depthsweep.sweeps.ledger.amending import SpecChange, amend
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.spec.diagnostics import spelling, suggest
 from depthsweep.sweeps.spec.draws import Draws
@@ -23,21 +31,62 @@ from depthsweep.sweeps.studies.plan import SweepPlan, make_plan
 from depthsweep.sweeps.studies.study import Study
 
 _STEERING = set(amendments.STEERING)
+_IGNORED_IF_EMPTY = {*_STEERING, "continue_search"}
+_CONTINUING = {"continue_search", "run_cap", "time_budget", "parameters"}
+"""A change that names one of these continues a cancelled search."""
 
 
-def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
+def change(
+    db: Database,
+    sweep_id: str,
+    wanted: schemas.Change,
+    *,
+    spec_tags: Sequence[str] = (),
+    request: receipts.KeyedRequest | None = None,
+    dry_run: bool = False,
+) -> Outcome:
+    """Given `spec_tags`, it raises `Outdated` unless the sweep's is among them."""
+
+    def outcome(before: Workload, after: Workload) -> dict[str, Any]:
+        return outcome_of(before, after, is_done=not dry_run).model_dump()
+
     sweep = reading.sweep(db, sweep_id)
-    changes = wanted.model_dump(exclude_unset=True)
-    changes = {key: value for key, value in changes.items() if value or key not in _STEERING}
+    try:
+        # A repeat comes first, since its own first time has changed the sweep.
+        with db.reading() as connection:
+            receipts.check_is_new(connection, sweep_id, request)
+        if spec_tags and spec_tag(sweep) not in spec_tags:
+            raise Outdated(_what_changed(sweep, spec_tags[0]))
+        return Outcome(**amend(db, _checked(db, sweep, wanted), outcome, request, dry_run=dry_run))
+    except receipts.AlreadyDone as earlier:
+        text = f"That was done already, and is not done twice. {earlier.outcome['text']}"
+        return Outcome(**earlier.outcome | {"text": text, "repeated": True})
+
+
+def _what_changed(sweep: Sweep, old_tag: str) -> str:
+    news = [history.in_words(amendment) for amendment in changes_since(sweep, old_tag)]
+    if sweep.state is SweepState.CANCELLED or not news:
+        was_cancelled = sweep.state is SweepState.CANCELLED or sweep.search_cancelled
+        news.append("It was cancelled." if was_cancelled else f"It is now {sweep.state}.")
+    return f"the sweep has changed meanwhile. {' '.join(news)} Check that, and try again"
+
+
+def _checked(db: Database, sweep: Sweep, wanted: schemas.Change) -> SpecChange:
+    given = wanted.model_dump(exclude_unset=True)
+    changes = {key: value for key, value in given.items() if value or key not in _IGNORED_IF_EMPTY}
     study = study_of(sweep)
     if changes.get("confirm") is True:
-        plan = study.plan_confirmation(sweep, reading.trials(db, sweep_id))
+        plan = study.plan_confirmation(sweep, reading.trials(db, sweep.id))
         if isinstance(plan, str):
             raise Conflict(f"there is nothing to confirm: {plan}")
         changes |= plan.change
     if "repeats" in changes:
         changes |= study.with_repeats(sweep, changes.pop("repeats"))
     study.check_change(sweep, changes)
+    continues_search = bool(_CONTINUING & changes.keys())
+    was_cancelled = sweep.search_cancelled or sweep.state is SweepState.CANCELLED
+    if changes.pop("continue_search", False) and not was_cancelled:
+        raise Conflict(f"the sweep is {sweep.state}; only a cancelled search can be continued")
     planned = _plan(sweep, _merged(sweep, study, changes))
     new_study = study_for(planned.spec)
     if new_study.most_seeds < study.most_seeds:
@@ -46,21 +95,14 @@ def change(db: Database, sweep_id: str, wanted: schemas.Change) -> None:
     if changes.get("run_cap") and study.trials_allowed(changes["run_cap"]) < sweep.searched:
         message = f"it is the new total, and the sweep has {sweep.searched} trials already"
         raise BadInput(Mistake("run_cap", message))
-    steers = bool(_STEERING & changes.keys())
-    new_budget = steers or bool({"run_cap", "time_budget"} & changes.keys())
-    size: int | Callable[[Sequence[Trial]], int | None] | None = planned.trials
-    if steers or amendments.changed_parameters(sweep.amendments):
-        size = _size_after_steering(planned, must_have_room=steers)
-    spec, doubts = shown_spec(planned.spec), _new_warnings(sweep, changes, planned)
-    control.amend(
-        db,
-        sweep_id,
-        sweep.spec,
-        spec,
-        size,
-        new_budget=new_budget,
+    space = Space(planned.spec, planned.spec.make_trainer(), planned.data)
+    return SpecChange(
+        sweep=sweep,
+        spec=shown_spec(planned.spec),
+        size=partial(_size, sweep, changes, planned, space),
+        continues_search=continues_search,
         new_study=bool(changes.get("confirm")) or type(new_study) is not type(study),
-        warnings=doubts,
+        warnings=_new_warnings(sweep, changes, planned),
     )
 
 
@@ -140,17 +182,36 @@ def _plan(sweep: Sweep, spec: dict[str, Any]) -> SweepPlan:
         raise error.without_lines() from None
 
 
-def _size_after_steering(
-    planned: SweepPlan, must_have_room: bool
-) -> Callable[[Sequence[Trial]], int | None]:
-    """Trials that now lie outside the space still count, so the size depends on what has run."""
-    spec = planned.spec
-    space = Space(spec, spec.make_trainer(), planned.data)
-
-    def size(trials: Sequence[Trial]) -> int | None:
-        left, cap = sum(Draws(space, trials).count()), spec.run_cap or math.inf
-        if must_have_room and left and cap <= len(trials):
+def _size(
+    sweep: Sweep,
+    changes: dict[str, Any],
+    planned: SweepPlan,
+    space: Space,
+    trials: Sequence[Trial],
+) -> int | None:
+    """Refuses a `run_cap` that could add no trial, and one that would keep steered points out."""
+    old_cap, cap = spec_of(sweep).run_cap, planned.spec.run_cap or math.inf
+    steers, size = bool(_STEERING & changes.keys()), planned.trials
+    is_grid = planned.spec.search_method == "grid"
+    if steers or amendments.changed_parameters(sweep.amendments):
+        # Trials that now lie outside the space still count, so the size depends on what has run.
+        left = sum(Draws(space, trials).count())
+        had_room_for_all = bool(old_cap and sweep.planned and old_cap > sweep.planned)
+        cuts_grid = is_grid and had_room_for_all and cap < len(trials) + left
+        if steers and cuts_grid and "run_cap" not in changes:
+            raise Conflict(
+                f"the steered grid has {len(trials) + left:,.0f} trials, and the sweep is limited "
+                f"to {cap}; give a higher run_cap as well"
+            )
+        if steers and left and cap <= len(trials):
             raise Conflict(f"the sweep has made its {cap} trials; give a higher run_cap as well")
-        return int(total) if (total := min(len(trials) + left, cap)) <= MAX_TRIALS else None
-
+        size = int(total) if (total := min(len(trials) + left, cap)) <= MAX_TRIALS else None
+    is_raised = changes.get("run_cap") and cap > (old_cap or 0)
+    is_cancelled = sweep.search_cancelled or sweep.state is SweepState.CANCELLED
+    if is_raised and size and size == sweep.planned and not (steers or is_cancelled):
+        study = study_of(sweep)
+        why = f"the {'grid' if is_grid else 'space'} has only {size:,} trials, so this adds none"
+        remedies = {"parameters": "steer it to more values", "seeds": "add seeds"}
+        advice = " or ".join(text for key, text in remedies.items() if study.may_change(key))
+        raise BadInput(Mistake("run_cap", f"{why}; {advice}" if advice else why))
     return size

@@ -27,6 +27,16 @@ def stopped_trials(amendments: Iterable[Amendment]) -> list[int]:
     return [amendment.new for amendment in amendments if amendment.key == STOPPED]
 
 
+def owes_points(amendments: Iterable[Amendment], search_cancelled: bool) -> bool:
+    """Whether points that were added with `try_first` are to run even if the search has closed.
+
+    Seeds or a confirmation for a cancelled search do not bring back points that the cancel dropped.
+    """
+    rivals = ("seeds", "confirm") if search_cancelled else ()
+    asked = [amendment.key for amendment in amendments if amendment.key in ("try_first", *rivals)]
+    return asked[-1:] == ["try_first"]
+
+
 def changed_parameters(amendments: Iterable[Amendment]) -> list[str]:
     keys = (amendment.key.partition(".") for amendment in amendments)
     return list(dict.fromkeys(name for group, _, name in keys if group == "parameters"))

@@ -20,6 +20,10 @@ class Conflict(SweepError):
     """The present state forbids the request."""
 
 
+class Outdated(Conflict):
+    """The request was made for the sweep as it was before another change."""
+
+
 class Unavailable(SweepError):
     """Something we depend on is down or full. The request may succeed later."""
 

@@ -58,7 +58,7 @@ class Planner:
     def why_closed(self, seconds: float) -> str | None:
         """Why the search may start no new trial, though it has points left."""
         spec, sweep = self.study.spec, self._sweep
-        if self.search.points_owed and not sweep.search_cancelled:
+        if self.search.points_owed:
             return None  # Someone has asked for these.
         has_target = spec.metric.target is not None
         leaders = reading.leaders(self._db, self._id, 1) if has_target else []

@@ -39,8 +39,8 @@ class SearchState:
                 stopper.observe(trial)
         self.lengths = Lengths(searched)
         self.patience = PatienceTracker(spec.objective, searched, amendments.patient_since(log))
-        has_added_points = any(amendment.key == "try_first" for amendment in log)
-        self.points_owed = Draws(self.space, searched).count()[0] if has_added_points else 0
+        owes_points = amendments.owes_points(log, sweep.search_cancelled)
+        self.points_owed = Draws(self.space, searched).count()[0] if owes_points else 0
         """Added with `try_first` on the way. They run even if the search has closed."""
 
     def stopper_of(self, trial: Trial) -> Stopper | None:

@@ -1,9 +1,12 @@
-"""What users and the supervisor may do to a sweep. `Conflict` means that its state forbids it."""
+"""What users and the supervisor may do to a sweep. `Conflict` means that its state forbids it.
+
+Given a `request` that was carried out before, a function raises `AlreadyDone`.
+"""
 
 import math
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -17,6 +20,7 @@ from depthsweep.sweeps.domain.users import ADMIN
 from depthsweep.sweeps.ledger import leases, reading, schema
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import IS_RERUN, R, S, T
+from depthsweep.sweeps.ledger.receipts import KeyedRequest, editing_once
 from depthsweep.sweeps.ledger.transaction import SweepTransaction, editing
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.trainers.data.dataset import DataInfo
@@ -85,9 +89,16 @@ def submitted_before(db: Database, idempotency_key: str | None, digest: str) -> 
     return earlier
 
 
-def pause(db: Database, sweep_id: str, reason: str | None = None, *, now: bool = False) -> None:
+def pause(
+    db: Database,
+    sweep_id: str,
+    reason: str | None = None,
+    *,
+    now: bool = False,
+    request: KeyedRequest | None = None,
+) -> None:
     """Jobs that cannot resume are left to finish, unless the pause is `now`."""
-    with editing(db, sweep_id) as sweep:
+    with editing_once(db, sweep_id, request) as sweep:
         if sweep.state is SweepState.RUNNING:
             sweep.move(SweepState.PAUSING, reason)
             sweep.set(pause_cause=reason, pause_now=now)
@@ -98,16 +109,16 @@ def pause(db: Database, sweep_id: str, reason: str | None = None, *, now: bool =
             sweep.move(SweepState.PAUSED, reason)
 
 
-def resume(db: Database, sweep_id: str) -> None:
-    with editing(db, sweep_id) as sweep:
+def resume(db: Database, sweep_id: str, request: KeyedRequest | None = None) -> None:
+    with editing_once(db, sweep_id, request) as sweep:
         if sweep.state not in (SweepState.PAUSED, SweepState.PAUSING):
             raise Conflict(f"the sweep is {sweep.state}; only a paused one can be resumed")
         sweep.move(SweepState.QUEUED if sweep.state is SweepState.PAUSED else SweepState.RUNNING)
 
 
-def cancel(db: Database, sweep_id: str) -> None:
+def cancel(db: Database, sweep_id: str, request: KeyedRequest | None = None) -> None:
     """The spec is left with the seeds that every complete trial really has."""
-    with editing(db, sweep_id) as sweep:
+    with editing_once(db, sweep_id, request) as sweep:
         sweep.move(SweepState.CANCELLED, "cancelled by request")
         row, searched = sweep.row, (T.sweep_id == sweep_id) & ~IS_RERUN
         trained = sa.select(sa.func.count(R["index"].distinct())).where(
@@ -125,19 +136,19 @@ def cancel(db: Database, sweep_id: str) -> None:
             sweep.set(spec=row.spec | {"seeds": min(asked, seeds)})
 
 
-def retry(db: Database, sweep_id: str) -> None:
+def retry(db: Database, sweep_id: str, request: KeyedRequest | None = None) -> None:
     """Take up the failed replicates again, with any that were given up on.
 
     A finished sweep whose best trial has lost its model is queued too, to train that again.
     """
-    with editing(db, sweep_id) as sweep:
+    with editing_once(db, sweep_id, request) as sweep:
         if sweep.state is SweepState.CANCELLED:
             raise Conflict("the sweep is cancelled; extend it to take it up again")
 
         def wanted(trial: Trial) -> bool:
             return trial.state is not TrialState.CANCELLED or not sweep.row.search_cancelled
 
-        if not (_take_up(sweep, sweep.spec, wanted) or _best_lacks_its_model(sweep)):
+        if not (take_up(sweep, sweep.spec, wanted) or _best_lacks_its_model(sweep)):
             raise Conflict("the sweep has no failed trial to retry")
         if sweep.state.ended:
             sweep.move(SweepState.QUEUED)
@@ -150,7 +161,7 @@ def _best_lacks_its_model(sweep: SweepTransaction) -> bool:
     return best.lost_its_model or "failure" in best.details.get(RETRAINED, {})
 
 
-def _take_up(sweep: SweepTransaction, spec: Spec, wanted: Callable[[Trial], bool]) -> bool:
+def take_up(sweep: SweepTransaction, spec: Spec, wanted: Callable[[Trial], bool]) -> bool:
     """Retry the wanted trials' failed and cancelled replicates. False if there were none."""
     states, found = (TrialState.FAILED, TrialState.CANCELLED), False
     seeds = spec.fixed_seeds or math.inf
@@ -165,63 +176,11 @@ def _take_up(sweep: SweepTransaction, spec: Spec, wanted: Callable[[Trial], bool
     return found
 
 
-def amend(
-    db: Database,
-    sweep_id: str,
-    old: dict[str, Any],
-    new: dict[str, Any],
-    size: int | Callable[[Sequence[Trial]], int | None] | None,
-    *,
-    new_budget: bool,
-    new_study: bool = False,
-    warnings: Sequence[str] = (),
-) -> None:
-    """Replace the spec `old` by `new`. An ended sweep with more to do is queued again.
-
-    `size` is how many trials it plans, or gives that from those that it has.
-    `new_budget` is whether the change names one, even the same, which resumes a cancelled search.
-    `new_study` is whether it makes the sweep another kind of study, which may have more to run.
-    """
-    new_spec = Spec.from_json(new)
-    with editing(db, sweep_id) as sweep:
-        row, more_seeds = sweep.row, new_spec.seeds != sweep.spec.seeds
-        if row.spec != old:
-            raise Conflict("the sweep was changed by another request meanwhile; try again")
-        changed = amendments.differences(old, new)
-        steers = any(key.startswith(amendments.STEERING) for key, _, _ in changed)
-        if sweep.state is SweepState.FAILED and not steers:
-            raise Conflict("the sweep is failed; retry it, or steer it to other values")
-        if more_seeds and not sweep.state.ended:
-            raise Conflict(f"the sweep is {sweep.state}; seeds can be added once it has finished")
-        planned = size(sweep.searched()) if callable(size) else size
-        planned = planned and max(planned, row.searched)  # A study may have added trials.
-        resumed = new_budget and row.search_cancelled
-        still_cancelled = row.search_cancelled and not resumed
-        room = planned is None or planned > row.searched
-        opened = steers or any(key in ("time_budget", "patience") for key, _, _ in changed)
-        more_trials = room and (planned != row.planned or opened)
-        revived = sweep.state is SweepState.CANCELLED and (more_seeds or new_budget or new_study)
-        if sweep.state is SweepState.CANCELLED and not revived:
-            raise Conflict("the sweep is cancelled; give it seeds, a run_cap or a time_budget")
-
-        def wanted(trial: Trial) -> bool:
-            if trial.state is TrialState.CANCELLED:
-                return resumed or trial.is_rerun
-            return (more_seeds or not new_spec.fixed_seeds) and trial.state is TrialState.COMPLETE
-
-        sweep.set(spec=new, planned=planned, warnings=[*row.warnings, *warnings])
-        for difference in changed:
-            sweep.log(*difference)
-        sweep.set(closed=still_cancelled, search_cancelled=still_cancelled)
-        if more_seeds or resumed or revived:
-            _take_up(sweep, new_spec, wanted)
-        if sweep.state.ended and (more_seeds or more_trials or resumed or revived or new_study):
-            sweep.move(SweepState.QUEUED)
-
-
-def stop_trial(db: Database, sweep_id: str, number: int) -> str | None:
+def stop_trial(
+    db: Database, sweep_id: str, number: int, request: KeyedRequest | None = None
+) -> str | None:
     """It ends as pruned, so the search learns from it. Returns the model that it no longer has."""
-    with editing(db, sweep_id) as sweep:
+    with editing_once(db, sweep_id, request) as sweep:
         if number >= sweep.counts.total():
             raise NotFound(f"sweep {sweep_id} has no trial {number}")
         if (trial := sweep.trial(number)).state.ended:

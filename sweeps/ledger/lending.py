@@ -17,7 +17,7 @@ from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.reading import R, S
 
 _ELSEWHERE, _NEVER = "lent", 1e15
-_PARTS = (schema.trials, schema.replicates, schema.epochs)
+_PARTS = (schema.trials, schema.replicates, schema.epochs, schema.receipts)
 _NO_CHORES = {"mirrored_revision": S.revision, "needs_cleanup": False, "notify_at": None}
 """For a copy that is not the true one. Its files and its MLflow runs must be left alone."""
 L, U = schema.leases.c, schema.users.c

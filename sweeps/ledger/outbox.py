@@ -140,7 +140,7 @@ def start_mirror(db: Database, sweep_id: str, experiment_id: str, run_id: str) -
 
 def purge(db: Database, sweep_id: str) -> None:
     with db.writing() as connection:
-        for table in (schema.epochs, schema.replicates, schema.trials):
+        for table in (schema.receipts, schema.epochs, schema.replicates, schema.trials):
             connection.execute(table.delete().where(table.c.sweep_id == sweep_id))
         connection.execute(schema.sweeps.delete().where(S.id == sweep_id))
 

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-VERSIONS = ("1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11")
+VERSIONS = ("1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12")
 VERSION_TABLE = "depthsweep_version"
 
 
@@ -144,6 +144,16 @@ epochs = sa.Table(
     sa.Column("metrics", sa.JSON, nullable=False),
     sa.Column("seconds", sa.Double, nullable=False),
     sa.Column("recorded_at", sa.Double, nullable=False),
+)
+
+receipts = sa.Table(
+    "receipts",
+    metadata,
+    sa.Column("sweep_id", Text, sa.ForeignKey("sweeps.id"), primary_key=True),
+    # The `Idempotency-Key` of a request that changed the sweep.
+    sa.Column("key", Text, primary_key=True),
+    sa.Column("digest", Text, nullable=False),
+    sa.Column("outcome", sa.JSON, nullable=False),
 )
 
 leases = sa.Table(

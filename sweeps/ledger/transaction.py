@@ -123,10 +123,6 @@ class SweepTransaction:
         key = {"of_sweep": self.id, "of_trial": number}
         return as_trial(self.connection.execute(_TRIAL, key).one())
 
-    def searched(self) -> list[Trial]:
-        query = TRIALS.where(T.sweep_id == self.id, ~IS_RERUN).order_by(T.number)
-        return [as_trial(row) for row in self.connection.execute(query)]
-
     def trials_with(self, *states: TrialState) -> list[Trial]:
         """Those that have, or had before a retry, a replicate in one of these states."""
         having = sa.select(R.trial).where(R.sweep_id == self.id, R.state.in_(states))

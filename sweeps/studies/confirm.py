@@ -11,6 +11,7 @@ from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
 from depthsweep.sweeps.domain.replicates import replicate_seeds, winner_seeds
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.workload import FurtherRuns, Workload
 from depthsweep.sweeps.spec.model import Spec
 from depthsweep.sweeps.spec.space import Space
 from depthsweep.sweeps.spec.values import identity
@@ -49,6 +50,21 @@ class ConfirmStudy(RerunningStudy):
             assert best.parent is not None
             count = self.spec.folds or self._rule.winner_seeds
             yield [Rerun(best.parent, best.params, winner_seeds(self.spec.seed, count))]
+
+    def further_runs(self, space: Space, workload: Workload, new_trials: int) -> FurtherRuns:
+        trials, rule = workload.trials, self._rule
+        seeds = super().further_runs(space, workload, new_trials).seeds
+        searched, reruns = scope.searched(trials), first_reruns(trials)
+        leaders_may_change = bool(new_trials or seeds or any(t.open_jobs for t in searched))
+        if leaders_may_change:
+            leaders = min(rule.top + rule.defaults, len(searched) + new_trials)
+        else:
+            leaders = len({*self._leaders(space, trials)} - {rerun.parent for rerun in reruns})
+        runs = leaders * self._fresh_seed_count
+        is_open = leaders or any(r.open_jobs for r in reruns) or self._awaiting_its_score(trials)
+        if rule.winner_seeds and is_open and len(reruns) + leaders > 1:
+            runs += self.spec.folds or rule.winner_seeds
+        return FurtherRuns(seeds=seeds, reruns=runs, at_most=leaders_may_change or bool(reruns))
 
     def winner(self, trials: Sequence[Trial]) -> int | None:
         """The latest result of the leader whose first rerun is the best, once all have ended."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.records import Epoch, SearchId, Sweep, Trial, by_group
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.states import TrialState
+from depthsweep.sweeps.domain.workload import FurtherRuns, Workload
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.search.protocols import Proposal, Searcher, Stopper
 from depthsweep.sweeps.search.stopping import make_stopper
@@ -128,9 +129,7 @@ class EqualSearchesStudy(RerunningStudy):
                 diagnostics.refuse(("method",), message)
             elif points is None and not spec.run_cap:
                 diagnostics.refuse(("run_cap",), "is needed: it is the budget of each search")
-            sizes.append(
-                min(MAX_TRIALS if points is None else len(points), spec.run_cap or MAX_TRIALS)
-            )
+            sizes.append(self._search_size(points))
         if diagnostics.mistakes:
             return None
         if not all(sizes):
@@ -143,6 +142,9 @@ class EqualSearchesStudy(RerunningStudy):
             diagnostics.refuse((self.key,), message)
         return trials
 
+    def _search_size(self, points: Sized | None) -> int:
+        return min(MAX_TRIALS if points is None else len(points), self.spec.run_cap or MAX_TRIALS)
+
     @property
     def _an_arm(self) -> str:
         """Any one of the arms, in the user's words."""
@@ -150,7 +152,7 @@ class EqualSearchesStudy(RerunningStudy):
 
     def check_change(self, sweep: Sweep, changes: Mapping[str, Any]) -> None:
         super().check_change(sweep, changes)
-        if "run_cap" in changes and sweep.state.active:
+        if changes.keys() & {"run_cap", "continue_search"} and sweep.state.active:
             raise Conflict(
                 f"under {self.key}, run_cap can be raised once the sweep has ended or is paused"
             )
@@ -183,6 +185,22 @@ class EqualSearchesStudy(RerunningStudy):
         self, space: Space, trials: Sequence[Trial], *, closed: bool
     ) -> Iterator[Sequence[Action]]:
         yield self._reruns_of_winners(space, trials, self._fresh_seed_count)
+
+    def further_runs(self, space: Space, workload: Workload, new_trials: int) -> FurtherRuns:
+        return self._reruns_to_come(space, workload.trials, self._fresh_seed_count)
+
+    def _reruns_to_come(self, space: Space, trials: Sequence[Trial], seeds: int) -> FurtherRuns:
+        """A search that gets more trials needs another rerun only if its winner changes."""
+        arms = range(len(self.arms))
+        sizes = [self._search_size(self._space_of(arm, space).points) for arm in arms]
+        have_one = {trial.parent for trial in trials if trial.is_rerun}
+        is_over = [
+            len(members) >= sizes[search.arm] and not any(trial.open_jobs for trial in members)
+            for search, members in by_group(scope.searched(trials)).items()
+            if any(trial.number in have_one for trial in members)
+        ]
+        searches = len(arms) * self.repeats - sum(is_over)
+        return FurtherRuns(reruns=searches * seeds, at_most=not all(is_over))
 
     def _fresh_seeds(self, search: SearchId, count: int) -> list[int]:
         return replicate_seeds(seed_of(self.spec.seed, search), count, fresh=True)

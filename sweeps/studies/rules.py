@@ -16,6 +16,7 @@ from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.sweeps.domain.records import Epoch, SearchId, Sweep, Trial
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.states import SweepState, TrialState
+from depthsweep.sweeps.domain.workload import FurtherRuns, Workload
 from depthsweep.sweeps.search.folds import FoldStopper
 from depthsweep.sweeps.search.proposer import Search
 from depthsweep.sweeps.search.protocols import Searcher, Stopper
@@ -171,6 +172,11 @@ class StudyRules:
         seeds = self.first_seeds(None)
         complete = (t for t in scope.searched(trials) if t.state is TrialState.COMPLETE)
         yield [AddReplicates(t.number, seeds) for t in complete if len(t.seeds) < len(seeds)]
+
+    def further_runs(self, space: Space, workload: Workload, new_trials: int) -> FurtherRuns:
+        """A forecast of all that `next` will ask for, if the search makes so many more trials."""
+        searched = scope.searched(workload.trials)
+        return FurtherRuns(seeds=workload.missing_seeds(searched, self.spec.first_seeds))
 
     def winner(self, trials: Sequence[Trial]) -> int | None:
         """The trial that the study has picked. With None, the search's leader is the best."""

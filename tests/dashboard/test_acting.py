@@ -32,6 +32,7 @@ def send(page, form, **values):
     for label, text in values.items():
         page.get_by_role("form", name=form).get_by_label(label, exact=True).fill(text)
     page.get_by_role("form", name=form).get_by_role("button").click()
+    expect(page.locator("form[aria-busy]")).to_have_count(0)
 
 
 def test_extend_steer_try_and_confirm(idle, page):
@@ -44,8 +45,7 @@ def test_extend_steer_try_and_confirm(idle, page):
         "Try a point": {"depth": "20", "lr": "1e-3"},
         "Confirm": {"Leaders": "2"},
     }.items():
-        with page.expect_navigation():
-            send(page, form, **values)
+        send(page, form, **values)
     spec = sweep().spec
     assert (sweep().state, spec["run_cap"], spec["confirm"]) == (
         "queued",
@@ -116,21 +116,10 @@ def test_a_scripts_values_mean_the_same_in_a_copy_and_in_the_forms(idle, page, t
     sweep = show(idle, page, submission.submit(idle[1].db, plan).id)
     copied = page.locator(".spec").text_content().encode()
     assert submission.plan(idle[1].settings, copied, own_folders=[tmp_path]).spec == plan.spec
-    with page.expect_navigation():
-        send(page, "Steer", **{"net.on": "False", "net.n": "8, 2e5"})
+    send(page, "Steer", **{"net.on": "False", "net.n": "8, 2e5"})
     steered = sweep().spec["parameters"]["net"]["parameters"]
     assert json.dumps([steered[name]["values"] for name in ("on", "n")]) == "[[false], [8, 200000]]"
     expect(page.locator("#summary")).to_contain_text("its probabilities are gone")
-
-
-def test_a_cancelled_search_is_extended_as_it_stands(idle, page):
-    sweep = show(idle, page, begin(idle[1]).sweep_id)
-    page.get_by_role("button", name="Cancel").click()
-    expect(page.locator("h1 .badge")).to_have_text("cancelled")
-    page.reload()
-    with page.expect_navigation():
-        send(page, "Extend")
-    assert sweep().state == "queued"
 
 
 def test_the_script_is_shown_as_it_was_submitted(idle, page, tmp_path):

@@ -113,7 +113,7 @@ def test_steer(rig):
         sweep, trials, standings = outcome(rig, sweep_id)
     assert len(trials) == 20 and standings.warnings == []
     assert sweep.best.metrics["val_loss"] < before.best.metrics["val_loss"]
-    assert "parameters.lr went from" in report(rig, sweep)
+    assert "parameters.lr.max went from" in report(rig, sweep)
 
 
 def of_a_function(rig, function, **keys):

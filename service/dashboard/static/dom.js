@@ -30,13 +30,17 @@ export function shown(value, digits = 4) {
   return rounded && Math.abs(rounded) < 1e-3 ? rounded.toExponential() : String(rounded);
 }
 
+// Scripts set these attributes and fill each <output>, so a fresh page knows nothing of them.
+const SET_BY_SCRIPTS = ["aria-busy", "aria-invalid"];
+
 // Changes only what differs, so that selected text, the focus and scrolling stay as they are.
 export function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
-  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  if (old.nodeName === "OUTPUT") return;
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name) && !SET_BY_SCRIPTS.includes(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const key = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
   let next = old.firstChild;

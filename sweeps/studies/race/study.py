@@ -13,6 +13,7 @@ from depthsweep.sweeps.domain.actions import Action, AddReplicates
 from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.states import SweepState
+from depthsweep.sweeps.domain.workload import FurtherRuns, Workload
 from depthsweep.sweeps.spec.diagnostics import Diagnostics
 from depthsweep.sweeps.spec.model import AutoSeeds, Spec
 from depthsweep.sweeps.spec.space import Space
@@ -74,6 +75,20 @@ class RaceStudy(RerunningStudy):
         if leader is not None:
             fresh = replicate_seeds(seed, self._fresh_seed_count, fresh=True)
             yield self._reruns(space, trials, {leader: fresh})
+
+    def further_runs(self, space: Space, workload: Workload, new_trials: int) -> FurtherRuns:
+        """As if no entrant ever dropped out."""
+        total = self.spec.exploring_seeds + self._rule.max
+        unfinished = [trial for trial in scope.searched(workload.trials) if not trial.state.ended]
+        newcomers = new_trials + len(unfinished)
+        if self.spec.exploring_seeds:
+            newcomers = min(newcomers, self._top)
+        return FurtherRuns(
+            seeds=workload.missing_seeds(self._entrants(workload.trials), total),
+            seeds_of_new_trials=newcomers * (total - self.spec.first_seeds),
+            reruns=self._fresh_seed_count,
+            at_most=True,
+        )
 
     def winner(self, trials: Sequence[Trial]) -> int | None:
         """Once a rerun has started: the race's leader, or its rerun when that is complete."""

@@ -15,6 +15,7 @@ from depthsweep.sweeps.domain.errors import Conflict
 from depthsweep.sweeps.domain.records import RETRIED, Epoch, SearchId, Sweep, Trial
 from depthsweep.sweeps.domain.replicates import replicate_seeds
 from depthsweep.sweeps.domain.states import SweepState
+from depthsweep.sweeps.domain.workload import FurtherRuns, Workload
 from depthsweep.sweeps.spec.diagnostics import Diagnostics
 from depthsweep.sweeps.spec.limits import MAX_SEEDS
 from depthsweep.sweeps.spec.model import AutoSeeds, Spec, spec_of
@@ -230,6 +231,16 @@ class VariantsStudy(EqualSearchesStudy):
                 for repeat, trial in arm.trials.items()
                 if len(trial.seeds) < count
             ]
+
+    def further_runs(self, space: Space, workload: Workload, new_trials: int) -> FurtherRuns:
+        first, last = self._counts[0], self._counts[-1]
+        measured = [trial for trial in workload.trials if trial.is_rerun or not self.is_tuned]
+        seeds, is_raced = workload.missing_seeds(measured, last), not self.spec.fixed_seeds
+        if not self.is_tuned:
+            later = new_trials * (last - first)
+            return FurtherRuns(seeds=seeds, seeds_of_new_trials=later, at_most=is_raced)
+        further = self._reruns_to_come(space, workload.trials, last)
+        return FurtherRuns(seeds=seeds, reruns=further.reruns, at_most=is_raced or further.at_most)
 
     def _seeds(self, repeat: int, count: int) -> list[int]:
         if self.is_tuned:
