@@ -142,7 +142,8 @@ def test_a_lost_answer_and_a_reload_lose_no_text_and_start_one_sweep(idle, page)
     expect(page.locator("#plan")).to_have_text("It may have started")
     page.reload()
     expect(page.get_by_label("Spec")).to_have_value(text)
-    page.get_by_role("button", name="Start sweep").click()
+    expect(page.locator("#unanswered")).to_contain_text("“Start sweep” may not have been done")
+    page.get_by_role("button", name="Start sweep").dblclick()
     page.wait_for_url("**/ui/sweeps/*")
     assert len(reading.sweeps(service.db, name="only once")[0]) == 1
 

@@ -134,6 +134,7 @@ def test_a_point_whose_answer_was_lost_runs_once_and_its_notice_stays_until_then
     search.press("Try a point")
     search.refresh()
     expect(search.unanswered).to_contain_text("“Try it” may not have been done")
+    expect(search.preview("Try a point")).to_contain_text("will not do it twice")
     search.page.reload()
     expect(search.unanswered).to_be_in_viewport()
     search.page.get_by_text("Extend, steer or confirm").click()
@@ -166,7 +167,7 @@ def test_refusals_name_the_labels(grid, idle):
     full = SweepPage(idle, grid.page, writer.sweep_id)
     for form, label, text, said in (
         ("Extend", "Jobs at once", "many", "Refused: Jobs at once: "),
-        ("Steer", "lr from", "0.5", "“lr from” is above “lr up to”"),
+        ("Steer", "lr from", "0.5", "Refused: “lr from” is above “lr up to”"),
         ("Steer", "lr from", "0.002", "give a higher “Trials in all” as well"),
         ("Try a point", "lr", "fast", "Refused: lr: "),
         ("Confirm", "Leaders", "0", "Refused: Leaders: "),

@@ -11,8 +11,10 @@ from typer.testing import CliRunner
 from depthsweep.service.cli.main import app
 from depthsweep.service.client import ApiError, connection
 from depthsweep.service.home import serving
+from depthsweep.service.home.backups.writing import back_up
 from depthsweep.service.places.home_client import HomeClient
 from depthsweep.sweeps.ledger import control, lending, outbox, schema
+from tests.support.backups import restored
 from tests.support.rig import Rig
 from tests.support.stack import toy_spec
 
@@ -182,6 +184,19 @@ def test_a_change_with_a_key_acts_once_even_in_a_race(rig, client):
     assert rig.run(sweep_id).searched == 4
     status, why = refusal(client.change, sweep_id, {"seeds": 2}, idempotency_key="k")
     assert status == 409 and "used for another change" in why
+
+
+@pytest.mark.usefixtures("rig")  # It installs the toy trainer.
+def test_postgresql_rolls_a_preview_back_and_its_backup_keeps_the_keys(postgres, tmp_path):
+    rig = Rig(tmp_path / "home", database_url=postgres.new_database())
+    sweep_id = rig.submit(toy_spec(x=RANGE, top=SEARCH))
+    with HomeClient(rig.settings, rig.db) as client:
+        assert client.preview(sweep_id, POINT).runs == 1 and not rig.sweep(sweep_id).amendments
+        assert not client.change(sweep_id, POINT, idempotency_key="k").outcome.repeated
+        back_up(rig.settings, tmp_path / "backup.tar")
+    copy = restored(tmp_path / "backup.tar")
+    with HomeClient(copy.settings, copy.db) as client:
+        assert client.change(sweep_id, POINT, idempotency_key="k").outcome.repeated
 
 
 def test_a_key_outlasts_a_loan_and_goes_with_its_sweep(rig, client, tmp_path):

@@ -18,6 +18,12 @@ export function tell(kind, text) {
   byId(kind).append(dismissButton(() => say(kind, "")));
 }
 
+function showRefusal(problem, form) {
+  const { text, wrong = [] } = problem ? explained(problem, form) : {};
+  if (text) tell("refused", `Refused: ${text}`);
+  if (form) markWrong(form, wrong);
+}
+
 function keepUnanswered(requests) {
   unanswered = requests;
   sessionStorage.setItem(UNANSWERED, JSON.stringify(requests));
@@ -31,8 +37,9 @@ function keepUnanswered(requests) {
 // Once a button has left the page, pressing its like later is a new wish, and not a repeat.
 export function forgetKeysOfGoneButtons() {
   const offered = [...document.querySelectorAll("[data-url]")].map((button) => button.dataset.url);
-  for (const request of unanswered) if (request.buttonUrl && !offered.includes(request.buttonUrl)) request.signature = null;
-  sessionStorage.setItem(UNANSWERED, JSON.stringify(unanswered));
+  const gone = unanswered.filter(({ signature, buttonUrl }) => signature && buttonUrl && !offered.includes(buttonUrl));
+  for (const request of gone) request.signature = null;
+  if (gone.length) keepUnanswered(unanswered);
 }
 
 // A hash, since it is stored and a body may hold secrets.
@@ -45,32 +52,40 @@ function signatureOf(url, { method, body }) {
   return String(hash);
 }
 
+export function isUnanswered(url, options) {
+  const signature = signatureOf(url, options);
+  return unanswered.some((one) => one.signature === signature);
+}
+
 // Returns the answer, as `ask` does, or null if the same request is still under way.
-// `from` is the button or the form that asks. A refusal is shown, with that form's labels.
+// `from` is the button or the form that asks. A refusal is shown, with that form's labels,
+// unless `options.showsOwnRefusal` leaves that to `finish`.
 // `finish` gets the answer, and the request counts as under way until that has returned.
 export async function send(url, options, from, finish) {
   const signature = signatureOf(url, options);
   if (underWay.has(signature)) return null;
   underWay.add(signature);
   const form = from?.closest("form");
-  const button = from?.matches("form") ? from.querySelector("button") : from;
+  const button = from?.matches("form") ? (from.querySelector("button.primary") ?? from.querySelector("button")) : from;
   const name = button ? `“${button.textContent.trim()}”` : "That";
   const key = unanswered.find((one) => one.signature === signature)?.key ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const others = () => unanswered.filter((one) => one.signature !== signature);
+  const noted = (why) => {
+    const notice = `${name} may not have been done. ${why} Check the page, or try again.`;
+    return [...others(), { signature, key, notice, buttonUrl: from?.dataset.url }];
+  };
+  sessionStorage.setItem(UNANSWERED, JSON.stringify(noted("The page was left before the answer came.")));
   tell("done", "");
   if (form) form.ariaBusy = true;
   try {
     const answer = await ask(url, { ...options, headers: { "Idempotency-Key": key, ...options.headers } });
     const { ok, status, body } = answer;
-    const others = unanswered.filter((one) => one.signature !== signature);
     if (!status || status >= 500) {
-      const notice = `${name} may not have been done. ${status ? "The service says: " : ""}${explained(body).text} Check the page, or try again.`;
-      keepUnanswered([...others, { signature, key, notice, buttonUrl: from?.dataset.url }]);
+      keepUnanswered(noted(`${status ? "The service says: " : ""}${explained(body).text}`));
     } else {
       // Someone who is signed out has learnt nothing of their earlier try.
-      if (status !== 401) keepUnanswered(others);
-      const { text, wrong = [] } = ok ? {} : explained(body, form);
-      if (text) tell("refused", `Refused: ${text}`);
-      if (form) markWrong(form, wrong);
+      keepUnanswered(status === 401 ? unanswered : others());
+      if (!options.showsOwnRefusal) showRefusal(ok ? null : body, form);
     }
     await finish?.(answer);
     return answer;

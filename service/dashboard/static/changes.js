@@ -1,7 +1,7 @@
 // The forms that extend, steer or confirm a sweep. Each sends only what was edited, and says
 // beforehand what that will run. The other fields follow the sweep as it changes.
 
-import { tell } from "./actions.js";
+import { isUnanswered, tell } from "./actions.js";
 import { ask, byId } from "./dom.js";
 import { act } from "./live.js";
 import { explained, markWrong } from "./refusals.js";
@@ -70,6 +70,10 @@ async function preview(form) {
   output.textContent = "";
   markWrong(form, []);
   if (!request) return;
+  if (isUnanswered(forms.dataset.api, { method: "PATCH", ...request })) {
+    output.textContent = "This was sent, and no answer came. Sending it again will not do it twice.";
+    return;
+  }
   const { ok, status, body } = await ask(`${forms.dataset.api}/preview`, { method: "POST", ...request });
   if (previewed.get(form) !== asked) return;
   if (!status || status >= 500) return previewed.delete(form);
@@ -110,6 +114,7 @@ async function submit(event) {
   });
   // The refusal has said what changed, so pressing the button again is a choice made knowing that.
   if (answer?.status === 412) inputsOf(form).filter((input) => edits.has(input)).forEach(beginEdit);
+  previewed.delete(form);
   follow();
 }
 

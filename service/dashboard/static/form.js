@@ -1,11 +1,11 @@
 // The new-sweep form. The API checks the spec, and its errors are marked at their lines.
 
+import { send } from "./actions.js";
 import { ask, byId, element as made } from "./dom.js";
 import { copyOf, forgetDraft, watchText } from "./drafts.js";
 import { askFor, secretAskedBy, secretsAskedFor, secretsHeader } from "./secrets.js";
 
 const [form, spec, lines, plan, verdict] = "new spec lines plan verdict".split(" ").map(byId);
-const SENT = `sent spec ${location.search}`;
 const element = (tag, className, text = "") => made(tag, { className }, text);
 const keptSecrets = () => (copyOf() ? JSON.parse(form.dataset.keptSecrets) : []);
 let timer;
@@ -60,14 +60,14 @@ function showPlan({ spec: { seeds, folds, method, environment }, trials, warning
   number();
 }
 
-function post(query, headers = {}) {
+function submission(query) {
   const parts = new URLSearchParams({ ...(copyOf() && { copy: copyOf() }), ...query });
-  return ask(`/sweeps?${parts}`, { method: "POST", body: spec.value, headers: { ...secretsHeader(), ...headers } });
+  return [`/sweeps?${parts}`, { method: "POST", body: spec.value, headers: secretsHeader(), showsOwnRefusal: true }];
 }
 
 async function check() {
   const mine = ++latest;
-  const { ok, status, body } = await post({ dry_run: true });
+  const { ok, status, body } = await ask(...submission({ dry_run: true }));
   if (mine !== latest) return;
   if (ok) showPlan(body);
   else showProblem(body, status ? undefined : "Not checked yet");
@@ -81,28 +81,18 @@ function changed() {
   timer = setTimeout(check, 600);
 }
 
-// The same text keeps its key until it has started, so that sending it twice starts one sweep.
-function idempotencyKey() {
-  const sent = JSON.parse(sessionStorage.getItem(SENT));
-  const key = sent?.text === spec.value ? sent.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
-  sessionStorage.setItem(SENT, JSON.stringify({ text: spec.value, key }));
-  return key;
-}
-
 form.onsubmit = async (event) => {
   event.preventDefault();
   if (form.ariaBusy) return;
-  form.ariaBusy = true;
   clearTimeout(timer);
   latest++;
   plan.textContent = "Starting…";
-  const { ok, status, body } = await post({}, { "Idempotency-Key": idempotencyKey() });
+  const { ok, status, body } = await send(...submission(), form);
   if (ok) {
     forgetDraft();
-    sessionStorage.removeItem(SENT);
+    form.ariaBusy = true; // Until this page is gone.
     return location.assign(`/ui/sweeps/${body.id}`);
   }
-  form.ariaBusy = null;
   if (status && status < 500) showProblem(body);
   else showProblem({ detail: `${body.detail}. Press Start again: the same text never starts twice.` }, "It may have started");
 };

@@ -36,8 +36,10 @@ export function explained({ detail, errors = [] }, form) {
   const parts = errors.map(({ field, message }) => {
     const atFault = form ? controlsFor(plain(field), controlsOf(form)) : [];
     wrong.push(...atFault);
+    const said = withLabels(message, form, atFault);
     const place = atFault.map(labelOf).join(", ") || withLabels(field, form);
-    return [place, withLabels(message, form, atFault)].filter(Boolean).join(": ");
+    const namesItsPlace = atFault.some((one) => said.startsWith(`“${labelOf(one)}”`));
+    return place && !namesItsPlace ? `${place}: ${said}` : said;
   });
   const text = parts.join("; ") || withLabels(detail, form);
   return { text: /[.?]$/.test(text) ? text : `${text}.`, wrong };
