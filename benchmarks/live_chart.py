@@ -1,4 +1,4 @@
-"""How long the service takes to answer a page that watches long runs."""
+"""The processor time that the service takes to answer a page that watches long runs."""
 
 import json
 import time
@@ -47,9 +47,9 @@ def _watch(service: Service, http: TestClient, trials: int, steps: int) -> list[
             for step, loss in zip(new_steps, random.random(len(new_steps)), strict=True):
                 log.add(step, {"loss": loss, "lr": 0.1})
             log.flush()
-        began = time.perf_counter()
+        began = time.process_time()
         answer = http.get(f"/ui/sweeps/{writer.sweep_id}/training", params=query)
-        milliseconds.append(1000 * (time.perf_counter() - began))
+        milliseconds.append(1000 * (time.process_time() - began))
         assert answer.status_code == (200 if new_steps else 204)
         if new_steps:
             chart = json.loads(answer.content)

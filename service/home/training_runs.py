@@ -62,9 +62,10 @@ class Run:
         """From its steps, unless its epochs have as much of that metric."""
         series = self.steps.series(metric) if metric in self.step_names else None
         by_epoch = self.epochs.metrics.get(metric)
-        if series and (by_epoch is None or series.outnumbers_epochs(self.replicate.epochs_done)):
+        done = self.replicate.epochs_done
+        if series and (by_epoch is None or series.outnumbers_epochs(done)):
             # Until an epoch has ended, nothing tells how far into the first one a step lies.
-            epochs = places_in_epochs(series.epochs) + (0 if len(self.epochs.epochs) else np.nan)
+            epochs = places_in_epochs(series.epochs, done) + (0 if done else np.nan)
             places = {Axis.STEP: series.steps, Axis.EPOCH: epochs, Axis.TIME: series.seconds}
             return Values(series.values, places, are_steps=True)
         if by_epoch is None:

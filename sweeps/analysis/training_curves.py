@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 Places = NDArray[np.intp]
+_APART = 1e-8
 
 
 class Line(NamedTuple):
@@ -30,7 +31,11 @@ def line_of(x: Array, values: Array, smoothing: float) -> Line:
     """One run's whole series. It is smoothed before anything is left out."""
     y, known = smoothed(values, smoothing), np.flatnonzero(~np.isnan(x))
     line = Line(x, y, values, values, np.ones(len(x)))
-    return line.at(known[np.argsort(x[known], kind="stable")])
+    line = line.at(known[np.argsort(x[known], kind="stable")])
+    if np.all(np.diff(line.x)):
+        return line
+    # Quick steps are heard at one time, and a mean would see only the last of them.
+    return line._replace(x=line.x + _APART * (np.arange(len(known)) - line.x.searchsorted(line.x)))
 
 
 def smoothed(values: Array, weight: float) -> Array:
@@ -95,14 +100,15 @@ def mean_of(lines: Sequence[Line], most: int) -> Line:
     return Line(x, total / count, low, high, runs)
 
 
-def places_in_epochs(epochs_ended: Array) -> Array:
+def places_in_epochs(epochs_ended: Array, epochs_done: int) -> Array:
     """Spreads each epoch's steps evenly over it, so that its last step lies at its number.
 
-    The last epoch may be unfinished, so it is taken to be no shorter than the one before it.
+    An unfinished epoch is taken to be no shorter than the one before it.
     """
     firsts = np.flatnonzero(np.diff(epochs_ended, prepend=-1))
     counts = np.diff(firsts, append=len(epochs_ended))
-    lengths = np.append(counts[:-1], counts[-2:].max())
+    is_unfinished = epochs_ended[-1] >= epochs_done
+    lengths = np.append(counts[:-1], counts[-2:].max()) if is_unfinished else counts
     ranks = np.arange(1, len(epochs_ended) + 1) - np.repeat(firsts, counts)
     places: Array = epochs_ended + ranks / np.repeat(lengths, counts)
     return places

@@ -194,11 +194,12 @@ def _parse(file: str, content: bytes) -> _Batch | None:
         return None
     if stored["format"] > FORMAT:
         raise StorageError(f"{file} was written by a newer depthsweep; upgrade this one")
-    points = {name: np.array(rows, dtype=float) for name, rows in stored["points"].items()}
+    points = {name: np.array(lists, dtype=float) for name, lists in stored["points"].items()}
     if stored["format"] == 1:
         unknown = (0, 0), (0, 2)
         return _Batch(
             points={k: np.pad(rows, unknown, constant_values=np.nan) for k, rows in points.items()}
         )
-    epoch_steps = np.array(stored["epoch_steps"], dtype=float).reshape(-1, 2)
+    epoch_steps = np.array(stored["epoch_steps"], dtype=float).reshape(2, -1).T
+    points = {name: columns.T for name, columns in points.items()}
     return _Batch(stored["started_at"], stored["first_epoch"], points, epoch_steps)

@@ -5,10 +5,10 @@ A job's folder holds numbered batches, each a JSON object from one start of the 
     format        2
     started_at    when that start began, in Unix time
     first_epoch   how many epochs the job had ended by then
-    points        for each metric, rows of [step, value, seconds since that start, epochs ended]
-    epoch_steps   rows of [epoch, step], where the job gave a step with an epoch's result
+    points        for each metric, four lists: steps, values, seconds since that start, epochs ended
+    epoch_steps   two lists: the epochs whose results came with a step, and those steps
 
-Format 1 has only `points`, with rows of [step, value]. `step_history` reads both.
+Format 1 has only `points`, as pairs of a step and a value. `step_history` reads both.
 """
 
 import json
@@ -17,7 +17,7 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from depthsweep.sweeps.domain.errors import StorageError
@@ -35,6 +35,11 @@ def batch_number(file: str) -> int | None:
     """None for a file that is no batch, such as the draft of one."""
     found = re.search(r"/(\d+)\.json$", file)
     return int(found[1]) if found else None
+
+
+def _columns(rows: Sequence[tuple[float, ...]]) -> list[tuple[float, ...]]:
+    """A few long lists are read several times as quickly as many short ones."""
+    return list(zip(*rows, strict=True))
 
 
 class StepLog:
@@ -114,8 +119,8 @@ class StepLog:
                 "format": FORMAT,
                 "started_at": self._started_at,
                 "first_epoch": self._first_epoch,
-                "points": self._points,
-                "epoch_steps": self._epoch_steps,
+                "points": {name: _columns(rows) for name, rows in self._points.items()},
+                "epoch_steps": _columns(self._epoch_steps),
             }
             content = json.dumps(batch, separators=(",", ":")).encode()
             storage.write(f"{self._folder}/{self._batch:06}.json", content, durable=False)

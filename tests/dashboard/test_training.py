@@ -73,8 +73,9 @@ def test_a_script_is_watched_before_its_first_epoch_and_to_its_end(idle, page, t
             gate.touch()
         running.result()
     expect(heading).to_contain_text("2 epochs and 100 steps in")
+    expect(page.get_by_role("option", name="Epoch")).to_be_enabled()
     choose(page, X_axis="Epoch")
-    assert drawn(page, line, lambda points: points[-1] == [1.25, 0.01])[79] == [1, 1 / 80]
+    assert drawn(page, line, lambda points: points[-1] == [2, 0.01])[79] == [1, 1 / 80]
     choose(page, Metric="val_loss", X_axis="Step")
     drawn(page, line, lambda points: points == [[80, 80], [100, 100]])
     rig.db.close()

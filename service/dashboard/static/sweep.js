@@ -74,7 +74,7 @@ function changed(what) {
 function showOverlay() {
   const box = byId("training");
   const isPinned = !box.hidden && getComputedStyle(box).position === "sticky";
-  const above = box.querySelector(".plot").offsetTop;
+  const above = box.querySelector(".plot").offsetTop + 4;
   box.style.top = `${-above}px`;
   document.documentElement.style.scrollPaddingTop = isPinned ? `${box.offsetHeight - above + 8}px` : "";
   if (box.hidden || !selected().length || !document.activeElement.matches("#table [type=checkbox]")) return;

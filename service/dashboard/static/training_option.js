@@ -63,13 +63,14 @@ export function optionOf(lines, { axis, title, log, smoothed, start, end }) {
   const values = () => lines.flatMap(({ points }) => points.flatMap((point) => point.slice(1, 4)));
   const formatter = ([{ axisValue }]) => [`${name} ${tick(axisValue)}`, ...valuesAt(axisValue * size, lines)].join("\n");
   const [min, max] = [start, end].map((edge) => (edge === null ? null : edge / size));
+  const last = max ?? extent(lines.map(({ points }) => points.at(-1)[0]))[1] / size;
   return {
     animation: false,
     grid: { left: 8, right: 16, top: 36, bottom: 8, outerBoundsMode: "same", outerBoundsContain: "all" },
     tooltip: { trigger: "axis", renderMode: "richText", confine: true, formatter },
     toolbox: { show: false },
     brush: { xAxisIndex: 0, seriesIndex: [], outOfBrush: { colorAlpha: 1 } },
-    xAxis: { type: "value", name, nameLocation: "middle", nameGap: 26, min, max: max ?? "dataMax", minInterval: axis === "step" ? 1 : null, splitNumber: 4, axisLine: { onZero: false }, axisLabel: { ...axisLabel, showMinLabel: min === null ? null : false, showMaxLabel: Number.isInteger(max ?? 0) ? null : false } },
+    xAxis: { type: "value", name, nameLocation: "middle", nameGap: 26, min, max: max ?? "dataMax", minInterval: axis === "step" ? 1 : null, splitNumber: 4, axisLine: { onZero: false }, axisLabel: { ...axisLabel, showMinLabel: Number.isInteger(min ?? 0) ? null : false, showMaxLabel: Number.isInteger(last) ? null : false } },
     yAxis: { type: "value", name: title + (log ? ", log scale" : ""), nameTextStyle: { align: "left" }, nameTruncate: { maxWidth: 280 }, scale: true, axisLine: { onZero: false }, axisLabel, ...(log ? logAxis(values()) : {}) },
     series: lines.flatMap((line) => seriesOf(line, { log, smoothed, size })),
   };

@@ -49,5 +49,11 @@ def test_runs_that_log_at_other_times_are_averaged_between_their_points():
 
 
 def test_an_unfinished_epochs_steps_are_not_stretched_over_all_of_it():
-    places = curves.places_in_epochs(np.array([0.0, 0, 0, 0, 1]))
-    assert places.tolist() == [0.25, 0.5, 0.75, 1, 1.25]
+    epochs_ended = np.array([0.0, 0, 0, 0, 1])
+    assert curves.places_in_epochs(epochs_ended, 1).tolist() == [0.25, 0.5, 0.75, 1, 1.25]
+    assert curves.places_in_epochs(epochs_ended, 2)[-1] == 2
+
+
+def test_a_spike_among_values_of_one_time_shows_in_a_mean():
+    line = curves.line_of(np.array([1.0, 2, 2, 2]), np.array([1.0, 1, 50, 1]), 0)
+    assert curves.mean_of([line, line], 100).y.tolist() == [1, 1, 50, 1]
