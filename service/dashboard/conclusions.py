@@ -24,7 +24,7 @@ def conclusions(results: Results, metric: str | None) -> dict[str, Any]:
     return {
         "metric": getattr(view.data, "metric", None),
         "title": view.title,
-        "note": view.caption,
+        "note": view.caption if view.draw_function else f"{view.title}. {view.caption}",
         "header": view.table.header,
         "rows": view.table.texts(),
         "figure": name if view.draw_function else None,

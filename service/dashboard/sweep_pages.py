@@ -101,6 +101,8 @@ def conclusions_table(service: TheService, id: str, metric: str | None = None) -
 
 
 @router.get("/curves/{index}")
-def curve_figure(service: TheService, id: str, index: int, stamp: str = "") -> Response:
+def curve_figure(
+    service: TheService, id: str, index: int, stamp: str = "", narrow: bool = False
+) -> Response:
     known = snapshot(service.db, reading.sweep(service.db, id))
-    return _figure(known.svg(index), final=stamp == known.stamp)
+    return _figure(known.svg(index, narrow=narrow), final=stamp == known.stamp)

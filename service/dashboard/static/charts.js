@@ -106,7 +106,7 @@ export function differences(items, title, labelWidth) {
   return {
     legend: { show: false },
     grid: { ...base.grid, top: 12 },
-    xAxis: axis(title, [], { scale: false, splitNumber: labelWidth < 200 ? 2 : 5 }),
+    xAxis: axis(title, [], { scale: false, nameTextStyle: { lineHeight: 15 }, splitNumber: labelWidth < 200 ? 2 : 5 }),
     yAxis: { type: "category", inverse: true, data: items.map(({ label }) => label), axisLabel: { width: labelWidth, overflow: "break", lineHeight: 14, interval: 0 } },
     series: [
       { type: "custom", silent: true, encode: { x: [1, 2], y: 0 }, renderItem: line, data: items.map(({ difference, ci95 }, k) => [k, ...(ci95 ?? [difference, difference])]) },

@@ -19,7 +19,8 @@ function choice(key, label, options, redraw) {
 function tableOf(header, rows) {
   const cell = (tag, text, k) => {
     const made = element(tag, {}, text);
-    if (k && text) made.dataset.label = header[k]; // On a phone each row is a card, with no header.
+    // On a phone each row is a card with no header. Its first cell is its title, unless that is a number.
+    if (text && (k || isFinite(text))) made.dataset.label = header[k];
     return made;
   };
   const line = (tag, cells) => element("tr", {}, ...cells.map((text, k) => cell(tag, text, k)));

@@ -63,3 +63,20 @@ def test_curves_average_over_what_does_not_matter_unless_every_line_is_asked_for
 
 def test_a_running_sweeps_curves_average_over_nothing():
     assert len({row["series"] for row in rows("curves", grid("running"), x="depth")}) == 4
+
+
+def test_the_finding_names_every_interaction_that_the_table_marks():
+    rng, values = np.random.default_rng(0), {"a": [0, 1], "b": [1, 2, 3], "c": [1, 2, 3]}
+    points = [dict(zip(values, one, strict=True)) for one in itertools.product(*values.values())]
+    trials = [
+        trial(k, point, list(rng.normal(30 - point["a"] * (point["b"] + point["c"]), 0.1, 8)))
+        for k, point in enumerate(points)
+    ]
+    parameters = {name: {"values": own} for name, own in values.items()}
+    results = Results(sweep(trials, data=None, seeds=8, parameters=parameters), trials)
+    marked = {
+        (r["parameter"], r["depends_on"]) for r in rows("effects", results) if r["depends_on"]
+    }
+    assert marked == {("a", "b, c")}
+    assert "The effect of a depends on b" in (said := str(results.finding()))
+    assert "It also depends on c." in said
