@@ -12,7 +12,7 @@ from depthsweep.sweeps.analysis.confirmation import confirmation
 from depthsweep.sweeps.analysis.finding import Finding
 from depthsweep.sweeps.analysis.ranking import Ranked, without_confirmed
 from depthsweep.sweeps.analysis.time_left import seconds_left
-from depthsweep.sweeps.domain import records
+from depthsweep.sweeps.domain import mlflow_pages, records
 from depthsweep.sweeps.domain.amendments import Amendment
 from depthsweep.sweeps.domain.hardware import Node
 from depthsweep.sweeps.domain.mirror_lag import MirrorLag, behind_since
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from depthsweep.sweeps.ledger.database import Database
 
 Item = TypeVar("Item")
-_TRAINING_MODE = "workflowType=machine_learning"
 _USER_NAME = "[a-z][a-z0-9._-]{0,63}"
 
 
@@ -119,6 +118,11 @@ class Sweep(BaseModel):
     def secret_names(self) -> list[str]:
         return list((self.spec.get("environment") or {}).get("secrets") or ())
 
+    def mlflow_url_of(self, trial: Trial) -> str | None:
+        """The page of a trial's run, once MLflow has it."""
+        run = trial.mlflow_run_id
+        return self.mlflow_url and run and mlflow_pages.sibling_page(self.mlflow_url, run)
+
     @classmethod
     def of(cls, sweep: records.Sweep, mlflow_url: str) -> Self:
         return cls(**sweep_fields(sweep, mlflow_url), best=sweep.best and Trial.of(sweep.best))
@@ -127,7 +131,6 @@ class Sweep(BaseModel):
 def sweep_fields(sweep: records.Sweep, mlflow_url: str) -> dict[str, Any]:
     """All of a `Sweep` but its `best`."""
     stored, run = vars(sweep), sweep.mlflow_run_id
-    page = run and f"{mlflow_url}/#/experiments/{sweep.mlflow_experiment_id}/runs/{run}"
     since = behind_since(sweep)
     return {name: stored[name] for name in _AS_STORED} | {
         "spec_tag": spec_tag(sweep),
@@ -138,9 +141,9 @@ def sweep_fields(sweep: records.Sweep, mlflow_url: str) -> dict[str, Any]:
         "ended_at": sweep.ended_at and datetime.fromtimestamp(sweep.ended_at, UTC),
         "mirrored": sweep.mirrored_revision == sweep.revision,
         "unmirrored_since": since and datetime.fromtimestamp(since, UTC),
-        "mlflow_url": page,
-        "mlflow_curves_url": page and f"{page}/artifacts/overview.png?{_TRAINING_MODE}",
-        "mlflow_trials_url": page and f"{page}/artifacts/trials.csv?{_TRAINING_MODE}",
+        "mlflow_url": run and mlflow_pages.summary_page(mlflow_url, sweep),
+        "mlflow_curves_url": run and mlflow_pages.curves_page(mlflow_url, sweep),
+        "mlflow_trials_url": run and mlflow_pages.trials_page(mlflow_url, sweep),
     }
 
 

@@ -102,6 +102,8 @@ def trial_tags(sweep: Sweep, trial: Trial) -> dict[str, str]:
     tags = trial.readable_details | {"trial": trial.number, "seeds": trial.seeds}
     if trial.confirms is not None:
         tags["confirms"] = trial.confirms
+    if trial.group and (names := spec_of(sweep).arm_names):
+        tags["variant"] = names[trial.group.arm]
     return as_text(tags | _common_tags(sweep, trial.state, trial.reason))
 
 

@@ -5,6 +5,12 @@ from pathlib import Path
 from typing import Any
 
 _ARTIFACT_ROOT = "mlflow-artifacts:/"  # Clients send their files through the server.
+_BROWSER_DEFAULTS = """<script>try {
+localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
+localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
+} catch {}</script>"""
+"""Otherwise MLflow's own links lead to its mode for generative AI, and a chat fills a quarter of
+the page. What a user has chosen stays."""
 
 
 def server_app(store: str, artifacts: Path) -> Any:
@@ -16,9 +22,19 @@ def server_app(store: str, artifacts: Path) -> Any:
     os.environ[constants.ARTIFACTS_DESTINATION_ENV_VAR] = str(artifacts)
     os.environ[constants.SERVE_ARTIFACTS_ENV_VAR] = "true"
     handlers.initialize_backend_stores(store, store, _ARTIFACT_ROOT)
+    _set_browser_defaults()
     from mlflow.server.fastapi_app import app
 
     return app
+
+
+def _set_browser_defaults() -> None:
+    """MLflow has no setting for these. They are in the browser's storage, under its address."""
+    from mlflow.server import app
+
+    if (index := Path(app.static_folder or "", "index.html")).exists():
+        page = index.read_text().replace("</head>", f"{_BROWSER_DEFAULTS}</head>", 1)
+        app.view_functions["serve"] = lambda: page
 
 
 def delete_artifacts(location: str, tracking_uri: str) -> None:

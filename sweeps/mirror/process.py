@@ -32,7 +32,7 @@ from depthsweep.sweeps.domain.errors import Unavailable
 from depthsweep.sweeps.ledger import outbox
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.running_trials import training_sweeps
-from depthsweep.sweeps.mirror import result_files
+from depthsweep.sweeps.mirror import result_files, runs_view
 from depthsweep.sweeps.mirror.jobs import JobQueue
 from depthsweep.sweeps.mirror.sync import Mirror
 from depthsweep.sweeps.mirror.tracking import create_store
@@ -151,6 +151,8 @@ def main() -> None:
     try:
         processes.submit(int)  # Forks the workers now, while no thread holds a lock or a database.
         loop = SyncLoop(orders, processes, ThreadPoolExecutor(_THREADS))
+        if orders.only is None:
+            threading.Thread(target=runs_view.catch_up, args=[orders], daemon=True).start()
         workers = WorkerWatch()
         while loop.tick(leaving=(last := leaving.is_set())) or not last:
             lifeline.tell(Status(working=True, error=loop.error))

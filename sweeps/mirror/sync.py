@@ -17,7 +17,7 @@ from depthsweep.sweeps.domain.records import Sweep
 from depthsweep.sweeps.ledger import outbox, reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.running_trials import mirrored_running_trials
-from depthsweep.sweeps.mirror import description, entries, result_files, store
+from depthsweep.sweeps.mirror import description, entries, result_files, runs_view, store
 from depthsweep.sweeps.mirror.bulk import BulkWriter
 from depthsweep.sweeps.mirror.jobs import under_lease
 from depthsweep.sweeps.mirror.model import log_model
@@ -145,6 +145,7 @@ class Mirror:
         return current.revision == sweep.revision
 
     def _summary_run(self, sweep: Sweep, experiment: str) -> str:
+        runs_view.share(self._tracking, experiment, sweep)  # Before any link leads to it.
         known = sweep.mlflow_run_id if experiment == sweep.mlflow_experiment_id else None
         if known and self._tracking.revive_run(known):
             return known

@@ -66,6 +66,19 @@ class Tracking:
         name = name.replace("'", "\N{RIGHT SINGLE QUOTATION MARK}")
         return str(self._client.create_experiment(f"{name[:200]} ({sweep_id})", place, tags))
 
+    def tag_experiment(self, experiment_id: str, key: str, value: str) -> None:
+        if self._client.get_experiment(experiment_id).tags.get(key) != value:
+            self._client.set_experiment_tag(experiment_id, key, value)
+
+    def experiments_without(self, key: str) -> dict[str, str]:
+        """The ids of the sweeps whose experiments lack this tag, by the experiment's id."""
+        lacking, query, token = dict[str, str](), f"tags.`{SWEEP_TAG}` LIKE '%'", None
+        while True:
+            page = self._client.search_experiments(filter_string=query, page_token=token)
+            lacking |= {e.experiment_id: e.tags[SWEEP_TAG] for e in page if key not in e.tags}
+            if not (token := page.token):
+                return lacking
+
     def delete_experiment(self, sweep_id: str) -> None:
         if found := self.find_experiment(sweep_id):
             place = self._client.get_experiment(found[0]).artifact_location

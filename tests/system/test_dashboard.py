@@ -3,6 +3,7 @@
 import re
 
 import httpx
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import SCRIPT, figures_are_shown
@@ -25,6 +26,11 @@ def sign_in(page, service, path):
     # Chromium logs the status of the sign-in page itself.
     assert all("401" in line for line in page.trouble), page.trouble
     page.trouble.clear()
+
+
+def run_is_shown_in_training_mode(page, name):
+    expect(page.get_by_role("heading", name=name)).to_be_visible()
+    expect(page.get_by_role("link", name="Model registry")).to_be_visible()
 
 
 def test_a_sweep_from_the_form_to_its_report_and_to_mlflow(service, page):
@@ -60,8 +66,20 @@ def test_a_sweep_from_the_form_to_its_report_and_to_mlflow(service, page):
     expect(page.get_by_alt_text("overview.png")).to_have_js_property("naturalWidth", 680)
     page.goto(f"{service.url}/ui/sweeps/{sweep_id}")
     page.get_by_role("link", name="Trials in MLflow").click()
-    first_columns = ["trial", "state", "depth", "p_s", "val_error"]
-    expect(page.get_by_role("columnheader")).to_contain_text(first_columns)
+    trials = service.client.trials(sweep_id)
+    cells = page.locator('.ag-center-cols-container [col-id="metrics.`val_error`"]')
+    expect(cells).to_have_count(4)
+    values = [float(text) for text in cells.all_inner_texts()]
+    assert values == pytest.approx(sorted(t.metrics["val_error"].mean for t in trials), rel=1e-3)
+    for name in ("val_error", "test_error", "depth", "p_s"):
+        expect(page.get_by_role("columnheader", name=name, exact=True).first).to_be_in_viewport()
+    expect(page.get_by_role("columnheader", name="width")).to_have_count(0)
+    page.get_by_role("link", name="trial 1").click()
+    run_is_shown_in_training_mode(page, "trial 1")
+    page.evaluate("""localStorage["mlflow.workflowType_v1"] = '"genai"'""")
+    page.goto(f"{service.url}/ui/sweeps/{sweep_id}/trials/0")
+    page.get_by_role("link", name="Open in MLflow").click()
+    run_is_shown_in_training_mode(page, "trial 0")
     page.goto(sweep.mlflow_url)
     back = page.get_by_role("link", name="Open in depthsweep")
     expect(back).to_have_attribute("href", f"{service.url}/ui/sweeps/{sweep_id}")
