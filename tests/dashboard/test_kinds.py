@@ -120,5 +120,5 @@ def test_the_effects_are_of_the_findings_metric_until_another_is_chosen(idle, se
     page.goto(f"{idle[0]}/ui/sweeps/{searched}?view=effects")
     expect(page.locator(".finding")).to_contain_text("of the variation in val_error")
     expect(page.get_by_role("img", name="Differences in val_error")).to_be_visible()
-    page.get_by_label("Metric").select_option("test_error")
+    page.locator("#above").get_by_label("Metric").select_option("test_error")
     expect(page.get_by_role("img", name="Differences in test_error")).to_be_visible()
