@@ -51,7 +51,7 @@ def test_a_sweep_from_the_form_to_its_report_and_to_mlflow(service, page):
     expect(page.locator(".finding")).to_have_text(finding)
 
     page.get_by_role("link", name="trial 0").click()
-    expect(page.locator(".log")).to_have_text(service.client.logs(sweep_id, 0))
+    expect(page.locator(".log")).to_have_text(service.client.logs(sweep_id, 0, replicate=0))
     expect(page.get_by_role("img", name="Learning curves of val_error by epoch")).to_be_visible()
     page.get_by_role("link", name="from the form").click()
     page.get_by_role("link", name="Report", exact=True).click()
