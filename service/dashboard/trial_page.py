@@ -1,6 +1,7 @@
 """A trial's page, which shows one of its replicates in full."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Query, Request, Response
@@ -47,7 +48,7 @@ def trial_page(
         request,
         "trial.html",
         sweep=service.show(id),
-        trial=schemas.Trial.of(trial),
+        trial=schemas.Trial.of(replace(trial, details=trial.readable_details)),
         units={name: " (%)" * in_percent(sweep, name) for name in trial.metrics},
         progress=progress(service.db, service.settings.storage_url, id, trial),
         rerun=reading.rerun_of(service.db, id, number),

@@ -102,9 +102,8 @@ class ClassifierTraining(Training):
         return metrics
 
     def keep_as_best(self, replicate: int) -> None:
-        self._best_models[replicate] = self._model_in(
-            averaging.averaged_model(self._states[replicate])
-        )
+        state = averaging.averaged_model(self._states[replicate])
+        self._best_models[replicate] = self._model_in(state)
 
     @property
     def has_best_models(self) -> bool:

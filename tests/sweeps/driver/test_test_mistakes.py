@@ -3,7 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from fastapi.testclient import TestClient
 
+from depthsweep.service.api.deps import Service
+from depthsweep.service.runtime.app import create_app
+from depthsweep.service.supervisor.supervisor import Supervisor
 from depthsweep.sweeps.mirror.entries import trial_tags
 from depthsweep.trainers import mistakes
 from depthsweep.trainers.interface import TEST_MISTAKES
@@ -34,6 +38,9 @@ def test_each_job_adds_its_own(rig, toy, monkeypatch, replicates):
     errors = [100 * mistakes.decode(kept[str(seed)]).mean() for seed in trial.seeds]
     assert len(kept) == 3 and errors == pytest.approx(trial.metrics["test_error"])
     assert not any(TEST_MISTAKES in tag for tag in trial_tags(sweep, trial))
+    served = create_app(Service(rig.settings, rig.db, Supervisor(rig.settings, rig.db)))
+    page = TestClient(served, "http://127.0.0.1").get(f"/ui/sweeps/{sweep.id}/trials/0").text
+    assert "replicates_at_once" in page and TEST_MISTAKES not in page
 
 
 def test_mnists_take_a_few_hundred_characters():
