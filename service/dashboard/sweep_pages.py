@@ -14,6 +14,7 @@ from depthsweep.service.dashboard.conclusions import conclusions
 from depthsweep.service.dashboard.routing import PageRoute, page
 from depthsweep.service.dashboard.snapshots import snapshot
 from depthsweep.service.dashboard.spec_text import as_yaml
+from depthsweep.service.home.data_removal import why_it_cannot_train
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.analysis import history, scope
 from depthsweep.sweeps.analysis.compare import caveat
@@ -52,6 +53,7 @@ def sweep_page(request: Request, service: TheService, id: str) -> Response:
         sweep=schemas.Sweep.of(sweep, service.supervisor.mlflow_url),
         revision=sweep.revision,
         lag=outbox.mirror_lag(service.db, id),
+        why_no_data=why_it_cannot_train(service.settings, sweep.data),
         objective=scope.objective(sweep),
         known=snapshot(service.db, sweep),
         caveat=caveat(sweep),

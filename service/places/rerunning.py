@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from depthsweep.service.home import serving, starters
+from depthsweep.service.home import data_removal, serving, starters
 from depthsweep.service.home.loans import Loan
 from depthsweep.service.home.stored_code import StoredCode
 from depthsweep.service.places.home_client import HomeClient
@@ -55,7 +55,8 @@ def queue_again(
     plan = submission.with_data(settings, plan)
     record = starters.read(settings, sweep_id)
     if spec.is_script and not record:  # It came over HTTP, and gets nobody's variables.
-        return submission.submit(db, plan).id
+        with data_removal.data_held(settings, plan.data):
+            return submission.submit(db, plan).id
     with claim(settings, db, plan, fresh=True) as claimed:  # No service starts it meanwhile.
         if record:
             starters.keep(settings, claimed.sweep_id, record)

@@ -72,5 +72,6 @@ def test_a_set_is_removed_by_whoever_may_once_its_sweeps_have_ended(lab, page):
     assert "keeps its results and models, but cannot be extended" in asked[0]
     expect(page.get_by_role("link", name="own", exact=True)).to_have_count(0)
     page.goto(f"{lab.url}/ui/sweeps/{sweep.id}")
-    page.get_by_role("link", name="Copy").click()
+    expect(page.locator("#summary")).to_contain_text("this sweep cannot train any more")
+    page.get_by_role("link", name="Copy", exact=True).click()
     expect(page.locator("#verdict .error")).to_contain_text("'own' has been removed since")
