@@ -29,6 +29,7 @@ CHANGES = {
     "DELETE /datasets/{name}": USERS,
     "POST /imports": USERS,
     "PATCH /sweeps/{id}": OWNER,
+    "POST /sweeps/{id}/preview": OWNER,
     "DELETE /sweeps/{id}": OWNER,
     "PUT /sweeps/{id}/secrets": OWNER,
     **{f"POST /sweeps/{{id}}/{verb}": OWNER for verb in ("pause", "resume", "cancel", "retry")},
