@@ -58,6 +58,7 @@ from depthsweep.sweeps.studies.kinds import study_of
 from depthsweep.sweeps.studies.results import ranking
 
 _MOST_TABLE_BYTES = 200_000
+_NEED_WIDTH = ("heatmap", "parallel")
 _SAMPLE, _LEADERS_IN_SAMPLE = 2000, 20
 """A page shows about so many trials, if an import has more than any search can have."""
 
@@ -97,6 +98,7 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
         finding=results.finding(),
         marks=marks,
         most_rows=most_rows,
+        comparable=study.supports(Capability.RANKING),
         can_rerun=study.supports(Capability.TRAINING),
         legend={"picked": PICKED, "other_epoch": OTHER_EPOCH, "tied": MAY_BE_BEST},
         caveat=caveat(sweep),
@@ -220,7 +222,7 @@ def _draw(chosen: tuple[View, str, str, str]) -> Exhibit:
     figures = view.figures(formats, dpi=150)
     files = {kind: _uri(MEDIA_TYPES[kind], content) for kind, content in figures.items()}
     narrow = None
-    if isinstance(view.data, Curve | GroupComparison):
+    if stem not in _NEED_WIDTH:
         narrow = _uri(MEDIA_TYPES["svg"], view.figures(["svg"], narrow=True)["svg"])
     return Exhibit(title, caption, stem, files | _table_files(view), narrow)
 
