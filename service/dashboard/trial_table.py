@@ -61,7 +61,7 @@ def table(sweep: Sweep, trials: Sequence[Trial], known: Snapshot) -> dict[str, A
     ]
     columns += [column("state", "State"), column("verdict", "Verdict")]
     columns += [column(f"p.{n}", n, "parameter", n in varied) for n in names_in(settings)]
-    if any(row.get("repeat", 1) > 1 for row in rows):
+    if any(group and group.repeat for group in groups.values()):
         columns.append(column("repeat", "Repeat"))
     are_uneven = len({row["seeds"] for row in rows}) > 1
     columns.append(column("seeds", spec.replication.noun.capitalize(), shown=are_uneven))

@@ -87,7 +87,7 @@ def _cost(trial: Trial, cost: str, by_number: Mapping[int, Trial]) -> float | No
 def _seconds(trial: Trial, by_number: Mapping[int, Trial]) -> float:
     """Per replicate. A fork also cost the epochs that it took over from its ancestors."""
     seconds = trial.seconds / max(1, len(trial.seeds))
-    while trial.forked_at and trial.parent in by_number:
+    while trial.forked_at and trial.parent is not None and trial.parent in by_number:
         until, trial = trial.forked_at, by_number[trial.parent]
         share = (until - trial.forked_at) / max(1, trial.epochs_done - trial.forked_at)
         seconds += share * trial.seconds / max(1, len(trial.seeds))
