@@ -14,6 +14,7 @@ from depthsweep.sweeps.report.figures import canvas
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.trainers.data.store import DataStore
 from tests.support.browser import SCRIPT, begin, figures_are_shown, finish, record, served, start
+from tests.support.stack import eventually
 from tests.sweeps.analysis import made_up
 
 
@@ -77,6 +78,7 @@ def test_a_curve_is_drawn_again_only_when_a_result_changes(idle, page, monkeypat
     final = {"val_error": [77.0] * 3, "test_error": [1.0] * 3}
     writer.record(running, Report(state=TrialState.COMPLETE, metrics=final))
     expect(page.locator("figure img")).not_to_have_attribute("src", first)
+    eventually(lambda: len(drawn) > 1)
     assert [len(curve.series[0].points) for curve in drawn] == [1, 2]
 
 
