@@ -152,6 +152,50 @@ class Smac:
         return False
 
 
+class PriorBand:
+    """NePS's, which first trains the defaults to their end, as in its paper. It needs curves."""
+
+    def __init__(self, table: Table, seed: int, defaults: str) -> None:
+        import neps
+        import torch
+
+        logging.disable(logging.WARNING)
+        warnings.simplefilter("ignore")
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+        given = table.config_of(table.default_point(defaults, seed))
+        space = {"epoch": neps.HPOInteger(1, table.epochs, is_fidelity=True)}
+        for name, one in table.space.items():
+            prior = given.get(name)
+            if listed := _listed(one):
+                prior = None if prior is None else listed.index(prior)
+            if "choices" in one:
+                space[name] = neps.HPOCategorical(list(range(len(listed))), prior=prior)
+            elif "values" in one:
+                space[name] = neps.HPOInteger(0, len(listed) - 1, prior=prior)
+            else:
+                kind = neps.HPOInteger if one.get("int") else neps.HPOFloat
+                space[name] = kind(one["min"], one["max"], log=one.get("log", False), prior=prior)
+        self._neps = neps.AskAndTell(
+            neps.algorithms.priorband(
+                neps.SearchSpace(space), sample_prior_first="highest_fidelity"
+            )
+        )
+        self._table, self._asked = table, {}
+
+    def ask(self) -> tuple[int, Config]:
+        asked = self._neps.ask()
+        # An id is the configuration's number and its rung, so a promoted one keeps its trial.
+        self._asked[trial := int(asked.id.partition("_")[0])] = asked
+        return trial, _natural(self._table, {n: asked.config[n] for n in self._table.space})
+
+    def tell(self, trial: int, epoch: int, value: float) -> bool:
+        if not math.isnan(value) and epoch < self._asked[trial].config["epoch"]:
+            return True
+        self._neps.tell(self._asked.pop(trial), math.inf if math.isnan(value) else value)
+        return False
+
+
 def _configuration_space(table: Table, seed: int) -> Any:
     import ConfigSpace as spaces
 

@@ -18,6 +18,7 @@ RESULTS = Path(__file__).with_name("results")
 KINDS_BY_TIME = ("costly",)
 KINDS_BY_CAP = tuple(kind for kind in made_up.KINDS if kind not in KINDS_BY_TIME)
 WITH_CURVES = tuple(name for name in table.NAMES if name not in table.WITHOUT_CURVES)
+_HELD_OUT_WITH_CURVES = tuple(name for name in table.HELD_OUT if name in WITH_CURVES)
 
 
 class Entry(NamedTuple):
@@ -42,6 +43,7 @@ METHODS = {
     "syne-tune-asha": Entry("peers:SyneTune", {}, table.TUNED_ON, ()),
     "syne-tune-cqr": Entry("peers:SyneTune", {"cqr": True}, table.TUNED_ON, ()),
     "smac": Entry("peers:Smac", {}, table.TUNED_ON, ()),
+    "priorband": Entry("peers:PriorBand", {"defaults": "good"}, _HELD_OUT_WITH_CURVES, ()),
 }
 Run = tuple[str, int, int]
 """Its problem, workers and search seed."""

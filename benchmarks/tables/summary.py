@@ -32,22 +32,20 @@ _read = cache(record.read)
 
 
 def regrets(method: str, name: str, cap: int | None = None) -> np.ndarray:
-    """By search seed, workers and look. Only the seeds that were run on both numbers of workers."""
+    """By search seed, workers and look."""
     if name in table.WITHOUT_CURVES and method == "optuna-tpe-median":
         return regrets("optuna-tpe", name, cap)
     if name in table.WITHOUT_CURVES and cap:
         return regrets(method, name)[..., : LOOKS // 2]
     runs = _read(method, cap)
-    seeds = [s for s in range(record.SEEDS) if all((name, w, s) in runs for w in record.WORKERS)]
-    found = [runs[name, workers, seed] for seed, workers in product(seeds, record.WORKERS)]
-    return np.array(found).reshape(len(seeds), len(record.WORKERS), LOOKS)
+    return np.array(
+        [[runs[name, workers, seed] for workers in record.WORKERS] for seed in range(record.SEEDS)]
+    )
 
 
 def better_tpe(name: str, cap: int | None = None) -> np.ndarray:
     """With whichever pruner ends better on this problem."""
     both = [regrets(method, name, cap) for method in ("optuna-tpe", "optuna-tpe-median")]
-    if not all(map(len, both)):
-        return min(both, key=len)
     return min(both, key=lambda runs: runs[..., -1].mean())
 
 
@@ -60,12 +58,9 @@ def budget_to_match(ours: np.ndarray, theirs: np.ndarray) -> float:
 
 def _last(tables: Sequence[np.ndarray]) -> str:
     """The mean over these tables of the last pick's regret, with its standard error."""
-    if (seeds := min(map(len, tables))) < 2:
-        return "not run"
     by_seed = [runs[..., -1].mean(axis=1) for runs in tables]
     error = np.sqrt(sum(own.var(ddof=1) / len(own) for own in by_seed)) / len(tables)
-    fewer = f" ({seeds} seeds)" if seeds < record.SEEDS else ""
-    return f"{np.mean([own.mean() for own in by_seed]):.3f} ± {error:.3f}{fewer}"
+    return f"{np.mean([own.mean() for own in by_seed]):.3f} ± {error:.3f}"
 
 
 def _short(name: str) -> str:
@@ -112,23 +107,24 @@ def _by_kind() -> str:
 
 
 def _by_method() -> str:
-    rows = [["Method", "Budget", "Seeds", *map(_short, table.TUNED_ON)]]
+    rows = [["Method", "Budget", *map(_short, table.TUNED_ON)]]
     for (budget, cap), (method, label) in product(_BUDGETS.items(), LABELS.items()):
-        tables = [regrets(method, name, cap) for name in table.TUNED_ON]
-        if seeds := min(map(len, tables)):
-            means = (f"{runs[..., -1].mean():.2f}" for runs in tables)
-            rows.append([label, budget, str(seeds), *means])
+        if not cap or record.METHODS[method].capped:
+            tables = [regrets(method, name, cap) for name in table.TUNED_ON]
+            rows.append([label, budget, *(f"{runs[..., -1].mean():.2f}" for runs in tables)])
     return _markdown(*rows)
 
 
 def _with_defaults() -> str:
     rows = [["Table", "No defaults", "Worst defaults", "Good defaults", "Budget to match TPE"]]
+    rows[0].append("PriorBand, good defaults")
     for name in table.HELD_OUT:
         runs = [regrets(f"auto{kind}", name) for kind in ("", "-worst-defaults", "-good-defaults")]
-        tpe = better_tpe(name)
-        share = budget_to_match(runs[-1], tpe) if len(runs[-1]) and len(tpe) else np.nan
-        words = "not run" if np.isnan(share) else "never" if np.isinf(share) else f"{share:.0%}"
-        rows.append([_short(name), *(_last([own]) for own in runs), words])
+        share = budget_to_match(runs[-1], better_tpe(name))
+        words = "never" if np.isinf(share) else f"{share:.0%}"
+        has_curves = name in record.WITH_CURVES
+        peer = _last([regrets("priorband", name)]) if has_curves else "Needs learning curves"
+        rows.append([_short(name), *(_last([own]) for own in runs), words, peer])
     return _markdown(*rows)
 
 

@@ -1,5 +1,7 @@
 """The replay on public tables, and the page that reports it."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -17,6 +19,14 @@ def tables(real_data, monkeypatch):
 
 def test_the_page_has_the_recorded_results():
     assert summary.page() == summary.PAGE.read_text()
+
+
+@pytest.mark.parametrize("method", record.METHODS)
+def test_every_method_is_recorded_at_every_seed(method):
+    entry = record.METHODS[method]
+    for cap, names in ((None, entry.timed), (record.CAP, entry.capped)):
+        wanted = product(names, record.WORKERS, range(record.SEEDS))
+        assert record.read(method, cap).keys() == set(wanted)
 
 
 def test_a_result_is_matched_only_once_it_stays_matched():
