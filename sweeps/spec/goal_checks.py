@@ -89,11 +89,6 @@ def _check_reading(spec: Spec, path: Path, diagnostics: Diagnostics) -> None:
         for key in (key for key in _OF_A_SCRIPT if getattr(metric, key)):
             message = f"reads what a script {_OF_A_SCRIPT[key]}, and there is no script"
             diagnostics.refuse((*path, key), message)
-        if metric.summary == "best":
-            message = (
-                "a trainer's kept model, and what it measures at its end, are its last epoch's"
-            )
-            diagnostics.warn((*path, "summary"), message)
     for key in ("file", "expression"):
         if metric.pattern and getattr(metric, key):
             diagnostics.refuse((*path, key), "cannot go with pattern, which gives the goal itself")

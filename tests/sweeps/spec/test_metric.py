@@ -23,6 +23,11 @@ def script(metric, more=""):
     return f"program: train.py\nparameters: {{depth: [1, 2]}}\nmetric: {metric}\n{more}"
 
 
+def test_a_trainer_that_keeps_its_best_epoch_is_not_said_to_keep_its_last():
+    text = "dataset: digits\nparameters: {depth: [8, 10]}\nmetric: {name: val_error, summary: best}"
+    assert plan(text).warnings == []
+
+
 @pytest.mark.parametrize(("names", "goal"), [(HIGHER, "maximize"), (LOWER, "minimize")])
 def test_a_name_implies_its_goal(names, goal):
     plans = {name: plan(script(name)) for name in names.split()}
