@@ -19,8 +19,6 @@ from depthsweep.sweeps.ledger import reading
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.report.exports import Results, View, telling_curves
 from depthsweep.sweeps.report.results import finding_of, histories, preferred_axes
-from depthsweep.sweeps.report.wording import kind_in_words
-from depthsweep.sweeps.spec.model import spec_of
 
 _MOST_SWEEPS = 8
 _REST_SECONDS = 5.0
@@ -78,10 +76,6 @@ class Snapshot:
     @cached_property
     def tabs(self) -> dict[str, str]:
         return tabs(self._sweep, self._trials)
-
-    @property
-    def kind(self) -> str:
-        return kind_in_words(spec_of(self._sweep))
 
     def svg(self, index: int, *, narrow: bool = False) -> bytes:
         if not 0 <= index < len(self.curves):

@@ -22,6 +22,7 @@ from depthsweep.sweeps.mirror.tracking import Tracking
 from depthsweep.sweeps.processes.messages import MirrorOrders
 from depthsweep.sweeps.spec import relations
 from depthsweep.sweeps.spec.model import spec_of
+from depthsweep.sweeps.studies.kinds import study_for
 
 TAG = f"mlflow.sharedViewState.{TRIALS_VIEW}"
 _LONGEST = 5000
@@ -53,7 +54,7 @@ def view_of(sweep: Sweep) -> str:
     metrics = [*spec.objective.needs, scope.held_out_metric(sweep)]
     goal, *others = (_column("metrics", name) for name in metrics)
     parameters = [_column("params", name) for name in _varied_parameters(sweep)]
-    tags = ["variant", "state"] if spec.variants else ["state"]
+    tags = ["variant", "state"] if spec.arm_names else ["state"]
     named = [goal, *others, *parameters, *(_column("tags", name) for name in tags)]
     columns = list(dict.fromkeys(named))
     order = [_NAME, "runDateAndNestInfo", *columns, "duration"]
@@ -76,8 +77,8 @@ def _column(kind: str, name: str) -> str:
 
 def _varied_parameters(sweep: Sweep) -> Iterator[str]:
     """By the dotted names under which a trial's run has them."""
-    for variant in (spec_of(sweep).variants or {}).values():
-        yield from flatten(variant.set)
+    for arm in study_for(spec_of(sweep)).arms:
+        yield from flatten(arm)
     for name, entry in relations.leaves(sweep.spec):
         if entry.get("values"):
             yield from varied([flatten({name: value}) for value in entry["values"]])

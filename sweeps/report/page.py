@@ -50,7 +50,7 @@ from depthsweep.sweeps.report.exports import (
 from depthsweep.sweeps.report.files import curve_stem
 from depthsweep.sweeps.report.marks import MAY_BE_BEST, OTHER_EPOCH, PICKED, marks_of
 from depthsweep.sweeps.report.tables import ranking_table
-from depthsweep.sweeps.report.wording import kind_in_words, rounded
+from depthsweep.sweeps.report.wording import rounded
 from depthsweep.sweeps.spec import methods
 from depthsweep.sweeps.spec.limits import MAX_TRIALS
 from depthsweep.sweeps.studies.capabilities import Capability
@@ -94,7 +94,7 @@ def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
     page = _template().render(
         sweep=sweep,
         version=__version__,
-        kind=kind_in_words(study.spec),
+        kind=study.kind_in_words,
         finding=results.finding(),
         marks=marks,
         most_rows=most_rows,

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from depthsweep.sweeps.analysis.finding import Finding
 from depthsweep.sweeps.analysis.sentences import plus_minus
 from depthsweep.sweeps.domain.summary import Interval
-from depthsweep.sweeps.spec.model import Spec
 
 _LABELS = {
     "train_error": "Training error (%)",
@@ -17,17 +16,6 @@ _LABELS = {
     "p_s": "Shortcut keep probability, p_s",
     "grad_norm": "Gradient norm",
 }
-
-
-def kind_in_words(spec: Spec) -> str:
-    """What the sweep is, in words that "to minimize the loss" can follow."""
-    if spec.imported:
-        return f"runs imported from {spec.imported.source},"
-    if spec.variants:
-        return f"{len(spec.variants)} variants compared,"
-    if spec.versus:
-        return f"each value of {spec.versus.parameter} tuned equally,"
-    return "population-based training" if spec.pbt else f"{spec.method} search"
 
 
 def axis_label(name: str) -> str:

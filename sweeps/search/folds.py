@@ -47,7 +47,8 @@ class FoldStopper:
         """Whether the leader is known to be no worse on every other goal, in each fold so far."""
         for name, goal in self._objective.others:
             oriented = Objective(name, goal).oriented
-            theirs = leader.metrics.get(name) or [self._sizes[leader.number]] * len(folds)
+            theirs: Sequence[float | None]
+            theirs = leader.metrics.get(name) or [measure(leader, name) for _ in folds]
             for fold, other in zip(_complete(folds), theirs, strict=False):
                 size = self._sizes.get(fold.trial) if name == MODEL_SIZE else None
                 own = fold.metrics.get(name, size)

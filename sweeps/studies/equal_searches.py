@@ -98,11 +98,6 @@ class EqualSearchesStudy(RerunningStudy):
     auto_may_pick_grid = False  # Its repeats must differ in their draws.
 
     @property
-    def arms(self) -> list[dict[str, Any]]:
-        """The values that each arm holds fixed, by dotted name."""
-        raise NotImplementedError
-
-    @property
     def repeats(self) -> int:
         raise NotImplementedError
 

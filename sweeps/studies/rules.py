@@ -119,6 +119,16 @@ class StudyRules:
         """The change to the spec that raises its repeats to this count."""
         raise BadInput(Mistake("repeats", "can be added only to a sweep with versus"))
 
+    @property
+    def arms(self) -> list[dict[str, Any]]:
+        """The values that each compared alternative holds fixed, by dotted name."""
+        return []
+
+    @property
+    def kind_in_words(self) -> str:
+        """What the sweep is, in words that "to minimize the loss" can follow."""
+        return f"{self.spec.method} search"
+
     def outline(self, trials: str) -> str:
         """What will run, in words. `trials` is their number, in words too."""
         if self.spec.folds:

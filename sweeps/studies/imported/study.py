@@ -38,6 +38,10 @@ class ImportedStudy(Study):
         super().__init__(spec)
         self.imported = imported
 
+    @property
+    def kind_in_words(self) -> str:
+        return f"runs imported from {self.imported.source},"
+
     def why_not(self, capability: Capability) -> str | None:
         imported = self.imported
         if capability in (Capability.EFFECTS, Capability.IMPORTANCE) and imported.runs.get(

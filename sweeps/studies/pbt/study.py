@@ -31,6 +31,10 @@ class PbtStudy(Study):
     views = {"schedule": schedule.VIEW}  # noqa: RUF012
 
     @property
+    def kind_in_words(self) -> str:
+        return "population-based training"
+
+    @property
     def _rule(self) -> Pbt:
         assert self.spec.pbt
         return self.spec.pbt

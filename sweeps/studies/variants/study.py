@@ -110,6 +110,10 @@ class VariantsStudy(EqualSearchesStudy):
         self.unsupported = _UNSUPPORTED_IF_TUNED if self.is_tuned else _UNSUPPORTED
 
     @property
+    def kind_in_words(self) -> str:
+        return f"{len(self._variants)} variants compared,"
+
+    @property
     def arms(self) -> list[dict[str, Any]]:
         return [variant.set for variant in self._variants.values()]
 

@@ -32,6 +32,11 @@ class VersusStudy(EqualSearchesStudy):
     conclusion_view = "versus"
     views = VIEWS
 
+    @property
+    def kind_in_words(self) -> str:
+        assert self.spec.versus
+        return f"each value of {self.spec.versus.parameter} tuned equally,"
+
     def check(self, diagnostics: Diagnostics) -> None:
         super().check(diagnostics)
         self._warn_that_top_is_ignored(diagnostics, "each search's winner")
