@@ -1,15 +1,19 @@
-"""Types along with docs/tutorial.md: saves its script, runs its commands and reads their output."""
+"""Types along with the tutorial and the README: runs their commands and reads their output."""
 
 import re
 import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.stack import COMMAND, Stack
 
-TUTORIAL = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text(encoding="utf-8")
+ROOT = Path(__file__).parents[2]
+TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+README = (ROOT / "README.md").read_text(encoding="utf-8")
 SWEEP_ID = re.compile(r"\b[0-9a-f]{10}\b")
-DURATION = re.compile(r"took \d+ s")
+DURATION = re.compile(r"took \d+ s|\(about .*?\)")
 OF_THIS_RUN = re.compile(r"\(about .*?\)|/\S*/python\S*|(?<![\w.])\d[\d.]*")
 """A search's numbers depend on the order in which its trials end."""
 
@@ -26,19 +30,32 @@ def matches(shown, printed, free):
     return re.fullmatch("(?:.*\n)*".join(map(re.escape, shown.split("...\n"))), printed)
 
 
-def test_the_commands_print_what_the_tutorial_shows_with_no_service(tmp_path):
+@pytest.fixture
+def output_of(tmp_path):
+    """Runs a command in a folder that has the tutorial's files."""
     for name, text in re.findall(r"(?s)Save this[^`]*`(\S+)`:\n\n```\w+\n(.*?)```", TUTORIAL):
         (tmp_path / name).write_text(text)
     env = Stack(tmp_path / "depthsweep-home", cpus=2, gpus=0).env | {"COLUMNS": "200"}
     del env["PYTHONPATH"]
-    printed, advice = {}, ""
 
-    def output_of(words):
+    def run(words):
         pipes = {"capture_output": True, "text": True}
         done = subprocess.run(words, cwd=tmp_path, env=env, timeout=300, **pipes)
         assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
         return done.stdout
 
+    return run
+
+
+def test_the_readme_shows_what_its_sweep_prints(tmp_path, output_of):
+    (tmp_path / "sweep.yaml").write_text(re.search(r"(?s)```yaml\n(.*?)```", README)[1])
+    command, shown = re.search(r"(?s)```console\n\$ depthsweep (.*?)\n(.*?)```", README).groups()
+    output = output_of([*COMMAND, *command.split()])
+    assert matches(shown, output, DURATION), output
+
+
+def test_the_commands_print_what_the_tutorial_shows_with_no_service(output_of):
+    printed, advice = {}, ""
     for command, shown in re.findall(r"(?s)```console\n\$ (.*?)\n(.*?)```", TUTORIAL):
         if SWEEP_ID.search(command):
             assert SWEEP_ID.sub("ID", advice) == SWEEP_ID.sub("ID", command)
