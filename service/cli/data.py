@@ -23,6 +23,7 @@ from depthsweep.sweeps.domain.errors import BadInput, Conflict, Mistake
 from depthsweep.trainers.data.option_help import HELP
 
 if TYPE_CHECKING:
+    from depthsweep.service.config.settings import Settings
     from depthsweep.service.presentation.schemas import Dataset
     from depthsweep.trainers.data.dataset import DataInfo
     from depthsweep.trainers.data.store import DataStore
@@ -125,21 +126,34 @@ def rm(
         if url:
             with Client(url) as client:
                 client.remove_dataset(name)
+                place = f"the service at {client.shown_url}"
         else:
-            _remove_from_home(home, name)
+            place = _remove_from_home(home, name)
     err.print(
-        f"Removed {name}. Sweeps that used it keep their results and models, but cannot be "
-        "extended, retried or replayed until the same files are added again."
+        f"Removed {name} from {place}. Sweeps that used it keep their results and models, but "
+        "cannot be extended, retried or replayed until the same files are added again."
     )
 
 
-def _remove_from_home(home: Path | None, name: str) -> None:
+def _remove_from_home(home: Path | None, name: str) -> str:
+    """Returns the home in words, since someone who has logged in may have meant the service."""
     from depthsweep.service.config.settings import load_settings
+    from depthsweep.trainers.data.errors import UnknownDataset
+
+    settings = load_settings(home=home)
+    place = f"the home {settings.home}"
+    try:
+        _remove(settings, name)
+    except UnknownDataset as error:
+        raise UnknownDataset(f"in {place}, {error}. To ask a service, add --url") from None
+    return place
+
+
+def _remove(settings: Settings, name: str) -> None:
     from depthsweep.service.home import data_removal, serving
     from depthsweep.service.home.ledger import check_may_migrate, open_ledger
     from depthsweep.sweeps.domain.users import ADMIN
 
-    settings = load_settings(home=home)
     if settings.database_url or (settings.home / "ledger.db").exists():
         check_may_migrate(settings)
         with closing(open_ledger(settings)) as db:
@@ -150,7 +164,7 @@ def _remove_from_home(home: Path | None, name: str) -> None:
             "data set; set DEPTHSWEEP_DATABASE_URL, or ask its service with --url"
         )
     else:
-        _store(home).remove(name, needed=lambda _: ())
+        _store(settings.home).remove(name, needed=lambda _: ())
 
 
 def _store(home: Path | None) -> DataStore:

@@ -104,3 +104,16 @@ def test_the_command_needs_the_ledger_only_if_the_home_has_one(lab, tmp_path):
     with serving.announced(home, "http://127.0.0.1:5000"):
         assert "DEPTHSWEEP_DATABASE_URL" in lab.cli("data", "rm", "second", "--home", home).stderr
     assert DataStore(home).names()[-1] == "second" and len(stored(home)) == 1
+
+
+def test_the_command_leaves_a_service_alone_unless_told_and_says_where_it_looked(lab, tmp_path):
+    register(home := tmp_path / "other", "own"), register(lab.settings.home, "own")
+    with pytest.MonkeyPatch.context() as patch:  # The lab's commands have DEPTHSWEEP_URL too.
+        patch.setenv("DEPTHSWEEP_HOME", str(home))
+        removed, missing = (lab.cli("data", "rm", "own").stderr for _ in range(2))
+    assert f"Removed own from the home {home}." in removed
+    assert f"in the home {home}, no data set is named 'own'" in missing and "--url" in missing
+    assert lab.cli("data", "rm", "own", "--home", tmp_path / "mistyped").exit_code == 2
+    assert not (tmp_path / "mistyped").exists()
+    said = lab.cli("data", "rm", "own", "--url", lab.url).stderr
+    assert f"Removed own from the service at {lab.url}." in said

@@ -140,6 +140,7 @@ class DataStore:
         `needed` is called under the lock, with the name as it is stored. It gives the fingerprints
         whose images must stay, or raises to refuse. Another name's images stay too.
         """
+        self._resolve_name(name)  # The lock would make a folder of a home that was mistyped.
         with self.locked():
             name = self._resolve_name(name)
             if name in NAMED:
