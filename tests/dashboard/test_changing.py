@@ -146,6 +146,17 @@ def test_a_point_whose_answer_was_lost_runs_once_and_its_notice_stays_until_then
     assert search.sweep.spec["try_first"] == [{"lr": 0.05}]
 
 
+def test_going_back_to_a_value_whose_answer_was_lost_is_a_new_change(search):
+    search.lose_next_answer()
+    for trials in (300, 250, 300):
+        search.field("Extend", "Trials").fill(str(trials))
+        search.press("Extend")
+        if trials == 250:  # Its edit began before the lost change, which the refusal tells of.
+            expect(search.refused).to_contain_text("went from 200 to 300")
+            search.press("Extend")
+        assert search.sweep.spec["run_cap"] == trials
+
+
 def test_a_lost_pause_can_be_dismissed_and_does_not_swallow_a_later_one(search):
     search.lose_next_answer("/pause")
     search.page.get_by_role("button", name="Pause").click()

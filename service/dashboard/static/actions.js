@@ -42,6 +42,11 @@ export function forgetKeysOfGoneButtons() {
   if (gone.length) keepUnanswered(unanswered);
 }
 
+// Once a form has set newer values, its earlier ones are a new wish too if they are sent again.
+export function forgetKeysOf(form) {
+  keepUnanswered(unanswered.map((one) => (one.formName === form.ariaLabel ? { ...one, signature: null } : one)));
+}
+
 // A hash, since it is stored and a body may hold secrets.
 function signatureOf(url, { method, body }) {
   const described = (_, value) => (value instanceof File ? [value.name, value.size, value.lastModified] : value);
@@ -72,7 +77,7 @@ export async function send(url, options, from, finish) {
   const others = () => unanswered.filter((one) => one.signature !== signature);
   const noted = (why) => {
     const notice = `${name} may not have been done. ${why} Check the page, or try again.`;
-    return [...others(), { signature, key, notice, buttonUrl: from?.dataset.url }];
+    return [...others(), { signature, key, notice, buttonUrl: from?.dataset.url, formName: form?.ariaLabel }];
   };
   sessionStorage.setItem(UNANSWERED, JSON.stringify(noted("The page was left before the answer came.")));
   tell("done", "");

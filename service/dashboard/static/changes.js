@@ -1,7 +1,7 @@
 // The forms that extend, steer or confirm a sweep. Each sends only what was edited, and says
 // beforehand what that will run. The other fields follow the sweep as it changes.
 
-import { isUnanswered, tell } from "./actions.js";
+import { forgetKeysOf, isUnanswered, tell } from "./actions.js";
 import { ask, byId } from "./dom.js";
 import { act } from "./live.js";
 import { explained, markWrong } from "./refusals.js";
@@ -111,6 +111,8 @@ async function submit(event) {
   const sent = inputsOf(form).map((input) => [input, input.value]);
   const answer = await act(forms.dataset.api, { method: "PATCH", ...request }, form, ({ ok }) => {
     for (const [input, text] of sent) if (ok && input.value === text) edits.delete(input);
+    // A point is added to the others, so an earlier one that is sent again is still a repeat.
+    if (ok && !form.querySelector("[data-field^=try_first]")) forgetKeysOf(form);
   });
   // The refusal has said what changed, so pressing the button again is a choice made knowing that.
   if (answer?.status === 412) inputsOf(form).filter((input) => edits.has(input)).forEach(beginEdit);
