@@ -106,3 +106,24 @@ def test_an_old_upload_is_copied_with_its_owners_secrets_or_ones_own(lab, page, 
     expect(page.locator("#original")).to_be_hidden()
     with page.expect_request(re.compile(r"/sweeps\?$")):
         assert start(lab, page).code is None
+
+
+def test_a_pasted_spec_asks_for_its_secrets_and_stores_only_those(lab, page, tmp_path, monkeypatch):
+    def text(*secrets):
+        return project(tmp_path, "print('loss=1')", environment={"secrets": secrets}).read_text()
+
+    monkeypatch.setattr(lab.service.settings, "programs_dir", tmp_path)
+    monkeypatch.setenv("DATA_KEY", "the-services-own")
+    lab.visit(page, "/ui/new")
+    page.get_by_label("Spec").fill(text("DATA_KEY", "HUB_KEY"))
+    expect(page.locator("#verdict")).to_contain_text("Enter DATA_KEY, HUB_KEY.")
+    page.get_by_label("HUB_KEY").fill("no-longer-wanted")
+    page.get_by_label("DATA_KEY").fill("abc")
+    expect(page.locator("#verdict")).to_contain_text("DATA_KEY has fewer than")
+    page.get_by_label("DATA_KEY").fill(SECRET)
+    page.get_by_label("Spec").fill(text("DATA_KEY"))
+    expect(page.get_by_label("HUB_KEY")).to_have_count(0)
+    assert SECRET not in page.evaluate("JSON.stringify(sessionStorage)")
+    made = start(lab, page)
+    assert reading.secrets(lab.service.db, made.id) == {"DATA_KEY": SECRET}
+    assert SECRET not in lab.admin.sweep(made.id).model_dump_json()
