@@ -63,6 +63,11 @@ class Objective(NamedTuple):
         """What orders results with equal scores."""
         return fmean(next(filter(None, map(metrics.get, self.tie_breakers)), [0.0]))
 
+    def shared_with(self, trials: Sequence[Trial]) -> "Objective":
+        """With only the tie-breakers that all of these trials have, to compare others with them."""
+        shared = (name for name in self.tie_breakers if all(name in t.metrics for t in trials))
+        return self._replace(tie_breakers=tuple(shared))
+
     def rank_key(self, trial: Trial) -> tuple[float, float] | None:
         """None for a trial that can never be best."""
         if trial.state is not TrialState.COMPLETE or self.broken_by(trial):

@@ -23,7 +23,7 @@ from depthsweep.sweeps.domain.records import (
 )
 from depthsweep.sweeps.domain.replicates import worth_retrying
 from depthsweep.sweeps.domain.states import SweepState, TrialState
-from depthsweep.sweeps.ledger import leases, schema, users
+from depthsweep.sweeps.ledger import leases, schema, tie_break, users
 from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.job_steps import (
     Judge,
@@ -35,7 +35,7 @@ from depthsweep.sweeps.ledger.job_steps import (
 )
 from depthsweep.sweeps.ledger.reading import BEST_FIRST, IS_RERUN, TRIALS, E, T, as_trial
 from depthsweep.sweeps.ledger.transaction import SweepTransaction, editing
-from depthsweep.trainers.interface import Params
+from depthsweep.trainers.interface import CALIBRATED_LOSS, Params
 
 # This runs for every trial, and building a statement takes longer than running it.
 _WITH_MODELS = {
@@ -60,6 +60,7 @@ class DriverWriter:
         self.sweep_id = sweep_id
         self._lease = lease
         self._endings: int | None = None
+        self._keeps_plain_loss: bool | None = None
 
     @contextmanager
     def _editing(self) -> Iterator[SweepTransaction]:
@@ -180,6 +181,10 @@ class DriverWriter:
 
     def record(self, job: JobId, report: Report, judge: Judge | None = None) -> Recorded:
         with self._editing() as sweep:
+            if self._keeps_plain_loss is None and CALIBRATED_LOSS in report.metrics:
+                self._keeps_plain_loss = tie_break.began_without_calibrated_loss(sweep)
+            if self._keeps_plain_loss:
+                report = tie_break.without_calibrated_loss(report)
             return record_step(sweep, job, report, judge)
 
     def crashed(self, job: JobId, limit: int, reason: str, seconds: float) -> Recorded:

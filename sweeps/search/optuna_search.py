@@ -47,6 +47,9 @@ class OptunaSearch:
             for trial in trials
             if not trial.is_rerun and self._objective.standing(trial) and self._params(trial)
         ]
+        # These are ranked among the sweep's own trials, and may be of an earlier release.
+        alike = [trial for trial, source in self._earlier if not source and trial.metrics]
+        self._objective = self._objective.shared_with(alike)
         self._study: optuna.Study | None = None
         self._told: dict[bytes, Trial] = {}
         """Each trial as the study has last heard of it."""

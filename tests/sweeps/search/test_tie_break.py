@@ -1,5 +1,6 @@
 """Equal error rates are ordered alike by the ranking and by the search."""
 
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -41,3 +42,16 @@ def test_a_search_among_equal_errors_goes_where_the_ranking_does(method):
 
     trials = run(built_in("p_h: {min: 0.0, max: 0.9}"), method, 20, outcome)
     assert fmean(trial.params["p_h"] for trial in trials[10:]) < 0.2  # Random draws give 0.45.
+
+
+def test_a_warm_start_from_trials_with_only_the_plain_loss_compares_all_by_that():
+    def old(params):
+        return result(1, loss=1 - params["p_h"])
+
+    def new(params):
+        return result(1, loss=1 - params["p_h"], calibrated_loss=params["p_h"] / 10)
+
+    text = built_in("p_h: {min: 0.0, max: 0.9}")
+    prior = [replace(trial, **old(trial.params)) for trial in run(text, "random", 8)]
+    mixed, plain = (run(text, "bayes", 12, outcome, prior=prior) for outcome in (new, old))
+    assert [trial.params for trial in mixed] == [trial.params for trial in plain]
