@@ -6,6 +6,9 @@ import zlib
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+MOST_IMAGES = 30_000
+"""A larger test set's are not kept: every list of trials would carry over 5 kB for each seed."""
+
 
 def encode(is_wrong: ArrayLike) -> str:
     """The number of images, a colon, and a bit for each image, compressed and in Base64."""

@@ -122,7 +122,8 @@ class ClassifierTraining(Training):
     def finish(self) -> Metrics:
         tested = self._over_replicates(_test, self._final_states, also_evaluates=["train", "test"])
         rows, wrong = zip(*tested, strict=True)
-        self._test_mistakes = dict(zip(map(str, self._seeds), wrong, strict=True))
+        if len(self._data.splits["test"]) <= mistakes.MOST_IMAGES:
+            self._test_mistakes = dict(zip(map(str, self._seeds), wrong, strict=True))
         metrics = self._collect(rows, epoch=self._epoch)
         labels, classes = self._data.splits["train"].labels, len(self._info.classes)
         self._flaw = next(filter(None, (flaw(row, labels, classes) for row in rows)), None)

@@ -43,6 +43,15 @@ def test_each_job_adds_its_own(rig, toy, monkeypatch, replicates):
     assert "replicates_at_once" in page and TEST_MISTAKES not in page
 
 
+def test_a_large_test_sets_are_left_out(monkeypatch):
+    worst = np.random.default_rng(0).random(mistakes.MOST_IMAGES) < 0.5
+    assert len(mistakes.encode(worst)) < 5100
+    monkeypatch.setattr(mistakes, "MOST_IMAGES", len(toy_data().test.labels) - 1)
+    with started(epochs=1) as training:
+        to_the_end(training)
+        assert TEST_MISTAKES not in training.details()
+
+
 def test_mnists_take_a_few_hundred_characters():
     wrong = np.random.default_rng(0).random(10_000) < 0.005
     assert len(text := mistakes.encode(wrong)) < 250
