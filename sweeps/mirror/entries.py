@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from depthsweep.sweeps.domain.records import Epoch, Sweep, Trial
+from depthsweep.sweeps.domain.records import Epoch, SearchId, Sweep, Trial
 from depthsweep.sweeps.spec.model import spec_of
 
 SWEEP_TAG = "depthsweep.sweep"
@@ -98,12 +98,13 @@ def _common_tags(sweep: Sweep, state: str, reason: str | None) -> dict[str, Any]
     return tags
 
 
-def trial_tags(sweep: Sweep, trial: Trial) -> dict[str, str]:
+def trial_tags(sweep: Sweep, trial: Trial, group: SearchId | None = None) -> dict[str, str]:
+    """`group` is the search that the trial belongs to, or whose winner it reruns."""
     tags = trial.readable_details | {"trial": trial.number, "seeds": trial.seeds}
     if trial.confirms is not None:
         tags["confirms"] = trial.confirms
-    if trial.group and (names := spec_of(sweep).arm_names):
-        tags["variant"] = names[trial.group.arm]
+    if group and (names := spec_of(sweep).arm_names):
+        tags["variant"] = names[group.arm]
     return as_text(tags | _common_tags(sweep, trial.state, trial.reason))
 
 

@@ -118,7 +118,7 @@ class TrialRuns:
         if run is None:
             run, tags = self.tracking.create_run(self.experiment, content.started_at, tags), {}
         elif trial.mlflow_run_id:  # A user may have renamed or described it since.
-            tags = entries.trial_tags(self.sweep, trial) | _changed_name(trial) | began_tag(steps)
+            tags = self._tags(trial) | _changed_name(trial) | began_tag(steps)
         if not update.is_settled:  # So that a retry starts a new run, and deletes this one.
             self._mark(trial, mlflow_run_id=run, mirrored_seeds=outbox.OUTDATED)
         self.tracking.log(run, points=content.points, params=content.params, tags=tags)
@@ -133,6 +133,12 @@ class TrialRuns:
         if behind.mirrored_seeds is None:
             return []
         return self.tracking.find_runs(self.experiment, _key_prefix(behind.trial))
+
+    def _tags(self, trial: Trial) -> dict[str, str]:
+        group = trial.group
+        if group is None and trial.confirms is not None:
+            group = reading.trial(self.db, self.sweep.id, trial.confirms).group
+        return entries.trial_tags(self.sweep, trial, group)
 
     def _steps(self, trial: Trial) -> StepHistory:
         return self.step_reader.read(self.storage, job_with_steps(trial))
@@ -153,7 +159,7 @@ class TrialRuns:
         link = entries.link_back(self.dashboard_url, self.sweep.id, trial.number)
         identity = entries.identity_tags(key, _name(trial), self.sweep.owner, link, self.summary)
         content = entries.RunContent(
-            tags=entries.trial_tags(self.sweep, trial) | identity | began_tag(steps),
+            tags=self._tags(trial) | identity | began_tag(steps),
             params={} if cursor else entries.as_text(trial.params),
             points=points,
             status=entries.STATUS[trial.state],

@@ -68,7 +68,7 @@ def test_a_sweep_from_the_form_to_its_report_and_to_mlflow(service, page):
     page.get_by_role("link", name="Trials in MLflow").click()
     trials = service.client.trials(sweep_id)
     cells = page.locator('.ag-center-cols-container [col-id="metrics.`val_error`"]')
-    expect(cells).to_have_count(4)
+    expect(cells).to_have_text([re.compile(r"\d")] * 4)
     values = [float(text) for text in cells.all_inner_texts()]
     assert values == pytest.approx(sorted(t.metrics["val_error"].mean for t in trials), rel=1e-3)
     for name in ("val_error", "test_error", "depth", "p_s"):

@@ -6,9 +6,12 @@ from mlflow import MlflowClient
 
 from depthsweep.service.presentation import schemas
 from depthsweep.sweeps.mirror import runs_view
+from tests.support import study_kinds
+from tests.support.calling import Calling
 from tests.support.mirror import orders_for, settle
 from tests.support.stack import toy_spec
 from tests.sweeps.analysis import made_up
+from tests.sweeps.spec.planning import install
 
 
 def test_the_view_has_the_goals_and_what_varies_under_the_names_that_runs_have():
@@ -50,3 +53,18 @@ def test_every_link_has_something_to_show_from_the_start_and_after_an_upgrade(
     shown = json.loads(view)
     runs = client.search_runs([experiment], shown["searchFilter"], order_by=[shown["orderByKey"]])
     assert len(runs) == 2 and runs[0].info.run_name == f"trial {rig.sweep(sweep_id).best.number}"
+
+
+def test_the_rerun_of_a_tuned_variant_has_its_variants_tag(
+    rig, make_loop, store, no_figures, monkeypatch
+):
+    install(monkeypatch, calling=Calling(study_kinds.problem))
+    spec = {"trainer": "calling", "metric": "val_loss", "method": "random", "run_cap": 2}
+    spec["parameters"] = {"lr": {"min": 0.001, "max": 0.01}, "epochs": 1, "width": 32}
+    spec["variants"] = {"base": None, "wider": {"set": {"width": 64}}}
+    sweep_id = rig.run(rig.submit(spec)).id
+    settle(make_loop(store))
+    reruns = [trial for trial in rig.trials(sweep_id) if trial.is_rerun]
+    tags = (MlflowClient(store).get_run(trial.mlflow_run_id).data.tags for trial in reruns)
+    named = {(t.params["width"], own["variant"]) for t, own in zip(reruns, tags, strict=True)}
+    assert named == {(32, "base"), (64, "wider")}
