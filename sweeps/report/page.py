@@ -58,7 +58,6 @@ from depthsweep.sweeps.studies.kinds import study_of
 from depthsweep.sweeps.studies.results import ranking
 
 _MOST_TABLE_BYTES = 200_000
-_NEED_WIDTH = ("heatmap", "parallel")
 _SAMPLE, _LEADERS_IN_SAMPLE = 2000, 20
 """A page shows about so many trials, if an import has more than any search can have."""
 
@@ -70,8 +69,6 @@ class Exhibit:
     stem: str
     files: dict[str, str]
     """Data URIs by format."""
-    narrow: str | None
-    """A data URI of the figure as a phone shows it. Without one, a phone scrolls sideways."""
 
 
 def render(results: Results, drawn: Iterable[Exhibit] | None = None) -> str:
@@ -221,10 +218,7 @@ def _draw(chosen: tuple[View, str, str, str]) -> Exhibit:
     )
     figures = view.figures(formats, dpi=150)
     files = {kind: _uri(MEDIA_TYPES[kind], content) for kind, content in figures.items()}
-    narrow = None
-    if stem not in _NEED_WIDTH:
-        narrow = _uri(MEDIA_TYPES["svg"], view.figures(["svg"], narrow=True)["svg"])
-    return Exhibit(title, caption, stem, files | _table_files(view), narrow)
+    return Exhibit(title, caption, stem, files | _table_files(view))
 
 
 def _table_files(view: View) -> dict[str, str]:

@@ -115,7 +115,8 @@ def _slant_crowded_labels(figure: Figure) -> bool:
         labels = [label for label in axes.get_xticklabels() if label.get_text()]
         boxes = [label.get_window_extent().padded(1.5) for label in labels]
         if any(a.overlaps(b) for a, b in pairwise(boxes)):
-            axes.tick_params(axis="x", labelrotation=60, labelrotation_mode="xtick")
+            for label in labels:
+                label.set(rotation=60, horizontalalignment="right", rotation_mode="anchor")
             was_crowded = True
     return was_crowded
 
