@@ -6,6 +6,7 @@ from statistics import pstdev
 
 from depthsweep.sweeps.analysis import scope
 from depthsweep.sweeps.analysis.parameters import describe, flatten, pick, show
+from depthsweep.sweeps.analysis.sentences import listed
 from depthsweep.sweeps.domain.constraints import Constraint, measure
 from depthsweep.sweeps.domain.objective import Objective
 from depthsweep.sweeps.domain.records import Sweep, Trial
@@ -47,6 +48,7 @@ def none_feasible(sweep: Sweep, trials: Sequence[Trial]) -> str | None:
 
 
 def of_front(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
+    """A short headline, and then its figures."""
     objective = scope.objective(sweep)
     if not objective.others or not (front := objective.front(scope.searched(trials))):
         return
@@ -56,15 +58,14 @@ def of_front(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:
         return f"trial {trial.number} ({', '.join(values)})"
 
     if len(front) == 1:
-        yield f"The Pareto front is {named(front[0])} alone: no other is ahead of it in any goal."
+        yield f"The Pareto front is trial {front[0].number} alone."
+        yield f"No other is ahead of {named(front[0])} in any goal."
         return
     goals = range(len(objective.goals))
     ends = (min(front, key=lambda t: (objective.scores(t) or ())[k]) for k in goals)
     reach = " to ".join(dict.fromkeys(map(named, ends)))
-    yield (
-        f"The Pareto front has {len(front)} trials, from {reach}. "
-        "It goes by their means, so a trial just behind it may be as good."
-    )
+    yield f"The Pareto front of {listed(list(objective.goals))} has {len(front)} trials."
+    yield f"It runs from {reach}. It goes by their means, so a trial just behind it may be as good."
 
 
 def of_infeasible(sweep: Sweep, trials: Sequence[Trial]) -> Iterator[str]:

@@ -101,13 +101,12 @@ class ConfirmStudy(RerunningStudy):
         change = {"top": self._rule.top + added, "winner_seeds": seeds}
         return ConfirmationPlan(change, added * self._fresh_seed_count + (folds or seeds))
 
-    def _headline(self, sweep: Sweep, trials: Sequence[Trial]) -> str:
+    def _opening(self, sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
         reruns, ruled_out = first_reruns(trials), refuted(self.spec.objective, trials)
         if not (sweep.state.ended and reruns and all(one.parent in ruled_out for one in reruns)):
-            return super()._headline(sweep, trials)
-        return "No winner is confirmed: on further seeds, every leader " + (
-            "broke a constraint or diverged." if self.spec.constraints else "diverged."
-        )
+            return super()._opening(sweep, trials)
+        fate = "broke a constraint or diverged" if self.spec.constraints else "diverged"
+        return [f"No winner is confirmed: on further seeds, every leader {fate}."]
 
     def _caveats(
         self, sweep: Sweep, trials: Sequence[Trial], epochs: Sequence[Epoch]

@@ -104,9 +104,11 @@ class Study(StudyRules):
         is_settled = step == "settled" and not self._may_do_better(sweep, trials, epochs)
         if is_settled and self._may_add_seeds:
             doubts += next_step.why_no_more_seeds(sweep, trials)
+        headline, *particulars = self._opening(sweep, trials)
+        gains = self._gain(sweep, trials) if is_judged else []
         return Finding(
-            headline=self._headline(sweep, trials),
-            claims=[*(self._gain(sweep, trials) if is_judged else ()), *largest_first(claims)],
+            headline=headline,
+            claims=[*map(Claim, particulars), *gains, *largest_first(claims)],
             caveats=[*on_test_data, *map(Caveat, doubts)],
             next=step if isinstance(step, NextStep) else None,
             settled=is_settled,
@@ -135,11 +137,12 @@ class Study(StudyRules):
         of_length = curve_checks.of_training_length(sweep, trials, epochs)
         return bool(self.edge_warnings(sweep, trials, epochs)) or any(of_length)
 
-    def _headline(self, sweep: Sweep, trials: Sequence[Trial]) -> str:
-        headline = feasibility.none_feasible(sweep, trials) or self._of_winner(sweep, trials)
-        if front := next(feasibility.of_front(sweep, trials), None):
-            return f"{front} By {self.spec.metric.name} alone, {headline[0].lower()}{headline[1:]}"
-        return headline
+    def _opening(self, sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
+        """The headline, and then any claims that must follow it directly."""
+        of_best = feasibility.none_feasible(sweep, trials) or self._of_winner(sweep, trials)
+        if front := list(feasibility.of_front(sweep, trials)):
+            return [*front, f"By {self.spec.metric.name} alone, {of_best[0].lower()}{of_best[1:]}"]
+        return [of_best]
 
     def _claims(
         self, sweep: Sweep, trials: Sequence[Trial], epochs: Sequence[Epoch]

@@ -1,6 +1,7 @@
 """The page of each kind of study, its conclusions, and its figures on a phone."""
 
 import re
+from base64 import b64decode
 
 import pytest
 from playwright.sync_api import expect
@@ -10,6 +11,7 @@ from tests.support import study_kinds
 from tests.support.browser import begin, finish, record
 from tests.support.calling import Calling
 from tests.support.rig import Rig
+from tests.support.stack import eventually
 from tests.sweeps.report.test_effect_views import VALUES, grid
 from tests.sweeps.spec.planning import install
 
@@ -20,6 +22,12 @@ SPEC = {
     "seeds": 8,
     "parameters": VALUES,
 }
+# The page may replace a figure at any moment, and one that is replaced has no width.
+SHOWN = """image => {
+    image.scrollIntoView();
+    const { width } = image.getBoundingClientRect();
+    return image.complete && image.naturalWidth && width ? [image.currentSrc, width] : null;
+}"""
 PAGES = {
     "variants": (
         "3 variants compared",
@@ -54,13 +62,12 @@ def open_kind(idle, rig, page, kind, folder):
 
 def least_text_size(image):
     """In pixels on the screen, of a figure whose SVG has its sizes in points."""
-    image.scroll_into_view_if_needed()
-    source = image.evaluate("image => image.decode().then(() => image.currentSrc)")
+    source, width = eventually(lambda: image.evaluate(SHOWN), "the figure")
     if source.startswith("data:"):
-        svg = image.evaluate("image => atob(image.currentSrc.split(',')[1])")
+        svg = b64decode(source.partition(",")[2]).decode()
     else:
         svg = image.page.request.get(source).text()
-    scale = image.bounding_box()["width"] / float(re.search(r'width="([\d.]+)pt"', svg)[1])
+    scale = width / float(re.search(r'width="([\d.]+)pt"', svg)[1])
     return scale * min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", svg)))
 
 
@@ -81,6 +88,10 @@ def test_a_pareto_search_opens_on_its_front_and_one_filter_finds_it(idle, rig, p
     page.set_viewport_size({"width": 390, "height": 800})
     sweep_id = open_kind(idle, rig, page, "pareto", tmp_path)
     assert least_text_size(page.get_by_alt_text("The Pareto front against latency")) > 9.5
+    expect(page.locator(".finding .headline")).to_have_text(
+        re.compile(r"^The Pareto front of val_loss and latency has \d+ trials\.$")
+    )
+    expect(page.locator(".finding")).to_contain_text("By val_loss alone, trial")
     points = front(rig.sweep(sweep_id), rig.trials(sweep_id), "latency").points
     page.get_by_label("Filter by Verdict").press_sequentially("front")
     wanted = [f"trial {point.trial}" for point in reversed(points) if point.on_front]

@@ -49,7 +49,8 @@ def test_pareto(rig):
     front = [trials[number].metrics for number in standings.front]
     sizes, losses = ([one[name][0] for one in front] for name in ("model_size", "val_loss"))
     assert len(front) > 2 and losses == sorted(losses) and sizes == sorted(sizes, reverse=True)
-    assert standings.finding.startswith(f"The Pareto front has {len(front)} trials, from trial")
+    assert standings.finding.startswith("The Pareto front of val_loss and ")
+    assert f" has {len(front)} trials. It runs from trial " in standings.finding
     assert "By val_loss alone, trial " in standings.finding
     whole = page.render(results.gather(rig.db, sweep))
     assert 'id="pareto"' in whole and "val_loss against model size" in whole

@@ -82,10 +82,10 @@ class VersusStudy(EqualSearchesStudy):
             raise Conflict(f"the sweep is {sweep.state}; repeats can be added once it has finished")
         return {"versus": {"repeats": count}}
 
-    def _headline(self, sweep: Sweep, trials: Sequence[Trial]) -> str:
+    def _opening(self, sweep: Sweep, trials: Sequence[Trial]) -> list[str]:
         if not sweep.state.ended:
-            return "The values are compared once the sweep has ended."
-        return sentences.headline(sweep, trials, versus(sweep, trials))
+            return ["The values are compared once the sweep has ended."]
+        return [sentences.headline(sweep, trials, versus(sweep, trials))]
 
     def _claims(
         self, sweep: Sweep, trials: Sequence[Trial], epochs: Sequence[Epoch]
