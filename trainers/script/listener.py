@@ -12,6 +12,7 @@ from depthsweep.trainers.script.derived_reports import DerivedReports
 from depthsweep.trainers.script.diagnosis import Diagnosis
 from depthsweep.trainers.script.echoes import EchoFilter
 from depthsweep.trainers.script.folds import hear_fold
+from depthsweep.trainers.script.logged_steps import LoggedSteps
 from depthsweep.trainers.script.logger_runs import LoggerRuns
 from depthsweep.trainers.script.metric_file import MetricFile
 from depthsweep.trainers.script.outlook import EpochWatch
@@ -59,6 +60,7 @@ class Listener:
             self._file = MetricFile(folder, reading.file, self._goals, needed, restored)
         self._logger_runs = LoggerRuns(run, self._rules)
         self._epochs = EpochWatch(run, rules.params)
+        self._steps = LoggedSteps(run, context.log_step)
         context.log_epoch_end(run.count, None)  # A checkpoint may hold epochs not yet taken.
         self._diagnosis = Diagnosis(next(iter(self._goals), None))
         self._phases: list[str] = []
@@ -155,12 +157,14 @@ class Listener:
                 run.latest["epoch"] = heading
         hear_fold(run, rules, report)
         count, step = run.count, run.add(report, rules)
+        place = report.place(rules.params)
+        own_step = None if place.step is None or run.constant_step else int(place.step)
         if step:
-            self._context.log_step(*step)
+            self._steps.hear_step(*step, is_numbered=step[0] == own_step)
         if run.count > count:
-            self._epochs.hear_epoch(place := report.place(rules.params))
-            is_a_step = place.step is not None and not run.constant_step
-            self._context.log_epoch_end(run.count, int(place.step or 0) if is_a_step else None)
+            self._epochs.hear_epoch(place)
+            self._steps.hear_epoch(report, own_step)
+            self._context.log_epoch_end(run.count, own_step)
 
     def _refuse_if_ambiguous(self, sources: set[str]) -> None:
         for (goal, source), line in self._reader.ambiguous.items():
