@@ -17,7 +17,6 @@ from depthsweep.sweeps.domain.hardware import GpuFault
 from depthsweep.sweeps.domain.jobs import Report
 from depthsweep.sweeps.domain.records import PAUSED_AT
 from depthsweep.sweeps.domain.states import TrialState
-from depthsweep.sweeps.driver.build_log import BuildLog
 from depthsweep.sweeps.driver.checkpoints import Position
 from depthsweep.sweeps.driver.epoch_summaries import Ending, summary_for
 from depthsweep.sweeps.driver.failures import CheckGpus, report_of, why_stopped
@@ -27,19 +26,18 @@ from depthsweep.sweeps.driver.job_files import (
     complete_unstored,
     store_from_this_machine,
 )
-from depthsweep.sweeps.driver.job_log import JobLog, start_line
-from depthsweep.sweeps.driver.messages import MARKER, Job, Signal, versions
+from depthsweep.sweeps.driver.job_log import start_line
+from depthsweep.sweeps.driver.job_recorders import JobRecorders
+from depthsweep.sweeps.driver.job_start import WrongNode, check_node, context_of
+from depthsweep.sweeps.driver.messages import Job, Signal, versions
 from depthsweep.sweeps.driver.reported_values import as_json, checked_metrics, means_text
-from depthsweep.sweeps.driver.resource_sampling import JobUse
 from depthsweep.sweeps.driver.saving import Saver
 from depthsweep.sweeps.storage.files import Storage
-from depthsweep.sweeps.storage.steps import StepLog
 from depthsweep.trainers import clock
 from depthsweep.trainers.data.dataset import Dataset
 from depthsweep.trainers.expression_goal import ExpressionGoal
 from depthsweep.trainers.interface import (
     FLAW,
-    Context,
     Crashed,
     Diverged,
     Failed,
@@ -54,10 +52,6 @@ from depthsweep.trainers.script.environments.recipe import Preparing
 
 _MOST_EPOCHS, _SAID_EPOCHS = 5000, 20
 """Of those that come at once: how many are recorded together, and written to the log."""
-
-
-class _WrongNode(Exception):
-    """This node cannot train the sweep as the others do."""
 
 
 class JobRunner:
@@ -82,10 +76,7 @@ class JobRunner:
         self._hosts, self._check_gpus = hosts, check_gpus
         self._store_set_aside = store_set_aside
         self._training: Training | None = None
-        self._log: JobLog | None = None
-        self._steps: StepLog | None = None
-        self._build_log: BuildLog | None = None
-        self._use: JobUse | None = None
+        self._recorders = JobRecorders(job)
         self._scratch: Path | None = None
         self._position, self._step_began = Position(), clock.now()
         self._saver = Saver(job, self._node, self._position_now, self._say)
@@ -109,7 +100,7 @@ class JobRunner:
             report = self._step()
         except Preparing as busy:
             report = self._preparing(busy)
-        except (StorageError, _WrongNode) as error:
+        except (StorageError, WrongNode) as error:
             report = Report(state=TrialState.PENDING, fault=f"node {self._node}: {error}")
         except Diverged as error:
             report = Report(state=TrialState.DIVERGED, reason=str(error) or "the loss diverged")
@@ -144,8 +135,7 @@ class JobRunner:
 
     def _preparing(self, busy: Preparing) -> Report:
         """This is no training time. Only the job that builds has work to lose by giving way."""
-        if self._use:
-            self._use.is_preparing()
+        self._recorders.is_preparing()
         self._step_began = clock.now()
         if self._signal() is Signal.YIELD and not busy.building:
             return Report(state=TrialState.PENDING)
@@ -168,12 +158,9 @@ class JobRunner:
             self._say(traceback.format_exc())
 
     def close(self) -> None:
-        if self._use:
-            self._use.close()
+        self._recorders.stop_sampling()
         self._close_training()
-        for log in (self._log, self._steps, self._build_log):
-            if log is not None:
-                log.flush()
+        self._recorders.flush()
         if self._scratch is not None:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
@@ -248,8 +235,8 @@ class JobRunner:
         self._position = replace(
             self._position, epoch=epoch, metrics=metrics, earlier=earlier, best=best
         )
-        if self._steps and not self._job.is_script:  # A script runs ahead, and tells its own.
-            self._steps.end_epoch(epoch)
+        if not self._job.is_script:  # A script runs ahead, and tells its own.
+            self._recorders.steps.end_epoch(epoch)
         # Counting the next epoch in, so that no crash costs more than one epoch or this long.
         self._saver.save_if_due(ahead=clock.now() - self._step_began)
         return True
@@ -267,66 +254,33 @@ class JobRunner:
 
     def _open_storage(self) -> None:
         self._storage = Storage(self._job.storage_url, self._job.sweep_id)
-        self._check_node()
-        self._log = JobLog(self._storage, self._job.id)
+        check_node(self._job, self._storage)
+        self._recorders.open_log(self._storage)
 
     def _start(self) -> Training:
         job = self._job
         self._open_storage()
-        self._steps = steps = StepLog(None if job.is_retrained else self._storage, job.id.stem)
-        self._build_log = BuildLog(self._storage, job.id)
-        self._use = self._use or JobUse(job, self._storage, self._hosts)
         try:
             self._scratch = Path(tempfile.mkdtemp("", "depthsweep-job-", self._scratch_parent))
         except OSError as error:
             raise StorageError(f"cannot make a temporary folder: {error}") from error
         self._say(start_line(self._node, job.seeds))
-        context = Context(
-            seeds=job.seeds,
-            trial=job.id.trial,
-            first_replicate=job.id.first_replicate,
-            several_seeds=job.several_seeds,
+        context = replace(
+            self._recorders.start(self._storage, self._hosts, context_of(job)),
             data=self._data,
-            validation=job.validation,
-            fold=job.fold,
-            goes_on=job.pause_at is not None,
-            generation_end=job.generation_end,
-            metric=job.objective.metric if job.objective else None,
-            reading=replace(
-                job.reading,
-                needed=(*(job.objective.needs[1:] if job.objective else ()), *job.reading.needed),
-            ),
-            best=job.best,
             scratch=self._scratch,
-            threads=max(1, int(job.resources.cpus)),
-            gpus=job.resources.gpus,
-            may_claim_whole_gpu=job.may_have_gpu,
             hosts=self._hosts,
             log=self._say,
-            log_build=self._build_log.write,
-            log_step=steps.add,
-            log_epoch_end=steps.end_epoch,
             should_stop=self._should_stop,
             checkpoint=self._saver.save_if_due,
         )
         self._training = training = job.trainer.start(job.params, context)
         self._position = self._saver.restore(training, self._storage, self._scratch)
-        steps.begin(self._position.epoch, resumes=self._saver.newest is not None)
+        self._recorders.steps.begin(self._position.epoch, resumes=self._saver.newest is not None)
         if self._position.attempt != job.attempt:  # A retry has its whole timeout again.
             self._position = replace(self._position, attempt=job.attempt, seconds=0.0)
         self._step_began = clock.now()
         return training
-
-    def _check_node(self) -> None:
-        for name in ("depthsweep", "torch"):
-            here, there = versions()[name], self._job.versions[name]
-            if here.partition("+")[0] != there.partition("+")[0]:  # CPU and CUDA builds may mix
-                raise _WrongNode(f"it runs {name} {here}, but the service runs {there}")
-        if self._storage.read(MARKER) is None:
-            raise _WrongNode(
-                "it cannot see the sweep's files; DEPTHSWEEP_STORAGE must be a folder that all "
-                "nodes mount at the same path, or an s3:// address"
-            )
 
     @property
     def _can_resume(self) -> bool:
@@ -374,5 +328,4 @@ class JobRunner:
         return JobFiles(self._job, training, self._node, self._scratch, self._say)
 
     def _say(self, line: str) -> None:
-        if self._log is not None:
-            self._log.write(line)
+        self._recorders.say(line)

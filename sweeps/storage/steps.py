@@ -62,12 +62,21 @@ class StepLog:
     def begin(self, epoch: int, *, resumes: bool) -> None:
         """The job has ended so many epochs. Unless it `resumes`, earlier steps are not its own."""
         with self._lock, suppress(StorageError):
+            self.restart_clock()
             self._first_epoch = self._epoch = epoch
             if self._storage and not resumes:
                 self._storage.remove(self._folder)
             # Even an empty batch tells readers that the time since the last start was a pause.
             if self._size or (self._storage and resumes and self._storage.names(self._folder)):
                 self._changed()
+
+    def restart_clock(self) -> None:
+        """The time so far went into getting ready to train."""
+        with self._lock:
+            if not self._size:
+                self._started_at, self._clock_at_start = time.time(), clock.now()
+                if self._batch is not None:
+                    self._changed()
 
     def add(self, step: int, values: Mapping[str, float]) -> None:
         seconds = round(clock.now() - self._clock_at_start, 3)

@@ -3,6 +3,8 @@
 import pytest
 
 from depthsweep.service.home.training_runs import Axis, TrainingRuns, progress
+from depthsweep.trainers import clock
+from depthsweep.trainers.script.environments.recipe import Preparing
 from tests.support.stack import toy_spec
 
 
@@ -44,6 +46,31 @@ def test_a_job_that_is_started_again_has_each_step_once(rig, checkpoint_seconds)
     (trial,) = rig.trials(rig.run(sweep_id).id)
     assert logged(rig, sweep_id, trial) == [0.5] * 8
     assert progress(rig.db, rig.settings.storage_url, sweep_id, trial) == (8, trial.seconds)
+
+
+def test_the_time_of_a_step_leaves_out_the_building_of_an_environment(rig, monkeypatch):
+    from toy_trainer import ToyTrainer
+
+    start, now, built = ToyTrainer.start, clock.now, []
+    monkeypatch.setattr(clock, "now", lambda: now() + 10_000 * len(built))
+
+    def start_building(trainer, params, context):
+        training = start(trainer, params, context)
+        train_epoch = training.train_epoch
+
+        def build_or_train():
+            if not built:
+                built.append(True)
+                raise Preparing(None)
+            return train_epoch()
+
+        training.train_epoch = build_or_train
+        return training
+
+    monkeypatch.setattr(ToyTrainer, "start", start_building)
+    (trial,) = rig.trials(sweep_id := rig.run(rig.submit(toy_spec(x=0.5, epochs=1))).id)
+    (run,) = TrainingRuns(rig.db, rig.settings.storage_url, sweep_id, ()).of(trial)
+    assert built and run.values("x").places[Axis.TIME].max() < 10_000
 
 
 def test_a_fork_has_its_ancestors_steps_before_its_own(rig):
