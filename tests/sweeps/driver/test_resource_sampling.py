@@ -1,11 +1,15 @@
 import json
+from contextlib import closing
 
 import pytest
 
+from depthsweep.service.home.backups.writing import back_up
 from depthsweep.sweeps.domain.errors import StorageError
 from depthsweep.sweeps.domain.hardware import Resources
 from depthsweep.sweeps.domain.jobs import JobId
 from depthsweep.sweeps.driver import resource_sampling
+from depthsweep.sweeps.ledger import control, outbox
+from depthsweep.sweeps.mirror import result_files
 from depthsweep.sweeps.storage import resource_use
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.resource_use import MAX_SAMPLES, Sample
@@ -14,6 +18,8 @@ from depthsweep.trainers.gpu.utilization import GpuUse
 from depthsweep.trainers.interface import Host
 from depthsweep.trainers.script.follower import Follower
 from tests.support import script_rig
+from tests.support.backups import restored
+from tests.support.mirror import orders_for
 from tests.support.projects import project
 from tests.support.rig import files
 from tests.support.stack import eventually
@@ -58,10 +64,23 @@ def test_a_scripts_ranks_are_sampled_and_its_metrics_gain_nothing(rig, tmp_path)
 
 def test_jobs_in_one_process_say_that_they_share_it(rig):
     driver = rig.driver(sweep_id := rig.submit(TOY)).rounds(1)
-    (later, *_) = eventually(lambda: samples(rig, sweep_id, 1))
-    assert later.jobs == 2 and later.memory_bytes > 0
-    eventually(lambda: later in samples(rig, sweep_id, 0))
+    shared = eventually(lambda: set(samples(rig, sweep_id, 0)) & set(samples(rig, sweep_id, 1)))
+    assert all(sample.jobs == 2 and sample.memory_bytes > 0 for sample in shared)
     driver.finish()
+
+
+def test_samples_are_in_a_backup_and_go_with_their_sweep(rig, tmp_path):
+    driver = rig.driver(sweep_id := rig.submit(TOY)).rounds(1)
+    eventually(lambda: samples(rig, sweep_id))
+    driver.finish()
+    taken = samples(rig, sweep_id)
+    back_up(rig.settings, tmp_path / "backup.zip")
+    control.delete(rig.db, sweep_id)
+    (deleted,) = outbox.unmirrored_sweeps(rig.db)
+    result_files.update(orders_for(rig, "unused"), deleted)
+    assert not (rig.settings.home / "sweeps" / sweep_id).exists()
+    with closing((copy := restored(tmp_path / "backup.zip")).db):
+        assert samples(copy, sweep_id) == taken
 
 
 def test_ranks_on_another_node_are_added(rig, monkeypatch):
