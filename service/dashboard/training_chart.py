@@ -22,6 +22,8 @@ from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.ledger import reading
 
 MOST_TRIALS = 200
+MOST_STEP_BYTES = 500 * 2**20
+"""Of several trials together, since a request holds all of their steps in memory."""
 _POINTS_IN_A_LINE, _FEWEST_POINTS, _POINTS_IN_ALL = 1600, 200, 16_000
 router = APIRouter(prefix="/ui/sweeps/{id}", route_class=PageRoute)
 
@@ -65,6 +67,9 @@ def _chart(
     sweep: Sweep, runs: TrainingRuns, groups: list[list[Trial]], choices: Choices
 ) -> dict[str, Any]:
     trials = [trial for group in groups for trial in group]
+    if len(trials) > 1 and runs.step_bytes() > MOST_STEP_BYTES:
+        why = "These trials logged too many steps to draw together. Select fewer in the table."
+        return {"metrics": [], "lines": [], "why_empty": why}
     all_runs = [run for trial in trials for run in runs.of(trial)]
     by_step = dict.fromkeys(name for run in all_runs for name in run.step_names)
     names = {name for run in all_runs for name in run.epochs.metrics} | by_step.keys()
@@ -95,6 +100,7 @@ def _chart(
     return {
         "metrics": [(name, f"{name} (%)" if in_percent(sweep, name) else name) for name in ordered],
         "metric": metric,
+        "is_stopgap": metric not in (choices.metric, goal, *losses),
         "axes": axes,
         "axis": axis,
         "lines": lines,

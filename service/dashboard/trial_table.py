@@ -128,6 +128,7 @@ def _facts(sweep: Sweep, trial: Trial, known: Snapshot) -> dict[str, Any]:
         "remark": "; ".join(str(remark) for remark in remarks if remark)[:_LONGEST_REMARK],
         "seeds": len(trial.seeds),
         "epochs": trial.epochs_done,
-        "seconds": trial.seconds,
+        # A running trial's time is recorded only with its epochs.
+        "seconds": trial.seconds or (None if trial.state is TrialState.RUNNING else 0.0),
         "ended": trial.ended_at and trial.ended_at - sweep.created_at,
     }

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from depthsweep.sweeps.ledger.database import Database
 from depthsweep.sweeps.ledger.epoch_columns import EpochColumns, EpochReader, numbered_trials
 from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.step_history import (
+    BatchFiles,
     StepHistory,
     StepReader,
     batch_files,
@@ -72,7 +73,10 @@ class Run:
             return None
         has = ~np.isnan(by_epoch)
         epochs = self.epochs.epochs[has]
-        steps = self.steps.steps_of_epochs(epochs)
+        if series and np.array_equal(series.values[: len(epochs)], by_epoch[has]):
+            steps = series.steps[: len(epochs)]  # They were logged apart from the goal.
+        else:
+            steps = self.steps.steps_of_epochs(epochs)
         places = {Axis.STEP: steps, Axis.EPOCH: epochs, Axis.TIME: self.epoch_times[has]}
         return Values(by_epoch[has], places, are_steps=False)
 
@@ -85,17 +89,24 @@ class TrainingRuns:
         self._storage = Storage(storage_url, sweep_id)
         self.trials = numbered_trials(db, sweep_id, numbers)
         self._jobs_with_steps = jobs_with_steps(self._storage)
-        self._files: dict[str, dict[str, Hashable]] = {}
+        self._files: dict[str, BatchFiles] = {}
         self._runs: dict[int, list[Run]] = {}
 
     def stamp(self) -> str:
         """It changes whenever anything that these trials have logged does."""
         revisions = sorted((number, trial.revision) for number, trial in self.trials.items())
-        jobs = (job for job in self._jobs_with_steps if int(job.partition("-")[0]) in self.trials)
-        files = [self._batch_files(job) for job in sorted(jobs)]
-        return hashlib.sha256(repr((revisions, files)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((revisions, self._all_files())).encode()).hexdigest()[:16]
 
-    def _batch_files(self, job: str) -> dict[str, Hashable]:
+    def step_bytes(self) -> int:
+        """The size of these trials' stored steps, which take about as much memory once read."""
+        return sum(size or 0 for files in self._all_files() for size, _ in files.values())
+
+    def _all_files(self) -> list[BatchFiles]:
+        numbers = set(map(str, self.trials))
+        jobs = (job for job in self._jobs_with_steps if job.partition("-")[0] in numbers)
+        return [self._batch_files(job) for job in sorted(jobs)]
+
+    def _batch_files(self, job: str) -> BatchFiles:
         if job not in self._files and job in self._jobs_with_steps:
             self._files[job] = batch_files(self._storage, job)
         return self._files.get(job, {})

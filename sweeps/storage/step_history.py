@@ -15,6 +15,7 @@ from depthsweep.sweeps.storage.files import Storage
 from depthsweep.sweeps.storage.steps import FOLDER, FORMAT, batch_number
 
 Array = NDArray[np.float64]
+BatchFiles = dict[str, tuple[int | None, int | None]]
 _STEP, _VALUE, _SECONDS, _EPOCH, _TIME = range(5)
 _SMALLEST_SIZE = 100
 """What even an empty batch counts as in the cache."""
@@ -112,7 +113,8 @@ class StepHistory:
         if len(given) and np.all(np.diff(given[:, 1]) > 0):
             places = np.searchsorted(given[:, 0], epochs).clip(max=len(given) - 1)
             return np.where(given[places, 0] == epochs, given[places, 1], found)
-        if (densest := self.densest) and np.all(np.diff(densest.epochs) >= 0):
+        densest = self.densest  # A lone value, such as a model's size, counts no steps.
+        if densest and len(densest.steps) > 1 and np.all(np.diff(densest.epochs) >= 0):
             last = np.searchsorted(densest.epochs, epochs) - 1
             return np.where(densest.epochs[last] == epochs - 1, densest.steps[last], found)
         return found
@@ -177,8 +179,8 @@ class StepReader:
         return batch
 
 
-def batch_files(storage: Storage, job: str) -> dict[str, Hashable]:
-    """In order, each with a version that changes when the file does."""
+def batch_files(storage: Storage, job: str) -> BatchFiles:
+    """In order, each with a version that changes when the file does: its size and its time."""
     found = storage.versions(f"{FOLDER}/{job}")
     return {file: found[file] for file in sorted(found) if batch_number(file) is not None}
 

@@ -8,6 +8,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from depthsweep.service.dashboard import training_chart
 from depthsweep.sweeps.domain.actions import Fork
 from depthsweep.sweeps.domain.jobs import JobId, Report
 from depthsweep.sweeps.domain.records import PAUSED_AT
@@ -127,6 +128,31 @@ def test_seeds_are_shown_each_or_as_a_mean_that_is_dashed_where_one_is_behind(id
     expect(page.locator("#training .hint")).to_contain_text("dashed where only some")
     choose(page, Seeds="Each")
     assert drawn(page, "trial 0, seed 6 value") == [[1, 3], [2, 6]]
+
+
+def test_the_first_loss_takes_the_place_of_a_value_from_before_training(idle, page):
+    url, service = idle
+    job = start(writer := begin(service), {"depth": 10}, [0])
+    log_steps(service, job, writer, [900], name="n_params")
+    page.goto(f"{url}/ui/sweeps/{writer.sweep_id}")
+    assert drawn(page, "trial 0 value") == [[1, 900]]
+    log_steps(service, job, writer, [3, 2], first=2, after=0)
+    drawn(page, "trial 0 value", lambda points: points == [[2, 3], [3, 2]])
+    (row,) = page.request.get(f"{url}/ui/sweeps/{writer.sweep_id}/table").json()["rows"]
+    assert (row["epochs"], row["seconds"]) == (0, None)
+
+
+def test_more_steps_than_fit_in_memory_are_drawn_only_a_trial_at_a_time(idle, page, monkeypatch):
+    url, service = idle
+    monkeypatch.setattr(training_chart, "MOST_STEP_BYTES", 10)
+    writer = begin(service)
+    for depth in (10, 20):
+        log_steps(service, start(writer, {"depth": depth}, [0]), writer, [depth, 1])
+    page.goto(f"{url}/ui/sweeps/{writer.sweep_id}?view=learning&group=p.depth")
+    expect(page.locator("#training .empty")).to_contain_text("too many steps to draw together")
+    choose(page, Group_by="Trial")
+    page.goto(f"{url}/ui/sweeps/{writer.sweep_id}?trial=1")
+    assert drawn(page, "trial 1 value") == [[1, 20], [2, 1]]
 
 
 def test_trials_are_grouped_by_a_parameters_values_or_ranges(idle, searched, page):

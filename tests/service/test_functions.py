@@ -9,11 +9,12 @@ from pathlib import Path
 import cloudpickle
 import pytest
 
+from depthsweep.service.home.training_runs import Axis, TrainingRuns
 from depthsweep.service.submission import functions, module_state, submission
 from depthsweep.sweeps.domain.errors import BadInput
 from depthsweep.trainers.script import function as runner
 from tests.support.projects import write
-from tests.support.script_rig import run
+from tests.support.script_rig import run, submitted
 
 SETTINGS = """
     import dataclasses, os, random, tempfile, threading, time
@@ -77,6 +78,28 @@ def test_a_modules_changed_setting_reaches_the_workers(rig, notebook, capsys):
     losses = [one["val_loss"] for one in results(rig, planned(rig, train, lr=[0.1, 0.3]))]
     assert losses == [pytest.approx(0.2), 0]
     assert "sent as it is now: settings.TARGET.\n" in capsys.readouterr().err
+
+
+def test_what_it_reports_is_drawn_at_the_steps_that_it_gave(rig, notebook):
+    train = notebook("""
+        import depthsweep
+        def train(params):
+            depthsweep.report(step=1, acc=0.25)
+            for step in range(2, 9):
+                validated = {"val_loss": 1 / step} if step in (2, 5, 8) else {}
+                depthsweep.report(step=step, loss=10 - step, **validated)
+    """)
+    with submitted(rig, planned(rig, train, lr=[0.1])) as sweep_id:
+        (trial,) = rig.trials(rig.run(sweep_id).id)
+    (logged,) = TrainingRuns(rig.db, rig.settings.storage_url, sweep_id, ()).of(trial)
+
+    def drawn(name):
+        found = logged.values(name)
+        return list(zip(found.places[Axis.STEP], found.values, strict=True))
+
+    assert drawn("loss") == [(step, 10 - step) for step in range(2, 9)]
+    assert drawn("val_loss") == [(step, 1 / step) for step in (2, 5, 8)]
+    assert drawn("acc") == [(1, 0.25)]
 
 
 def test_every_kind_of_change_arrives(rig, notebook):

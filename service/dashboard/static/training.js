@@ -80,8 +80,8 @@ export class TrainingChart {
     const among = (key, allowed, usual) => (allowed.includes(address.get(key)) ? address.get(key) : usual);
     const [start, end] = [edgeOf("from"), edgeOf("to")];
     return {
-      // The first metric that is shown stays, though the service's own choice may change.
-      metric: address.get("metric") || this.answer?.metric || null,
+      // The first loss or goal that is shown stays, though the service's own choice may change.
+      metric: address.get("metric") || (!this.answer?.is_stopgap && this.answer?.metric) || null,
       axis: among("by", Object.keys(AXES), null),
       smoothing: among("smooth", SMOOTHING, "0"),
       each_seed: !this.grouping && among("seeds", ["each", "mean"], this.usualSeeds) === "each",
@@ -138,7 +138,8 @@ export class TrainingChart {
     const echarts = this.answer.lines.length && (await import("./vendor/echarts-6.1.0.js"));
     const { metrics, metric, axis, groups, choices, why_empty: whyEmpty } = this.answer;
     const lines = this.named(this.answer);
-    this.controls.hidden = this.plot.hidden = this.legend.hidden = this.hint.hidden = !lines.length;
+    this.plot.hidden = this.legend.hidden = this.hint.hidden = !lines.length;
+    this.controls.hidden = !lines.length && !this.grouping; // A grouping that is too large can be undone.
     Object.assign(this.empty, { hidden: lines.length > 0, textContent: whyEmpty ?? "" });
     if (!lines.length || !echarts) return;
     const isAsked = (choices.axis ?? axis) === axis;

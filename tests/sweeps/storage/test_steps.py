@@ -121,6 +121,11 @@ def test_an_epoch_lies_at_its_own_step_or_else_at_the_last_one_before_it(storage
     np.testing.assert_equal(history(storage, "1").steps_of_epochs(epochs), [100, 200, np.nan])
 
 
+def test_a_lone_value_places_no_epoch(storage):
+    start(storage, [[1], [], []], 1)
+    assert np.isnan(history(storage).steps_of_epochs(np.array([1.0, 2.0]))).all()
+
+
 def test_only_a_batch_that_has_changed_is_read_again(storage, monkeypatch):
     log, reader, read = StepLog(storage, "0"), StepReader(values=100_000), []
     for step in range(12_000):
