@@ -5,13 +5,14 @@ import os
 import subprocess
 import sys
 
+import httpx
+
 from depthsweep.service.config.settings import Settings
 from depthsweep.sweeps.domain.errors import BadInput, Mistake
 from depthsweep.sweeps.mirror.environment import MLFLOW_ENVIRONMENT, NO_DATABRICKS
 from depthsweep.trainers.error_text import first_line, without_logins
 
-_CHECK_SECONDS = 60
-_QUICK_TO_GIVE_UP = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "5", "AWS_MAX_ATTEMPTS": "1"}
+_ANSWER_SECONDS, _CHECK_SECONDS = 5, 60
 
 
 def client_variables(settings: Settings) -> dict[str, str]:
@@ -29,9 +30,12 @@ def examine(settings: Settings) -> tuple[str, str]:
         return "unfit", NO_DATABRICKS
     if not uri.startswith("http"):
         return "works", "no outside server is used"
+    # Only this call gives up soon. To give up on a write would leave the check's experiment behind.
+    if _is_silent(uri):
+        return "down", f"the server gave no answer in {_ANSWER_SECONDS} s"
     # Apart, since MLflow's client is large, and takes its token from the environment.
     command = [sys.executable, "-P", "-m", "depthsweep.sweeps.mirror.checkup"]
-    variables = os.environ | client_variables(settings) | _QUICK_TO_GIVE_UP
+    variables = os.environ | client_variables(settings) | {"AWS_MAX_ATTEMPTS": "1"}
     try:
         done = subprocess.run(
             command,
@@ -60,6 +64,15 @@ def refuse_if_unfit(settings: Settings) -> None:
         raise BadInput(Mistake("DEPTHSWEEP_MLFLOW_TRACKING_URI", found))
     if verdict == "works":
         passed.write_text(address)
+
+
+def _is_silent(uri: str) -> bool:
+    """Any other failure is left to MLflow's client, which has the token and the certificates."""
+    try:
+        httpx.get(f"{without_logins(uri).rstrip('/')}/health", timeout=_ANSWER_SECONDS)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        return isinstance(error, httpx.TimeoutException)
+    return False
 
 
 def _uri(settings: Settings) -> str:

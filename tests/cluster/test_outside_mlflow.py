@@ -1,9 +1,11 @@
 """A lab's own MLflow: a real server that asks for a token, and has its clients write to S3."""
 
 import json
+import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -53,7 +55,8 @@ def server(tmp_path_factory):
         }
         for name, value in variables.items():
             patch.setenv(name, value)
-        patch.setattr(outside_mlflow, "_CHECK_SECONDS", 600)  # A busy machine is no outage.
+        for limit in ("_ANSWER_SECONDS", "_CHECK_SECONDS"):
+            patch.setattr(outside_mlflow, limit, 600)  # A busy machine is no outage.
         command = [sys.executable, "-c", SERVER, ROOT, TOKEN, str(port)]
         with subprocess.Popen(command, cwd=folder) as process:
             try:
@@ -72,7 +75,7 @@ def in_front_of(server, answer):
         def relay(self):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
             if (given := answer(self.path, body)) is None:
-                headers = {"Authorization": self.headers["Authorization"]}
+                headers = {"Authorization": self.headers.get("Authorization", "")}
                 sent = {"json": body} if body else {}
                 passed = client.request(self.command, self.path, headers=headers, **sent)
                 given = passed.status_code, passed.text
@@ -83,7 +86,7 @@ def in_front_of(server, answer):
         do_GET = do_POST = relay
 
     with (
-        httpx.Client(base_url=server, verify=False) as client,
+        httpx.Client(base_url=server, verify=False, timeout=None) as client,
         ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy,
     ):
         threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
@@ -112,6 +115,9 @@ def home(server, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sweep(server, home):
+    # `run` would check the server itself, with a time limit that a busy machine can reach.
+    home.mkdir()
+    outside_mlflow.refuse_if_unfit(Settings(home=home, mlflow_tracking_uri=server))
     (spec := home.with_name("spec.json")).write_text(json.dumps(SPEC))
     variables = environment(home=home, cpus=1, mlflow_tracking_uri=server, mlflow_token=TOKEN)
     del variables["MLFLOW_TRACKING_TOKEN"]
@@ -130,6 +136,24 @@ def test_a_sweeps_curves_and_model_reach_the_bucket(server, sweep):
     assert "MLmodel" in {entry.path for entry in client.list_logged_model_artifacts(model)}
     names = [experiment.name for experiment in client.search_experiments()]
     assert not [name for name in names if "check" in name]
+
+
+def test_the_check_of_a_slow_server_leaves_no_experiment_behind(server):
+    def slowly(path, body):
+        if path.endswith("experiments/create"):
+            time.sleep(6)
+
+    with in_front_of(server, slowly) as url:
+        assert outside_mlflow.examine(Settings(mlflow_tracking_uri=url))[0] == "works"
+    assert not MlflowClient(server).search_experiments(filter_string="name LIKE '%check%'")
+
+
+def test_a_server_that_never_answers_is_down(monkeypatch):
+    monkeypatch.setattr(outside_mlflow, "_ANSWER_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        uri = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        found = outside_mlflow.examine(Settings(mlflow_tracking_uri=uri))
+    assert found == ("down", "the server gave no answer in 0.1 s")
 
 
 def test_on_version_2_the_model_is_a_folder_of_its_run(server, home, sweep, tmp_path):

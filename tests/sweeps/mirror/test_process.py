@@ -61,7 +61,7 @@ def test_results_are_written_and_deleted_while_mlflow_hangs(rig, make_loop, monk
             assert (home / "results" / sweep.id / "report.html").exists()
             assert (home / "results" / sweep.id / "curves" / "error_vs_x.png").exists()
             monkeypatch.setattr(supervisor, "ANSWER_SECONDS", 0.1)
-            monkeypatch.setattr(outside_mlflow, "_CHECK_SECONDS", 0.1)
+            monkeypatch.setattr(outside_mlflow, "_ANSWER_SECONDS", 0.1)
             run = Embedded(Settings(home=home, mlflow_tracking_uri=uri))
             assert run.wait_for_mirror(sweep.id) == "it does not answer"
             control.delete(rig.db, sweep.id)
