@@ -98,7 +98,9 @@ class Centred(nn.Module):
 
     def forward(self, x):
         if self.training:
-            centre, gain = (self.centre + x.max()) / 2, self.gain.data.clamp(max=0.9)
+            # Copies, since a simulated GPU computes nothing and leaves stale memory in a result.
+            centre = self.centre.clone().add_(x.max()).div_(2)
+            gain = self.gain.data.clone().clamp_(max=0.9)
             if self.in_place:
                 self.earlier.copy_(self.centre)
                 self.centre.copy_(centre)
