@@ -1,4 +1,3 @@
-# Not run yet. About 75 core-minutes: 20 runs of 30 epochs, at 7.5 s an epoch.
 name: paper-usps-sgd
 description: "S-ResNet-54 against ResNet-54 on USPS, untuned, with the SGD of the first author's later work."
 dataset: usps
