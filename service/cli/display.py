@@ -89,9 +89,19 @@ def print_tables(sweep: schemas.Sweep, standings: schemas.Standings) -> None:
                 out.print(line)
     for own in standings.tables:
         out.print(f"\n{own.title}", style="bold")
-        out.print(table(own.header, own.rows[:_RANKED_ROWS]), soft_wrap=False)
+        _print_study_table(own.header, own.rows[:_RANKED_ROWS])
         if len(own.rows) > _RANKED_ROWS:
             out.print(f"and {len(own.rows) - _RANKED_ROWS} more")
+
+
+def _print_study_table(header: list[str], rows: list[list[str]]) -> None:
+    """A long last column gets a table of its own, where it need not break its words."""
+    if all(len(row[-1]) <= out.width / 3 for row in rows):
+        out.print(table(header, rows), soft_wrap=False)
+        return
+    out.print(table(header[:-1], (row[:-1] for row in rows)), soft_wrap=False)
+    out.print()
+    out.print(table((header[0], header[-1]), ((row[0], row[-1]) for row in rows)), soft_wrap=False)
 
 
 def _legend(ranked: list[Ranked], marks: Marks) -> Iterator[str]:

@@ -1,6 +1,8 @@
 """A comparison of groups as tables: one in words for a paper, and one in numbers for programs."""
 
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from depthsweep.sweeps.analysis.groups import GroupComparison, typical
 from depthsweep.sweeps.analysis.parameters import Setting, is_number, names_in, show, sort_key
@@ -56,6 +58,14 @@ def _tuned_in_words(tuned: Sequence[Setting]) -> str:
         if alike < len(picked) and all(map(is_number, picked)):
             part += f" ({show(min(picked), 3)} to {show(max(picked), 3)})"
         elif alike < len(tuned):
-            part += f" ({alike} of {len(tuned)})"
+            part = f"{name}={_commonest(picked, alike, len(tuned))}"
         parts.append(part)
     return ", ".join(parts)
+
+
+def _commonest(picked: Sequence[Any], count: int, searches: int) -> str:
+    """Every value that `count` searches picked, so that a tie does not read as a preference."""
+    counts = Counter(map(sort_key, picked))
+    tied = {sort_key(one): show(one, 3) for one in picked if counts[sort_key(one)] == count}
+    each = " each" if len(tied) > 1 else ""
+    return f"{' or '.join(tied[key] for key in sorted(tied))} ({count} of {searches}{each})"

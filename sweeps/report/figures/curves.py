@@ -28,6 +28,8 @@ from depthsweep.sweeps.spec.values import identity
 _MOST_SERIES = 10
 _MOST_BASELINES = 6
 _MOST_STEPS = 16
+_BASELINE_STEP = 0.018
+"""How far right of the axes each further baseline ends, as a share of their width."""
 _BASELINE_DASHES = [(0, (10, 3)), (0, (1, 2)), (0, (6, 2, 1, 2)), (0, (3, 3)), (0, (1, 5)), "-"]
 
 
@@ -175,7 +177,7 @@ def _baselines(axes: Axes, baselines: list[Baseline], shown: list[Series]) -> No
         look = canvas.style(shared.index(most)) if matched else {"color": INK, "marker": "o"}
         look |= {"linestyle": _BASELINE_DASHES[used[look["color"]]], "markerfacecolor": "white"}
         used[look["color"]] += 1
-        end = 1 + 0.018 * place
+        end = 1 + _BASELINE_STEP * place
         common: dict[str, Any] = {"transform": across, "linewidth": 0.9, "clip_on": False}
         if one.ci95:
             axes.plot([end] * 2, one.ci95, color=look["color"], gid="margin", **common)
@@ -193,12 +195,15 @@ def _shared(one: Setting, other: Setting) -> int:
 def _missing_markers(axes: Axes, curve: Curve, scale: Scale) -> None:
     """Marks above the axes, where they look like no value; a row for each way of ending."""
     ended = {gap.state for gap in curve.missing}
+    # A baseline has no x. It is marked where baselines end, since the edge would read as a value.
+    beyond, _ = (axes.transAxes + axes.transData.inverted()).transform((1 + _BASELINE_STEP, 0))
     for row, state in enumerate(state for state in canvas.STATE_MARKERS if state in ended):
         missing = [gap for gap in curve.missing if gap.state == state]
         name = f"no {curve.metric}" if state == "complete" else state
         named = curve.kind == "grid" and len(missing) == 1 and missing[0].label != ALL_TRIALS
-        # A baseline has no x: it is marked at the right edge, where baselines end.
-        x = [axes.get_xlim()[1] if gap.baseline else scale(gap.x) for gap in missing]
+        x = [beyond if gap.baseline else scale(gap.x) for gap in missing]
+        without = sum(gap.baseline for gap in missing)
+        count = f"{len(x)}, of which {without} with no {curve.x}" if without else len(x)
         axes.plot(
             x,
             [1.03 + 0.04 * row] * len(x),
@@ -208,8 +213,9 @@ def _missing_markers(axes: Axes, curve: Curve, scale: Scale) -> None:
             markeredgewidth=1 if len(x) < 30 else 0.5,
             transform=axes.get_xaxis_transform(),
             clip_on=False,
+            scalex=False,
             gid="missing",
-            label=f"{name}: {missing[0].label}" if named else f"{name} ({len(missing)})",
+            label=f"{name}: {missing[0].label}" if named else f"{name} ({count})",
         )
 
 

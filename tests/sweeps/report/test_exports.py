@@ -6,10 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
+from matplotlib.figure import Figure
 
+from depthsweep.sweeps.analysis.curves import curve
 from depthsweep.sweeps.domain.errors import BadInput, Conflict
 from depthsweep.sweeps.domain.records import Epoch
 from depthsweep.sweeps.report.exports import VIEWS, Results, export
+from depthsweep.sweeps.report.figures.curves import draw_curve
 from depthsweep.sweeps.report.tables import Table
 from tests.sweeps.analysis.made_up import grid, history, search, sweep, trial
 
@@ -67,6 +70,18 @@ def test_a_curve_labels_its_baselines_and_holes():
     assert "baseline: arch=resnet, depth=54" in text
     assert "diverged: arch=sresnet, depth=20" in text
     assert "Mean of 3 seeds with its 95% t interval" in text
+
+
+def test_a_pruned_trial_without_the_parameter_is_marked_at_no_value_of_it():
+    points = [{"arch": "sresnet", "p_s": p_s} for p_s in (0.2, 0.9, 0.5)] + [{"arch": "resnet"}] * 2
+    trials = [trial(n, params, [n + 1]) for n, params in enumerate(points[:2])]
+    trials += [trial(n, params, state="pruned") for n, params in enumerate(points[2:], 2)]
+    axes = Figure().subplots()
+    draw_curve(axes, curve(sweep(trials, method="bayes"), trials, "p_s"))
+    (marks,) = (line for line in axes.lines if line.get_gid() == "missing")
+    on_axis, *without = marks.get_xdata()
+    assert on_axis == 0.5 and min(without) > axes.get_xlim()[1]
+    assert marks.get_label() == "pruned (3, of which 2 with no p_s)"
 
 
 def test_crowded_curves_say_what_they_leave_unnamed():

@@ -7,8 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from depthsweep.service.cli import display
 from depthsweep.service.dashboard.conclusions import conclusions
-from depthsweep.service.presentation.schemas import Standings
+from depthsweep.service.presentation.schemas import Standings, Sweep
 from depthsweep.sweeps.analysis.groups import GroupComparison, GroupResult
 from depthsweep.sweeps.domain.records import SearchId
 from depthsweep.sweeps.report import page
@@ -46,6 +47,28 @@ def test_versus_has_a_table_for_a_paper():
         "| adamw | 2.1 | -1.0 ± 0.2 | better | 3 | lr=0.002 (0.001 to 0.003) |",
     ]
     assert r"adamw & 2.1 & $-$1.0 $\pm$ 0.2 & better" in text_of("versus", "tex", tuned())
+
+
+def with_blocks(made, blocks):
+    """Each search of each optimizer also picks a block."""
+    trials = [
+        replace(one, params=one.params | {"block": blocks[one.number % 6]}) for one in made.trials
+    ]
+    return Results(made.sweep, trials)
+
+
+def test_a_tie_between_tuned_values_names_them_all():
+    rows = text_of("versus", "md", with_blocks(tuned(), "cbabba")).splitlines()
+    assert "block=a or b or c (1 of 3 each)" in rows[2] and "block=b (2 of 3)" in rows[3]
+
+
+def test_a_narrow_terminal_breaks_no_tuned_setting(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    made = with_blocks(tuned(), ["pre_activation_bottleneck"] * 4 + ["plain"] * 2)
+    display.print_tables(Sweep.of(made.sweep, ""), Standings.of(made.sweep, made.trials))
+    printed = capsys.readouterr().out
+    assert printed.count("block=pre_activation_bottleneck") == 2
+    assert "adamw 2.1 -1.0 ± 0.2 better 3" in " ".join(printed.split())
 
 
 def test_the_csv_file_of_versus_keeps_its_columns_and_every_digit():
