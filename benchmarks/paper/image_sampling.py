@@ -31,11 +31,11 @@ class HalfWidth(NamedTuple):
         return f"{'at most ' if self.is_upper_bound else ''}± {self.points:.2f}"
 
 
-def of_error(trial: Trial, images: int) -> HalfWidth:
-    """Of its mean test error. The binomial width is that of seeds that all miss the same images."""
-    if (shares := _share_wrong([trial])) is not None:
+def of_error(trials: Sequence[Trial], images: int) -> HalfWidth:
+    """Of their mean test error. The binomial width is that of seeds that miss the same images."""
+    if (shares := _share_wrong(trials)) is not None:
         return _from_images(shares)
-    rate = _rate([trial])
+    rate = _rate(trials)
     return HalfWidth(_half_width(images * rate * (1 - rate), images), is_upper_bound=True)
 
 

@@ -1,9 +1,11 @@
 """The tables of the reproduction's page, in Markdown."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import median
 from typing import Any
 
 from benchmarks.paper import claims, image_sampling
@@ -14,6 +16,7 @@ from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.summary import summarize
 from depthsweep.sweeps.studies.results import finding
 from depthsweep.sweeps.studies.variants.study import variants
+from depthsweep.sweeps.studies.versus.comparison import versus
 from depthsweep.trainers.data.named import NAMED
 
 Arm = dict[str, Any]
@@ -28,6 +31,7 @@ STARTS = {
 PAPER = {"usps": (3.34, 20, 3.04, 2.69), "mnist": (0.76, 15, 0.64, 0.52)}
 """Test error of ResNet-54; the small S-ResNet's depth and its test error; S-ResNet-54's."""
 NOT_MEASURED = "not measured"
+_TUNED = ("optimizer", "block", "eval_shortcuts", "p_s")
 
 
 def _markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -56,7 +60,7 @@ def beside_the_paper(data: str) -> str:
     images = NAMED[data].info.sizes["test"]
 
     def basis(trial: Trial | None) -> tuple[object, object]:
-        return (len(trial.seeds), image_sampling.of_error(trial, images)) if trial else ("", "")
+        return (len(trial.seeds), image_sampling.of_error([trial], images)) if trial else ("", "")
 
     return _markdown(
         ["Test error, %", "Paper", "Ours", "Seeds", "Test set"],
@@ -80,10 +84,33 @@ def of_variants(name: str) -> str:
             sides = ([_with_first_seeds(side, seeds)] for side in (trial, first))
             of_gap = str(image_sampling.of_difference(*sides, images))
         verdict = ", ".join(filter(None, [one.verdict, one.outcome]))
-        of_error = image_sampling.of_error(trial, images) if trial else ""
+        of_error = image_sampling.of_error([trial], images) if trial else ""
         rows.append((f"`{one.name}`", _mean(trial), one.n, of_error, gap, of_gap, verdict))
     header = ["Variant", "Test error, %", "Seeds", "Test set", "Difference", "Test set", "Verdict"]
     return _markdown(header, rows)
+
+
+def of_versus(name: str) -> str:
+    """Each network's tuned error, and what its searches chose."""
+    trials = load(name)
+    images, columns = image_count(name), {}
+    for group in versus(sweep_of(name), trials).groups:
+        assert group.mean is not None and group.ci95
+        winners = [trial for trial in trials if trial.number in group.trials]
+        columns[f"`{group.value}`"] = {
+            "Test error, %": plus_minus(group.mean, group.ci95),
+            "Test set": image_sampling.of_error(winners, images),
+            **{f"`{key}`": _chosen(winners, key) for key in _TUNED},
+        }
+    rows = zip(next(iter(columns.values())), *map(dict.values, columns.values()), strict=True)
+    return _markdown(["The searches' winners", *columns], list(rows))
+
+
+def _chosen(winners: Sequence[Trial], parameter: str) -> str:
+    values = [trial.params[parameter] for trial in winners if parameter in trial.params]
+    if values and isinstance(values[0], float):
+        return f"{min(values):.2f} to {max(values):.2f}, median {median(values):.2f}"
+    return ", ".join(f"{count} × `{value}`" for value, count in Counter(values).most_common())
 
 
 def _with_first_seeds(trial: Trial, count: int) -> Trial:
@@ -119,6 +146,8 @@ def quoted_finding(name: str) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     "verdicts": verdicts,
+    "usps-versus": partial(of_versus, "paper-usps-versus"),
+    "usps-sgd": partial(of_variants, "paper-usps-sgd"),
     "ablation": partial(of_variants, ABLATION),
     **{data: partial(beside_the_paper, data) for data in PAPER},
     **{

@@ -54,5 +54,5 @@ def test_the_ablation_is_recorded_with_its_images_and_becomes_a_table(tmp_path, 
     _, _, *rows = (line.split(" | ") for line in tables.TABLES["ablation"]().splitlines())
     for row, trial, result in zip(rows, trials, found.variants, strict=True):
         assert row[0] == f"| `{result.name}`" and row[-1] == f"{result.verdict or ''} |"
-        assert row[3] == str(image_sampling.of_error(trial, 360)) and row[3].startswith("±")
+        assert row[3] == str(image_sampling.of_error([trial], 360)) and row[3].startswith("±")
     assert all(row[5].startswith("±") for row in rows[1:])
