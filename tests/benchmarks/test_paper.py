@@ -4,7 +4,9 @@ import random
 import re
 from dataclasses import replace
 
+import pandas
 import pytest
+from scipy.stats import ttest_rel
 
 from benchmarks.paper import claims, page, recorded, tables
 from depthsweep.service.submission.spec_files import presets
@@ -91,6 +93,17 @@ def test_each_recipe_won_its_search_on_validation_data(search, arch, preset):
                 ("lr", "p_s", "p_h", "weight_decay") if search.endswith("-best") else ("lr",)
             )
             assert params[name] == (pytest.approx(best[name], rel=0.01) if drawn else best[name])
+
+
+def test_the_tuned_comparison_is_that_of_a_paired_t_test_on_the_recorded_file():
+    runs = pandas.read_csv(recorded.FOLDER / "paper-usps-versus.csv")
+    repeat_of = runs.dropna(subset="search").set_index("trial").search.str.extract(r"(\d+)\]")[0]
+    reruns = runs.dropna(subset="confirms")
+    errors = reruns.groupby([reruns.confirms.map(repeat_of), "arch"]).test_error.mean().unstack()
+    low, high = ttest_rel(errors.sresnet, errors.resnet).confidence_interval()
+    assert f"resnet is {(low + high) / 2:.2f} ± {(high - low) / 2:.2f} " in tables.verdicts()
+    row = tables.of_versus("paper-usps-versus").splitlines()[2]
+    assert re.findall(r"(\S+) ±", row) == [f"{errors[arch].mean():.2f}" for arch in ARCHS]
 
 
 def test_a_table_shows_what_a_file_holds_and_marks_what_it_lacks(tmp_path, monkeypatch):

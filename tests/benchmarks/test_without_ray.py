@@ -36,15 +36,6 @@ def test_a_stopped_run_goes_on_and_its_record_gives_the_ledgers_finding(tmp_path
     assert "over 2 searches of each" in said
     assert finding(recorded.sweep_of("paper-tiny"), recorded.load("paper-tiny")) == said
 
-    header, _, errors, *rest = tables.of_versus("paper-tiny").splitlines()
-    assert header.endswith("| `sresnet` | `resnet` |")
-    reruns = [trial for trial in reading.trials(db, sweep.id) if trial.confirms is not None]
-    for arch, cell in zip(["sresnet", "resnet"], errors.split(" | ")[1:], strict=True):
-        own = [trial.metrics["test_error"][0] for trial in reruns if trial.params["arch"] == arch]
-        shown = cell.split()[0]
-        assert float(shown) == round(sum(own) / 2, len(shown.partition(".")[2]))
-    assert "| `optimizer` | 2 × `adamw` | 2 × `adamw` |" in rest
-
 
 def test_the_ablation_is_recorded_with_its_images_and_becomes_a_table(tmp_path, monkeypatch):
     monkeypatch.setattr(recorded, "FOLDER", tmp_path)
