@@ -56,6 +56,6 @@ def test_a_record_without_images_gets_a_bound_that_says_so():
     paired = image_sampling.of_difference([a], [b], IMAGES)
     bound = image_sampling.of_difference([a], [old_b], IMAGES)
     assert bound.is_upper_bound and not paired.is_upper_bound and paired.points < bound.points / 2
-    assert image_sampling.of_error([a], IMAGES) < image_sampling.of_error(old_a, IMAGES)
+    assert image_sampling.of_error([a], IMAGES) < image_sampling.of_error([old_a], IMAGES)
     papers = made_up.trial(0, test=[2.69])
     assert str(image_sampling.of_error([papers], IMAGES)) == "at most ± 0.71"

@@ -57,7 +57,8 @@ def test_what_was_recorded_is_what_the_preset_runs(name):
         assert len(trials) == len(plan.samples)
         assert all(t.params in plan.samples and len(t.seeds) == plan.spec.seeds for t in trials)
     else:
-        assert Spec.from_json(recorded.sweep_of(name).spec) == plan.spec
+        as_written = recorded.sweep_of(name).spec | {"found_defaults": None}  # The service sets it.
+        assert Spec.from_json(as_written) == plan.spec
 
 
 @pytest.mark.parametrize("name", PAPER)
