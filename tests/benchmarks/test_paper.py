@@ -163,7 +163,9 @@ def test_a_claim_at_depth_54_is_judged_there_and_not_on_an_average(gaps, verdict
     assert (word, round(float(gap))) == verdict and "(test set: at most ± " in said
 
 
-@pytest.mark.parametrize("name", ["usps-averaged", "mnist-averaged"])
+@pytest.mark.parametrize(
+    "name", ["paper-usps-sgd", "paper-usps-versus", "usps-averaged", "mnist-averaged"]
+)
 def test_each_design_is_a_sound_spec(name):
     assert plan_of(name).warnings == []
 
@@ -176,5 +178,5 @@ def test_sgd_and_adamw_are_tuned_in_one_search_with_their_own_ranges():
         own = trial.params
         search.observe(replace(trial, metrics={"val_error": [own["p_h"]]}))
         ranges = own["lr"] > 0.02, own["weight_decay"] < 1e-3
-        seen.add((own["optimizer"], *ranges))
-    assert seen == {("sgd", True, True), ("adamw", False, False)}
+        seen.add((own["optimizer"], *ranges, own["schedule"], own["batch_size"]))
+    assert seen == {("sgd", True, True, "one_cycle", 64), ("adamw", False, False, "one_cycle", 64)}
