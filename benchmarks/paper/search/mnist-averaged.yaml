@@ -1,14 +1,12 @@
-# Not run yet. About 70 core-minutes: 12 trials and 6 reruns of 3 epochs, at 78 s an epoch.
-# Its winner then replaces paper-mnist-best, with 10 epochs, `seeds: 8` and `seed: 3`, whatever that
-# gives. That takes 130 more. The aim is a test error of 0.40%.
+# Its winner is paper-mnist-best, with 10 epochs, `seeds: 4` and `seed: 3`, whatever that gives.
 name: search-mnist-averaged
 description: A recipe for S-ResNet-54 on MNIST with weight averaging, chosen on validation data alone.
 dataset: mnist
 method: auto
-run_cap: 12
+run_cap: 10
 early_terminate: none  # The first epoch is mostly warm-up.
 metric: val_error
-confirm: {top: 3, seeds: 2, winner_seeds: 0}
+confirm: {top: 2, seeds: 2, winner_seeds: 0}
 seed: 2
 validation: 0.2
 keep_models: 0

@@ -1,11 +1,9 @@
-# Not run yet. About 120 core-minutes: 16 trials and 6 reruns of 8 epochs, at 41 s an epoch.
-# Its winner then replaces paper-usps-best, with 24 epochs, `seeds: 8` and `seed: 3`, whatever that
-# gives. That takes 165 more. The aim is a test error of 2.4%.
+# Its winner is paper-usps-best, with 24 epochs, `seeds: 6` and `seed: 3`, whatever that gives.
 name: search-usps-averaged
 description: A recipe for S-ResNet-54 on USPS with weight averaging, chosen on validation data alone.
 dataset: usps
 method: auto
-run_cap: 16
+run_cap: 12
 early_terminate: none  # The first epochs are warm-up, and favour a low learning rate.
 metric: val_error  # Good networks miss about six images. val_calibrated_loss breaks their ties.
 confirm: {top: 3, seeds: 2, winner_seeds: 0}
