@@ -3,7 +3,7 @@
 Training never reads the mean, so it takes the same steps with averaging as without.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -45,13 +45,6 @@ class WeightAverage:
         self._buffers = [name for name, _ in model.named_buffers()]
         self.state = {_PREFIX + name: torch.zeros_like(w) for name, w in self._weights.items()}
         self.rates = torch.zeros(steps, device=device)
-        # A layer that the network holds in evaluation mode is frozen, and keeps its statistics.
-        self._norms = [
-            layer
-            for layer in model.train().modules()
-            if layer.training and getattr(layer, "track_running_stats", False)
-        ]
-        self._model = model.eval()
 
     def completed(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """A state with no mean yet, as a pbt fork may inherit, starts one from its weights."""
@@ -59,24 +52,6 @@ class WeightAverage:
 
     def update(self, step: Tensor) -> None:
         move_towards(list(self.state.values()), list(self._weights.values()), self.rates[step][0])
-
-    @torch.no_grad()
-    def estimate_statistics(self, batches: Sequence[Tensor]) -> None:
-        """Set batch normalisation's statistics to those of these batches, which are about equal.
-
-        The running ones belong to the trained weights, and fit no mean of them. All other layers
-        stay in evaluation mode, so the statistics are of just the network that is then measured.
-        """
-        momenta = [layer.momentum for layer in self._norms]
-        try:
-            for count, images in enumerate(batches if self._norms else (), 1):
-                for layer in self._norms:
-                    # This gives a plain mean. So does a momentum of None, but it waits for the GPU.
-                    layer.train().momentum = 1 / count  # type: ignore[assignment]
-                self._model(images)
-        finally:
-            for layer, momentum in zip(self._norms, momenta, strict=True):
-                layer.eval().momentum = momentum
 
     def statistics_in(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The averaged model's buffers, to store beside the trained model's."""

@@ -7,11 +7,11 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from depthsweep.trainers.interface import Params
-from depthsweep.trainers.loop import averaging, devices, gradients
+from depthsweep.trainers.loop import averaging, devices, gradients, normalisation
 from depthsweep.trainers.loop.attributes import Attributes, attributes
 from depthsweep.trainers.loop.augment import augment
 from depthsweep.trainers.loop.calibration import calibrated_loss
@@ -29,7 +29,7 @@ State = dict[str, Tensor]
 
 STEP = "step"
 STATISTICS = "statistics"
-"""The work that fits batch normalisation to averaged weights. It is done as an evaluation is."""
+"""The work that fits batch normalisation to the weights. It is done as an evaluation is."""
 _MISTAKES = "mistakes"
 _STEPS_BETWEEN_WAITS = 8
 
@@ -80,6 +80,8 @@ class Lane:
         if averaging.is_on(params):
             self.average = averaging.WeightAverage(model, steps, device)
             tensors |= self.average.state
+        self.has_statistics = any(map(normalisation.has_statistics, model.modules()))
+        self._switched_for_statistics: list[nn.Module] = []
         self._state = FlatTensors(tensors | self._optimizer.state, device)
         self._batches = torch.zeros(steps, batch, dtype=torch.int64, device=device)
         self._rates = torch.zeros(steps, device=device)
@@ -220,6 +222,11 @@ class Lane:
         self._loaded = None
         self.generators.seed(seed)
         self.model.train()
+        # Masks make them what the running statistics would become, so epochs can be compared.
+        # A mean of the weights never has running ones, and is fitted as it is evaluated.
+        self._switched_for_statistics = normalisation.layers_to_switch(
+            self.model, with_masks=self.average is None
+        )
         with self.active():
             self._batches[: len(batches)].copy_(batches, non_blocking=True)
             self._rates[: len(rates)].copy_(rates, non_blocking=True)
@@ -285,10 +292,10 @@ class Lane:
         return self._batches.shape[1] * (2 if self.stream is None else 16)
 
     def _estimate_statistics(self) -> None:
-        assert self.average
-        images, _ = self._data.splits["sample"].take(slice(None))
+        count = normalisation.images_to_use(len(self._data.splits["train"]))
+        images, _ = self._data.splits["sample"].take(slice(count))
         batches = images.tensor_split(math.ceil(len(images) / self._evaluation_batch))
-        self.average.estimate_statistics(batches)
+        normalisation.estimate_statistics(self.model, self._switched_for_statistics, batches)
 
     @torch.no_grad()
     def _measure(self, split: str) -> None:

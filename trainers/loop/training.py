@@ -27,7 +27,7 @@ from depthsweep.trainers.interface import (
     Params,
     Training,
 )
-from depthsweep.trainers.loop import averaging, checkpoint, devices, spare_lanes
+from depthsweep.trainers.loop import averaging, checkpoint, devices, normalisation, spare_lanes
 from depthsweep.trainers.loop.flaws import flaw
 from depthsweep.trainers.loop.lane import STATISTICS, STEP, Lane, State
 from depthsweep.trainers.loop.optimizer import learning_rates
@@ -182,6 +182,9 @@ class ClassifierTraining(Training):
             states = [_switch_to_average(lane) for lane, _ in group]
             rows = _measure(group, **self._each_epoch)
         else:
+            if normalisation.statistics_lag(rates, self._params["lr"]):
+                for lane, _ in group:
+                    lane.evaluate(STATISTICS)
             rows = _measure(group, **self._each_epoch)
             states = [lane.dump() for lane, _ in group]
         if self._params.get("log_gradients") is True:

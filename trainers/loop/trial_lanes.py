@@ -105,7 +105,7 @@ class TrialLanes:
         if number == 0 and type(model.network) is not SResNet:
             self._say_if_nondeterministic(self._find_nondeterministic(lane, state))
         lane.nondeterministic = self.nondeterministic
-        works = [STEP, *([STATISTICS] if lane.average else []), *self._splits]
+        works = [STEP, *([STATISTICS] if lane.has_statistics else []), *self._splits]
         if reason := graph.try_graphs(lane, state, self._batches, works, self._capture):
             self._capture, self.execution = None, f"eager, because {reason}"
             self._context.log(f"Training without a CUDA graph, because {reason}")

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from depthsweep.trainers.loop import averaging, tensors
+from depthsweep.trainers.loop import tensors
 from depthsweep.trainers.loop.lane import Lane
 from depthsweep.trainers.model.files import WEIGHTS
 from depthsweep.trainers.model.kept import load
@@ -81,21 +81,6 @@ def test_every_metric_is_of_the_kept_model_whose_statistics_are_its_own(tmp_path
         # Training divides by n, and evaluation by n - 1, which later layers inherit.
         torch.testing.assert_close(norm.running_var, variance, rtol=0.1, atol=1e-3)
         torch.testing.assert_close(norm.running_mean, mean, rtol=0.05, atol=0.02)
-
-
-class FirstIsFrozen(nn.Sequential):
-    def train(self, mode=True):
-        super().train(mode)
-        self[0].eval()
-        return self
-
-
-def test_batches_count_equally_and_a_frozen_layer_keeps_its_statistics():
-    frozen, norm = model = FirstIsFrozen(nn.BatchNorm1d(1, eps=1e-12), nn.BatchNorm1d(1))
-    average = averaging.WeightAverage(model, 1, torch.device("cpu"))
-    average.estimate_statistics(torch.tensor([[0.0, 2], [3, 7], [8, 10]])[..., None].unbind())
-    assert (norm.running_mean.item(), norm.running_var.item()) == pytest.approx((5, 4))
-    assert (frozen.running_mean.item(), norm.momentum, norm.training) == (0, 0.1, False)
 
 
 def test_the_best_epochs_model_is_its_average_also_after_a_resume(tmp_path):
