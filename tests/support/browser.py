@@ -6,6 +6,7 @@ import re
 import shutil
 import threading
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import uvicorn
@@ -104,9 +105,12 @@ def finish(writer):
 
 
 def figures_are_shown(page, count):
-    expect(page.locator("figure img")).to_have_count(count)
+    """A figure loads only when it comes near the window, and a live page may replace it."""
     images = page.locator("figure img")
-    images.evaluate_all("images => Promise.all(images.map(image => image.decode()))")
+    expect(images).to_have_count(count)
+    for image in images.all():
+        is_shown = "image => (image.scrollIntoView(), image.complete && image.naturalWidth > 0)"
+        eventually(partial(image.evaluate, is_shown), "a figure to load")
 
 
 def ended_search(service, count=40, **spec):
