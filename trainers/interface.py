@@ -167,6 +167,8 @@ class Context:
     """The share of the training set to hold out, when the data has no validation split."""
     fold: Fold | None = None
     """Under `folds`, in place of `validation`. There is then one seed."""
+    running_statistics: bool = False
+    """Whether to leave batch normalisation's statistics unfitted, as earlier trials did."""
     goes_on: bool = False
     """Under `method: pbt`, whether a later generation goes on from where this one ends."""
     generation_end: int | None = None

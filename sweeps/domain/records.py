@@ -238,6 +238,8 @@ class Sweep:
     """Those that have its jobs. They outnumber `slots` until a job can give way."""
     whole_gpus: bool = False
     """Whether it has lacked memory on part of a GPU, or met a GPU that cannot be shared."""
+    running_statistics: bool = False
+    """Whether its first trials were judged with batch normalisation's running statistics alone."""
     seconds: float = 0.0
     """Time spent running, which is what `time_budget` limits."""
     created_at: float = 0.0

@@ -245,6 +245,7 @@ class Conductor:
             reading=spec.metric.reading,
             best=spec.metric.best,
             validation=spec.validation,
+            running_statistics=self.sweep.running_statistics,
             fold=spec.replication.fold(first.index),
             pause_at=segment.pause_at,
             generation_end=segment.last_epoch,

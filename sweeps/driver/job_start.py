@@ -32,6 +32,7 @@ def context_of(job: Job) -> Context:
         several_seeds=job.several_seeds,
         validation=job.validation,
         fold=job.fold,
+        running_statistics=job.running_statistics,
         goes_on=job.pause_at is not None,
         generation_end=job.generation_end,
         metric=job.objective.metric if job.objective else None,

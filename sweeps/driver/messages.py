@@ -39,6 +39,7 @@ class Job:
     validation: float
     fold: Fold | None = None
     """Under cross-validation, the fold of its one replicate."""
+    running_statistics: bool = False
     pause_at: int | None = None
     """The end of its generation, where it saves and waits for the rest of the population."""
     generation_end: int | None = None

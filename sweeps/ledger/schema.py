@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-VERSIONS = ("1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12")
+VERSIONS = ("1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12", "13")
 VERSION_TABLE = "depthsweep_version"
 
 
@@ -69,6 +69,7 @@ sweeps = sa.Table(
     sa.Column("pause_cause", Text),
     sa.Column("pause_now", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("whole_gpus", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("running_statistics", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index("ix_sweeps_state", "state", "position"),
 )
 

@@ -59,6 +59,7 @@ class ClassifierTraining(Training):
         self._devices = devices.granted(context)
         self._at_once = min(len(self._seeds), devices.lane_limit(self._devices))
         self._keeps_lanes = devices.keeps_lanes(self._devices[0])
+        self._fits_statistics = not context.running_statistics
         self._epoch = 0
         self._best_models: dict[int, State] = {}
         self._flaw: str | None = None
@@ -182,7 +183,7 @@ class ClassifierTraining(Training):
             states = [_switch_to_average(lane) for lane, _ in group]
             rows = _measure(group, **self._each_epoch)
         else:
-            if normalisation.statistics_lag(rates, self._params["lr"]):
+            if self._fits_statistics and normalisation.statistics_lag(rates, self._params["lr"]):
                 for lane, _ in group:
                     lane.evaluate(STATISTICS)
             rows = _measure(group, **self._each_epoch)

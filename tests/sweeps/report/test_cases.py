@@ -32,8 +32,10 @@ def run(rig, monkeypatch):
 def test_a_trial_whose_loss_exploded_is_marked_with_that_loss(run):
     sweep, trials = run("exploded-loss")
     complete = [trial for trial in trials if trial.state == "complete"]
-    wild = [trial for trial in complete if trial.params["lr"] == 1000]
-    assert wild and all(re.match(r"it .*exploded: train_loss is \d", t.reason) for t in wild)
+    wild = [trial for trial in complete if trial.params["lr"] > 1]
+    assert all(re.match(r"it learnt nothing.*: train_loss is \d", t.reason) for t in wild)
+    assert [t.params["optimizer"] for t in wild if "exploded" in t.reason] == ["sgd"]
+    assert {trial.state for trial in trials if trial.params["lr"] >= 1000} == {"diverged"}
     assert not any(trial.reason for trial in complete if trial.params["lr"] == 0.01)
     standings = Standings.of(sweep, trials)
     assert {t.number for t in wild} <= {one.trial for one in standings.ranking if one.flaw}

@@ -68,17 +68,16 @@ class LearnsAsItRuns(ClassifierTrainer):
 
 
 @pytest.mark.parametrize("options", [{"conv_bn": True}, {"trainer": LearnsAsItRuns()}])
-def test_measuring_them_changes_nothing_else(options, tmp_path, monkeypatch):
-    def trained(folder):
+def test_measuring_them_changes_nothing_else(options, tmp_path):
+    def trained(folder, **context):
         folder.mkdir()
-        with started(**options) as training:
+        with started(context=context, **options) as training:
             to_the_end(training)
             training.export(folder, 0)
         return load_file(folder / WEIGHTS)
 
     measured = trained(tmp_path / "measured")
-    monkeypatch.setattr(normalisation, "statistics_lag", lambda *_: False)
-    running = trained(tmp_path / "running")
+    running = trained(tmp_path / "running", running_statistics=True)
     changed = {name.split(".")[-1] for name in running if not running[name].equal(measured[name])}
     assert changed == {"running_mean", "running_var", "num_batches_tracked"}
 
