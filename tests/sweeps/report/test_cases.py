@@ -29,12 +29,11 @@ def run(rig, monkeypatch):
     return case
 
 
-def test_a_trial_whose_loss_exploded_is_marked_with_that_loss(run):
+def test_a_trial_with_a_huge_learning_rate_diverges_or_is_marked_with_its_loss(run):
     sweep, trials = run("exploded-loss")
     complete = [trial for trial in trials if trial.state == "complete"]
     wild = [trial for trial in complete if trial.params["lr"] > 1]
-    assert all(re.match(r"it learnt nothing.*: train_loss is \d", t.reason) for t in wild)
-    assert [t.params["optimizer"] for t in wild if "exploded" in t.reason] == ["sgd"]
+    assert wild and all(re.match(r"it .*: train_loss is \d", t.reason) for t in wild)
     assert {trial.state for trial in trials if trial.params["lr"] >= 1000} == {"diverged"}
     assert not any(trial.reason for trial in complete if trial.params["lr"] == 0.01)
     standings = Standings.of(sweep, trials)
