@@ -63,6 +63,11 @@ def _print_winner(sweep: schemas.Sweep, winner: schemas.Best, trial: schemas.Tri
     so_far = "" if sweep.state.ended else " so far"
     rerun = "" if trial.confirms is None else f", a rerun of trial {trial.confirms}"
     out.print(f"The best of {sweep.name}{so_far} is trial {trial.number}{rerun}.", style="bold")
+    if sweep.arm_names and trial.group:
+        out.print(
+            f"It is the variant {sweep.arm_names[trial.group.arm]}, which leads on "
+            f"{winner.metric}, perhaps by chance. The finding has the verdicts."
+        )
     for name, value in winner.params.items():
         out.print(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
     fold = "" if winner.fold is None else f", on fold {winner.fold}"

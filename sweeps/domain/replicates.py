@@ -130,6 +130,8 @@ def _reason(replicate: Replicate, replicates: Sequence[Replicate]) -> str | None
     if not is_apart or replicate.state is State.PRUNED:
         return replicate.reason
     seeds = [str(other.seed) for other in replicates if other.job == replicate.job]
+    if f"seed {replicate.seed} " in (replicate.reason or ""):
+        return replicate.reason
     return f"{replicate.reason}, with the {'seeds' if seeds[1:] else 'seed'} {', '.join(seeds)}"
 
 

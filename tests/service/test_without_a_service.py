@@ -73,6 +73,12 @@ def test_reading_commands_answer_from_the_home_and_say_so(rig, cli):
     assert "has no trial 7" in cli("logs", 7).stderr
 
 
+def test_the_best_of_an_ablation_is_named_with_what_it_leads_on(rig, cli):
+    variants = {"far": {"set": {"x": 5}}, "near": {"set": {"x": 0.3}}}
+    rig.run(rig.submit(toy_spec(top={"variants": variants, "seeds": 2})))
+    assert "It is the variant near, which leads on val_error" in cli("best").stdout
+
+
 def test_a_sweep_is_named_by_id_prefix_or_name_or_is_the_latest(rig, cli, monkeypatch):
     ids = iter(["abc1000000", "abc2000000", "f000000000", "e000000000"])
     monkeypatch.setattr(control, "new_id", lambda: next(ids))

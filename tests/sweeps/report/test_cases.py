@@ -34,7 +34,8 @@ def test_a_trial_with_a_huge_learning_rate_diverges_or_is_marked_with_its_loss(r
     complete = [trial for trial in trials if trial.state == "complete"]
     wild = [trial for trial in complete if trial.params["lr"] > 1]
     assert wild and all(re.match(r"it .*: train_loss is \d", t.reason) for t in wild)
-    assert {trial.state for trial in trials if trial.params["lr"] >= 1000} == {"diverged"}
+    huge = [trial for trial in trials if trial.params["lr"] >= 1000]
+    assert {(trial.state, trial.reason.count("seed")) for trial in huge} == {("diverged", 1)}
     assert not any(trial.reason for trial in complete if trial.params["lr"] == 0.01)
     standings = Standings.of(sweep, trials)
     assert {t.number for t in wild} <= {one.trial for one in standings.ranking if one.flaw}
