@@ -7,12 +7,13 @@ parameters:
   width: 24
   kernel: 3
   eval_shortcuts: expected
-  p_s: 0.64
-  p_h: 0.7
-  lr: 1.42e-3
-  weight_decay: 0.01
+  p_s: 0.8
+  p_h: 0.392
+  lr: 2.55e-3
+  weight_decay: 0.0164
+  weight_averaging: 0.0778
   label_smoothing: 0.1
   epochs: 24
-seeds: 4
-seed: 1  # The search had others.
+seeds: 6
+seed: 3  # The search had others.
 validation: 0
