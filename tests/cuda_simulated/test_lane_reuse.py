@@ -39,8 +39,8 @@ def test_later_trials_capture_nothing_and_stall_nobody(optimizer):
         for n in range(4)
     ]
     assert {details["execution"] for details, _ in trials} == {"CUDA graph"}
-    # The step and each epoch's two evaluations, then the two final ones.
-    assert [calls["graphs made"] for _, calls in trials] == [3, 2, 0, 0]
+    # The step, the statistics and each epoch's two evaluations, then the two final ones.
+    assert [calls["graphs made"] for _, calls in trials] == [4, 2, 0, 0]
     assert not any(calls["cudaFree"] for _, calls in trials)
     stalls = {"cudaMalloc", "cudaHostAlloc", "cudaStreamSynchronize", "cudaDeviceSynchronize"}
     assert not trials[-1][1].keys() & {*stalls, "operations on the default stream"}
@@ -70,7 +70,7 @@ def test_on_a_crowded_gpu_a_new_shape_displaces_the_spares():
     run(width=3)
     ballast = torch.empty(torch.cuda.mem_get_info()[1] // 2, dtype=torch.uint8, device="cuda")
     _, calls = run(width=5)
-    assert calls["cudaFree"] and graphs_alive() == before + 3
+    assert calls["cudaFree"] and graphs_alive() == before + 4
     del ballast
 
 
