@@ -78,6 +78,9 @@ class Sweep(BaseModel):
         "", description="For `If-Match`. A change or a cancel gives it a new one."
     )
     search_cancelled: bool = Field(False, description="Whether a cancel cut its search short.")
+    running_statistics: bool = Field(
+        False, description="Whether its networks are judged with batch normalisation unfitted."
+    )
     arm_names: list[str] = Field([], description="Its variants, by the `arm` of a trial's group.")
     warnings: list[str]
     amendments: list[Amendment] = Field([], description="What was changed after its start.")

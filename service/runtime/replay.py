@@ -98,6 +98,7 @@ def _job(
         reading=spec.metric.reading,
         best=spec.metric.best,
         validation=spec.validation,
+        running_statistics=sweep.running_statistics,
         fold=spec.replication.fold(replicate.index),
         resources=Resources(spec.resources.cpus, _gpus(spec), spec.resources.processes or 1),
         may_have_gpu=False,

@@ -124,23 +124,28 @@ def _probe(lane: Lane, state: State, batches: Tensor, splits: Sequence[str]) -> 
     lane.begin(batches[[0, -1]], torch.tensor(PROBE_RATES), 0, torch.tensor(PROBE_AVERAGING_RATES))
     for step in range(len(PROBE_RATES)):
         lane.advance(step)
+    stepped = lane.dump() if STATISTICS in splits else None  # It replaces what the steps left.
     for split in splits:
         lane.evaluate(split)
     results = lane.results()
-    return _observe(lane, lane.dump(), {work: results[work] for work in _with_a_loss(splits)})
+    losses = {work: results[work] for work in _with_a_loss(splits)}
+    return _observe(lane, lane.dump(), losses, stepped)
 
 
 def _with_a_loss(splits: Sequence[str]) -> list[str]:
     return [STEP, *(split for split in splits if split != STATISTICS)]
 
 
-def _observe(lane: Lane, state: State, results: Mapping[str, Sequence[float]]) -> State:
+def _observe(
+    lane: Lane, state: State, results: Mapping[str, Sequence[float]], stepped: State | None = None
+) -> State:
     def joined(named: Iterable[tuple[str, Tensor]], values: State = state) -> Tensor:
         return torch.cat([values[name].flatten().double() for name, _ in named])
 
     observed = {
         "weights": joined(lane.model.named_parameters()),
         "buffers": joined(lane.model.named_buffers()),
+        "running statistics": joined(lane.model.named_buffers(), stepped or state),
     }
     if lane.average:
         observed["averaged weights"] = joined(lane.model.named_parameters(), averaged_model(state))

@@ -81,7 +81,11 @@ class Lane:
             self.average = averaging.WeightAverage(model, steps, device)
             tensors |= self.average.state
         self.has_statistics = any(map(normalisation.has_statistics, model.modules()))
+        self.fits_as_in_training = type(model.network) is SResNet and self.average is None
+        """Then fitted statistics are what the running ones become once the weights have settled.
+        A plug-in's training mode might change what it has learnt, so it is fitted as evaluated."""
         self._switched_for_statistics: list[nn.Module] = []
+        self._sample_batches = normalisation.sample_batches(len(splits["train"]), batch).to(device)
         self._state = FlatTensors(tensors | self._optimizer.state, device)
         self._batches = torch.zeros(steps, batch, dtype=torch.int64, device=device)
         self._rates = torch.zeros(steps, device=device)
@@ -222,10 +226,8 @@ class Lane:
         self._loaded = None
         self.generators.seed(seed)
         self.model.train()
-        # Masks make them what the running statistics would become, so epochs can be compared.
-        # A mean of the weights never has running ones, and is fitted as it is evaluated.
         self._switched_for_statistics = normalisation.layers_to_switch(
-            self.model, with_masks=self.average is None
+            self.model, as_in_training=self.fits_as_in_training
         )
         with self.active():
             self._batches[: len(batches)].copy_(batches, non_blocking=True)
@@ -292,9 +294,7 @@ class Lane:
         return self._batches.shape[1] * (2 if self.stream is None else 16)
 
     def _estimate_statistics(self) -> None:
-        count = normalisation.images_to_use(len(self._data.splits["train"]))
-        images, _ = self._data.splits["sample"].take(slice(count))
-        batches = images.tensor_split(math.ceil(len(images) / self._evaluation_batch))
+        batches = (self._data.splits["sample"].take(rows)[0] for rows in self._sample_batches)
         normalisation.estimate_statistics(self.model, self._switched_for_statistics, batches)
 
     @torch.no_grad()

@@ -183,8 +183,9 @@ class ClassifierTraining(Training):
             states = [_switch_to_average(lane) for lane, _ in group]
             rows = _measure(group, **self._each_epoch)
         else:
-            if self._fits_statistics and normalisation.statistics_lag(rates, self._params["lr"]):
-                for lane, _ in group:
+            lag = normalisation.statistics_lag(rates, self._params["lr"])
+            for lane, _ in group if self._fits_statistics else ():
+                if lane.has_statistics and (lag or not lane.fits_as_in_training):
                     lane.evaluate(STATISTICS)
             rows = _measure(group, **self._each_epoch)
             states = [lane.dump() for lane, _ in group]

@@ -94,6 +94,9 @@ def broken(lane, works):
     raise RuntimeError("operation not permitted when stream is capturing\nmore")
 
 
+DISAGREE = "the captured step and the eager one disagree"
+
+
 def with_frozen(freeze):
     def capture(lane, works):
         replays = faithful(lane, works)
@@ -104,6 +107,9 @@ def with_frozen(freeze):
 
 frozen_rate = with_frozen(lambda lane: lane._rates.fill_(graph.PROBE_RATES[0]))
 frozen_masks = with_frozen(lambda lane: lane.generators.seed(0))
+
+
+frozen_statistics = with_frozen(lambda lane: lane.model.network.head[2].running_var.fill_(9))
 
 
 def doing_nothing_for(work):
@@ -117,6 +123,7 @@ def doing_nothing_for(work):
         (broken, "eager, because capture failed: operation not permitted when stream is capturing"),
         (frozen_rate, "eager, because the captured step and the eager one disagree on the weights"),
         (frozen_masks, "eager, because the captured step and the eager one disagree"),
+        (frozen_statistics, f"eager, because {DISAGREE} on the running statistics"),
         (doing_nothing_for(STEP), "eager, because the captured step and the eager one disagree"),
         (doing_nothing_for("val"), "eager, because the captured step and the eager one disagree"),
     ],

@@ -1,5 +1,7 @@
 """An epoch is judged with batch normalisation's statistics for its own weights."""
 
+from functools import partial
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -13,10 +15,11 @@ from depthsweep.trainers.model.kept import load
 from tests.trainers.toys import started, to_the_end, toy_data
 
 DATA = toy_data(train=250)
+SAMPLE = len(tensors.prepare(DATA, 0.1).splits["train"])
 
 
 def after_one_epoch(folder, **options):
-    with started(data=DATA, batch_size=128, **options) as training:
+    with started(data=DATA, batch_size=SAMPLE, **options) as training:
         metrics = training.train_epoch()
         training.export(folder, 0)
     return metrics, load(folder), tensors.prepare(DATA, 0.1).splits
@@ -56,18 +59,66 @@ def test_they_are_of_the_network_as_it_trains_as_those_of_the_last_epoch_are(mas
         assert gaps[0] < gaps[1] / 2
 
 
-class LearnsAsItRuns(ClassifierTrainer):
-    """Spectral normalisation takes a step of its own in each call in training mode."""
-
-    name = "learns-as-it-runs"
+class PlugIn(ClassifierTrainer):
+    name = "plug-in"
     network_parameters = ()
 
+    def __init__(self, middle):
+        self.middle = middle
+
     def build(self, params, data):
-        first = nn.utils.parametrizations.spectral_norm(nn.Linear(36, 8))
-        return nn.Sequential(nn.Flatten(), first, nn.Dropout(), nn.BatchNorm1d(8), nn.Linear(8, 3))
+        layers = nn.Linear(36, 8), self.middle(), nn.BatchNorm1d(8), nn.Linear(8, 3)
+        return nn.Sequential(nn.Flatten(), *layers)
 
 
-@pytest.mark.parametrize("options", [{"conv_bn": True}, {"trainer": LearnsAsItRuns()}])
+class Renormalising(nn.BatchNorm1d):
+    """It reads its statistics in training."""
+
+    def forward(self, x):
+        return x - self.running_mean.clone() + super().forward(x)
+
+
+class Ghost(nn.Module):
+    """It needs whole batches, and has an option with the name of torch's."""
+
+    track_running_stats = True
+
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(8)
+
+    def forward(self, x):
+        return torch.cat([*map(self.norm, x.view(4, 4, 8))]) if self.training else self.norm(x)
+
+
+class FunctionalDropout(nn.Module):
+    def forward(self, x):
+        return nn.functional.dropout(x, 0.7, self.training)
+
+
+def spectral():
+    """It takes a step of its own in each call in training mode."""
+    return nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8))
+
+
+def test_a_plug_ins_last_epoch_is_measured_as_its_first(tmp_path):
+    options = {"trainer": PlugIn(FunctionalDropout), "schedule": "step", "epochs": 8}
+    with started(data=DATA, batch_size=SAMPLE, **options) as training:
+        to_the_end(training)
+        training.export(tmp_path, 0)
+    model = load(tmp_path, trainer=options["trainer"])
+    images, _ = tensors.prepare(DATA, 0.1).splits["train"].take(slice(None))
+    (norm,) = norms_of(model)
+    torch.testing.assert_close(norm.running_var, input_of(norm, model, images).var(0))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"conv_bn": True},
+        *({"trainer": PlugIn(layer)} for layer in (spectral, Ghost, partial(Renormalising, 8))),
+    ],
+)
 def test_measuring_them_changes_nothing_else(options, tmp_path):
     def trained(folder, **context):
         folder.mkdir()
@@ -101,8 +152,17 @@ class FirstIsFrozen(nn.Sequential):
 
 def test_batches_count_equally_and_a_frozen_layer_keeps_its_statistics():
     frozen, norm = model = FirstIsFrozen(nn.BatchNorm1d(1, eps=1e-12), nn.BatchNorm1d(1))
-    layers = normalisation.layers_to_switch(model.train(), with_masks=True)
+    layers = normalisation.layers_to_switch(model.train(), as_in_training=False)
     batches = torch.tensor([[0.0, 2], [3, 7], [8, 10]])[..., None].unbind()
     normalisation.estimate_statistics(model.eval(), layers, batches)
     assert (norm.running_mean.item(), norm.running_var.item()) == pytest.approx((5, 4))
     assert (frozen.running_mean.item(), norm.momentum, norm.training) == (0, 0.1, False)
+
+
+def test_each_call_of_a_shared_layer_counts_and_a_momentum_of_0_freezes():
+    still, shared = nn.BatchNorm1d(1, momentum=0), nn.BatchNorm1d(1, eps=1e-12)
+    for model in nn.Sequential(shared, shared), still:
+        layers = normalisation.layers_to_switch(model.train(), as_in_training=False)
+        normalisation.estimate_statistics(model.eval(), layers, [torch.tensor([[2.0], [6]])])
+    assert (shared.running_mean.item(), shared.running_var.item()) == pytest.approx((2, 5))
+    assert (still.running_mean.item(), still.running_var.item()) == (0, 1)
