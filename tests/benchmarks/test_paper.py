@@ -76,23 +76,20 @@ def test_the_claims_are_tested_with_no_regulariser_but_the_papers(name):
     [
         *[(f"usps-claims-{arch}", arch, preset) for arch in ARCHS for preset in CURVES["usps"]],
         *[("mnist-claims", arch, preset) for arch in ARCHS for preset in CURVES["mnist"]],
-        ("usps-best", "sresnet", "usps-best"),
-        ("mnist-best", "sresnet", "mnist-best"),
+        ("usps-averaged", "sresnet", "usps-best"),
+        ("mnist-averaged", "sresnet", "mnist-best"),
     ],
 )
 def test_each_recipe_won_its_search_on_validation_data(search, arch, preset):
     trials = [t for t in recorded.load(f"search-{search}") if t.params["arch"] == arch]
     assert not any(name.startswith("test") for trial in trials for name in trial.metrics)
-    objective = Objective("val_loss") if search == "usps-best" else Objective()
     reruns = [trial for trial in trials if trial.confirms is not None]  # Of a race's winner.
-    best = objective.best_first(reruns or trials)[0].params
+    best = Objective().best_first(reruns or trials)[0].params
     for params in trials_of(f"paper-{preset}"):
         free = {"epochs"} if preset.endswith("-best") else {"epochs", "arch", "depth", "p_s"}
         for name in (params.keys() & best.keys()) - free:
             # The searches drew numbers that the presets round.
-            drawn = name in (
-                ("lr", "p_s", "p_h", "weight_decay") if search.endswith("-best") else ("lr",)
-            )
+            drawn = name == "lr" or (preset.endswith("-best") and isinstance(best[name], float))
             assert params[name] == (pytest.approx(best[name], rel=0.01) if drawn else best[name])
 
 

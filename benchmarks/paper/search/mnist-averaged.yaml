@@ -1,6 +1,5 @@
-# Its winner is paper-mnist-best, with 10 epochs, `seeds: 4` and `seed: 3`, whatever that gives.
 name: search-mnist-averaged
-description: A recipe for S-ResNet-54 on MNIST with weight averaging, chosen on validation data alone.
+description: The recipe of paper-mnist-best, chosen on validation data alone.
 dataset: mnist
 method: auto
 run_cap: 10

@@ -1,6 +1,5 @@
-# Its winner is paper-usps-best, with 24 epochs, `seeds: 6` and `seed: 3`, whatever that gives.
 name: search-usps-averaged
-description: A recipe for S-ResNet-54 on USPS with weight averaging, chosen on validation data alone.
+description: The recipe of paper-usps-best, chosen on validation data alone.
 dataset: usps
 method: auto
 run_cap: 12
