@@ -31,14 +31,21 @@ class _Board:
         given = self.sweep.spec["parameters"]
         varied = {k: v for k, v in trial.params.items() if "value" not in given.get(k, ["value"])}
         score = f"  {metric} {estimate(trial.metrics[metric])}" if metric in trial.metrics else ""
-        if score and (count := trial.metrics[metric].n) > 1:  # A race tells of a trial each round.
-            score += f" over {count} {self.sweep.replication.noun}"
         what = params_text(flatten(varied))
         rerun = "" if trial.confirms is None else f" (a rerun of trial {trial.confirms})"
         names = self.sweep.arm_names
         variant = f" ({names[trial.group.arm]})" if names and trial.group else ""
         head = f"trial {trial.number}{variant}{rerun} {trial.state}  {what}".rstrip()
-        return f"{head}  epoch {trial.epochs_done}{score}"
+        return f"{head}  epoch {trial.epochs_done}{score}{self._seeds_shown(trial)}"
+
+    def _seeds_shown(self, trial: schemas.Trial) -> str:
+        """The epoch and score are the first seeds', so they stand still while later seeds train."""
+        summary = trial.metrics.get(self.sweep.metric_name)
+        summary = summary or next(iter(trial.metrics.values()), None)
+        if summary is None or (total := len(trial.seeds)) == 1:
+            return ""
+        share = summary.n if summary.n == total else f"{summary.n} of {total}"
+        return f" over {share} {self.sweep.replication.noun}"
 
     def __rich__(self) -> RenderableType:
         sweep = self.sweep

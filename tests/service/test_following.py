@@ -1,5 +1,7 @@
 """Progress as a log gets it."""
 
+import pytest
+
 from depthsweep.service.cli.following import follow
 from depthsweep.service.presentation import schemas
 from tests.sweeps.analysis import made_up
@@ -28,3 +30,19 @@ def test_a_line_says_how_many_seeds_it_is_of_and_which_trial_is_rerun(capsys):
     follow(sweep, iter([schemas.Trial.of(rerun)]))
     line = "trial 4 (a rerun of trial 1) complete  epoch 2  val_error 2.5 over 2 seeds\n"
     assert capsys.readouterr().err == line
+
+
+@pytest.mark.parametrize(
+    ("metrics", "end"),
+    [
+        ({"val_error": [2.5]}, "  val_error 2.5 over 1 of 4 seeds"),
+        ({"train_error": [0.1, 0.2]}, " over 2 of 4 seeds"),
+        ({}, ""),
+    ],
+)
+def test_a_line_says_when_some_seeds_have_yet_to_reach_its_epoch(capsys, metrics, end):
+    sweep = schemas.Sweep.of(made_up.sweep(state="queued", parameters={}), "")
+    progress = {"state": "running", "epochs_done": 10, "seconds": 90}
+    trial = made_up.trial(0, metrics=metrics, seeds=[1, 2, 3, 4], **progress)
+    follow(sweep, iter([schemas.Trial.of(trial)]))
+    assert capsys.readouterr().err == f"trial 0 running  epoch 10{end}\n"
