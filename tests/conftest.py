@@ -82,6 +82,14 @@ def temporary_files_in_memory():
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_trial_stays_open():
+    """An open trial holds the process's settings, which would fail some later test."""
+    yield
+    if devices := sys.modules.get("depthsweep.trainers.loop.devices"):
+        assert devices.is_idle(), "a test of this file started a trial and did not close it"
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real data sets, which is not part of the repository."""

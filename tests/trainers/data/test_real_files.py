@@ -1,4 +1,5 @@
 import math
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,8 @@ def assert_trains(data):
 
     trainer = SResNetTrainer()
     params = trainer.resolve({"depth": 6, "width": 4, "fc_units": 16, "epochs": 1}, data.info)
-    metrics = trainer.start(params, Context(seeds=(0,), data=data)).train_epoch()
+    with closing(trainer.start(params, Context(seeds=(0,), data=data))) as training:
+        metrics = training.train_epoch()
     assert math.isfinite(metrics["train_loss"][0])
     assert 0 <= metrics["val_error"][0] <= 100
 
