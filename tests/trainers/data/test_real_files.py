@@ -1,21 +1,17 @@
 import math
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from depthsweep.trainers.data.store import DataStore
-from depthsweep.trainers.interface import Context
 from tests.trainers.data.samples import COLOUR, NAMES, pictures
 
 
 def assert_trains(data):
-    from depthsweep.trainers.sresnet import SResNetTrainer
+    from tests.trainers.toys import started
 
-    trainer = SResNetTrainer()
-    params = trainer.resolve({"depth": 6, "width": 4, "fc_units": 16, "epochs": 1}, data.info)
-    with closing(trainer.start(params, Context(seeds=(0,), data=data))) as training:
+    with started(data=data, depth=6, epochs=1, batch_size=64) as training:
         metrics = training.train_epoch()
     assert math.isfinite(metrics["train_loss"][0])
     assert 0 <= metrics["val_error"][0] <= 100
