@@ -29,7 +29,7 @@ class SearchState:
         searched, data, log = warm_start.searched_trials(db, sweep.id), sweep.data, sweep.amendments
         self.space = Space(spec, spec.make_trainer(), data)
         self.coverage = FailureCoverage(self.space)
-        priors = warm_start.priors(db, self.space)
+        priors = warm_start.priors(db, self.space, running_statistics=sweep.running_statistics)
         self.proposals = Proposals(study.searcher(data, searched, priors))
         self._baseline = Baseline(spec, amendments.changed_parameters(log))
         judged = self._judged_epochs(searched) if spec.stopping else {}

@@ -13,6 +13,7 @@ from depthsweep.sweeps.domain.records import Trial
 from depthsweep.sweeps.domain.states import TrialState
 from depthsweep.sweeps.search.base_sampler import NOTE, Note, OutcomeSampler
 from depthsweep.sweeps.search.distributions import scale_of_dimension
+from depthsweep.sweeps.search.protocols import MEASURED_OTHERWISE
 from depthsweep.sweeps.search.registry import method_of
 from depthsweep.sweeps.spec.draws import Draws
 from depthsweep.sweeps.spec.methods import startup_results
@@ -169,7 +170,7 @@ class OptunaSearch:
     def _is_alike(self, trial: Trial) -> bool:
         """Whether an earlier sweep's trial had the fixed settings of this one."""
         space = self._space
-        if not self._params(trial):
+        if MEASURED_OTHERWISE in trial.details or not self._params(trial):
             return False
         values = self._middle | space.values_of(trial.params, self._scales)
         return space.resolve(values) == space.current(trial.params)

@@ -10,6 +10,9 @@ from typing import Any, Protocol
 from depthsweep.sweeps.domain.records import Replicate, SearchId, Trial
 from depthsweep.trainers.interface import Metrics, Params
 
+MEASURED_OTHERWISE = "measured_otherwise"
+"""A detail that marks an earlier sweep's trial whose scores do not compare with this sweep's."""
+
 
 @dataclass(frozen=True)
 class Proposal:
